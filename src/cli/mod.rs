@@ -1,0 +1,110 @@
+//! Arguments in, and what people read out.
+
+mod args;
+mod group;
+mod status;
+mod unlock;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::args::{Arguments, Command, Scope};
+use self::group::GroupCommand;
+use crate::daemon::control::{self, Request, Response};
+use crate::daemon::{self, store};
+use crate::policy::lifecycle;
+use crate::sys::text::printable;
+use crate::{config, lock};
+
+/// From sysexits.h. The unit does not restart on either, as only a person can mend them.
+const EX_DATAERR: u8 = 65;
+const EX_CONFIG: u8 = 78;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Lock(#[from] lock::Error),
+    #[error(transparent)]
+    Daemon(#[from] daemon::Error),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Runs the `rebootd` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let ended = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let ended = runtime.block_on(dispatch(arguments));
+            // A name lookup that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            ended
+        }
+        Err(error) => Err(Error::Refused(format!("cannot start: {error}"))),
+    };
+    let Err(error) = ended else { return ExitCode::SUCCESS };
+    // The daemon has logged its own error.
+    if !matches!(error, Error::Daemon(_)) {
+        let _ = writeln!(io::stderr(), "rebootd: {}", printable(&error.to_string()));
+    }
+    match error {
+        Error::Config(_)
+        | Error::Daemon(daemon::Error::Config(_))
+        | Error::Lock(lock::Error::NoEndpoints | lock::Error::Credentials { .. }) => EX_CONFIG.into(),
+        Error::Daemon(daemon::Error::Store(store::Error::Unreadable(_))) => EX_DATAERR.into(),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), Error> {
+    let file = file.as_deref();
+    let load = |scope: Scope| {
+        let mut config = config::load(file)?;
+        config.lock.group = scope.group.map(Into::into).or(config.lock.group);
+        Ok::<_, Error>(config)
+    };
+    let group = |scope| load(scope).map(GroupCommand::new);
+    match command {
+        Command::Run => Ok(daemon::run(file).await?),
+        Command::Config => {
+            config::render(&config::load(file)?).lines().for_each(say_verbatim);
+            Ok(())
+        }
+        Command::Status { json, scope } => status::show(&load(scope)?, json).await,
+        Command::Reboot => command_daemon(lifecycle::Command::Reboot).await,
+        Command::Cancel { force: false } => command_daemon(lifecycle::Command::Cancel).await,
+        Command::Cancel { force: true } => command_daemon(lifecycle::Command::ForceCancel).await,
+        Command::Pause { reason, all, scope } => group(scope)?.pause(reason, all).await,
+        Command::Resume { all, scope } => group(scope)?.resume(all).await,
+        Command::SetMax { max, scope } => group(scope)?.set_max(max.0).await,
+        Command::Unlock { host, force, scope } => group(scope)?.unlock(&host, force).await,
+    }
+}
+
+async fn command_daemon(command: lifecycle::Command) -> Result<(), Error> {
+    let refusal = match control::ask(&Request::Command(command)).await {
+        Ok(Some(Response::Done(done))) => {
+            say(&done);
+            return Ok(());
+        }
+        Ok(Some(Response::Refused(why))) => why,
+        Ok(Some(Response::Status { .. })) => "the daemon answered another question".to_owned(),
+        Ok(None) => "the daemon is not running; see `systemctl status rebootd`".to_owned(),
+        Err(error) => format!("the daemon did not answer: {error}"),
+    };
+    Err(Error::Refused(refusal))
+}
+
+/// Prints one line, which may hold text from outside.
+fn say(line: &str) {
+    say_verbatim(&printable(line));
+}
+
+fn say_verbatim(line: &str) {
+    // A reader that has left, such as `head`, is no failure of the command.
+    let _ = writeln!(io::stdout(), "{line}");
+}

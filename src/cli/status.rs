@@ -1,0 +1,135 @@
+//! `rebootd status`: this host, from its daemon, and its group, from etcd.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Error, say, say_verbatim};
+use crate::config::Config;
+use crate::daemon::control::{self, Request, Response};
+use crate::daemon::store;
+use crate::host::identity;
+use crate::lock::{Etcd, Semaphore};
+use crate::policy::ids::{Domain, GroupName, HostId, HostName};
+use crate::policy::lifecycle::Phase;
+use crate::policy::lock::{Pause, View};
+use crate::{cluster, lock};
+
+/// The JSON form. Programs read it, so fields may be added but never changed.
+#[derive(Serialize)]
+struct Status {
+    host: Host,
+    group: Group,
+}
+
+#[derive(Serialize)]
+struct Host {
+    id: HostId,
+    name: HostName,
+    phase: Phase,
+    reason: String,
+    /// Whether the daemon answered. If not, the phase is the one it stored last.
+    daemon: bool,
+}
+
+#[derive(Serialize)]
+struct Group {
+    name: GroupName,
+    /// Whether an etcd is configured.
+    lock: bool,
+    /// Why etcd could not be read. The fields below it then say nothing.
+    error: Option<String>,
+    max: u32,
+    max_overridden: bool,
+    paused: bool,
+    pause: Option<Pause>,
+    holders: Vec<Holder>,
+}
+
+#[derive(Serialize)]
+struct Holder {
+    id: HostId,
+    name: HostName,
+    domain: Option<Domain>,
+    since: Timestamp,
+    committed: bool,
+}
+
+pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
+    let semaphore = Semaphore::new(&Etcd::new(config.etcd.clone()), &config.group());
+    let (host, view) = tokio::join!(host(config), semaphore.read(None));
+    let (view, error) = match view {
+        Ok(view) => (view, None),
+        Err(lock::Error::NoEndpoints) => (View::default(), None),
+        Err(error) => (View::default(), Some(error)),
+    };
+    let status = Status { host, group: group(config, view, error.as_ref()) };
+    if json {
+        say_verbatim(&serde_json::to_string_pretty(&status).map_err(|error| Error::Refused(error.to_string()))?);
+    } else {
+        status.lines().iter().for_each(|line| say(line));
+    }
+    // With neither a daemon nor etcd, nothing was learned.
+    error.filter(|_| !status.host.daemon).map_or(Ok(()), |error| Err(error.into()))
+}
+
+async fn host(config: &Config) -> Host {
+    let (phase, reason, daemon) = match control::ask(&Request::Status).await {
+        Ok(Some(Response::Status { phase, reason })) => (phase, reason, true),
+        unanswered => {
+            let silence = match unanswered {
+                Err(error) => format!("the daemon did not answer: {error}"),
+                _ => "the daemon is not running".to_owned(),
+            };
+            match store::read() {
+                Ok(stored) => (stored.map_or(Phase::Idle, |state| state.phase()), silence, false),
+                Err(error) => (Phase::Parked, format!("{silence}; {error}"), false),
+            }
+        }
+    };
+    let host_name = identity::host_name();
+    let node = cluster::locate(&config.kubernetes, &host_name).ok().flatten();
+    let name = node.map_or(host_name, |node| node.name);
+    Host { id: identity::host_id().unwrap_or_default(), name, phase, reason, daemon }
+}
+
+fn group(config: &Config, view: View, error: Option<&lock::Error>) -> Group {
+    let pause = view.pause().cloned();
+    Group {
+        name: config.group().name,
+        lock: !config.etcd.endpoints.is_empty(),
+        error: error.map(ToString::to_string),
+        max: view.record.limit(config.lock.max),
+        max_overridden: view.record.max.is_some(),
+        paused: pause.is_some(),
+        pause,
+        holders: (view.record.holders.into_iter())
+            .map(|it| Holder { id: it.id, name: it.name, domain: it.domain, since: it.since, committed: it.committed })
+            .collect(),
+    }
+}
+
+impl Status {
+    fn lines(&self) -> Vec<String> {
+        let Self { host, group } = self;
+        let slots = match &group.error {
+            _ if !group.lock => "no lock is configured".to_owned(),
+            Some(error) => format!("unknown, as {error}"),
+            None => {
+                let origin = if group.max_overridden { " (set by `rebootd set-max`)" } else { "" };
+                format!("{} of {} taken{origin}", group.holders.len(), group.max)
+            }
+        };
+        let mut lines = vec![
+            format!("Host    {} ({})", host.name, host.id),
+            format!("Phase   {}: {}", host.phase, host.reason),
+            format!("Group   {}", group.name),
+            format!("Slots   {slots}"),
+        ];
+        lines.extend(group.pause.iter().map(|pause| format!("Pause   since {:.0}, {pause}", pause.since)));
+        lines.extend(group.holders.iter().map(|holder| {
+            let step = if holder.committed { "committed to its reboot" } else { "not yet committed" };
+            format!("Holder  {} ({}) since {:.0}, {step}", holder.name, holder.id, holder.since)
+        }));
+        lines
+    }
+}

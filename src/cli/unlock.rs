@@ -1,0 +1,73 @@
+//! `rebootd unlock`: frees another host's slot, and says what that host left behind.
+
+use std::io::{self, IsTerminal};
+
+use super::group::GroupCommand;
+use super::{Error, say};
+use crate::policy::cordon::{AUTOSCALER_MARKS, CLAIM};
+use crate::policy::lock::{Holder, Record};
+
+impl GroupCommand {
+    pub async fn unlock(&self, host: &str, force: bool) -> Result<(), Error> {
+        let holder = self.find(&self.semaphore.read(None).await?.record, host)?;
+        let warning = format!("{} has committed to its reboot, and may be down or about to be", holder.name);
+        let may_be_down = force || (holder.committed && confirm(&warning));
+        // Looked at again under the compare-and-swap, as the host may commit meanwhile.
+        self.update(|record| match record.holder(&holder.token) {
+            Some(held) if held.committed && !may_be_down => {
+                Err(Error::Refused(format!("{warning}; pass --force to let the next host go all the same")))
+            }
+            _ => Ok(record.without(&holder.token)),
+        })
+        .await?;
+
+        say(&format!("freed the slot of {} in group {}", holder.name, self.name));
+        left_behind(&holder).lines().for_each(say);
+        Ok(())
+    }
+
+    fn find(&self, record: &Record, host: &str) -> Result<Holder, Error> {
+        let is_named = |holder: &&Holder| {
+            [&*holder.name, &*holder.id, &*holder.boot].iter().any(|name| name.eq_ignore_ascii_case(host))
+        };
+        let describe = |holder: &Holder| format!("{} (boot {})", holder.name, holder.boot);
+        let holders = record.holders.iter().map(describe).collect::<Vec<_>>().join(", ");
+        let group = &self.name;
+        Err(Error::Refused(match record.holders.iter().filter(is_named).collect::<Vec<_>>().as_slice() {
+            [holder] => return Ok((*holder).clone()),
+            [] if holders.is_empty() => format!("{host} holds no slot in group {group}, and nor does any other host"),
+            [] => format!("{host} holds no slot in group {group}; its holders are {holders}"),
+            _ => format!("{host} names several slots; give the name or boot ID of one of {holders}"),
+        }))
+    }
+}
+
+fn confirm(warning: &str) -> bool {
+    if !io::stdin().is_terminal() {
+        return false;
+    }
+    say(&format!("{warning}. Free its slot? [y/N]"));
+    io::stdin().lines().next().is_some_and(|line| line.is_ok_and(|line| matches!(line.trim(), "y" | "Y" | "yes")))
+}
+
+fn left_behind(holder: &Holder) -> String {
+    if !holder.kubernetes {
+        return "It is no Kubernetes node, so it left nothing else behind.".to_owned();
+    }
+    let node = shell_word(&holder.name);
+    let marks = AUTOSCALER_MARKS.join("- ");
+    format!(
+        "Its Node may be left cordoned, with the annotation {CLAIM} and marks that keep autoscalers off it.\n\
+         If the host comes back, rebootd clears them once the Node is Ready. If not, read its claim:\n  \
+         kubectl get node {node} -o jsonpath='{{.metadata.annotations.{CLAIM}}}'\n\
+         Where that says \"cordon\":true, the cordon is rebootd's:\n  \
+         kubectl uncordon {node}\n\
+         Then remove the claim, and those of the marks that it lists under \"restore\":\n  \
+         kubectl annotate node {node} {CLAIM}- {marks}-"
+    )
+}
+
+/// The name comes from etcd, and people paste these commands.
+fn shell_word(name: &str) -> String {
+    name.chars().map(|c| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' }).collect()
+}

@@ -1,0 +1,47 @@
+//! This host's own Node and pods, with no more rights than the kubelet has.
+
+mod api;
+mod convert;
+mod credentials;
+mod watch;
+
+pub use self::api::NodeApi;
+pub use self::credentials::locate;
+pub use self::watch::NodeWatch;
+use crate::policy::ids::HostName;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("kubeconfig {file}: {problem}")]
+    Kubeconfig { file: String, problem: String },
+    #[error("Node {0} does not exist")]
+    NoSuchNode(HostName),
+    #[error("the Kubernetes API cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("{}", explain(.0))]
+    Refused(Box<kube::core::Status>),
+}
+
+impl Error {
+    fn has_code(&self, code: u16) -> bool {
+        matches!(self, Self::Refused(status) if status.code == code)
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Unreachable(crate::sys::text::root_cause(&other)),
+        }
+    }
+}
+
+/// Only the cause of a refused eviction names the budget.
+fn explain(status: &kube::core::Status) -> String {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    match causes.find(|cause| cause.reason == "DisruptionBudget") {
+        Some(budget) => budget.message.clone(),
+        None => format!("the Kubernetes API answered {}: {}", status.code, status.message),
+    }
+}

@@ -1,0 +1,88 @@
+//! A view of the Node and its pods that follows the API server's events.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::stream::{self, LocalBoxStream};
+use futures::{FutureExt, StreamExt};
+use kube::api::{Api, ListParams, WatchEvent, WatchParams};
+use serde::de::DeserializeOwned;
+
+use super::api::request;
+use super::{Error, NodeApi, convert};
+use crate::policy::node::{Node, Pod};
+
+/// A connection that dies in silence goes unnoticed for no longer than this.
+const LIFETIME: Duration = Duration::from_secs(60);
+
+pub struct NodeWatch {
+    pub node: Node,
+    pub pods: Vec<Pod>,
+    changes: LocalBoxStream<'static, Change>,
+}
+
+enum Change {
+    Node(Node),
+    Pod(Pod),
+    PodGone(Pod),
+    /// The view can no longer be kept current.
+    Expired,
+}
+
+impl NodeWatch {
+    pub async fn start(api: &NodeApi) -> Result<Self, Error> {
+        let (own_node, own_pods) = (format!("metadata.name={}", api.name), api.pod_selector());
+        let ((nodes, node_events), (pods, pod_events)) =
+            tokio::try_join!(list_and_watch(api.all(), &own_node), list_and_watch(api.all(), &own_pods))?;
+        let node_changes = node_events.map(|event| match event {
+            Some(WatchEvent::Modified(node)) => Change::Node(convert::node(node)),
+            _ => Change::Expired,
+        });
+        let pod_changes = pod_events.map(|event| match event {
+            Some(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Change::Pod(convert::pod(pod)),
+            Some(WatchEvent::Deleted(pod)) => Change::PodGone(convert::pod(pod)),
+            _ => Change::Expired,
+        });
+        let expiry = stream::once(tokio::time::sleep(LIFETIME)).map(|()| Change::Expired);
+        Ok(Self {
+            node: nodes.into_iter().next().map(convert::node).ok_or_else(|| Error::NoSuchNode(api.name.clone()))?,
+            pods: pods.into_iter().map(convert::pod).collect(),
+            changes: stream::select(stream::select(node_changes, pod_changes), expiry).boxed_local(),
+        })
+    }
+
+    /// Waits for changes and applies them. `false` means that a new watch must be started.
+    pub async fn follow(&mut self) -> bool {
+        let mut next = self.changes.next().await;
+        loop {
+            match next {
+                Some(Change::Node(node)) => self.node = node,
+                Some(Change::Pod(pod)) => match self.pods.iter_mut().find(|known| known.uid == pod.uid) {
+                    Some(known) => *known = pod,
+                    None => self.pods.push(pod),
+                },
+                Some(Change::PodGone(pod)) => self.pods.retain(|known| known.uid != pod.uid),
+                Some(Change::Expired) | None => return false,
+            }
+            match self.changes.next().now_or_never() {
+                Some(change) => next = change,
+                None => return true,
+            }
+        }
+    }
+}
+
+/// The events give `None` where the watch broke or ended.
+async fn list_and_watch<K>(
+    api: Api<K>,
+    fields: &str,
+) -> Result<(Vec<K>, LocalBoxStream<'static, Option<WatchEvent<K>>>), Error>
+where
+    K: Clone + Debug + DeserializeOwned + 'static,
+{
+    let list = request(api.list(&ListParams::default().fields(fields))).await?;
+    let version = list.metadata.resource_version.unwrap_or_default();
+    let params = WatchParams::default().fields(fields).disable_bookmarks();
+    let events = request(api.watch(&params, &version)).await?;
+    Ok((list.items, events.map(Result::ok).chain(stream::iter([None])).boxed_local()))
+}

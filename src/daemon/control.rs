@@ -1,0 +1,99 @@
+//! The control socket: one line of JSON each way. Anyone may ask, and only root may command.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
+
+use crate::policy::lifecycle::{Command, Phase};
+use crate::sys::files::optional;
+
+const SOCKET: &str = "/run/rebootd/control.sock";
+const LONGEST_LINE: u64 = 64 * 1024;
+/// These two bound what a client that says nothing can cost.
+const MOST_CLIENTS: usize = 64;
+const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
+const DAEMON_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Status,
+    Command(Command),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Response {
+    Status { phase: Phase, reason: String },
+    Done(String),
+    Refused(String),
+}
+
+/// A client whose request is allowed, and waits for its response.
+pub struct Client(UnixStream);
+
+impl Client {
+    pub async fn respond(mut self, response: &Response) {
+        // A client that has left needs no answer.
+        let _ = timeout(CLIENT_PATIENCE, send(&mut self.0, response)).await;
+    }
+}
+
+/// The caller must be the only daemon, as this replaces any socket that is there.
+pub fn listen() -> io::Result<impl Stream<Item = (Request, Client)>> {
+    Path::new(SOCKET).parent().map(fs::create_dir_all).transpose()?;
+    optional(fs::remove_file(SOCKET))?;
+    let listener = UnixListener::bind(SOCKET)?;
+    fs::set_permissions(SOCKET, Permissions::from_mode(0o666))?;
+
+    let connections = stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
+    let requests = connections.map(|accepted| async { admit(accepted.ok()?.0).await });
+    Ok(requests.buffer_unordered(MOST_CLIENTS).filter_map(std::future::ready))
+}
+
+async fn admit(mut stream: UnixStream) -> Option<(Request, Client)> {
+    let is_root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
+    let refusal = match timeout(CLIENT_PATIENCE, receive(&mut stream)).await.ok()? {
+        Ok(Request::Command(_)) if !is_root => "only root may command the daemon".to_owned(),
+        Ok(request) => return Some((request, Client(stream))),
+        Err(error) => format!("the daemon does not understand the request: {error}"),
+    };
+    Client(stream).respond(&Response::Refused(refusal)).await;
+    None
+}
+
+/// `None` if no daemon is running.
+pub async fn ask(request: &Request) -> io::Result<Option<Response>> {
+    let exchange = async {
+        let mut stream = match UnixStream::connect(SOCKET).await {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
+                return Ok(None);
+            }
+            other => other?,
+        };
+        send(&mut stream, request).await?;
+        receive(&mut stream).await.map(Some)
+    };
+    timeout(DAEMON_PATIENCE, exchange).await?
+}
+
+async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line).await
+}
+
+async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
+    let mut line = Vec::new();
+    BufReader::new(stream.take(LONGEST_LINE)).read_until(b'\n', &mut line).await?;
+    Ok(serde_json::from_slice(&line)?)
+}

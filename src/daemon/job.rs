@@ -1,0 +1,65 @@
+//! A running future and the events that it sends. Dropping the job drops both.
+
+use futures::FutureExt;
+use futures::future::{Fuse, LocalBoxFuture};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::policy::lifecycle::Event;
+
+pub struct Job {
+    work: Fuse<LocalBoxFuture<'static, ()>>,
+    events: UnboundedReceiver<Event>,
+}
+
+pub struct Outbox(UnboundedSender<Event>);
+
+impl Outbox {
+    pub fn send(&self, event: Event) {
+        // The receiver lives as long as the work that sends.
+        let _ = self.0.send(event);
+    }
+}
+
+impl Job {
+    pub fn start<F: Future<Output = ()> + 'static>(work: impl FnOnce(Outbox) -> F) -> Self {
+        let (sender, events) = unbounded_channel();
+        Self { work: work(Outbox(sender)).boxed_local().fuse(), events }
+    }
+
+    /// Drives the work up to its next event. After the last, this waits for good.
+    pub async fn next(&mut self) -> Event {
+        loop {
+            tokio::select! {
+                biased;
+                Some(event) = self.events.recv() => return event,
+                // A finished `Fuse` stays pending.
+                () = &mut self.work => {}
+            }
+        }
+    }
+}
+
+/// Holds the job for whatever is wanted now, if anything is.
+pub struct Lane<K>(Option<(K, Job)>);
+
+impl<K: Clone + PartialEq> Lane<K> {
+    pub const EMPTY: Self = Self(None);
+
+    pub fn key(&self) -> Option<&K> {
+        self.0.as_ref().map(|(key, _)| key)
+    }
+
+    /// Leaves the job running if it is still the wanted one.
+    pub fn run(&mut self, wanted: Option<K>, start: impl FnOnce(K) -> Job) {
+        if self.key() != wanted.as_ref() {
+            self.0 = wanted.map(|key| (key.clone(), start(key)));
+        }
+    }
+
+    pub async fn next(&mut self) -> Event {
+        match &mut self.0 {
+            Some((_, job)) => job.next().await,
+            None => std::future::pending().await,
+        }
+    }
+}

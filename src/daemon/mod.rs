@@ -1,0 +1,196 @@
+//! The loop that feeds events to the lifecycle, stores its state, and runs its tasks.
+
+pub mod control;
+mod job;
+mod node_tasks;
+mod slot_tasks;
+pub mod store;
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::rc::Rc;
+
+use futures::StreamExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::control::{Request, Response};
+use self::job::{Job, Lane};
+use self::store::Store;
+use self::worker::Worker;
+use crate::config;
+use crate::host::{identity, sentinels, systemd, update_engine};
+use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Task};
+use crate::report::{self, Standing};
+use crate::sys::clock;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error(transparent)]
+    Identity(#[from] identity::Error),
+    #[error("cannot start: {0}")]
+    Setup(#[from] std::io::Error),
+}
+
+/// Runs until SIGTERM or SIGINT. Stopping undoes nothing: the next start resumes.
+pub async fn run(config_file: Option<&Path>) -> Result<(), Error> {
+    report::start();
+    let ended = async { Daemon::new(config_file)?.serve(config_file).await }.await;
+    ended.inspect_err(|error| {
+        let kind = if matches!(error, Error::Config(_)) { NoticeKind::BadConfig } else { NoticeKind::BadState };
+        report::event(kind, &error.to_string(), &Standing::default());
+        systemd::status(&error.to_string());
+    })
+}
+
+struct Daemon {
+    lifecycle: Lifecycle,
+    store: Store,
+    worker: Rc<Worker>,
+    task: Lane<Task>,
+    slot_watch: Lane<Task>,
+    sentinels: Lane<Vec<PathBuf>>,
+    status_line: String,
+}
+
+impl Daemon {
+    fn new(config_file: Option<&Path>) -> Result<Self, Error> {
+        let worker = Worker::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?);
+        let store = Store::open()?;
+        let mut entropy = [0; 16];
+        rustix::rand::getrandom(&mut entropy, rustix::rand::GetRandomFlags::empty()).map_err(std::io::Error::from)?;
+        let lifecycle = Lifecycle::resume(
+            store.saved().cloned(),
+            worker.host.clone(),
+            worker.boot.clone(),
+            worker.config.rules(),
+            u128::from_ne_bytes(entropy),
+            clock::now(),
+        );
+        Ok(Self {
+            lifecycle,
+            store,
+            worker: Rc::new(worker),
+            task: Lane::EMPTY,
+            slot_watch: Lane::EMPTY,
+            sentinels: Lane::EMPTY,
+            status_line: String::new(),
+        })
+    }
+
+    async fn serve(mut self, config_file: Option<&Path>) -> Result<(), Error> {
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut requests = pin!(control::listen()?);
+        let mut engine = Job::start(async |outbox| {
+            update_engine::watch(|sighting| outbox.send(Event::Trigger(sighting))).await;
+        });
+        let watchdog = systemd::watchdog_interval();
+        let next_heartbeat = || watchdog.map(|interval| clock::now() + interval);
+        let mut heartbeat = next_heartbeat();
+
+        self.log(NoticeKind::Started, concat!("rebootd ", env!("CARGO_PKG_VERSION"), " started"));
+        // Before any task, as a stored trigger may have gone while the daemon was down.
+        self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
+        systemd::ready();
+
+        loop {
+            tokio::select! {
+                event = self.task.next() => {
+                    if let Event::Verdict(_) = event {
+                        self.task = Lane::EMPTY;
+                    }
+                    self.step(event);
+                }
+                event = self.slot_watch.next() => self.step(event),
+                event = self.sentinels.next() => self.step(event),
+                event = engine.next() => self.step(event),
+                () = clock::sleep_until(self.lifecycle.wake_at()) => self.step(Event::Timer),
+                Some((request, client)) = requests.next() => client.respond(&self.answer(request)).await,
+                // From this loop, so that the watchdog notices if it hangs.
+                () = clock::sleep_until(heartbeat) => {
+                    systemd::alive();
+                    heartbeat = next_heartbeat();
+                }
+                _ = hangup.recv() => self.reload(config_file),
+                _ = terminate.recv() => return Ok(()),
+                _ = interrupt.recv() => return Ok(()),
+            }
+        }
+    }
+
+    fn step(&mut self, event: Event) {
+        self.lifecycle.step(event, clock::now());
+        // The lifecycle has been told of a failure, and will retry.
+        let _ = self.follow_lifecycle();
+    }
+
+    /// Stores the intent, and only then acts on it.
+    fn follow_lifecycle(&mut self) -> Result<(), store::Error> {
+        let saved = self.store.save(self.lifecycle.state());
+        if let Err(error) = &saved {
+            self.lifecycle.step(Event::Unsaved(error.to_string()), clock::now());
+        }
+        self.report();
+
+        let worker = &self.worker;
+        self.task.run(self.lifecycle.task(), |task| worker.start(task));
+        self.slot_watch.run(self.lifecycle.slot_watch(), |task| worker.start_slot_watch(task));
+        self.sentinels.run(Some(worker.config.trigger.files.clone()), |files| {
+            Job::start(async move |outbox| {
+                sentinels::watch(&files, |sighting| outbox.send(Event::Trigger(sighting))).await;
+            })
+        });
+        saved
+    }
+
+    fn answer(&mut self, request: Request) -> Response {
+        let Request::Command(command) = request else {
+            return Response::Status { phase: self.lifecycle.phase(), reason: self.lifecycle.reason() };
+        };
+        match self.lifecycle.command(command, clock::now()).map(|done| (done, self.follow_lifecycle())) {
+            Ok((done, Ok(()))) => Response::Done(done.to_owned()),
+            Ok((done, Err(error))) => Response::Refused(format!("{done}, but it waits, as the daemon {error}")),
+            Err(refusal) => Response::Refused(refusal.to_owned()),
+        }
+    }
+
+    fn reload(&mut self, config_file: Option<&Path>) {
+        let config = match config::load(config_file) {
+            Ok(config) => config,
+            Err(error) => return self.log(NoticeKind::BadConfig, &format!("keeping the old settings: {error}")),
+        };
+        self.log(NoticeKind::Reloaded, "the configuration is reloaded");
+        if config == self.worker.config {
+            return;
+        }
+        self.worker = Rc::new(Worker::new(config, self.worker.host.clone(), self.worker.boot.clone()));
+        // Tasks start again with the new settings, except a reboot call: its answer must be heard.
+        if self.task.key() != Some(&Task::Reboot) {
+            self.task = Lane::EMPTY;
+        }
+        self.slot_watch = Lane::EMPTY;
+        self.step(Event::Reloaded(self.worker.config.rules()));
+    }
+
+    fn report(&mut self) {
+        for notice in self.lifecycle.take_notices() {
+            self.log(notice.kind, &notice.message);
+        }
+        let line = format!("{}: {}", self.lifecycle.phase(), self.lifecycle.reason());
+        if line != self.status_line {
+            systemd::status(&line);
+            self.status_line = line;
+        }
+    }
+
+    fn log(&self, kind: NoticeKind, message: &str) {
+        let standing = Standing { phase: Some(self.lifecycle.phase()), group: Some(self.worker.config.group().name) };
+        report::event(kind, message, &standing);
+    }
+}

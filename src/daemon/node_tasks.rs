@@ -1,0 +1,108 @@
+//! Runs the cordon, the drain and the return checks against Kubernetes.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use super::worker::{Failure, Worker};
+use crate::cluster::{self, NodeApi, NodeWatch};
+use crate::host::identity;
+use crate::policy::cordon::{self, Claim, Patch};
+use crate::policy::drain::{self, Drain, Move, Removal};
+use crate::policy::health::Return;
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::{Inspection, Verdict};
+use crate::policy::node::{Baseline, Node, NodeRef};
+use crate::sys::clock;
+
+/// The kubelet may not watch its Lease, so the return is polled.
+const RETURN_POLL: Duration = Duration::from_secs(1);
+const RELIST_PAUSE: Duration = Duration::from_millis(500);
+
+impl Worker {
+    pub(super) async fn inspect(&self) -> Result<Option<Inspection>, Failure> {
+        let Some(reference) = cluster::locate(&self.config.kubernetes, &identity::host_name())? else {
+            return Ok(None);
+        };
+        let api = NodeApi::connect(&reference).await?;
+        let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
+        let claimed_by = Claim::on(&node).map(|claim| claim.token);
+        Ok(Some(Inspection { baseline: Baseline::take(reference, &node, &pods), claimed_by }))
+    }
+
+    pub(super) async fn patch(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
+        let api = NodeApi::connect(node).await?;
+        loop {
+            let patch = decide(&api.node().await?);
+            if api.patch(&patch).await? && patch.last {
+                return Ok(Verdict::Done);
+            }
+        }
+    }
+
+    pub(super) async fn uncordon(&self, node: &NodeRef, token: &Token) -> Result<Verdict, Failure> {
+        match self.patch(node, |node| cordon::uncordon(node, token)).await {
+            // A deleted Node took our changes with it.
+            Err(error) if matches!(error.downcast_ref(), Some(cluster::Error::NoSuchNode(_))) => Ok(Verdict::Done),
+            other => other,
+        }
+    }
+
+    pub(super) async fn drain(
+        &self,
+        baseline: Baseline,
+        removal: Removal,
+        waiting: impl Fn(String),
+    ) -> Result<drain::Outcome, Failure> {
+        let api = &NodeApi::connect(&baseline.node).await?;
+        let mut drain = Drain::new(self.config.drain.pods.clone(), baseline, removal);
+        let mut watch = NodeWatch::start(api).await?;
+        let mut requests = FuturesUnordered::new();
+        loop {
+            let (send, reason, wake) = match drain.decide(&watch.node, &watch.pods, clock::now()) {
+                Move::Done(outcome) => return Ok(outcome),
+                Move::Continue { send, reason, wake } => (send, reason, wake),
+            };
+            waiting(reason);
+            requests.extend(send.into_iter().map(async |(pod, removal)| {
+                let answer = api.remove(&pod, removal, self.config.drain.grace_period).await;
+                (pod.uid, removal, answer.map_err(|error| error.to_string()))
+            }));
+            tokio::select! {
+                Some((pod, removal, answer)) = requests.next() => drain.answered(&pod, removal, answer, clock::now()),
+                is_current = watch.follow() => if !is_current {
+                    tokio::time::sleep(RELIST_PAUSE).await;
+                    watch = NodeWatch::start(api).await?;
+                },
+                () = clock::sleep_until(wake) => {}
+            }
+        }
+    }
+
+    pub(super) async fn check(&self, baseline: &Baseline) -> Result<drain::Outcome, Failure> {
+        let api = NodeApi::connect(&baseline.node).await?;
+        let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
+        Ok(drain::check(&self.config.drain.pods, baseline, &node, &pods))
+    }
+
+    pub(super) async fn await_return(
+        &self,
+        expected: Baseline,
+        settle: Duration,
+        waiting: impl Fn(String),
+    ) -> Result<Verdict, Failure> {
+        let api = NodeApi::connect(&expected.node).await?;
+        let needs_pods = !expected.residents.is_empty();
+        let mut health = Return::new(expected, self.boot.clone(), settle);
+        loop {
+            let pods = async { if needs_pods { api.pods().await } else { Ok(Vec::new()) } };
+            let (node, lease, pods) = tokio::try_join!(api.node(), api.lease(), pods)?;
+            match health.observe(&node, lease, &pods, clock::now()) {
+                Ok(()) => return Ok(Verdict::Done),
+                Err(reason) => waiting(reason),
+            }
+            tokio::time::sleep(RETURN_POLL).await;
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The state file.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::policy::lifecycle::State;
+use crate::sys::files::{self, optional};
+use crate::sys::versioned::{self, Unreadable};
+
+const FOLDER: &str = "/var/lib/rebootd";
+const FILE: &str = "/var/lib/rebootd/state.json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("another rebootd is running")]
+    Taken,
+    #[error("cannot {0} {FILE}: {1}")]
+    Io(&'static str, io::Error),
+    #[error("{FILE} {0}, and is left as it is; restore it, or move it away to start afresh")]
+    Unreadable(#[from] Unreadable),
+}
+
+pub fn read() -> Result<Option<State>, Error> {
+    let bytes = optional(fs::read(FILE)).map_err(|error| Error::Io("read", error))?;
+    Ok(bytes.as_deref().map(versioned::decode).transpose()?)
+}
+
+/// The sole right to write the state, and so to be the daemon.
+pub struct Store {
+    saved: Option<State>,
+    _lock: File,
+}
+
+impl Store {
+    pub fn open() -> Result<Self, Error> {
+        // Not readable by others, as any reader could hold the lock.
+        let open = || File::options().create(true).append(true).mode(0o600).open(Path::new(FOLDER).join("lock"));
+        let lock = fs::create_dir_all(FOLDER).and_then(|()| open()).map_err(|error| Error::Io("lock", error))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { saved: read()?, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::Taken),
+            Err(TryLockError::Error(error)) => Err(Error::Io("lock", error)),
+        }
+    }
+
+    pub fn saved(&self) -> Option<&State> {
+        self.saved.as_ref()
+    }
+
+    pub fn save(&mut self, state: &State) -> Result<(), Error> {
+        if self.saved.as_ref() != Some(state) {
+            // A write that fails late may have replaced the file all the same.
+            self.saved = None;
+            let write = || files::replace(Path::new(FILE), &versioned::encode(state)?);
+            write().map_err(|error| Error::Io("write", error))?;
+            self.saved = Some(state.clone());
+        }
+        Ok(())
+    }
+}

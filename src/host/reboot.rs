@@ -1,0 +1,78 @@
+//! Asks for the reboot, and tells a plain refusal from an outcome that is not known.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+
+use super::bus::{self, Remote};
+use crate::config;
+
+const LOGIND: Remote = Remote {
+    name: "org.freedesktop.login1",
+    path: "/org/freedesktop/login1",
+    interface: "org.freedesktop.login1.Manager",
+};
+
+/// Errors that say nothing of whether the host is going down.
+const INCONCLUSIVE: [&str; 7] = [
+    "NoReply",
+    "Timeout",
+    "TimedOut",
+    "Disconnected",
+    "OperationInProgress",
+    "ShuttingDown",
+    "TransactionIsDestructive",
+];
+
+pub enum Error {
+    Refused(String),
+    Unknown(String),
+}
+
+pub async fn reboot(settings: &config::Reboot) -> Result<(), Error> {
+    let called = match settings.command.0.split_first() {
+        Some((program, arguments)) => run(program, arguments, settings.timeout).await,
+        None => call_logind().await,
+    };
+    match called {
+        // The shutdown that a call set off can be what makes it fail.
+        Err(Error::Refused(why)) if is_shutting_down().await => Err(Error::Unknown(why)),
+        other => other,
+    }
+}
+
+/// Through logind, so that delay inhibitors such as the kubelet's get their time.
+async fn call_logind() -> Result<(), Error> {
+    let bus = bus::connect().await.map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
+    let interactive = false;
+    LOGIND.call(&bus, "Reboot", &interactive).await.map(drop).map_err(|error| match &error {
+        zbus::Error::MethodError(name, ..) if !INCONCLUSIVE.iter().any(|end| name.ends_with(end)) => {
+            Error::Refused(format!("logind: {error}"))
+        }
+        _ => Error::Unknown(format!("logind: {error}")),
+    })
+}
+
+/// The command's output goes where the daemon's does.
+async fn run(program: &str, arguments: &[String], timeout: Duration) -> Result<(), Error> {
+    let mut command = Command::new(program);
+    command.args(arguments).stdin(Stdio::null()).env_remove("NOTIFY_SOCKET").kill_on_drop(true);
+    let mut child = command.spawn().map_err(|error| Error::Refused(format!("cannot run {program}: {error}")))?;
+    match tokio::time::timeout(timeout, child.wait()).await {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(Ok(status)) if status.code().is_some() => Err(Error::Refused(format!("{program} ended with {status}"))),
+        Ok(Ok(status)) => Err(Error::Unknown(format!("{program} ended with {status}"))),
+        Ok(Err(error)) => Err(Error::Unknown(format!("{program}: {error}"))),
+        Err(_) => Err(Error::Unknown(format!("{program} did not end within reboot.timeout"))),
+    }
+}
+
+async fn is_shutting_down() -> bool {
+    let ask = async {
+        let properties = Remote { interface: "org.freedesktop.DBus.Properties", ..LOGIND };
+        let reply = properties.call(&bus::connect().await?, "Get", &(LOGIND.interface, "PreparingForShutdown")).await?;
+        bool::try_from(reply.body().deserialize::<zbus::wire::OwnedValue>()?)
+    };
+    ask.await.unwrap_or(false)
+}

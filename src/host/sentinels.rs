@@ -1,0 +1,60 @@
+//! Files whose presence asks for a reboot.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::StreamExt;
+use inotify::{Inotify, WatchMask};
+
+use crate::policy::triggers::Sighting;
+
+const POLL_WITHOUT_INOTIFY: Duration = Duration::from_secs(10);
+
+pub fn scan(files: &[PathBuf]) -> Sighting {
+    let present = files.iter().filter_map(|file| {
+        let metadata = file.metadata().ok()?;
+        Some((file.to_string_lossy().into_owned(), format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec())))
+    });
+    Sighting::Files(present.collect())
+}
+
+/// Reports the files now, and again after each change.
+pub async fn watch(files: &[PathBuf], report: impl Fn(Sighting)) -> Infallible {
+    let mut warned = false;
+    loop {
+        if let Err(error) = scan_and_await_change(files, &report).await {
+            if !std::mem::replace(&mut warned, true) {
+                tracing::warn!("cannot watch the sentinel files, so polling them: {error}");
+            }
+            report(scan(files));
+            tokio::time::sleep(POLL_WITHOUT_INOTIFY).await;
+        }
+    }
+}
+
+async fn scan_and_await_change(files: &[PathBuf], report: impl Fn(Sighting)) -> io::Result<()> {
+    let inotify = Inotify::init()?;
+    let changes = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
+    let touches = WatchMask::ATTRIB | WatchMask::CLOSE_WRITE;
+    let mut names = Vec::new();
+    for file in files {
+        // Downwards from the root, so that a folder made meanwhile is either watched or reported.
+        let steps: Vec<_> = file.ancestors().filter_map(|path| path.parent().zip(path.file_name())).collect();
+        for (folder, name) in steps.into_iter().rev().take_while(|(folder, _)| folder.is_dir()) {
+            names.push((inotify.watches().add(folder, changes | touches)?, name));
+        }
+    }
+    // Only now, or a change could fall between the scan and the watch.
+    report(scan(files));
+
+    let mut events = inotify.into_event_stream([0; 1024])?;
+    while let Some(event) = events.next().await.transpose()? {
+        if event.name.as_deref().is_none_or(|name| names.contains(&(event.wd.clone(), name))) {
+            break;
+        }
+    }
+    Ok(())
+}

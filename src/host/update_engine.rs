@@ -1,0 +1,87 @@
+//! Flatcar's update_engine, which says over D-Bus when an update needs a reboot.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use zbus::message::Type;
+use zbus::{Connection, MatchRule, Message, MessageStream};
+
+use super::bus::{self, Remote};
+use crate::policy::triggers::{Sighting, Source};
+
+const ENGINE: Remote =
+    Remote { name: "com.coreos.update1", path: "/com/coreos/update1", interface: "com.coreos.update1.Manager" };
+const BUS: Remote =
+    Remote { name: "org.freedesktop.DBus", path: "/org/freedesktop/DBus", interface: "org.freedesktop.DBus" };
+const LONGEST_RECONNECT: Duration = Duration::from_secs(60);
+
+/// Last check, progress, operation, new version and new size.
+type Status = (i64, f64, String, String, i64);
+
+/// Reports the engine's status now and on each change. No engine, and no bus, are both normal.
+pub async fn watch(report: impl Fn(Sighting)) -> Infallible {
+    let mut pause = Duration::from_millis(250);
+    loop {
+        if let Ok(bus) = bus::connect().await {
+            pause = Duration::from_millis(250);
+            if let Err(error) = listen(&bus, &report).await {
+                tracing::warn!("lost the system bus, and will reconnect: {error}");
+            }
+        }
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_RECONNECT.min(pause * 2);
+    }
+}
+
+/// Asks the engine outright, as `ResetStatus` takes an update back without a signal.
+pub async fn ask() -> Option<Sighting> {
+    get_status(&bus::connect().await.ok()?).await
+}
+
+async fn listen(bus: &Connection, report: impl Fn(Sighting)) -> zbus::Result<()> {
+    let signals = || MatchRule::builder().msg_type(Type::Signal);
+    // From any sender, as `locksmithctl send-need-reboot` is not the engine.
+    let updates = signals().interface(ENGINE.interface).member("StatusUpdate").build()?;
+    let restarts = signals().sender(BUS.name).member("NameOwnerChanged").add_arg(ENGINE.name).build()?;
+    let mut messages = stream::select(
+        MessageStream::for_match_rule(updates, bus, None).await?,
+        MessageStream::for_match_rule(restarts, bus, None).await?,
+    );
+
+    get_status(bus).await.map(&report);
+    while let Some(message) = messages.next().await.transpose()? {
+        let sighting = match message.body().deserialize::<Status>() {
+            Ok(status) => signalled(bus, &message, status).await,
+            Err(_) => get_status(bus).await,
+        };
+        sighting.map(&report);
+    }
+    Ok(())
+}
+
+async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option<Sighting> {
+    let sender = signal.header().sender()?.to_string();
+    let uid = BUS.call(bus, "GetConnectionUnixUser", &sender).await.and_then(|reply| reply.body().deserialize::<u32>());
+    if !matches!(uid, Ok(0)) {
+        let who = uid.map_or("a sender that has left the bus".to_owned(), |uid| format!("uid {uid}"));
+        tracing::warn!("ignoring a StatusUpdate signal from {who}; only root's count");
+        return None;
+    }
+    let owner = BUS.call(bus, "GetNameOwner", &ENGINE.name).await;
+    let from_engine = owner.and_then(|reply| reply.body().deserialize::<String>()).is_ok_and(|owner| owner == sender);
+    Some(sighting(if from_engine { Source::UpdateEngine } else { Source::Signal }, status))
+}
+
+async fn get_status(bus: &Connection) -> Option<Sighting> {
+    let reply = ENGINE.call(bus, "GetStatus", &()).await.ok()?;
+    Some(sighting(Source::UpdateEngine, reply.body().deserialize().ok()?))
+}
+
+fn sighting(source: Source, (_, _, operation, version, _): Status) -> Sighting {
+    if operation == "UPDATE_STATUS_UPDATED_NEED_REBOOT" {
+        Sighting::Raised(source, version)
+    } else {
+        Sighting::Cleared(source)
+    }
+}

@@ -1,0 +1,22 @@
+//! rebootd reboots a fleet of Linux hosts a few at a time.
+//!
+//! The modules are listed in layers, and each imports only from the layers below it.
+//! `docs/architecture.md` tells how they work together.
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
+
+mod cli;
+
+mod daemon;
+
+mod cluster;
+mod host;
+mod lock;
+mod report;
+
+mod config;
+
+mod policy;
+mod sys;
+
+pub use cli::main;

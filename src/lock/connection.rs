@@ -1,0 +1,101 @@
+//! Requests that fail over between endpoints.
+//!
+//! etcd-client's own balancing keeps sending to dead endpoints, so each gets its own client.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use etcd_client::Client;
+
+use super::{Error, credentials};
+use crate::config;
+use crate::sys::text::root_cause;
+
+/// The cluster. It holds no connection, so an idle host sends nothing.
+#[derive(Clone)]
+pub struct Etcd {
+    settings: config::Etcd,
+    /// The endpoint to try first, shared so that a dead one costs its timeout only once.
+    preferred: Rc<Cell<usize>>,
+}
+
+impl Etcd {
+    pub fn new(settings: config::Etcd) -> Self {
+        Self { settings, preferred: Rc::default() }
+    }
+}
+
+/// Connects on first use, and disconnects when dropped.
+pub struct Connection {
+    etcd: Etcd,
+    open: RefCell<Option<(usize, Client)>>,
+}
+
+impl Connection {
+    pub fn new(etcd: &Etcd) -> Self {
+        Self { etcd: etcd.clone(), open: RefCell::default() }
+    }
+
+    /// Tries each endpoint in turn, so `request` must be safe to apply twice.
+    pub async fn call<T>(&self, request: impl AsyncFn(Client) -> Result<T, etcd_client::Error>) -> Result<T, Error> {
+        let Etcd { settings, preferred } = &self.etcd;
+        let urls = settings.urls();
+        if urls.is_empty() {
+            return Err(Error::NoEndpoints);
+        }
+        // After an open client comes a new login, which renews a token that has expired.
+        let open = self.open.borrow().clone().map(|(index, client)| (index, Some(client)));
+        let first = preferred.get();
+        let fresh = (0..urls.len()).map(|offset| ((first + offset) % urls.len(), None));
+
+        let mut failures = vec![None; urls.len()];
+        let mut hung = None;
+        for (index, client) in open.into_iter().chain(fresh) {
+            if hung == Some(index) {
+                continue;
+            }
+            let url = &urls[index];
+            let options = if client.is_none() { Some(credentials::options(settings, url)?) } else { None };
+            let attempt = async {
+                let client = match client {
+                    Some(client) => client,
+                    None => Client::connect([url], options).await?,
+                };
+                Ok((request(client.clone()).await?, client))
+            };
+            let failure = match tokio::time::timeout(settings.timeout, attempt).await {
+                Ok(Ok((response, client))) => {
+                    preferred.set(index);
+                    self.open.replace(Some((index, client)));
+                    return Ok(response);
+                }
+                Ok(Err(error)) => describe(&error),
+                Err(_) => {
+                    hung = Some(index);
+                    format!("no answer in {}", humantime::format_duration(settings.timeout))
+                }
+            };
+            self.open.take();
+            failures[index] = Some(format!("{url}: {failure}"));
+        }
+        Err(Error::Request(failures.into_iter().flatten().collect::<Vec<_>>().join("; ")))
+    }
+
+    /// Gives up on the present endpoint, after a stream from it broke.
+    pub fn abandon(&self, why: &etcd_client::Error) -> Error {
+        if let Some((index, _)) = self.open.take() {
+            self.etcd.preferred.set(index + 1);
+        }
+        Error::Request(describe(why))
+    }
+}
+
+fn describe(error: &etcd_client::Error) -> String {
+    match error {
+        etcd_client::Error::GRpcStatus(status) => {
+            std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause)
+        }
+        etcd_client::Error::TransportError(error) => root_cause(error),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,142 @@
+//! Reads and writes of one group, as the policy asks for them.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use etcd_client::{
+    Compare, CompareOp, GetOptions, KeyValue, PutOptions, SortOrder, SortTarget, Txn, TxnOp, TxnOpResponse,
+};
+use serde::de::DeserializeOwned;
+
+use super::connection::Connection;
+use super::keys::Keys;
+use super::{Error, Etcd};
+use crate::policy::lock::{Group, Holder, Pause, Place, Revision, Versions, View, Waiter, Write};
+use crate::sys::versioned;
+
+/// How long a dead waiter keeps its place in the queue.
+pub(super) const TICKET_LIFE: Duration = Duration::from_secs(30);
+
+pub struct Semaphore {
+    pub(super) connection: Connection,
+    pub(super) keys: Keys,
+    /// The lease of this host's ticket, as last read.
+    pub(super) ticket_lease: Cell<Option<i64>>,
+}
+
+impl Semaphore {
+    pub fn new(etcd: &Etcd, group: &Group) -> Self {
+        Self { connection: Connection::new(etcd), keys: Keys::of(group), ticket_lease: Cell::default() }
+    }
+
+    /// A linearizable read of the group, with the place of `waiter` if it is in the queue.
+    pub async fn read(&self, waiter: Option<&Holder>) -> Result<View, Error> {
+        let mut gets = vec![
+            TxnOp::get(&*self.keys.record, None),
+            TxnOp::get(&*self.keys.fleet_pause, None),
+            TxnOp::get(&*self.keys.cooldowns, Some(GetOptions::new().with_prefix().with_limit(1))),
+        ];
+        gets.extend(waiter.map(|me| TxnOp::get(self.ticket(me), None)));
+        let (revision, [record, fleet_pause, cooldown, ticket]) = self.get(gets).await?;
+
+        let changed = |entry: &Option<KeyValue>| Revision(entry.as_ref().map_or(0, KeyValue::mod_revision));
+        let mut view = View {
+            revision,
+            versions: Versions { record: changed(&record), fleet_pause: changed(&fleet_pause) },
+            record: record.as_ref().map(decode).transpose()?.unwrap_or_default(),
+            fleet_pause: fleet_pause.as_ref().map(decode).transpose()?,
+            cooling_down: cooldown.is_some(),
+            place: None,
+        };
+        self.ticket_lease.set(ticket.as_ref().map(KeyValue::lease));
+        if let (Some(me), Some(ticket)) = (waiter, ticket) {
+            view.place = Some(self.place(me, Revision(ticket.create_revision()), &view).await?);
+        }
+        Ok(view)
+    }
+
+    async fn place(&self, me: &Holder, ticket: Revision, view: &View) -> Result<Place, Error> {
+        let newest = |prefix: String, through: i64| {
+            let options = GetOptions::new().with_prefix().with_max_create_revision(through).with_limit(1);
+            TxnOp::get(prefix, Some(options.with_sort(SortTarget::Create, SortOrder::Descend)))
+        };
+        let mut gets = vec![
+            newest(self.keys.lane(me.domain.as_ref()), ticket.0 - 1),
+            newest(self.keys.queue.clone(), ticket.0 - 1),
+        ];
+        gets.extend(view.record.batch.iter().map(|batch| newest(self.keys.lane(Some(&batch.domain)), batch.through.0)));
+        let (_, found) = self.get(gets).await?;
+        let [ahead_in_domain, ahead_in_group, last_in_batch] =
+            found.map(|entry| entry.map(|entry| Waiter { key: text(entry.key()), name: text(entry.value()).into() }));
+        Ok(Place { ticket, ahead_in_domain, ahead_in_group, last_in_batch })
+    }
+
+    /// The first key that each of `gets` finds, all at one revision.
+    async fn get<const N: usize>(&self, gets: Vec<TxnOp>) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
+        let txn = Txn::new().and_then(gets);
+        let response = self.connection.call(async |mut client| client.txn(txn.clone()).await).await?;
+        let mut found = response.op_responses().into_iter().map(|response| match response {
+            TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
+            _ => None,
+        });
+        let revision = Revision(response.header().map_or(0, |header| header.revision()));
+        Ok((revision, std::array::from_fn(|_| found.next().flatten())))
+    }
+
+    pub async fn join_queue(&self, me: &Holder) -> Result<(), Error> {
+        let leased = self.lease(TICKET_LIFE).await?;
+        let put =
+            async |mut client: etcd_client::Client| client.put(self.ticket(me), &*me.name, Some(leased.clone())).await;
+        self.connection.call(put).await.map(drop)
+    }
+
+    /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
+    pub async fn write(&self, write: &Write, writer: Option<&Holder>) -> Result<bool, Error> {
+        let mut effects = vec![TxnOp::put(&*self.keys.record, versioned::encode(&write.record)?, None)];
+        if let Some(me) = writer {
+            effects.push(TxnOp::delete(self.ticket(me), None));
+            if let Some(spacing) = write.cooldown {
+                // A lease counts whole seconds from just before the release, so round up.
+                let leased = self.lease(spacing + Duration::from_secs(1)).await?;
+                effects.push(TxnOp::put(format!("{}{}", self.keys.cooldowns, me.token), &*me.name, Some(leased)));
+            }
+        }
+        let unchanged = |key: &str, since: Revision| Compare::mod_revision(key, CompareOp::Equal, since.0);
+        let guards = [
+            unchanged(&self.keys.record, write.unchanged.record),
+            unchanged(&self.keys.fleet_pause, write.unchanged.fleet_pause),
+        ];
+        let txn = Txn::new().when(guards).and_then(effects);
+        Ok(self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded())
+    }
+
+    /// Sets or lifts the pause of every group, if it is still as `view` saw it.
+    pub async fn write_fleet_pause(&self, pause: Option<&Pause>, view: &View) -> Result<bool, Error> {
+        let key = &*self.keys.fleet_pause;
+        let effect = match pause {
+            Some(pause) => TxnOp::put(key, versioned::encode(pause)?, None),
+            None => TxnOp::delete(key, None),
+        };
+        let guard = Compare::mod_revision(key, CompareOp::Equal, view.versions.fleet_pause.0);
+        let txn = Txn::new().when([guard]).and_then([effect]);
+        Ok(self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded())
+    }
+
+    async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
+        let seconds = i64::try_from(life.as_secs()).unwrap_or(i64::MAX);
+        let lease = self.connection.call(async |mut client| client.lease_grant(seconds, None).await).await?;
+        Ok(PutOptions::new().with_lease(lease.id()))
+    }
+
+    pub(super) fn ticket(&self, me: &Holder) -> String {
+        self.keys.ticket(me.domain.as_ref(), &me.token)
+    }
+}
+
+fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {
+    versioned::decode(entry.value()).map_err(|problem| Error::Record { key: text(entry.key()), problem })
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

@@ -1,0 +1,63 @@
+//! Waits for a change in a group. A watch is only a wake-up: what changed is read afresh.
+
+use etcd_client::{Client, WatchOptions, WatchStream};
+
+use super::semaphore::TICKET_LIFE;
+use super::{Error, Semaphore};
+use crate::policy::lock::{Holder, View, Wake};
+
+impl Semaphore {
+    /// Returns once `wake` may have changed since `view`. Keeps the place in the queue meanwhile.
+    pub async fn wait(&self, me: &Holder, view: &View, wake: &Wake) -> Result<(), Error> {
+        let since = WatchOptions::new().with_start_revision(view.revision.0 + 1);
+        let ticket = self.ticket(me);
+        let mut others = Vec::new();
+        if let Wake::Group | Wake::GroupOrWaiter(_) = wake {
+            others.push((&self.keys.record, since.clone()));
+            others.push((&self.keys.fleet_pause, since.clone()));
+            others.push((&self.keys.cooldowns, since.clone().with_prefix()));
+        }
+        if let Wake::Waiter(waiter) | Wake::GroupOrWaiter(waiter) = wake {
+            others.push((&waiter.key, since.clone()));
+        }
+        let subscribe = async |mut client: Client| {
+            let mut stream = client.watch(&*ticket, Some(since.clone())).await?;
+            for (key, options) in &others {
+                stream.watch(key.as_str(), Some(options.clone())).await?;
+            }
+            Ok(stream)
+        };
+        let stream = self.connection.call(subscribe).await?;
+        tokio::select! {
+            biased;
+            error = self.renew_ticket() => Err(error),
+            changed = next_change(stream) => changed.map_err(|error| self.connection.abandon(&error)),
+        }
+    }
+
+    async fn renew_ticket(&self) -> Error {
+        let Some(lease) = self.ticket_lease.get() else {
+            return std::future::pending().await;
+        };
+        loop {
+            if let Err(error) = self.connection.call(async |mut client| client.lease_keep_alive(lease).await).await {
+                return error;
+            }
+            tokio::time::sleep(TICKET_LIFE / 3).await;
+        }
+    }
+}
+
+async fn next_change(mut stream: WatchStream) -> Result<(), etcd_client::Error> {
+    let broken = |why: &str| etcd_client::Error::WatchError(why.to_owned());
+    loop {
+        let response = stream.message().await?.ok_or_else(|| broken("the server ended it"))?;
+        // Compaction may have hidden a change, so it counts as one.
+        if !response.events().is_empty() || response.compact_revision() != 0 {
+            return Ok(());
+        }
+        if response.canceled() {
+            return Err(broken(response.cancel_reason()));
+        }
+    }
+}

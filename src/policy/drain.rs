@@ -1,0 +1,216 @@
+//! Which pods to evict, in what order, and when the node is empty.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::first_of;
+use super::ids::PodUid;
+use super::node::{Baseline, Node, Owner, Pod, Residents, ready_residents};
+use super::selector::Selector;
+use super::time::Uptime;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const MAX_IN_FLIGHT: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules {
+    pub pod_selector: Selector,
+    pub unmanaged: Unmanaged,
+    pub stuck: Stuck,
+    /// How long past its grace period a terminating pod counts as stuck.
+    pub stuck_after: Duration,
+}
+
+/// What becomes of a pod that no controller would replace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unmanaged {
+    Evict,
+    Leave,
+    Block,
+}
+
+/// What becomes of a pod that is stuck terminating.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stuck {
+    Wait,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    DryRun,
+    Evict,
+    /// Past any disruption budget, but with the pod's grace period.
+    Delete,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Move {
+    Done(Outcome),
+    /// Send these, then decide again on any answer, any change, or at `wake`.
+    Continue {
+        send: Vec<(Pod, Removal)>,
+        reason: String,
+        wake: Option<Uptime>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Empty {
+        abandoned: BTreeSet<PodUid>,
+        residents: Residents,
+    },
+    /// Only from [`check`].
+    Occupied,
+    Uncordoned,
+}
+
+/// What the drain has learned about one pod.
+#[derive(Debug, Default)]
+struct Progress {
+    in_flight: bool,
+    dry_run_passed: Option<bool>,
+    refusal: Option<String>,
+    retry_at: Uptime,
+    /// When it was first known to be leaving.
+    leaving_since: Option<Uptime>,
+}
+
+#[derive(Debug)]
+pub struct Drain {
+    rules: Rules,
+    baseline: Baseline,
+    removal: Removal,
+    progress: BTreeMap<PodUid, Progress>,
+}
+
+/// The last look before a reboot, which evicts nothing.
+pub fn check(rules: &Rules, baseline: &Baseline, node: &Node, pods: &[Pod]) -> Outcome {
+    if !node.cordoned {
+        Outcome::Uncordoned
+    } else if pods.iter().any(|pod| must_leave(rules, baseline, pod)) {
+        Outcome::Occupied
+    } else {
+        Outcome::Empty { abandoned: baseline.abandoned.clone(), residents: ready_residents(pods) }
+    }
+}
+
+fn must_leave(rules: &Rules, baseline: &Baseline, pod: &Pod) -> bool {
+    let stays = match pod.owner {
+        Owner::Resident(_) => true,
+        Owner::Nobody => rules.unmanaged == Unmanaged::Leave,
+        Owner::Controller => pod.ignores_cordon && !baseline.cordon_proof.contains(&pod.uid),
+    };
+    !stays && !pod.finished && !baseline.abandoned.contains(&pod.uid) && rules.pod_selector.matches(&pod.labels)
+}
+
+impl Drain {
+    pub fn new(rules: Rules, baseline: Baseline, removal: Removal) -> Self {
+        Self { rules, baseline, removal, progress: BTreeMap::new() }
+    }
+
+    /// Takes the API's answer to a request that [`Self::decide`] asked for.
+    pub fn answered(&mut self, pod: &PodUid, removal: Removal, answer: Result<(), String>, now: Uptime) {
+        let progress = self.progress.entry(pod.clone()).or_default();
+        progress.in_flight = false;
+        if removal == Removal::DryRun {
+            progress.dry_run_passed = Some(answer.is_ok());
+        } else if answer.is_ok() {
+            progress.leaving_since.get_or_insert(now);
+        } else {
+            progress.retry_at = now + RETRY_AFTER;
+        }
+        progress.refusal = answer.err();
+    }
+
+    pub fn decide(&mut self, node: &Node, pods: &[Pod], now: Uptime) -> Move {
+        let next_stuck = self.abandon_stuck(pods, now);
+        match check(&self.rules, &self.baseline, node, pods) {
+            Outcome::Occupied => {}
+            outcome => return Move::Done(outcome),
+        }
+        let remaining: Vec<_> = pods.iter().filter(|pod| must_leave(&self.rules, &self.baseline, pod)).collect();
+        let mut staying = remaining.clone();
+        staying.retain(|pod| self.progress[&pod.uid].leaving_since.is_none());
+
+        if let Some(reason) = self.blocked_by_unmanaged(&staying) {
+            return Move::Continue { send: Vec::new(), reason, wake: next_stuck };
+        }
+        let (wave, removal) = self.wave(staying);
+        let (send, next_retry) = self.send(&wave, removal, now);
+        let wake = next_retry.into_iter().chain(next_stuck).min();
+        Move::Continue { send, reason: self.reason(remaining), wake }
+    }
+
+    /// Starts tracking `pods`, and returns when the next one will count as stuck.
+    fn abandon_stuck(&mut self, pods: &[Pod], now: Uptime) -> Option<Uptime> {
+        let mut deadlines = Vec::new();
+        for pod in pods {
+            let progress = self.progress.entry(pod.uid.clone()).or_default();
+            let Some(grace) = pod.terminating else { continue };
+            let stuck_at = *progress.leaving_since.get_or_insert(now) + grace + self.rules.stuck_after;
+            match self.rules.stuck {
+                Stuck::Wait => {}
+                Stuck::Ignore if now < stuck_at => deadlines.push(stuck_at),
+                Stuck::Ignore => drop(self.baseline.abandoned.insert(pod.uid.clone())),
+            }
+        }
+        deadlines.into_iter().min()
+    }
+
+    fn blocked_by_unmanaged(&self, pods: &[&Pod]) -> Option<String> {
+        let blocks = |pod: &&&Pod| self.rules.unmanaged == Unmanaged::Block && pod.owner == Owner::Nobody;
+        let describe = |pod: &&Pod| format!("{} has no controller, and drain.unmanaged is \"block\"", pod.title());
+        first_of(pods.iter().filter(blocks).map(describe))
+    }
+
+    /// Pods that refuse a dry run go first, so that a drain that cannot finish disturbs little.
+    fn wave<'a>(&self, mut pods: Vec<&'a Pod>) -> (Vec<&'a Pod>, Removal) {
+        if self.removal == Removal::Delete {
+            return (pods, Removal::Delete);
+        }
+        let passed = |pod: &Pod| self.progress[&pod.uid].dry_run_passed;
+        if pods.iter().any(|pod| passed(pod).is_none()) {
+            pods.retain(|pod| passed(pod).is_none());
+            return (pods, Removal::DryRun);
+        }
+        if pods.iter().any(|pod| passed(pod) == Some(false)) {
+            // An unready pod serves nobody, and may be what keeps the budget spent.
+            pods.retain(|pod| passed(pod) == Some(false) || !pod.ready);
+        }
+        (pods, Removal::Evict)
+    }
+
+    /// Picks the requests that are due, and returns when the next one will be.
+    fn send(&mut self, wave: &[&Pod], removal: Removal, now: Uptime) -> (Vec<(Pod, Removal)>, Option<Uptime>) {
+        let in_flight = self.progress.values().filter(|progress| progress.in_flight).count();
+        let mut idle: Vec<_> = wave.iter().filter(|pod| !self.progress[&pod.uid].in_flight).collect();
+        // Longest waiting first, so that many refusals cannot crowd out the other pods.
+        idle.sort_by_key(|pod| self.progress[&pod.uid].retry_at);
+
+        let mut send = Vec::new();
+        for pod in idle.into_iter().take(MAX_IN_FLIGHT.saturating_sub(in_flight)) {
+            let progress = self.progress.entry(pod.uid.clone()).or_default();
+            if progress.retry_at > now {
+                return (send, Some(progress.retry_at));
+            }
+            progress.in_flight = true;
+            send.push(((*pod).clone(), removal));
+        }
+        (send, None)
+    }
+
+    fn reason(&self, mut pods: Vec<&Pod>) -> String {
+        let refusal = |pod: &Pod| {
+            let progress = &self.progress[&pod.uid];
+            progress.refusal.as_ref().filter(|_| progress.leaving_since.is_none())
+        };
+        pods.sort_by_key(|pod| refusal(pod).is_none());
+        let describe = |pod: &Pod| match refusal(pod) {
+            Some(refusal) => format!("cannot evict {}: {refusal}", pod.title()),
+            None => format!("waiting for {} to end", pod.title()),
+        };
+        first_of(pods.into_iter().map(describe)).unwrap_or_default()
+    }
+}

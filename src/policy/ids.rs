@@ -1,0 +1,51 @@
+//! Names and IDs, each its own type so that one cannot stand in for another.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! text_ids {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(String);
+
+        impl<T: Into<String>> From<T> for $name {
+            fn from(text: T) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    )*};
+}
+
+text_ids! {
+    /// The content of `/etc/machine-id`.
+    HostId;
+    /// What people call a host: its Node's name, else its host name.
+    HostName;
+    /// The kernel's random ID for one boot.
+    BootId;
+    /// Proof of one acquisition. Only a host that knows it may free the slot.
+    Token;
+    /// A set of hosts that share a limit.
+    GroupName;
+    /// A rack or zone, whose hosts may be down together.
+    Domain;
+    /// Tells a pod from a replacement of the same name.
+    PodUid;
+}

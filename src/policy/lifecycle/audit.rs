@@ -1,0 +1,71 @@
+//! The look at the record on every start, for a slot that the state file does not mention.
+
+use super::{Call, DrainMode, Inspection, Lifecycle, NoticeKind, Run, Stage, Task, Verdict};
+use crate::policy::ids::Token;
+use crate::policy::lock::{Goal, Holder, Outcome};
+use crate::policy::node::Baseline;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Audit {
+    ReadRecord,
+    /// These slots are under this host's ID. The Node's claim may hold the token of one.
+    ReadNode(Vec<Holder>),
+    /// With a warning about a slot that could not be proved ours.
+    Done(Option<String>),
+}
+
+impl Lifecycle {
+    pub(super) fn audit_task(&self) -> Option<Task> {
+        let group = self.group()?;
+        match self.audit {
+            Audit::ReadRecord => Some(Task::Lock(Goal::Audit, group.clone(), Token::default())),
+            Audit::ReadNode(_) => Some(Task::Inspect),
+            Audit::Done(_) => None,
+        }
+    }
+
+    pub(super) fn on_audit_verdict(&mut self, verdict: Verdict) {
+        self.reset_task();
+        match (std::mem::replace(&mut self.audit, Audit::Done(None)), verdict) {
+            (_, Verdict::Lock(Outcome::Found(slots))) if !slots.is_empty() => self.audit = Audit::ReadNode(slots),
+            (Audit::ReadNode(slots), Verdict::Inspected(found)) => self.match_tokens(&slots, found),
+            _ => {}
+        }
+    }
+
+    fn match_tokens(&mut self, slots: &[Holder], found: Option<Inspection>) {
+        let claimed = found.as_ref().and_then(|found| found.claimed_by.as_ref());
+        let known = [claimed, self.state.last_token.as_ref()];
+        if let Some(slot) = slots.iter().find(|slot| known.contains(&Some(&slot.token))) {
+            let cordoned = claimed == Some(&slot.token);
+            self.adopt(slot, found.map(|found| found.baseline), cordoned);
+        } else if let Some(Holder { name, .. }) = slots.first() {
+            let warning = format!(
+                "{name} held a slot under this host's machine ID at start: either the two are clones, \
+                 or this host lost its state and needs `rebootd unlock {name}`"
+            );
+            self.notify(NoticeKind::SlotUnknown, warning.clone());
+            self.audit = Audit::Done(Some(warning));
+        }
+    }
+
+    fn adopt(&mut self, slot: &Holder, baseline: Option<Baseline>, cordoned: bool) {
+        let rebooted = slot.boot != self.state.boot;
+        let ended_here = self.state.last_token.as_ref() == Some(&slot.token);
+        let drains = cordoned || (!rebooted && baseline.is_some() && self.rules.drain);
+        self.state.run = Some(Run {
+            token: slot.token.clone(),
+            group: self.group().cloned(),
+            drain: drains.then_some(DrainMode::Evict),
+            baseline: baseline.map(|now| if rebooted { Baseline::presumed(now.node) } else { now }),
+            call: if slot.committed && !ended_here { Call::Unknown } else { Call::NotMade },
+            ..Run::default()
+        });
+        self.notify(NoticeKind::SlotAdopted, "etcd shows a slot of this host's that its state did not");
+        if rebooted {
+            self.verify();
+        } else {
+            self.enter(Stage::Cordoning);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The life of a reboot, from a trigger to the release of its slot.
+//!
+//! After each [`Lifecycle::step`] the driver stores [`Lifecycle::state`], and only then makes
+//! [`Lifecycle::task`] and [`Lifecycle::slot_watch`] the work that is running.
+
+mod audit;
+mod commands;
+mod protocol;
+mod stages;
+mod state;
+mod status;
+mod tasks;
+mod verdicts;
+
+use std::time::Duration;
+
+use self::audit::Audit;
+pub use self::protocol::{Command, Event, Inspection, Mode, Notice, NoticeKind, OnTimeout, Rules, Task, Verdict};
+pub use self::state::{Abort, Backoff, Call, DrainMode, Proof, Run, Stage, State};
+pub use self::status::Phase;
+use super::ids::{BootId, HostId, Token};
+use super::lock::Group;
+use super::time::Uptime;
+use super::triggers::Sighting;
+
+const ABORTS_TO_PARK: u32 = 3;
+const REBOOTS_TO_PARK: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug)]
+pub struct Lifecycle {
+    state: State,
+    rules: Rules,
+    now: Uptime,
+    /// Random at each start. Tokens and jitter derive from it.
+    entropy: u128,
+    audit: Audit,
+    /// Never stored, so that a restart always checks again before it calls.
+    last_steps: LastSteps,
+    refusals: u32,
+    failures: u32,
+    last_failure: Uptime,
+    retry_at: Option<Uptime>,
+    waiting_for: Option<String>,
+    notices: Vec<Notice>,
+}
+
+/// The steps within [`Stage::Rebooting`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum LastSteps {
+    Check,
+    Commit,
+    /// With what was known of earlier calls, to go back to if this one has no effect.
+    Call(Call),
+}
+
+impl Lifecycle {
+    /// Picks up from `stored`. It does nothing new before its first [`Self::step`].
+    pub fn resume(stored: Option<State>, host: HostId, boot: BootId, rules: Rules, entropy: u128, now: Uptime) -> Self {
+        // State under another machine ID came with a disk image. Its slot is not ours.
+        let own = stored.filter(|state| state.host == host);
+        let state = own.unwrap_or_else(|| State { host, boot: boot.clone(), started: now, ..State::default() });
+        let mut lifecycle = Self {
+            // A run in progress reads the record anyway.
+            audit: if state.run.is_some() { Audit::Done(None) } else { Audit::ReadRecord },
+            state,
+            rules,
+            now,
+            entropy,
+            last_steps: LastSteps::Check,
+            refusals: 0,
+            failures: 0,
+            last_failure: now,
+            retry_at: None,
+            waiting_for: None,
+            notices: Vec::new(),
+        };
+        if lifecycle.state.boot != boot {
+            lifecycle.on_new_boot(boot);
+        }
+        lifecycle
+    }
+
+    pub fn step(&mut self, event: Event, now: Uptime) {
+        self.now = now;
+        match event {
+            Event::Trigger(sighting) => self.on_trigger(sighting),
+            Event::Verdict(verdict) => self.on_verdict(verdict),
+            Event::Waiting(reason) => self.on_waiting(reason),
+            Event::SlotChanged(outcome) => self.on_slot_changed(outcome),
+            Event::Reloaded(rules) => self.on_reload(rules),
+            Event::Unsaved(error) => {
+                self.forget_call();
+                // Return at once: going on would change the state again.
+                return self.retry(error);
+            }
+            Event::Timer => self.on_timer(),
+        }
+        self.reconcile();
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// When to send [`Event::Timer`].
+    pub fn wake_at(&self) -> Option<Uptime> {
+        let deadline = self.state.run.as_ref().and_then(|run| run.deadline);
+        let backoff = self.state.backoff.as_ref().map(|backoff| backoff.until);
+        [self.retry_at, deadline, backoff].into_iter().flatten().min()
+    }
+
+    fn on_new_boot(&mut self, boot: BootId) {
+        let state = &mut self.state;
+        let called = state.run.as_ref().is_some_and(|run| run.stage.is_outbound() && run.call != Call::NotMade);
+        state.reboot_streak += u32::from(called && !state.triggers.by_operator());
+        state.triggers.rebooted();
+        (state.boot, state.started, state.aborts, state.backoff) = (boot, self.now, 0, None);
+
+        match state.run.as_ref().map(|run| run.stage) {
+            None => {}
+            Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
+            Some(_) => self.verify(),
+        }
+    }
+
+    fn on_trigger(&mut self, sighting: Sighting) {
+        let was_wanted = self.state.triggers.cause().is_some();
+        self.state.triggers.observe(sighting);
+        match (was_wanted, self.state.triggers.cause()) {
+            (false, Some(cause)) => {
+                if self.now.since(self.state.started) >= self.rules.loop_window {
+                    self.state.reboot_streak = 0;
+                }
+                self.notify(NoticeKind::Triggered, format!("a reboot is wanted by {cause}"));
+                if self.is_looping() {
+                    self.notify(NoticeKind::Parked, self.reason());
+                }
+            }
+            // A trigger that can clear is no loop.
+            (true, None) => self.state.reboot_streak = 0,
+            _ => {}
+        }
+    }
+
+    fn on_waiting(&mut self, reason: String) {
+        if self.waiting_for.as_ref() != Some(&reason) {
+            self.notify(NoticeKind::Waiting, reason.clone());
+        }
+        self.waiting_for = Some(reason);
+    }
+
+    fn on_reload(&mut self, rules: Rules) {
+        if rules.mode != self.rules.mode {
+            self.audit = Audit::ReadRecord;
+        }
+        self.rules = rules;
+        self.retry_at = None;
+    }
+
+    fn on_timer(&mut self) {
+        let now = self.now;
+        self.retry_at.take_if(|at| *at <= now);
+        self.state.backoff.take_if(|backoff| backoff.until <= now);
+        let deadline = self.state.run.as_mut().and_then(|run| run.deadline.take_if(|at| *at <= now));
+        if deadline.is_some() {
+            self.on_deadline();
+        }
+    }
+
+    /// Starts or calls off a run, so that it matches the triggers and the settings.
+    fn reconcile(&mut self) {
+        self.state.in_fleet |= self.group().is_some();
+        let wanted = self.state.triggers.cause().is_some();
+        if let Some(run) = self.state.run.as_ref().filter(|run| run.is_revocable()) {
+            if !wanted {
+                self.abort(Abort::CalledOff("the reboot is no longer wanted".to_owned()));
+            } else if let Some(objection) = self.objection() {
+                self.abort(Abort::CalledOff(objection.to_owned()));
+            } else if run.group.as_ref() != self.group() {
+                self.abort(Abort::CalledOff("the lock's settings changed".to_owned()));
+            }
+        }
+        if self.state.run.is_some() {
+            return;
+        }
+        if !wanted {
+            (self.state.aborts, self.state.backoff) = (0, None);
+        } else if self.may_start() {
+            self.entropy = self.entropy.wrapping_add(1);
+            let token = Token::from(format!("{:032x}", self.entropy));
+            self.state.run = Some(Run { token, group: self.group().cloned(), ..Run::default() });
+            self.enter(Stage::Queued);
+        }
+    }
+
+    fn may_start(&self) -> bool {
+        self.objection().is_none() && self.state.backoff.is_none() && !self.is_looping() && self.audit_task().is_none()
+    }
+
+    fn group(&self) -> Option<&Group> {
+        match &self.rules.mode {
+            Mode::Locked(group) => Some(group),
+            _ => None,
+        }
+    }
+
+    /// Why the settings allow no reboot.
+    fn objection(&self) -> Option<&'static str> {
+        match self.rules.mode {
+            Mode::Off => Some("strategy is \"off\""),
+            Mode::Unstated if self.state.in_fleet => {
+                Some("this host is a Kubernetes node or has used a lock: set etcd.endpoints, or strategy = \"reboot\"")
+            }
+            _ => None,
+        }
+    }
+
+    fn is_looping(&self) -> bool {
+        self.state.reboot_streak >= REBOOTS_TO_PARK && !self.state.triggers.by_operator()
+    }
+
+    /// Runs the task again after a pause that grows, with jitter so that a fleet spreads out.
+    fn retry(&mut self, error: String) {
+        if self.now.since(self.last_failure) > LONGEST_RETRY * 4 {
+            self.failures = 0;
+        }
+        self.last_failure = self.now;
+        let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << self.failures.min(8)));
+        let jitter = u32::from(self.entropy.rotate_right(self.failures.wrapping_mul(8)) as u8);
+        self.retry_after(pause / 2 + pause * jitter / 512, error);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    fn retry_after(&mut self, pause: Duration, error: String) {
+        if self.waiting_for.as_ref() != Some(&error) {
+            self.notify(NoticeKind::Retrying, format!("will retry: {error}"));
+        }
+        self.last_steps = LastSteps::Check;
+        self.retry_at = Some(self.now + pause);
+        self.waiting_for = Some(error);
+    }
+
+    /// Takes back the intent to call, for a call known to have had no effect.
+    fn forget_call(&mut self) {
+        if let (LastSteps::Call(before), Some(run)) = (self.last_steps, &mut self.state.run) {
+            run.call = before;
+        }
+    }
+
+    fn notify(&mut self, kind: NoticeKind, message: impl Into<String>) {
+        self.notices.push(Notice { kind, message: message.into() });
+    }
+}

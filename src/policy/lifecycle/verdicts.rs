@@ -1,0 +1,149 @@
+//! What follows from the way a task ended.
+
+use std::time::Duration;
+
+use super::{Abort, Call, DrainMode, Inspection, LastSteps, Lifecycle, NoticeKind, Proof, Stage, Verdict};
+use crate::policy::node::Baseline;
+use crate::policy::{drain, lock};
+
+const REFUSALS_TO_ABORT: u32 = 3;
+const CALL_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+impl Lifecycle {
+    pub(super) fn on_verdict(&mut self, verdict: Verdict) {
+        let stage = self.state.run.as_ref().map(|run| run.stage);
+        match (stage, verdict) {
+            (Some(Stage::Rebooting), verdict) if matches!(self.last_steps, LastSteps::Call(_)) => {
+                self.on_call_ended(verdict);
+            }
+            (_, Verdict::Failed(error) | Verdict::Refused(error) | Verdict::Lock(lock::Outcome::Refused(error))) => {
+                self.retry(error);
+            }
+            (None, verdict) => self.on_audit_verdict(verdict),
+            (Some(stage), Verdict::Done) => self.on_done(stage),
+            (Some(stage), Verdict::Lock(outcome)) => self.on_lock(stage, outcome),
+            (Some(stage), Verdict::Inspected(found)) => self.on_inspected(stage, found),
+            (Some(stage), Verdict::Drain(outcome)) => self.on_drain(stage, outcome),
+        }
+    }
+
+    fn on_done(&mut self, stage: Stage) {
+        match stage {
+            Stage::Cordoning => {
+                self.notify(NoticeKind::Cordoned, "the Node is cordoned");
+                self.enter(Stage::Draining);
+            }
+            Stage::Rebooting => self.on_check_passed(),
+            Stage::Undoing | Stage::Uncordoning => {
+                self.notify(NoticeKind::Uncordoned, "rebootd's changes to the Node are undone");
+                self.enter(if stage == Stage::Undoing { Stage::Recovering } else { Stage::Settling });
+            }
+            Stage::AwaitingNode => self.enter(Stage::Uncordoning),
+            Stage::Settling => self.enter(Stage::Releasing),
+            _ => {}
+        }
+    }
+
+    fn on_lock(&mut self, stage: Stage, outcome: lock::Outcome) {
+        match (stage, outcome) {
+            (Stage::Queued, lock::Outcome::Held) => {
+                self.notify(NoticeKind::Acquired, "took a slot");
+                self.enter(Stage::Preparing);
+            }
+            (Stage::Rebooting, lock::Outcome::Held) => self.call(),
+            (Stage::Withdrawing, lock::Outcome::Held) => self.verify(),
+            (_, lock::Outcome::Freed) => self.finish(),
+            (_, outcome) => self.on_slot_changed(outcome),
+        }
+    }
+
+    pub(super) fn on_slot_changed(&mut self, outcome: lock::Outcome) {
+        let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else { return };
+        match outcome {
+            lock::Outcome::Lost if stage.is_verifying() => {
+                self.notify(NoticeKind::SlotLost, "the slot was unlocked; only the Node is still awaited");
+                self.lower_proof(Proof::NodeOnly);
+            }
+            lock::Outcome::Lost => self.abort(Abort::Failed("the slot was unlocked".to_owned())),
+            lock::Outcome::Paused(pause) => self.abort(Abort::CalledOff(format!("the group is {pause}"))),
+            _ => {}
+        }
+    }
+
+    fn on_inspected(&mut self, stage: Stage, found: Option<Inspection>) {
+        self.state.in_fleet |= found.is_some();
+        let objects = self.objection().is_some();
+        let Some(run) = &mut self.state.run else { return };
+        let baseline = found.map(|found| found.baseline);
+        if stage == Stage::Locating {
+            run.baseline = baseline.map(|after_reboot| Baseline::presumed(after_reboot.node));
+            self.enter(Stage::AwaitingNode);
+        } else if !objects {
+            run.drain = (baseline.is_some() && self.rules.drain).then_some(DrainMode::Evict);
+            run.baseline = baseline;
+            self.enter(Stage::Cordoning);
+        }
+    }
+
+    fn on_drain(&mut self, stage: Stage, outcome: drain::Outcome) {
+        let Some(run) = &mut self.state.run else { return };
+        match outcome {
+            drain::Outcome::Uncordoned => self.abort(Abort::Failed("someone uncordoned the Node".to_owned())),
+            drain::Outcome::Occupied if run.drain == Some(DrainMode::Waived) => self.on_check_passed(),
+            drain::Outcome::Occupied => self.enter(Stage::Draining),
+            drain::Outcome::Empty { abandoned, residents } => {
+                let stuck = abandoned.len();
+                if let Some(baseline) = &mut run.baseline {
+                    baseline.abandoned = abandoned;
+                    baseline.refresh(residents);
+                }
+                if stage == Stage::Rebooting {
+                    return self.on_check_passed();
+                }
+                let but = if stuck > 0 { format!(", but for {stuck} pod(s) stuck terminating") } else { String::new() };
+                self.notify(NoticeKind::Drained, format!("the Node is drained{but}"));
+                self.enter(Stage::Rebooting);
+            }
+        }
+    }
+
+    fn on_check_passed(&mut self) {
+        if self.state.run.as_ref().is_some_and(|run| run.group.is_some()) {
+            self.last_steps = LastSteps::Commit;
+        } else {
+            self.call();
+        }
+    }
+
+    fn call(&mut self) {
+        let Some(run) = &mut self.state.run else { return };
+        self.last_steps = LastSteps::Call(run.call);
+        run.call = Call::Unknown;
+        self.waiting_for = None;
+        self.notify(NoticeKind::Rebooting, "rebooting");
+    }
+
+    fn on_call_ended(&mut self, verdict: Verdict) {
+        let Some(run) = &mut self.state.run else { return };
+        match verdict {
+            Verdict::Refused(error) => {
+                self.forget_call();
+                self.refusals = self.refusals.saturating_add(1);
+                let error = format!("the reboot was refused: {error}");
+                if self.refusals >= REFUSALS_TO_ABORT {
+                    self.abort(Abort::Failed(error));
+                } else {
+                    self.retry_after(CALL_AGAIN_AFTER, error);
+                }
+            }
+            Verdict::Failed(error) => {
+                self.retry_after(CALL_AGAIN_AFTER, format!("the reboot call's outcome is unknown: {error}"));
+            }
+            _ => {
+                run.call = Call::Accepted;
+                run.deadline = Some(self.now + self.rules.reboot_timeout);
+                self.reset_task();
+            }
+        }
+    }
+}

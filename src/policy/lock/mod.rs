@@ -1,0 +1,168 @@
+//! The semaphore's protocol: from a goal and a fresh read to the next move.
+//!
+//! Nothing is remembered between reads, so a write with an unknown outcome needs no special
+//! case: read again, and decide again.
+
+mod admission;
+mod record;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::record::{Batch, Holder, Pause, Record, Revision};
+use super::ids::{GroupName, HostName, Token};
+
+/// Where a semaphore lives.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub prefix: String,
+    pub name: GroupName,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Acquire,
+    /// The last step before the reboot call, which orders it against `pause` and `unlock`.
+    Commit,
+    Release,
+    /// Leave the queue. A slot that an earlier boot won unawares is kept, to be verified.
+    Withdraw,
+    /// Wait until the slot is taken away.
+    WatchSlot,
+    /// Wait until the slot is taken away or the group is paused.
+    WatchSlotAndPause,
+    /// Find the slots held under this host's ID.
+    Audit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Held,
+    Freed,
+    /// The slot is no longer in the record.
+    Lost,
+    Paused(String),
+    Found(Vec<Holder>),
+    /// The goal cannot be met for now, for this reason.
+    Refused(String),
+}
+
+/// One consistent read of a group.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub revision: Revision,
+    pub record: Record,
+    /// `rebootd pause --all`.
+    pub fleet_pause: Option<Pause>,
+    pub versions: Versions,
+    pub cooling_down: bool,
+    /// Read only for [`Goal::Acquire`]. `None` if this host is not in the queue.
+    pub place: Option<Place>,
+}
+
+/// When the record and the fleet's pause last changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    pub record: Revision,
+    pub fleet_pause: Revision,
+}
+
+/// A place in the queue, with the nearest waiters that may come before it.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    pub ticket: Revision,
+    pub ahead_in_domain: Option<Waiter>,
+    pub ahead_in_group: Option<Waiter>,
+    pub last_in_batch: Option<Waiter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waiter {
+    pub key: String,
+    pub name: HostName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Move {
+    Done(Outcome),
+    JoinQueue,
+    /// If the write applies, this is the outcome.
+    Write(Write, Outcome),
+    Wait {
+        reason: String,
+        on: Wake,
+    },
+}
+
+/// A compare-and-swap of the record. It also takes the writer out of the queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub unchanged: Versions,
+    pub record: Record,
+    pub cooldown: Option<Duration>,
+}
+
+/// What must change before another read is worthwhile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wake {
+    /// The record, the fleet's pause or a cooldown.
+    Group,
+    Waiter(Waiter),
+    GroupOrWaiter(Waiter),
+}
+
+impl View {
+    pub fn pause(&self) -> Option<&Pause> {
+        self.record.pause.as_ref().or(self.fleet_pause.as_ref())
+    }
+
+    pub fn write(&self, record: Record) -> Write {
+        Write { unchanged: self.versions, record, cooldown: None }
+    }
+}
+
+/// `me` is this host as it would stand in the record.
+pub fn decide(goal: Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
+    let held = view.record.holder(&me.token);
+    let paused = view.pause().map(|pause| Outcome::Paused(pause.to_string()));
+    match (goal, held, paused) {
+        (Goal::Audit, ..) => {
+            let same_id = view.record.holders.iter().filter(|holder| holder.id == me.id);
+            Move::Done(Outcome::Found(same_id.cloned().collect()))
+        }
+        (Goal::Acquire, Some(_), _) => Move::Done(Outcome::Held),
+        (Goal::Acquire, None, _) => admission::decide(me, view),
+        (Goal::Withdraw, Some(held), _) if held.boot != me.boot => Move::Done(Outcome::Held),
+        (Goal::Release | Goal::Withdraw, ..) => release(me, spacing, view),
+        (Goal::Commit | Goal::WatchSlot | Goal::WatchSlotAndPause, None, _) => Move::Done(Outcome::Lost),
+        (Goal::Commit | Goal::WatchSlotAndPause, _, Some(paused)) => Move::Done(paused),
+        (Goal::Commit, ..) => commit(&me.token, view),
+        (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => {
+            Move::Wait { reason: "holding a slot".to_owned(), on: Wake::Group }
+        }
+    }
+}
+
+fn commit(token: &Token, view: &View) -> Move {
+    let mut record = view.record.clone();
+    for holder in &mut record.holders {
+        holder.committed |= holder.token == *token;
+    }
+    Move::Write(view.write(record), Outcome::Held)
+}
+
+fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
+    let before_reboot = view.record.holder(&me.token).filter(|held| held.boot != me.boot);
+    if let Some(Holder { name, .. }) = before_reboot.filter(|held| held.name != me.name) {
+        // A disk cloned in mid-reboot knows the token, but not the name.
+        return Move::Done(Outcome::Refused(format!(
+            "the slot was taken by {name}, but this host is {}; if it was renamed, run `rebootd unlock {name}`",
+            me.name
+        )));
+    }
+    // Write even with no slot to free: that fences off an acquisition still on its way.
+    let mut write = view.write(view.record.without(&me.token));
+    write.cooldown = (before_reboot.is_some() && !spacing.is_zero()).then_some(spacing);
+    Move::Write(write, Outcome::Freed)
+}

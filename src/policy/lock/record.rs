@@ -1,0 +1,89 @@
+//! What etcd stores for a group. Daemons of different versions share it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::policy::ids::{BootId, Domain, HostId, HostName, Token};
+
+/// Fields that a later version added, kept as they are through every rewrite.
+type LaterFields = serde_json::Map<String, serde_json::Value>;
+
+/// etcd's logical clock. A key that does not exist has revision zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Revision(pub i64);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// In the order they acquired.
+    pub holders: Vec<Holder>,
+    pub pause: Option<Pause>,
+    /// An operator's override of the limit.
+    pub max: Option<u32>,
+    pub batch: Option<Batch>,
+    #[serde(flatten)]
+    pub later: LaterFields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub id: HostId,
+    pub name: HostName,
+    /// The boot in which it acquired.
+    pub boot: BootId,
+    pub token: Token,
+    pub domain: Option<Domain>,
+    /// Its own `lock.max`.
+    pub max: u32,
+    /// For people only. No decision reads it.
+    pub since: Timestamp,
+    /// Its name is a Kubernetes Node's, which it may have cordoned.
+    pub kubernetes: bool,
+    /// It has passed its last check, and may be going down.
+    pub committed: bool,
+    #[serde(flatten)]
+    pub later: LaterFields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub reason: Option<String>,
+    pub by: String,
+    pub since: Timestamp,
+    #[serde(flatten)]
+    pub later: LaterFields,
+}
+
+/// The hosts of one domain that were waiting when its turn came.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub domain: Domain,
+    /// Tickets up to this one belong to it.
+    pub through: Revision,
+}
+
+impl Record {
+    pub fn holder(&self, token: &Token) -> Option<&Holder> {
+        self.holders.iter().find(|holder| holder.token == *token)
+    }
+
+    pub fn without(&self, token: &Token) -> Self {
+        let mut record = self.clone();
+        record.holders.retain(|holder| holder.token != *token);
+        record
+    }
+
+    /// The operator's override, else the smallest `lock.max` of the holders and the candidate.
+    pub fn limit(&self, candidate_max: u32) -> u32 {
+        let smallest = || self.holders.iter().map(|holder| holder.max).fold(candidate_max, u32::min);
+        self.max.unwrap_or_else(smallest)
+    }
+}
+
+impl fmt::Display for Pause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "paused by {}", self.by)?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}

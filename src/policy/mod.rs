@@ -1,0 +1,25 @@
+//! Every decision rebootd makes, with no I/O, clock or randomness.
+//!
+//! [`lifecycle`] names the task to run and sees only its verdict. The other modules each
+//! decide one task's next move from a fresh view of the world, so any of them can be
+//! killed and started again. The daemon and the simulator drive the same code.
+
+pub mod cordon;
+pub mod drain;
+pub mod health;
+pub mod ids;
+pub mod lifecycle;
+pub mod lock;
+pub mod node;
+pub mod selector;
+pub mod time;
+pub mod triggers;
+
+/// The first of several things waited for, and how many more there are.
+fn first_of(mut reasons: impl Iterator<Item = String>) -> Option<String> {
+    let first = reasons.next()?;
+    Some(match reasons.count() {
+        0 => first,
+        more => format!("{first} (and {more} more)"),
+    })
+}

@@ -1,0 +1,112 @@
+//! This host's Node and its pods, as much of them as decisions need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::{BootId, HostName, PodUid};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    /// The resourceVersion, which every patch names.
+    pub version: String,
+    pub cordoned: bool,
+    /// managedFields gives `spec.unschedulable` to someone other than rebootd.
+    pub cordoned_by_other: bool,
+    pub annotations: BTreeMap<String, String>,
+    pub boot: BootId,
+    /// Ready, and its network not marked unavailable.
+    pub ready: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Owner {
+    /// A controller that will make a replacement elsewhere.
+    #[default]
+    Controller,
+    /// A DaemonSet or a static manifest, described in words. Such a pod stays.
+    Resident(String),
+    Nobody,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub uid: PodUid,
+    pub namespace: String,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub owner: Owner,
+    /// It can arrive on a cordoned node: by a toleration, or by naming the node.
+    pub ignores_cordon: bool,
+    pub ready: bool,
+    pub finished: bool,
+    /// Its grace period, once it is being deleted.
+    pub terminating: Option<Duration>,
+    pub containers: BTreeSet<String>,
+}
+
+impl Pod {
+    pub fn title(&self) -> String {
+        format!("pod {}/{}", self.namespace, self.name)
+    }
+}
+
+/// The container IDs of each ready DaemonSet or static pod, by its owner's description.
+pub type Residents = BTreeMap<String, BTreeSet<String>>;
+
+pub fn ready_residents(pods: &[Pod]) -> Residents {
+    let ready = pods.iter().filter(|pod| pod.ready && pod.terminating.is_none());
+    ready
+        .filter_map(|pod| match &pod.owner {
+            Owner::Resident(owner) => Some((owner.clone(), pod.containers.clone())),
+            _ => None,
+        })
+        .collect()
+}
+
+/// Which Node a reboot concerns, and the credentials that reached it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeRef {
+    pub name: HostName,
+    pub kubeconfig: String,
+}
+
+/// The node before its drain. The return checks demand no more than this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub node: NodeRef,
+    pub ready: bool,
+    pub residents: Residents,
+    /// Pods that ignore a cordon. Any later one of that kind is a replacement, and stays.
+    pub cordon_proof: BTreeSet<PodUid>,
+    /// Pods stuck terminating that the drain gave up on.
+    pub abandoned: BTreeSet<PodUid>,
+}
+
+impl Baseline {
+    pub fn take(reference: NodeRef, node: &Node, pods: &[Pod]) -> Self {
+        let cordon_proof = pods.iter().filter(|pod| pod.ignores_cordon);
+        Self {
+            node: reference,
+            ready: node.ready,
+            residents: ready_residents(pods),
+            cordon_proof: cordon_proof.map(|pod| pod.uid.clone()).collect(),
+            abandoned: BTreeSet::new(),
+        }
+    }
+
+    /// For a reboot that came before any baseline was taken: the Node must be Ready.
+    pub fn presumed(node: NodeRef) -> Self {
+        Self { node, ready: true, ..Self::default() }
+    }
+
+    /// Notes containers that restarted since, so that they cannot pass for the next boot's.
+    pub fn refresh(&mut self, current: Residents) {
+        for (owner, containers) in current {
+            if let Some(known) = self.residents.get_mut(&owner) {
+                *known = containers;
+            }
+        }
+    }
+}

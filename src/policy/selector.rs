@@ -1,0 +1,86 @@
+//! Kubernetes label selectors, as `kubectl --selector` takes them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+/// All of its requirements must hold, so the empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selector(Vec<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Requirement {
+    key: String,
+    /// `None` asks only that the label exists.
+    values: Option<Vec<String>>,
+    negated: bool,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.0.iter().all(|Requirement { key, values, negated }| {
+            let listed = |value| values.as_ref().is_none_or(|values| values.contains(value));
+            labels.get(key).is_some_and(listed) != *negated
+        })
+    }
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        let mut in_set = false;
+        let terms = text.split(|c| {
+            in_set = c == '(' || (in_set && c != ')');
+            c == ',' && !in_set
+        });
+        let parse = |term: &str| {
+            requirement(term.trim()).ok_or_else(|| {
+                format!("{:?} is not like `app=web`, `app!=web`, `app in (a,b)`, `app` or `!app`", term.trim())
+            })
+        };
+        terms.map(parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+fn requirement(term: &str) -> Option<Requirement> {
+    let (key, values, negated) = if let Some((head, set)) = term.split_once('(') {
+        let (key, operator) = head.trim().split_once(char::is_whitespace)?;
+        let negated = match operator.trim() {
+            "in" => false,
+            "notin" => true,
+            _ => return None,
+        };
+        (key, Some(set.strip_suffix(')')?.split(',').collect()), negated)
+    } else if let Some((key, value)) = term.split_once("!=") {
+        (key, Some(vec![value]), true)
+    } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
+        (key, Some(vec![value]), false)
+    } else {
+        (term.strip_prefix('!').unwrap_or(term), None, term.starts_with('!'))
+    };
+
+    let is_word = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let key = key.trim().to_owned();
+    let values: Option<Vec<_>> = values.map(|all| all.iter().map(|v| v.trim().to_owned()).collect());
+    let valid = key.splitn(2, '/').all(|part| !part.is_empty() && is_word(part))
+        && values.iter().flatten().all(|value| is_word(value));
+    valid.then_some(Requirement { key, values, negated })
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms = self.0.iter().map(|Requirement { key, values, negated }| match (values.as_deref(), negated) {
+            (None, false) => key.clone(),
+            (None, true) => format!("!{key}"),
+            (Some([value]), false) => format!("{key}={value}"),
+            (Some([value]), true) => format!("{key}!={value}"),
+            (Some(set), false) => format!("{key} in ({})", set.join(",")),
+            (Some(set), true) => format!("{key} notin ({})", set.join(",")),
+        });
+        f.write_str(&terms.collect::<Vec<_>>().join(","))
+    }
+}

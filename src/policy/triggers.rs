@@ -1,0 +1,109 @@
+//! Why the host wants a reboot, and which of those wishes are already answered.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    UpdateEngine,
+    /// update_engine's signal, sent by another root process. The engine cannot take it back.
+    Signal,
+    File(String),
+    Operator,
+}
+
+/// Tells one raising of a trigger from the next: a file's time, an update's version.
+pub type Stamp = String;
+
+/// What a watcher saw.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sighting {
+    Raised(Source, Stamp),
+    Cleared(Source),
+    /// Every sentinel file that exists now, by path.
+    Files(BTreeMap<String, Stamp>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Trigger {
+    source: Source,
+    stamp: Stamp,
+    /// A reboot or `rebootd cancel` has answered it, though its source still shows it.
+    answered: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Triggers(Vec<Trigger>);
+
+impl Triggers {
+    pub fn observe(&mut self, sighting: Sighting) {
+        match sighting {
+            Sighting::Raised(source, stamp) => self.raise(source, stamp),
+            Sighting::Cleared(source) => self.0.retain(|known| known.source != source),
+            Sighting::Files(present) => {
+                self.0.retain(|known| match &known.source {
+                    Source::File(path) => present.contains_key(path),
+                    _ => true,
+                });
+                for (path, stamp) in present {
+                    self.raise(Source::File(path), stamp);
+                }
+            }
+        }
+    }
+
+    fn raise(&mut self, source: Source, stamp: Stamp) {
+        let fresh = Trigger { source, stamp, answered: false };
+        match self.0.iter_mut().find(|known| known.source == fresh.source) {
+            Some(known) if known.stamp == fresh.stamp => {}
+            Some(known) => *known = fresh,
+            None => self.0.push(fresh),
+        }
+    }
+
+    /// Answers every trigger. One that persists counts again once its stamp changes.
+    pub fn dismiss(&mut self) {
+        self.0.retain(|known| !matches!(known.source, Source::Operator | Source::Signal));
+        self.0.iter_mut().for_each(|known| known.answered = true);
+    }
+
+    /// Any reboot answers every trigger, and only a file can outlive one.
+    pub fn rebooted(&mut self) {
+        self.0.retain(|known| matches!(known.source, Source::File(_)));
+        self.dismiss();
+    }
+
+    /// The trigger that asks for a reboot now, if any does.
+    pub fn cause(&self) -> Option<&Source> {
+        self.first(false)
+    }
+
+    /// A trigger that is still raised, and ignored.
+    pub fn ignored(&self) -> Option<&Source> {
+        self.first(true)
+    }
+
+    fn first(&self, answered: bool) -> Option<&Source> {
+        let known = self.0.iter().find(|known| known.answered == answered)?;
+        Some(&known.source)
+    }
+
+    pub fn by_operator(&self) -> bool {
+        self.0.iter().any(|known| known.source == Source::Operator)
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UpdateEngine => "update_engine",
+            Self::Signal => "a need-reboot signal",
+            Self::File(path) => path,
+            Self::Operator => "`rebootd reboot`",
+        })
+    }
+}

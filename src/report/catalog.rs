@@ -1,0 +1,33 @@
+//! The level, name and MESSAGE_ID of each event. People filter on them, so none may change.
+
+use tracing::Level;
+
+use crate::policy::lifecycle::NoticeKind::{self, *};
+
+pub fn entry(kind: NoticeKind) -> (Level, &'static str, &'static str) {
+    match kind {
+        Started => (Level::INFO, "started", "c960a39312e1413b9b85cffab5db976e"),
+        Reloaded => (Level::INFO, "reloaded", "7dfbb94b46b94159b08f737f9a738d02"),
+        BadConfig => (Level::ERROR, "bad-config", "3999e41363c54216b8024ef7a9661d3c"),
+        BadState => (Level::ERROR, "bad-state", "70f0a96e51ce44fb84a0cc0fb1ee53c1"),
+        Waiting => (Level::INFO, "waiting", "dc58a996c9574fa991dfaec5ea62e139"),
+        Triggered => (Level::INFO, "triggered", "f4f0cf0ed0d341f68ffdc2670ac57ccb"),
+        Acquired => (Level::INFO, "acquired", "8cf9ab1f72a1430692ceb1ae7697f177"),
+        Cordoned => (Level::INFO, "cordoned", "71e20ff8c56c4ebc91a5ff57a04c9624"),
+        Drained => (Level::INFO, "drained", "f8b61b54ed774b1dba69fae8d2b61683"),
+        DrainTimedOut => (Level::WARN, "drain-timed-out", "c492a19ccb91433aa4935212c847bf27"),
+        Rebooting => (Level::INFO, "rebooting", "77b5b17ea148403189dab23c81d8dc7b"),
+        StillUp => (Level::ERROR, "still-up", "fb27e75eef214b9685f45bc16cee75f1"),
+        Booted => (Level::INFO, "booted", "2e2233be2fe04da586a53e543482ebbb"),
+        Uncordoned => (Level::INFO, "uncordoned", "cbba5fb0994a42f58ec4d8e6fc70c7e7"),
+        Finished => (Level::INFO, "finished", "79d9d18264584c0c852ff728c9511a7b"),
+        Aborting => (Level::WARN, "aborting", "696566f5fed94bd19a8d4017bf80f891"),
+        Aborted => (Level::WARN, "aborted", "669c3cbd08454d4fa8479094e63e8e0d"),
+        Parked => (Level::ERROR, "parked", "f334b7f125294922b6c31aed1d8f5580"),
+        Retrying => (Level::WARN, "retrying", "7d30dcb71de6428b94c8da10d022a6f1"),
+        SlotAdopted => (Level::WARN, "slot-adopted", "2993a2de27a245ffb14b96d04a471a63"),
+        SlotUnknown => (Level::WARN, "slot-unknown", "f6af8342c165413da6aec3765c051838"),
+        SlotLost => (Level::WARN, "slot-lost", "36277cdf6a684749824ae55b175baead"),
+        Commanded => (Level::INFO, "commanded", "275a632b1ba947d89d48b3e1a3672ea1"),
+    }
+}

@@ -1,0 +1,19 @@
+//! Reads and waits on the boot clock.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::policy::time::Uptime;
+
+pub fn now() -> Uptime {
+    Uptime::default() + Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
+}
+
+/// Waits for good if there is no such moment.
+pub async fn sleep_until(moment: Option<Uptime>) {
+    match moment {
+        Some(moment) => tokio::time::sleep(moment.since(now())).await,
+        None => std::future::pending().await,
+    }
+}

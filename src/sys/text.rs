@@ -1,0 +1,29 @@
+//! Text for people.
+
+use std::error::Error;
+
+/// Escapes control characters, so that text from outside cannot add a line or steer a terminal.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// The innermost cause, which names the trouble where the outer layers say "transport error".
+pub fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_characters_are_escaped_and_other_text_is_kept() {
+        assert_eq!(super::printable("größe \"x\"\nREADY=1\x1b[2J"), "größe \"x\"\\nREADY=1\\u{1b}[2J");
+    }
+}

@@ -1,0 +1,37 @@
+//! JSON with a format version, for everything that outlives the process.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// Raised only for a change that an older daemon must not read past.
+const VERSION: u64 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("is corrupt ({0})")]
+    Corrupt(#[from] serde_json::Error),
+    #[error("is corrupt (it has no format version)")]
+    Unversioned,
+    #[error("has format {0}, from a newer rebootd")]
+    Newer(u64),
+}
+
+pub fn encode<T: Serialize>(content: &T) -> serde_json::Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        version: u64,
+        #[serde(flatten)]
+        content: &'a T,
+    }
+    serde_json::to_vec(&Versioned { version: VERSION, content })
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+    let mut fields: Map<String, Value> = serde_json::from_slice(bytes)?;
+    match fields.remove("version").as_ref().and_then(Value::as_u64) {
+        Some(VERSION) => Ok(serde_json::from_value(Value::Object(fields))?),
+        Some(newer) if newer > VERSION => Err(Unreadable::Newer(newer)),
+        _ => Err(Unreadable::Unversioned),
+    }
+}
