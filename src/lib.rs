@@ -20,3 +20,8 @@ mod policy;
 mod sys;
 
 pub use cli::main;
+
+// Inside the crate, so that the policy need not be public.
+#[cfg(test)]
+#[path = "../tests/simulator/mod.rs"]
+mod simulator;

@@ -72,7 +72,7 @@ async fn is_shutting_down() -> bool {
     let ask = async {
         let properties = Remote { interface: "org.freedesktop.DBus.Properties", ..LOGIND };
         let reply = properties.call(&bus::connect().await?, "Get", &(LOGIND.interface, "PreparingForShutdown")).await?;
-        bool::try_from(reply.body().deserialize::<zbus::wire::OwnedValue>()?)
+        bool::try_from(reply.body().deserialize::<zbus::wire::OwnedVariant>()?)
     };
     ask.await.unwrap_or(false)
 }

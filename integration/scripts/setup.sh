@@ -1,0 +1,87 @@
+#!/bin/bash
+# Installs what the named parts need, and says so first. A part that is in place costs nothing.
+#   build       the compilers that the crates call
+#   containers  etcd, Kubernetes and the root file system of container hosts
+set -euo pipefail
+
+readonly cache=${REBOOTD_LAB_CACHE:-/var/cache/rebootd-lab}
+readonly kubernetes_version=1.34.3
+readonly kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo --preserve-env=http_proxy,https_proxy "$@"; fi
+}
+
+packages() {
+    local -a missing=()
+    local name
+    for name; do
+        [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing with apt: ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Builds a Debian root in the cache, so that no server is installed or started on this machine.
+root() {
+    local -r name=$1 suite=$2 include=$3
+    local -r folder=$cache/$name
+    [[ $(cat "$folder.contents" 2>/dev/null) == "$suite $include" ]] && return
+    echo "Building $folder: Debian $suite with ${include//,/ }"
+    as_root rm -rf --one-file-system "$folder" "$folder.contents"
+    # Its own namespaces, so that an interrupted build leaves no mount and no process.
+    as_root unshare --mount --pid --fork --kill-child --mount-proc \
+        mmdebstrap --quiet --variant=apt --include="$include" "$suite" "$folder" "${DEBIAN_MIRROR:-http://deb.debian.org/debian}"
+    echo "$suite $include" | as_root tee "$folder.contents" >/dev/null
+}
+
+kubernetes() {
+    local -r bin=$cache/bin
+    local program
+    [[ -x $bin/${kubernetes_programs[-1]} ]] && return
+    as_root mkdir -p "$bin"
+    if hash "${kubernetes_programs[@]}" 2>/dev/null; then
+        echo "Using Kubernetes from PATH"
+        for program in "${kubernetes_programs[@]}"; do as_root ln -sf "$(type -P "$program")" "$bin/"; done
+    elif hash micromamba 2>/dev/null; then
+        echo "Installing Kubernetes $kubernetes_version with micromamba, into $cache/kubernetes"
+        as_root "$(type -P micromamba)" create --quiet --yes --prefix "$cache/kubernetes" --channel conda-forge \
+            kubernetes-{server,client,node}="$kubernetes_version"
+        for program in "${kubernetes_programs[@]}"; do as_root ln -sf "$cache/kubernetes/bin/$program" "$bin/"; done
+    else
+        echo "Downloading the Kubernetes $kubernetes_version release into $bin"
+        packages curl ca-certificates
+        for program in "${kubernetes_programs[@]}"; do download_release "$program" "$bin/$program"; done
+    fi
+}
+
+download_release() {
+    local -r program=$1 file=$2
+    local url checksum
+    url=https://dl.k8s.io/release/v$kubernetes_version/bin/linux/$(dpkg --print-architecture)/$program
+    checksum=$(curl --fail --silent --show-error --location "$url.sha256")
+    as_root curl --fail --silent --show-error --location --output "$file.part" "$url"
+    echo "$checksum  $file.part" | sha256sum --check --quiet
+    as_root chmod +x "$file.part"
+    as_root mv "$file.part" "$file"
+}
+
+for part; do
+    case $part in
+    build)
+        packages build-essential protobuf-compiler libprotobuf-dev
+        ;;
+    containers)
+        packages mmdebstrap debian-archive-keyring systemd-container iproute2
+        as_root mkdir -p "$cache"
+        root container trixie systemd,systemd-sysv,dbus,iproute2,procps,etcd-server,etcd-client
+        kubernetes
+        ;;
+    *)
+        echo "$0: unknown part: $part" >&2
+        exit 2
+        ;;
+    esac
+done

@@ -1,0 +1,89 @@
+//! One Node as the API server shows it, with its kubelet.
+
+use std::time::Duration;
+
+use crate::policy::cordon::Patch;
+use crate::policy::health::Lease;
+use crate::policy::ids::{BootId, PodUid};
+use crate::policy::node::{Node, Owner, Pod};
+
+#[derive(Default)]
+pub struct Member {
+    pub node: Node,
+    pub pods: Vec<Pod>,
+    pub budget_spent: bool,
+    renewals: u64,
+    changes: u64,
+}
+
+impl Member {
+    pub fn new(boot: &BootId) -> Self {
+        let agent = Pod { uid: "agent".into(), owner: Owner::Resident("the agent".to_owned()), ..Pod::default() };
+        let mut member = Self { pods: vec![agent], ..Self::default() };
+        member.schedule();
+        (0..3).for_each(|_| member.run_kubelet(boot));
+        member
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut Node)) {
+        change(&mut self.node);
+        self.changes += 1;
+        self.node.version = self.changes.to_string();
+    }
+
+    pub fn patch(&mut self, patch: Patch) {
+        let before = self.node.clone();
+        if let Some(cordoned) = patch.cordoned {
+            (self.node.cordoned, self.node.cordoned_by_other) = (cordoned, false);
+        }
+        for (key, value) in patch.annotations {
+            match value {
+                Some(value) => self.node.annotations.insert(key, value),
+                None => self.node.annotations.remove(&key),
+            };
+        }
+        // As in Kubernetes, a patch that changes nothing leaves the version, and so fences nothing.
+        if self.node != before {
+            self.edit(|_| {});
+        }
+    }
+
+    pub fn schedule(&mut self) {
+        if !self.node.cordoned && self.pods.len() < 4 {
+            self.changes += 1;
+            self.pods.push(Pod { uid: self.changes.to_string().into(), ready: true, ..Pod::default() });
+        }
+    }
+
+    pub fn terminate(&mut self, uid: &PodUid) {
+        for pod in self.pods.iter_mut().filter(|pod| pod.uid == *uid) {
+            pod.terminating = Some(Duration::from_secs(30));
+        }
+    }
+
+    /// One small step. Until the first after a boot, the Node and its pods read as they did before.
+    pub fn run_kubelet(&mut self, boot: &BootId) {
+        self.renewals += 1;
+        if self.node.boot != *boot {
+            self.edit(|node| (node.boot, node.ready) = (boot.clone(), false));
+        } else if !self.node.ready {
+            self.edit(|node| node.ready = true);
+        } else if !self.agent_runs_in(boot) {
+            (self.pods[0].ready, self.pods[0].containers) = (true, [boot.to_string()].into());
+        } else if let Some(index) = self.pods.iter().position(|pod| pod.terminating.is_some()) {
+            self.pods.remove(index);
+        }
+    }
+
+    pub fn lease(&self) -> Lease {
+        Lease { renewed: self.renewals.to_string(), duration: Duration::from_secs(40) }
+    }
+
+    pub fn agent_runs_in(&self, boot: &BootId) -> bool {
+        self.pods[0].containers.contains(&**boot)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.node.cordoned && self.pods.iter().all(|pod| pod.owner != Owner::Controller)
+    }
+}

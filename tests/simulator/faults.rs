@@ -1,0 +1,152 @@
+//! What goes wrong, what operators do meanwhile, and how it all heals.
+
+use std::time::Duration;
+
+use super::host::Power;
+use super::promises::Violation;
+use super::world::{World, trace};
+use crate::policy::cordon::KEEP_CORDON;
+use crate::policy::lifecycle::{Command, Event};
+use crate::policy::lock::Pause;
+
+const STEPS_TO_RECOVER: usize = 100_000;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Trigger,
+    TriggerCleared,
+    Kill,
+    PowerCut,
+    NeverReturns,
+    FullDisk,
+    BrokenKubelet,
+    SpentBudget,
+    EtcdOutage,
+    ApiOutage,
+    LostTickets,
+    Reload,
+    Request,
+    Cancel,
+    Pause,
+    PauseAll,
+    SetMax,
+    Unlock,
+    Cordon,
+    Uncordon,
+}
+
+/// Each with its weight.
+const FAULTS: [(Fault, usize); 20] = [
+    (Fault::Trigger, 10),
+    (Fault::TriggerCleared, 2),
+    (Fault::Kill, 10),
+    (Fault::PowerCut, 2),
+    (Fault::NeverReturns, 1),
+    (Fault::FullDisk, 4),
+    (Fault::BrokenKubelet, 4),
+    (Fault::SpentBudget, 4),
+    (Fault::EtcdOutage, 4),
+    (Fault::ApiOutage, 4),
+    (Fault::LostTickets, 1),
+    (Fault::Reload, 1),
+    (Fault::Request, 2),
+    (Fault::Cancel, 2),
+    (Fault::Pause, 3),
+    (Fault::PauseAll, 3),
+    (Fault::SetMax, 1),
+    (Fault::Unlock, 1),
+    (Fault::Cordon, 2),
+    (Fault::Uncordon, 3),
+];
+
+impl World {
+    pub fn maybe_fault(&mut self) {
+        if self.rng.u32(..self.calm) == 0 {
+            let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
+            let (fault, index) = (weighted[self.rng.usize(..weighted.len())], self.rng.usize(..self.hosts.len()));
+            // A lasting fault is more often mended than begun, or nothing would ever get done.
+            let begins = self.rng.u8(..5) == 0;
+            trace(format_args!("-- {fault:?} on host{index} ({begins})"));
+            self.strike(fault, index, begins);
+        }
+    }
+
+    fn strike(&mut self, fault: Fault, index: usize, begins: bool) {
+        let host = &mut self.hosts[index];
+        let is_on = matches!(host.power, Power::Up | Power::GoingDown);
+        match fault {
+            Fault::Trigger if is_on => host.sentinel = Some(self.rng.u64(1..)),
+            Fault::TriggerCleared => (host.sentinel, host.overruled) = (None, true),
+            Fault::Kill => host.kill_daemon(),
+            Fault::PowerCut if is_on => host.power_off(),
+            Fault::NeverReturns if host.power == Power::Down => host.power = Power::Dead,
+            Fault::FullDisk => host.disk_full = begins,
+            Fault::BrokenKubelet => host.kubelet_broken = begins,
+            Fault::SpentBudget => host.member.budget_spent = begins,
+            Fault::EtcdOutage => self.etcd.down = begins,
+            Fault::ApiOutage => self.api_down = begins,
+            Fault::LostTickets => self.etcd.queue.clear(),
+            Fault::Reload => host.deliver(Event::Reloaded(host.rules.clone())),
+            Fault::Request if !host.disk_full => host.requested |= host.command(Command::Reboot),
+            Fault::Cancel if !host.disk_full && host.command(Command::Cancel) => {
+                (host.sentinel, host.requested) = (None, false);
+            }
+            Fault::Pause => self.etcd.edit(|record| record.pause = begins.then(Pause::default)),
+            Fault::PauseAll => self.etcd.pause_fleet(begins.then(Pause::default)),
+            Fault::SetMax => self.etcd.edit(|record| record.max = begins.then(|| self.rng.u32(..3))),
+            Fault::Unlock => self.unlock(index),
+            // On a cordoned Node, `kubectl cordon` leaves no trace.
+            Fault::Cordon if host.member.node.cordoned => {
+                host.cordoned_by_admin = true;
+                host.member.edit(|node| drop(node.annotations.insert(KEEP_CORDON.to_owned(), "true".to_owned())));
+            }
+            Fault::Cordon => {
+                host.cordoned_by_admin = true;
+                host.member.edit(|node| (node.cordoned, node.cordoned_by_other) = (true, true));
+            }
+            Fault::Uncordon => {
+                (host.cordoned_by_admin, host.overruled) = (false, true);
+                host.member.edit(|node| {
+                    (node.cordoned, node.cordoned_by_other) = (false, false);
+                    node.annotations.remove(KEEP_CORDON);
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn unlock(&mut self, index: usize) {
+        let host = &mut self.hosts[index];
+        host.overruled = true;
+        self.etcd.edit(|record| record.holders.retain(|holder| *holder.name != host.name));
+    }
+
+    pub fn heal_and_demand_progress(&mut self) -> Result<(), Violation> {
+        trace(format_args!("-- healing"));
+        self.healed = true;
+        // Before the pause is lifted, as any write to the record would fence them.
+        while let Some((sender, effect)) = self.late.pop() {
+            self.land(sender, effect)?;
+        }
+        for index in 0..self.hosts.len() {
+            use Fault::*;
+            for fault in [FullDisk, BrokenKubelet, SpentBudget, EtcdOutage, ApiOutage, Pause, PauseAll, SetMax] {
+                self.strike(fault, index, false);
+            }
+            if self.hosts[index].power == Power::Dead {
+                self.unlock(index);
+            }
+        }
+        for _ in 0..STEPS_TO_RECOVER {
+            self.step()?;
+            if self.unfinished().is_none() {
+                break;
+            }
+            if self.living().all(|host| host.disk.as_ref().is_some_and(|state| state.run.is_none())) {
+                // Only a backoff, or a day of being parked, is left to wait for.
+                self.pass(Duration::from_mins(10));
+            }
+        }
+        self.check_all_is_done()
+    }
+}

@@ -1,0 +1,118 @@
+//! The promises, checked against the world itself and never against what a daemon believes.
+
+use super::host::{Host, Power};
+use super::world::World;
+use crate::policy::cordon::{KEEP_CORDON, Patch};
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::Phase;
+use crate::policy::lock::{Holder, Record};
+use crate::policy::node::{Baseline, NodeRef};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Promise {
+    Limit,
+    Order,
+    ProofOfReturn,
+    Ownership,
+    NoSilentWait,
+    Progress,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub promise: Promise,
+    #[expect(dead_code, reason = "it is read through Debug")]
+    what: String,
+}
+
+impl Promise {
+    fn demands(self, holds: bool, what: &str) -> Result<(), Violation> {
+        if holds { Ok(()) } else { Err(Violation { promise: self, what: what.to_owned() }) }
+    }
+}
+
+impl World {
+    pub fn check_write(&self, after: &Record, writer: &Token) -> Result<(), Violation> {
+        let before = &self.etcd.record;
+        let (was, is) = (before.holder(writer), after.holder(writer));
+        if let (None, Some(new)) = (was, is) {
+            let limit = before.max.unwrap_or(before.holders.iter().chain([new]).map(|it| it.max).min().unwrap());
+            Promise::Limit.demands(before.holders.len() < limit as usize, "a slot was taken in a full group")?;
+            Promise::Limit.demands(!self.etcd.is_paused(), "a slot was taken in a paused group")?;
+            Promise::Limit.demands(before.holders.iter().all(|it| it.domain == new.domain), "two domains hold")?;
+        }
+        if is.is_some_and(|slot| slot.committed) {
+            Promise::Order.demands(!self.etcd.is_paused(), "a host committed in a paused group")?;
+        }
+        Promise::ProofOfReturn.demands(
+            before.without(writer).holders == after.without(writer).holders,
+            "a host changed another's slot",
+        )?;
+        Promise::Ownership.demands((&before.pause, before.max) == (&after.pause, after.max), "an order was undone")
+    }
+
+    pub fn check_reboot(&self, index: usize) -> Result<(), Violation> {
+        let host = &self.hosts[index];
+        Promise::Progress.demands(host.was_triggered, "a reboot that no trigger of this boot asked for")?;
+        // No check can see what an operator does after it.
+        if host.overruled {
+            return Ok(());
+        }
+        let is_committed = |slot: &Holder| slot.boot == host.boot() && slot.committed;
+        Promise::Order.demands(self.etcd.record.holders.iter().any(is_committed), "a reboot with no committed slot")?;
+        Promise::Order.demands(host.member.is_drained(), "a reboot of an undrained Node")
+    }
+
+    pub fn check_release(&self, index: usize, slot: &Holder) -> Result<(), Violation> {
+        let host = &self.hosts[index];
+        let (node, boot) = (&host.member.node, host.boot());
+        Promise::Ownership.demands(!node.cordoned || host.cordoned_by_admin, "a release left our cordon")?;
+        if slot.boot == boot {
+            return Promise::ProofOfReturn.demands(host.power == Power::Up, "a release on the way down");
+        }
+        // The checks demand only what was healthy before the drain.
+        let Baseline { ready, residents, .. } = host.baseline.clone().unwrap_or(Baseline::presumed(NodeRef::default()));
+        let agent = !residents.is_empty();
+        Promise::ProofOfReturn.demands(!ready || (node.boot == boot && node.ready), "a release before Ready")?;
+        Promise::ProofOfReturn.demands(!agent || host.member.agent_runs_in(&boot), "a release before the agent ran")
+    }
+
+    pub fn check_patch(&self, index: usize, patch: &Patch) -> Result<(), Violation> {
+        let lifts_theirs = patch.cordoned == Some(false) && self.hosts[index].cordoned_by_admin;
+        Promise::Ownership.demands(!lifts_theirs, "an administrator's cordon was lifted")
+    }
+
+    pub fn check_every_wait_has_a_reason(&self) -> Result<(), Violation> {
+        let mut daemons = self.hosts.iter().filter_map(|host| Some((host, host.daemon.as_ref()?)));
+        let stalled = daemons.any(|(host, daemon)| {
+            let at_rest = host.running.is_none() && daemon.wake_at().is_none();
+            at_rest && !matches!(daemon.phase(), Phase::Idle | Phase::Rebooting)
+        });
+        Promise::NoSilentWait.demands(!stalled, "a host waits with no task and no deadline")
+    }
+
+    pub fn check_all_is_done(&self) -> Result<(), Violation> {
+        let unfinished = self.unfinished();
+        Promise::Progress.demands(unfinished.is_none(), &unfinished.unwrap_or_default())
+    }
+
+    pub fn living(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|host| host.power != Power::Dead)
+    }
+
+    pub fn unfinished(&self) -> Option<String> {
+        let unfinished = self.living().find_map(|host| {
+            let node = &host.member.node;
+            let what = match &host.daemon {
+                None => "no daemon".to_owned(),
+                Some(daemon) if daemon.phase() != Phase::Idle => format!("{}: {}", daemon.phase(), daemon.reason()),
+                _ if host.sentinel.is_some() || host.requested => "a trigger is unanswered".to_owned(),
+                _ if node.cordoned != host.cordoned_by_admin => "the cordon is wrong".to_owned(),
+                _ if node.annotations.keys().any(|key| key != KEEP_CORDON) => "annotations are left".to_owned(),
+                _ => return None,
+            };
+            Some(format!("{}: {what}", host.name))
+        });
+        unfinished.or_else(|| self.etcd.record.holders.first().map(|slot| format!("{} leaked a slot", slot.name)))
+    }
+}

@@ -1,0 +1,172 @@
+//! Runs a task one request at a time, so that a fault can fall between any two.
+
+use super::host::Power;
+use super::promises::Violation;
+use super::world::{Bug, World};
+use crate::config::Config;
+use crate::policy::cordon::{self, Claim, Patch};
+use crate::policy::drain::{self, Drain, Removal};
+use crate::policy::health::Return;
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::{Event, Inspection, Task, Verdict};
+use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Write};
+use crate::policy::node::{Baseline, NodeRef};
+
+pub struct Running {
+    pub task: Task,
+    /// Decided but not yet sent, with the verdict that its success brings.
+    next: Option<(Effect, Option<Verdict>)>,
+    drain: Option<Drain>,
+    health: Option<Return>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Join(Holder),
+    Write(Write, Token),
+    Patch(Patch),
+}
+
+impl Running {
+    pub fn new(task: Task) -> Self {
+        Self { task, next: None, drain: None, health: None }
+    }
+}
+
+impl World {
+    pub fn run_task(&mut self, index: usize) -> Result<(), Violation> {
+        let Some(mut running) = self.hosts[index].running.take() else { return Ok(()) };
+        let unreachable = match running.task {
+            Task::Lock(..) => self.etcd.down,
+            Task::Reboot => false,
+            _ => self.api_down,
+        };
+        let verdict = match running.next.take() {
+            _ if unreachable => Some(Verdict::Failed("unreachable".to_owned())),
+            Some((effect, verdict)) => match self.send(index, effect)? {
+                Some(applied) => verdict.filter(|_| applied),
+                None => Some(Verdict::Failed("no answer".to_owned())),
+            },
+            None => self.decide(index, &mut running)?,
+        };
+        let task = running.task.clone();
+        let host = &mut self.hosts[index];
+        host.running = Some(running);
+        if matches!(task, Task::Inspect | Task::Check(_)) {
+            host.scan();
+        }
+        if let Some(verdict) = verdict.filter(|_| host.running.as_ref().is_some_and(|running| running.task == task)) {
+            host.deliver(Event::Verdict(verdict));
+        }
+        Ok(())
+    }
+
+    pub fn watch_slot(&mut self, index: usize) {
+        let host = &mut self.hosts[index];
+        let watch = host.daemon.as_ref().and_then(|daemon| daemon.slot_watch()).filter(|_| !self.etcd.down);
+        if let Some(Task::Lock(goal, _, token)) = watch {
+            let view = self.etcd.read(&token);
+            if let Move::Done(change) = lock::decide(goal, &Holder { token, ..host.as_holder() }, self.spacing, &view) {
+                host.deliver(Event::SlotChanged(change));
+            }
+        }
+    }
+
+    fn decide(&mut self, index: usize, running: &mut Running) -> Result<Option<Verdict>, Violation> {
+        let host = &mut self.hosts[index];
+        let (node, pods) = (&host.member.node, &host.member.pods);
+        let rules = Config::default().drain.pods;
+        let mut patch = |patch: Patch| {
+            let verdict = patch.last.then_some(Verdict::Done);
+            running.next = Some((Effect::Patch(patch), verdict));
+            None
+        };
+        Ok(match running.task.clone() {
+            Task::Lock(goal, _, token) => return self.decide_lock(index, goal, token, running),
+            Task::Inspect => Some(Verdict::Inspected(Some(Inspection {
+                baseline: Baseline::take(NodeRef::default(), node, pods),
+                claimed_by: Claim::on(node).map(|claim| claim.token),
+            }))),
+            Task::Cordon(_, token) => patch(cordon::cordon(node, &token)),
+            Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
+                patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, &token) })
+            }
+            Task::Uncordon(_, token) => patch(cordon::uncordon(node, &token)),
+            Task::Drain(baseline, removal) => {
+                self.drain(index, running.drain.get_or_insert_with(|| Drain::new(rules, baseline, removal)))
+            }
+            Task::Check(baseline) => {
+                host.overruled = false;
+                let baseline = baseline.filter(|_| self.bug != Some(Bug::SkippedLastCheck));
+                Some(baseline.map_or(Verdict::Done, |it| Verdict::Drain(drain::check(&rules, &it, node, pods))))
+            }
+            Task::Reboot => Some(self.call_reboot(index)?),
+            Task::AwaitReturn(..) if self.bug == Some(Bug::EarlyRelease) => Some(Verdict::Done),
+            Task::AwaitReturn(expected, settle) => {
+                let health = running.health.get_or_insert_with(|| Return::new(expected, host.boot(), settle));
+                health.observe(node, Some(host.member.lease()), pods, host.uptime).ok().map(|()| Verdict::Done)
+            }
+        })
+    }
+
+    fn decide_lock(
+        &mut self,
+        index: usize,
+        goal: Goal,
+        token: Token,
+        running: &mut Running,
+    ) -> Result<Option<Verdict>, Violation> {
+        let me = Holder { token: token.clone(), ..self.hosts[index].as_holder() };
+        let view = self.etcd.read(&token);
+        let unfenced = self.bug == Some(Bug::UnfencedRelease) && view.record.holder(&token).is_none();
+        match lock::decide(goal, &me, self.spacing, &view) {
+            Move::Done(outcome) => return Ok(Some(Verdict::Lock(outcome))),
+            Move::Write(_, Outcome::Freed) if unfenced => return Ok(Some(Verdict::Lock(Outcome::Freed))),
+            Move::Write(write, outcome) => {
+                if let (Outcome::Freed, Some(slot)) = (&outcome, view.record.holder(&token)) {
+                    self.check_release(index, slot)?;
+                }
+                running.next = Some((Effect::Write(write, token), Some(Verdict::Lock(outcome))));
+            }
+            Move::JoinQueue => running.next = Some((Effect::Join(me), None)),
+            Move::Wait { .. } => {}
+        }
+        Ok(None)
+    }
+
+    fn drain(&mut self, index: usize, drain: &mut Drain) -> Option<Verdict> {
+        let host = &mut self.hosts[index];
+        let member = &mut host.member;
+        let send = match drain.decide(&member.node, &member.pods, host.uptime) {
+            drain::Move::Done(outcome) => return Some(Verdict::Drain(outcome)),
+            drain::Move::Continue { send, .. } => send,
+        };
+        for (pod, removal) in send {
+            let allowed = removal == Removal::Delete || !member.budget_spent;
+            if allowed && removal != Removal::DryRun {
+                member.terminate(&pod.uid);
+            }
+            let heard = self.healed || self.rng.u8(..10) > 0;
+            let answer = if allowed && heard { Ok(()) } else { Err("refused, or no answer".to_owned()) };
+            drain.answered(&pod.uid, removal, answer, host.uptime);
+        }
+        None
+    }
+
+    fn call_reboot(&mut self, index: usize) -> Result<Verdict, Violation> {
+        self.check_reboot(index)?;
+        let host = &mut self.hosts[index];
+        let unknown = || Verdict::Failed("no answer".to_owned());
+        let (verdict, accepted) = match self.rng.u8(..8) {
+            _ if host.power == Power::GoingDown => (unknown(), false),
+            0 if !self.healed => (Verdict::Refused("inhibited".to_owned()), false),
+            1 if !self.healed => (unknown(), self.rng.bool()),
+            _ => (Verdict::Done, true),
+        };
+        if accepted {
+            host.power = Power::GoingDown;
+            host.planned_reboots += 1;
+        }
+        Ok(verdict)
+    }
+}
