@@ -1,6 +1,7 @@
 #!/bin/bash
 # Installs what the named parts need, and says so first. A part that is in place costs nothing.
 #   build       the compilers that the crates call
+#   lint        shellcheck
 #   containers  etcd, Kubernetes and the root file system of container hosts
 set -euo pipefail
 
@@ -72,6 +73,9 @@ for part; do
     case $part in
     build)
         packages build-essential protobuf-compiler libprotobuf-dev
+        ;;
+    lint)
+        packages shellcheck
         ;;
     containers)
         packages mmdebstrap debian-archive-keyring systemd-container iproute2

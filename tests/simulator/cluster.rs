@@ -79,7 +79,7 @@ impl Member {
         Lease { renewed: self.renewals.to_string(), duration: Duration::from_secs(40) }
     }
 
-    pub fn agent_runs_in(&self, boot: &BootId) -> bool {
+    fn agent_runs_in(&self, boot: &BootId) -> bool {
         self.pods[0].containers.contains(&**boot)
     }
 

@@ -88,7 +88,8 @@ impl Host {
 
     pub fn start_daemon(&mut self, entropy: u128) {
         let id = self.name.as_str().into();
-        self.daemon = Some(Lifecycle::resume(self.disk.clone(), id, self.boot(), self.rules.clone(), entropy, self.uptime));
+        self.daemon =
+            Some(Lifecycle::resume(self.disk.clone(), id, self.boot(), self.rules.clone(), entropy, self.uptime));
         self.scan();
     }
 

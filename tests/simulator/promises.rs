@@ -40,6 +40,8 @@ impl World {
             Promise::Limit.demands(before.holders.len() < limit as usize, "a slot was taken in a full group")?;
             Promise::Limit.demands(!self.etcd.is_paused(), "a slot was taken in a paused group")?;
             Promise::Limit.demands(before.holders.iter().all(|it| it.domain == new.domain), "two domains hold")?;
+            let mut runs = self.hosts.iter().filter_map(|host| host.disk.as_ref()?.run.as_ref());
+            Promise::Progress.demands(runs.any(|run| run.token == *writer), "a slot that its host has forgotten")?;
         }
         if is.is_some_and(|slot| slot.committed) {
             Promise::Order.demands(!self.etcd.is_paused(), "a host committed in a paused group")?;
@@ -72,9 +74,9 @@ impl World {
         }
         // The checks demand only what was healthy before the drain.
         let Baseline { ready, residents, .. } = host.baseline.clone().unwrap_or(Baseline::presumed(NodeRef::default()));
-        let agent = !residents.is_empty();
         Promise::ProofOfReturn.demands(!ready || (node.boot == boot && node.ready), "a release before Ready")?;
-        Promise::ProofOfReturn.demands(!agent || host.member.agent_runs_in(&boot), "a release before the agent ran")
+        let restarted = residents.values().all(|before| *before != host.member.pods[0].containers);
+        Promise::ProofOfReturn.demands(restarted, "a release before the agent ran again")
     }
 
     pub fn check_patch(&self, index: usize, patch: &Patch) -> Result<(), Violation> {

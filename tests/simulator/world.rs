@@ -134,7 +134,9 @@ impl World {
         let member = &self.hosts[sender].member;
         match effect {
             Effect::Join(waiter) => self.etcd.join(waiter),
-            Effect::Write(write, token) if write.unchanged == self.etcd.versions || self.bug == Some(Bug::SkippedCompare) => {
+            Effect::Write(write, token)
+                if write.unchanged == self.etcd.versions || self.bug == Some(Bug::SkippedCompare) =>
+            {
                 self.check_write(&write.record, &token)?;
                 trace(format_args!("host{sender} writes {:?}", write.record.holders.iter().map(|it| &it.boot)));
                 self.etcd.apply(write, &token);

@@ -1,0 +1,137 @@
+//! Stands in for the kubelet, which needs cgroup controllers that a container host lacks.
+//!
+//! With a kubelet's credentials it registers the Node, posts its boot ID, renews the Lease, and
+//! reports pods as started and ended. It runs no containers. `workloads` lists its annotations.
+
+use std::collections::HashMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Client, ResourceExt};
+use serde_json::{Value, from_value, json};
+
+const TICK: Duration = Duration::from_millis(250);
+const TICKS_PER_RENEWAL: u32 = 4;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+struct Kubelet {
+    client: Client,
+    name: String,
+    boot: String,
+    /// When each pod was first seen, running or terminating.
+    seen: HashMap<(String, bool), Instant>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result {
+    let mut kubelet = Kubelet {
+        client: Client::try_default().await?,
+        name: std::env::args().nth(1).ok_or("usage: kubelet NODE")?,
+        boot: fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned(),
+        seen: HashMap::new(),
+    };
+    for tick in 0_u32.. {
+        if let Err(error) = kubelet.tick(tick.is_multiple_of(TICKS_PER_RENEWAL)).await {
+            eprintln!("{error}");
+        }
+        tokio::time::sleep(TICK).await;
+    }
+    Ok(())
+}
+
+impl Kubelet {
+    async fn tick(&mut self, renews: bool) -> Result {
+        if renews {
+            self.post_node().await?;
+            self.renew_lease().await?;
+        }
+        let here = ListParams::default().fields(&format!("spec.nodeName={}", self.name));
+        for pod in Api::<Pod>::all(self.client.clone()).list(&here).await? {
+            self.sync_pod(&pod).await?;
+        }
+        Ok(())
+    }
+
+    async fn post_node(&self) -> Result {
+        let nodes = Api::<Node>::all(self.client.clone());
+        let new = json!({"metadata": {"name": self.name, "labels": {"kubernetes.io/hostname": self.name}}});
+        let node = match nodes.get_opt(&self.name).await? {
+            Some(node) => node,
+            None => nodes.create(&PostParams::default(), &from_value(new)?).await?,
+        };
+        let posted = serde_json::to_value(&node.status)?;
+        if posted["nodeInfo"]["bootID"] == self.boot && is_ready(&posted) {
+            return Ok(());
+        }
+        self.post_mirror_pods(&node).await?;
+        let room = json!({"cpu": "8", "memory": "8Gi", "pods": "2000"});
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": jiff::Timestamp::now()});
+        let status =
+            json!({"capacity": room, "allocatable": room, "nodeInfo": {"bootID": self.boot}, "conditions": [ready]});
+        nodes.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?;
+        Ok(())
+    }
+
+    async fn post_mirror_pods(&self, node: &Node) -> Result {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), "default");
+        for manifest in fs::read_dir("/etc/kubernetes/manifests").into_iter().flatten() {
+            let mut pod: Value = serde_json::from_slice(&fs::read(manifest?.path())?)?;
+            pod["metadata"]["annotations"]["kubernetes.io/config.mirror"] = json!("lab");
+            pod["metadata"]["ownerReferences"] =
+                json!([{"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": node.uid(), "controller": true}]);
+            match pods.create(&PostParams::default(), &from_value(pod)?).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                other => drop(other?),
+            }
+        }
+        Ok(())
+    }
+
+    async fn renew_lease(&self) -> Result {
+        let now = format!("{:.6}", jiff::Timestamp::now());
+        let spec = json!({"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": now});
+        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+        let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
+        leases.patch(&self.name, &PatchParams::apply("kubelet"), &Patch::Apply(lease)).await?;
+        Ok(())
+    }
+
+    async fn sync_pod(&mut self, pod: &Pod) -> Result {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+        let (uid, grace) = (pod.uid().unwrap_or_default(), pod.metadata.deletion_grace_period_seconds);
+        let age = self.seen.entry((uid.clone(), grace.is_some())).or_insert_with(Instant::now).elapsed().as_secs();
+        let seconds = |key: &str| pod.annotations().get(key).map_or(0, |text| text.parse().unwrap());
+
+        if let Some(grace) = grace {
+            if grace > 0 && age >= seconds("lab/stop-seconds").min(grace.unsigned_abs()) {
+                let this_pod = Preconditions { uid: Some(uid), resource_version: None };
+                pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(this_pod)).await?;
+            }
+            return Ok(());
+        }
+        let ready = age >= seconds("lab/start-seconds") && !pod.annotations().contains_key("lab/unready");
+        let container = format!("lab://{uid}-{}", self.boot);
+        let posted = serde_json::to_value(&pod.status)?;
+        if is_ready(&posted) != ready || posted["containerStatuses"][0]["containerID"] != container {
+            let status = json!({
+                "phase": "Running",
+                "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
+                "containerStatuses": [{
+                    "name": "main", "image": "lab", "imageID": "lab", "containerID": container,
+                    "ready": ready, "restartCount": 0, "state": {"running": {}},
+                }],
+            });
+            let patch = Patch::Strategic(json!({"status": status}));
+            pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_ready(status: &Value) -> bool {
+    status["conditions"].as_array().into_iter().flatten().any(|it| it["type"] == "Ready" && it["status"] == "True")
+}

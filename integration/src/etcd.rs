@@ -1,0 +1,117 @@
+//! A real etcd cluster.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::lab::cached;
+use crate::process::{Server, run};
+use crate::{Lab, Ran, eventually};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Security {
+    Plain,
+    Tls,
+    ClientCertificates,
+}
+
+pub struct Etcd {
+    pub urls: Vec<String>,
+    members: Vec<Server>,
+    /// The authority, certificate and key that `etcdctl` presents.
+    tls: Option<[PathBuf; 3]>,
+}
+
+impl Etcd {
+    pub fn start(lab: &Lab, size: usize) -> Self {
+        Self::start_with(lab, size, Security::Plain, &[])
+    }
+
+    pub fn start_with(lab: &Lab, size: usize, security: Security, flags: &[&str]) -> Self {
+        let url = |scheme| format!("{scheme}://{}:{}", lab.address(), lab.new_port());
+        let scheme = if security == Security::Plain { "http" } else { "https" };
+        let (urls, peers): (Vec<_>, Vec<_>) = (0..size).map(|_| (url(scheme), url("http"))).unzip();
+        let cluster: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("m{index}={peer}")).collect();
+        let tls = (security != Security::Plain).then(|| {
+            let identity = lab.authority.issue("root", "etcd", lab.address());
+            [lab.path("ca.pem"), lab.write("etcd.pem", &identity.certificate), lab.write("etcd.key", &identity.key)]
+        });
+
+        let start = |index: usize| {
+            let data = lab.path(&format!("etcd-{}", lab.new_port()));
+            let mut command = Command::new(cached("container/usr/bin/etcd"));
+            command.args(flags).arg(format!("--name=m{index}")).arg("--data-dir").arg(&data);
+            command.args(["--listen-client-urls", &urls[index], "--advertise-client-urls", &urls[index]]);
+            command.args(["--listen-peer-urls", &peers[index], "--initial-advertise-peer-urls", &peers[index]]);
+            command.args(["--initial-cluster", &cluster.join(",")]);
+            if let Some([authority, certificate, key]) = &tls {
+                command.arg("--cert-file").arg(certificate).arg("--key-file").arg(key);
+                if security == Security::ClientCertificates {
+                    command.arg("--client-cert-auth").arg("--trusted-ca-file").arg(authority);
+                }
+            }
+            Server::start(command, data.with_extension("log"))
+        };
+        let mut etcd = Self { members: (0..size).map(start).collect(), urls, tls };
+        eventually("etcd is healthy", || {
+            etcd.members.iter_mut().for_each(Server::assert_running);
+            etcd.ctl(&["endpoint", "health"]).succeeded()
+        });
+        etcd
+    }
+
+    /// The line of rebootd's configuration that names this cluster.
+    pub fn config(&self) -> String {
+        format!("etcd.endpoints = {:?}\n", self.urls)
+    }
+
+    pub fn ctl(&self, arguments: &[&str]) -> Ran {
+        let mut command = Command::new(cached("container/usr/bin/etcdctl"));
+        command.args(["--endpoints", &self.urls.join(",")]);
+        for (flag, file) in ["--cacert", "--cert", "--key"].iter().zip(self.tls.iter().flatten()) {
+            command.arg(flag).arg(file);
+        }
+        run(command.args(arguments))
+    }
+
+    pub fn get(&self, key: &str) -> String {
+        self.ctl(&["get", "--print-value-only", key]).ok()
+    }
+
+    /// The names in a group's record, read without rebootd.
+    pub fn holders(&self, group: &str) -> Vec<String> {
+        let record: Value =
+            serde_json::from_str(&self.get(&format!("/rebootd/groups/{group}/record"))).unwrap_or_default();
+        let holders = record["holders"].as_array().into_iter().flatten();
+        holders.map(|holder| holder["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    fn statuses(&self) -> Vec<Value> {
+        serde_json::from_str(&self.ctl(&["endpoint", "status", "--write-out=json"]).ok()).unwrap()
+    }
+
+    pub fn leader(&self) -> usize {
+        let leads = |member: &Value| member["Status"]["leader"] == member["Status"]["header"]["member_id"];
+        let leader = self.statuses().into_iter().find(leads).expect("a leader");
+        self.urls.iter().position(|url| leader["Endpoint"] == *url).unwrap()
+    }
+
+    pub fn revision(&self) -> i64 {
+        let response: Value = serde_json::from_str(&self.ctl(&["get", "none", "--write-out=json"]).ok()).unwrap();
+        response["header"]["revision"].as_i64().unwrap()
+    }
+
+    pub fn kill(&mut self, member: usize) {
+        self.members[member].kill();
+    }
+
+    pub fn restart(&mut self, member: usize) {
+        self.members[member].restart();
+    }
+
+    /// The member still accepts connections, and answers nothing.
+    pub fn freeze(&self, member: usize) {
+        self.members[member].signal("STOP");
+    }
+}

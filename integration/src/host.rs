@@ -1,0 +1,180 @@
+//! A container host with rebootd installed, as an operator meets it.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::lab::{built, shipped, write};
+use crate::{Container, Kubernetes, Lab, Ran, eventually};
+
+/// Units of the root file system that would only slow a boot, or start a server.
+const MASKED: [&str; 6] = [
+    "etcd.service",
+    "console-getty.service",
+    "ldconfig.service",
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "systemd-journal-catalog-update.service",
+];
+
+pub struct Host {
+    pub name: String,
+    pub machine: Container,
+}
+
+impl Host {
+    /// Installs the shipped unit on a host that is still off.
+    pub fn new(lab: &Lab, name: &str) -> Self {
+        let host = Self { name: name.to_owned(), machine: Container::create(lab) };
+        let id = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().replace('-', "");
+        host.write("/etc/machine-id", &id);
+        host.write("/etc/hostname", name);
+        MASKED.iter().for_each(|unit| host.mask(unit));
+        host.install("rebootd", "/usr/bin/rebootd");
+        host.enable("rebootd.service", &fs::read_to_string(shipped("systemd/rebootd.service")).unwrap());
+        host
+    }
+
+    /// Tests wait a second where production waits thirty, unless `config` says otherwise.
+    pub fn configured(self, config: &str) -> Self {
+        self.write("/etc/rebootd.toml", "health.settle = \"1s\"\n");
+        self.write("/etc/rebootd.toml.d/test.toml", config);
+        self
+    }
+
+    pub fn in_cluster(self, lab: &Lab, cluster: &Kubernetes) -> Self {
+        cluster.kubelet_files(lab, &self.name).iter().for_each(|(file, content)| self.write(file, content));
+        self.install("examples/kubelet", "/usr/bin/kubelet");
+        let service =
+            format!("ExecStart=/usr/bin/kubelet {}\nEnvironment=KUBECONFIG=/etc/kubernetes/kubelet.conf", self.name);
+        self.enable("kubelet.service", &format!("[Unit]\nConditionPathExists=!/etc/broken\n[Service]\n{service}\n"));
+        self
+    }
+
+    pub fn with_update_engine(self) -> Self {
+        self.install("examples/update_engine", "/usr/bin/update_engine");
+        let policy = r#"<allow own="com.coreos.update1"/><allow send_destination="com.coreos.update1"/>"#;
+        let policy = format!(r#"<busconfig><policy user="root">{policy}</policy></busconfig>"#);
+        self.write("/etc/dbus-1/system.d/update-engine.conf", &policy);
+        let service = "[Service]\nType=dbus\nBusName=com.coreos.update1\nExecStart=/usr/bin/update_engine\n";
+        self.enable("update-engine.service", service);
+        self
+    }
+
+    pub fn booted(self) -> Self {
+        self.machine.power_on();
+        eventually(&format!("{} has booted", self.name), || {
+            self.machine.enter(&["systemctl", "is-active", "multi-user.target"]).is_some_and(|ran| ran.succeeded())
+        });
+        self
+    }
+
+    fn install(&self, program: &str, file: &str) {
+        fs::copy(built(program), self.path(file)).unwrap();
+    }
+
+    pub fn mask(&self, unit: &str) {
+        symlink("/dev/null", self.path(&format!("/etc/systemd/system/{unit}"))).unwrap();
+    }
+
+    pub fn enable(&self, unit: &str, content: &str) {
+        self.write(&format!("/etc/systemd/system/{unit}"), content);
+        symlink(format!("../{unit}"), self.path(&format!("/etc/systemd/system/multi-user.target.wants/{unit}")))
+            .unwrap();
+    }
+
+    /// A file on its disk, which /run is not.
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.machine.root.join(file.trim_start_matches('/'))
+    }
+
+    pub fn write(&self, file: &str, content: &str) {
+        write(&self.path(file), content);
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn run(&self, command: &str) -> Ran {
+        self.machine.enter(&["sh", "-c", command]).expect("the host is down")
+    }
+
+    #[track_caller]
+    pub fn raise_sentinel(&self) {
+        self.run("touch /run/reboot-required").ok();
+    }
+
+    /// Has the update_engine stand-in finish an update.
+    #[track_caller]
+    pub fn apply_update(&self) {
+        self.call_update_engine("AttemptUpdate");
+    }
+
+    #[track_caller]
+    pub fn call_update_engine(&self, method: &str) {
+        self.run(&format!("busctl call com.coreos.update1 /com/coreos/update1 com.coreos.update1.Manager {method}"))
+            .ok();
+    }
+
+    pub fn reboots(&self) -> usize {
+        self.machine.boots().len() - 1
+    }
+
+    /// `phase: reason`, as `rebootd status --json` gives them. `None` while the daemon is down.
+    pub fn standing(&self) -> Option<String> {
+        // With no configuration, the command asks only the daemon and not etcd.
+        let ran = self.machine.enter(&["rebootd", "--config=/dev/null", "status", "--json"])?;
+        let status: Value = serde_json::from_str(&ran.stdout).ok()?;
+        let host = Some(&status["host"]).filter(|host| host["daemon"] == true)?;
+        Some(format!("{}: {}", host["phase"].as_str()?, host["reason"].as_str()?))
+    }
+
+    #[track_caller]
+    pub fn await_standing(&self, phase: &str, words: &str) -> String {
+        let mut found = None;
+        eventually(&format!("{} is {phase} with {words:?}", self.name), || {
+            found = self.standing().filter(|line| line.starts_with(phase) && line.contains(words));
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// Waits for the end of reboot number `count`, and fails if there were more.
+    #[track_caller]
+    pub fn await_reboots(&self, count: usize) {
+        eventually(&format!("{} has rebooted {count} times", self.name), || self.reboots() >= count);
+        self.await_standing("idle", "");
+        assert_eq!(self.reboots(), count, "reboots of {}", self.name);
+    }
+
+    pub fn journal(&self) -> String {
+        self.machine.journalctl(&["--unit=rebootd", "--output=short-precise"]).stdout
+    }
+
+    /// The journal's entries of one kind, with their fields.
+    pub fn events(&self, name: &str) -> Vec<Value> {
+        let entries = self.machine.journalctl(&["--output=json", &format!("REBOOTD_EVENT={name}")]).stdout;
+        entries.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn await_event(&self, name: &str, words: &str) {
+        let says = |event: &Value| event["MESSAGE"].as_str().unwrap().contains(words);
+        eventually(&format!("{} logs {name} with {words:?}", self.name), || self.events(name).iter().any(says));
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let console = fs::read_to_string(self.machine.root.with_file_name("console.log")).unwrap_or_default();
+            let kubelet = self.machine.journalctl(&["--unit=kubelet", "--lines=10"]).stdout;
+            let journal = Some(self.journal()).filter(|journal| !journal.is_empty()).unwrap_or(console);
+            eprintln!("--- {}: {:?}\n{journal}{kubelet}", self.name, self.standing());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A real control plane: etcd, API server, controller manager and scheduler.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::lab::cached;
+use crate::process::{Server, run};
+use crate::{Etcd, Lab, Ran, eventually};
+
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruption,nodelifecycle,garbagecollector";
+
+pub struct Kubernetes {
+    url: String,
+    admin: PathBuf,
+    pub(crate) client: kube::Client,
+    pub(crate) runtime: Runtime,
+    api_server: Server,
+    _controllers: [Server; 2],
+    _etcd: Etcd,
+}
+
+impl Kubernetes {
+    pub fn start(lab: &Lab) -> Self {
+        let (etcd, address, port) = (Etcd::start(lab, 1), lab.address(), lab.new_port());
+        let identity = lab.authority.issue("admin", "system:masters", address);
+        let (pem, key) = (lab.write("admin.pem", &identity.bundle()), lab.write("admin.key", &identity.key));
+        let (pem, key, authority) = (pem.display(), key.display(), lab.path("ca.pem"));
+        let url = format!("https://{address}:{port}");
+        let admin = lab.write("admin.conf", &kubeconfig(&url, &authority.display().to_string(), &pem.to_string()));
+
+        let start = |program: &str, flags: String| {
+            let mut command = Command::new(cached(&format!("bin/{program}")));
+            command.args(flags.split_whitespace());
+            Server::start(command, lab.path(&format!("{program}.log")))
+        };
+        let mut api_server = start(
+            "kube-apiserver",
+            format!(
+                "--etcd-servers={} --bind-address={address} --advertise-address={address} --secure-port={port}
+                 --tls-cert-file={pem} --tls-private-key-file={key} --client-ca-file={}
+                 --service-account-key-file={pem} --service-account-signing-key-file={key}
+                 --service-account-issuer={url} --service-cluster-ip-range=192.168.0.0/24
+                 --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
+                 --disable-admission-plugins=ServiceAccount --allow-privileged",
+                etcd.urls[0],
+                authority.display()
+            ),
+        );
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let client = runtime.block_on(async {
+            let file = Kubeconfig::read_from(&admin).unwrap();
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap().try_into().unwrap()
+        });
+        eventually("the API server is ready", || {
+            api_server.assert_running();
+            let request = kube::core::Request::new("").get("readyz", &kube::api::GetParams::default()).unwrap();
+            runtime.block_on(kube::Client::request_text(&client, request)).is_ok()
+        });
+
+        let common = format!("--kubeconfig={} --leader-elect=false --secure-port=0", admin.display());
+        let controllers = [
+            start("kube-controller-manager", format!("{common} --controllers={CONTROLLERS} --node-monitor-period=1s")),
+            start("kube-scheduler", common),
+        ];
+        Self { url, admin, client, runtime, api_server, _controllers: controllers, _etcd: etcd }
+    }
+
+    /// The files with which a kubelet reaches this cluster, where kubeadm puts them.
+    pub fn kubelet_files(&self, lab: &Lab, node: &str) -> [(&'static str, String); 3] {
+        let (authority, bundle) = ("/etc/kubernetes/pki/ca.crt", "/var/lib/kubelet/pki/kubelet-client-current.pem");
+        let identity = lab.authority.issue(&format!("system:node:{node}"), "system:nodes", lab.address());
+        [
+            ("/etc/kubernetes/kubelet.conf", kubeconfig(&self.url, authority, bundle)),
+            (authority, lab.authority.pem()),
+            (bundle, identity.bundle()),
+        ]
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Ran {
+        let mut command = Command::new(cached("bin/kubectl"));
+        command.arg("--kubeconfig").arg(&self.admin).arg("--cache-dir").arg(self.admin.with_extension("cache"));
+        run(command.args(arguments))
+    }
+
+    pub fn apply(&self, objects: &[Value]) {
+        let file = self.admin.with_extension("json");
+        std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).unwrap();
+        self.kubectl(&["apply", "--validate=false", "--filename", file.to_str().unwrap()]).ok();
+    }
+
+    pub fn node(&self, name: &str) -> Option<Node> {
+        self.runtime.block_on(Api::all(self.client.clone()).get_opt(name)).unwrap()
+    }
+
+    pub fn is_cordoned(&self, name: &str) -> bool {
+        is_cordoned(&self.node(name).unwrap())
+    }
+
+    pub fn is_ready(&self, name: &str) -> bool {
+        let conditions = self.node(name).and_then(|node| node.status?.conditions).unwrap_or_default();
+        conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    }
+
+    pub fn await_schedulable(&self, name: &str) {
+        let has_no_taint = || self.node(name).is_some_and(|node| node.spec.unwrap().taints.is_none());
+        eventually(&format!("Node {name} takes pods"), || self.is_ready(name) && has_no_taint());
+    }
+
+    pub fn pods(&self, app: &str) -> Vec<Pod> {
+        let labelled = ListParams::default().labels(&format!("app={app}"));
+        self.runtime.block_on(Api::all(self.client.clone()).list(&labelled)).unwrap().items
+    }
+
+    pub fn ready_pods(&self, app: &str) -> usize {
+        self.pods(app).iter().filter(|pod| is_serving(pod)).count()
+    }
+
+    pub fn await_ready_pods(&self, app: &str, count: usize) {
+        eventually(&format!("{app} has {count} ready pods"), || self.ready_pods(app) == count);
+    }
+
+    pub fn stop_api(&mut self) {
+        self.api_server.kill();
+    }
+
+    pub fn restart_api(&mut self) {
+        self.api_server.restart();
+        eventually("the API server is back", || self.kubectl(&["get", "--raw=/readyz"]).succeeded());
+    }
+}
+
+pub(crate) fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+}
+
+pub(crate) fn is_serving(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+}
+
+fn kubeconfig(server: &str, authority: &str, bundle: &str) -> String {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": authority}}],
+        "users": [{"name": "me", "user": {"client-certificate": bundle, "client-key": bundle}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "me"}}],
+        "current-context": "lab",
+    });
+    config.to_string()
+}

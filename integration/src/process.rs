@@ -1,0 +1,90 @@
+//! Commands that end, and servers that run until they are dropped.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+#[derive(Debug)]
+pub struct Ran {
+    command: String,
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn succeeded(&self) -> bool {
+        self.code == Some(0)
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.succeeded(), "{} ended with {:?}:\n{}{}", self.command, self.code, self.stdout, self.stderr);
+        self.stdout.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, code: i32, words: &str) {
+        assert!(self.code == Some(code) && self.stderr.contains(words), "expected {code} and {words:?}: {self:?}");
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran {
+        command: format!("{command:?}"),
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
+
+pub fn spawn(command: &mut Command, log: &Path) -> Child {
+    let log = File::options().create(true).append(true).open(log).unwrap();
+    command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+    command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"))
+}
+
+pub fn signal(pid: u32, name: &str) {
+    run(Command::new("bash").args(["-c", &format!("kill -{name} {pid}")])).ok();
+}
+
+pub struct Server {
+    command: Command,
+    log: PathBuf,
+    child: Child,
+}
+
+impl Server {
+    pub fn start(mut command: Command, log: PathBuf) -> Self {
+        Self { child: spawn(&mut command, &log), command, log }
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        self.child = spawn(&mut self.command, &self.log);
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(self.child.id(), name);
+    }
+
+    #[track_caller]
+    pub fn assert_running(&mut self) {
+        let log = || std::fs::read_to_string(&self.log).unwrap_or_default();
+        assert!(self.child.try_wait().unwrap().is_none(), "{:?} has ended:\n{}", self.command, log());
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

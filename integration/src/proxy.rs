@@ -1,0 +1,64 @@
+//! Loses etcd's reply to every other write of a record, after the write has applied.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use crate::Lab;
+
+pub struct LossyProxy {
+    pub url: String,
+    writes: Arc<AtomicUsize>,
+}
+
+impl LossyProxy {
+    pub fn start(lab: &Lab, upstream: &str) -> Self {
+        let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
+        let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), writes: Arc::default() };
+        let (upstream, writes) = (upstream.trim_start_matches("http://").to_owned(), Arc::clone(&proxy.writes));
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (upstream, writes) = (upstream.clone(), Arc::clone(&writes));
+                thread::spawn(move || relay(&client, &TcpStream::connect(upstream)?, &writes));
+            }
+        });
+        proxy
+    }
+
+    pub fn replies_lost(&self) -> usize {
+        self.writes.load(SeqCst).div_ceil(2)
+    }
+}
+
+fn relay(client: &TcpStream, server: &TcpStream, writes: &AtomicUsize) -> io::Result<()> {
+    let deaf = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| copy(server, client, |_| !deaf.load(SeqCst)));
+        let ended = copy(client, server, |request| {
+            let is_write = request.windows(9).any(|bytes| bytes == b"\"holders\"");
+            if is_write && writes.fetch_add(1, SeqCst).is_multiple_of(2) {
+                deaf.store(true, SeqCst);
+                scope.spawn(|| {
+                    thread::sleep(Duration::from_millis(500));
+                    client.shutdown(Shutdown::Both)
+                });
+            }
+            true
+        });
+        server.shutdown(Shutdown::Both).and(ended)
+    })
+}
+
+fn copy(mut from: &TcpStream, mut to: &TcpStream, passes: impl Fn(&[u8]) -> bool) -> io::Result<()> {
+    let mut buffer = [0; 16 * 1024];
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(()),
+            length if passes(&buffer[..length]) => to.write_all(&buffer[..length])?,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Follows every change in the cluster, to tell the worst that it was at any one moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
+
+use futures::StreamExt;
+use k8s_openapi::serde::de::DeserializeOwned;
+use kube::api::{Api, ListParams, WatchEvent, WatchParams};
+use kube::{Resource, ResourceExt};
+use tokio::task::JoinHandle;
+
+use crate::kubernetes::{is_cordoned, is_serving};
+use crate::{Kubernetes, eventually};
+
+/// Each set of names that met a condition together, in order.
+pub struct Witness {
+    history: Arc<Mutex<Vec<BTreeSet<String>>>>,
+    watch: JoinHandle<()>,
+}
+
+impl Witness {
+    pub fn of_cordons(cluster: &Kubernetes) -> Self {
+        Self::start(cluster, "", is_cordoned)
+    }
+
+    pub fn of_ready_pods(cluster: &Kubernetes, app: &str) -> Self {
+        Self::start(cluster, &format!("app={app}"), is_serving)
+    }
+
+    fn start<K>(cluster: &Kubernetes, labels: &str, counts: fn(&K) -> bool) -> Self
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    {
+        let (api, labels) = (Api::<K>::all(cluster.client.clone()), labels.to_owned());
+        let history = Arc::<Mutex<Vec<_>>>::default();
+        let log = Arc::clone(&history);
+        let record = move |objects: &BTreeMap<String, K>| {
+            let names = objects.iter().filter(|(_, object)| counts(object)).map(|(name, _)| name.clone());
+            log.lock().unwrap().push(names.collect());
+        };
+        let watch = cluster.runtime.spawn(async move {
+            let list = api.list(&ListParams::default().labels(&labels)).await.unwrap();
+            let mut version = list.metadata.resource_version.clone().unwrap();
+            let mut objects = list.into_iter().map(|object| (object.name_any(), object)).collect();
+            record(&objects);
+            loop {
+                let mut events = api.watch(&WatchParams::default().labels(&labels), &version).await.unwrap().boxed();
+                while let Some(Ok(event)) = events.next().await {
+                    let (object, exists) = match event {
+                        WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
+                        WatchEvent::Deleted(object) => (object, false),
+                        WatchEvent::Bookmark(_) => continue,
+                        WatchEvent::Error(_) => return,
+                    };
+                    version = object.resource_version().unwrap();
+                    objects.remove(&object.name_any());
+                    objects.extend(exists.then(|| (object.name_any(), object)));
+                    record(&objects);
+                }
+            }
+        });
+        eventually("the witness has its first view", || !history.lock().unwrap().is_empty());
+        Self { history, watch }
+    }
+
+    /// How many there were after each change, of those whose name starts with `prefix`.
+    fn counts(&self, prefix: &str) -> Vec<usize> {
+        assert!(!self.watch.is_finished(), "the witness has missed changes");
+        let count = |names: &BTreeSet<String>| names.iter().filter(|name| name.starts_with(prefix)).count();
+        self.history.lock().unwrap().iter().map(count).collect()
+    }
+
+    pub fn most(&self, prefix: &str) -> usize {
+        self.counts(prefix).into_iter().max().unwrap()
+    }
+
+    pub fn fewest(&self) -> usize {
+        self.counts("").into_iter().min().unwrap()
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.watch.abort();
+    }
+}

@@ -1,0 +1,42 @@
+//! Kubernetes objects for tests. Each is named after its `app` label.
+//!
+//! The kubelet stand-in reads three annotations: a pod takes `lab/start-seconds` to become ready and
+//! `lab/stop-seconds` to end, and is not ready while it has `lab/unready`.
+
+use serde_json::{Value, json};
+
+fn template(app: &str) -> Value {
+    json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"name": "main", "image": "lab"}]}})
+}
+
+fn controller(kind: &str, app: &str) -> Value {
+    let spec = json!({"selector": {"matchLabels": {"app": app}}, "template": template(app)});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": app}, "spec": spec})
+}
+
+pub fn deployment(app: &str, replicas: usize) -> Value {
+    with(controller("Deployment", app), "/spec/replicas", json!(replicas))
+}
+
+pub fn daemon_set(app: &str) -> Value {
+    controller("DaemonSet", app)
+}
+
+/// A pod that no controller would replace.
+pub fn pod(app: &str, node: &str) -> Value {
+    let Value::Object(mut pod) = template(app) else { unreachable!() };
+    pod.extend([("apiVersion".to_owned(), json!("v1")), ("kind".to_owned(), json!("Pod"))]);
+    with(with(pod.into(), "/metadata/name", json!(app)), "/spec/nodeName", json!(node))
+}
+
+pub fn budget(app: &str, min_available: usize) -> Value {
+    let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})
+}
+
+/// Sets one field, whose parent must exist.
+pub fn with(mut object: Value, pointer: &str, value: Value) -> Value {
+    let (parent, field) = pointer.rsplit_once('/').unwrap();
+    object.pointer_mut(parent).unwrap()[field] = value;
+    object
+}

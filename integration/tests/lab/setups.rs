@@ -1,0 +1,86 @@
+//! The arrangements that several tests start from.
+
+use lab::workloads::{budget, deployment};
+use lab::{Etcd, Host, Kubernetes, Lab};
+
+/// A holder keeps its slot until `release`.
+pub const HOLD: &str = "reboot.command = \"true\"\n";
+
+/// Hosts that share a lock and are no Kubernetes nodes.
+pub fn fleet<const N: usize>(lab: &Lab, config: &str) -> [Host; N] {
+    std::array::from_fn(|index| Host::new(lab, &format!("host-{index}")).configured(config).booted())
+}
+
+/// Waits for a host configured with [`HOLD`] to have committed.
+pub fn await_holding(host: &Host) {
+    host.await_standing("rebooting", "accepted");
+}
+
+/// Lets a host configured with [`HOLD`] reboot.
+pub fn release(host: &Host) {
+    let before = host.reboots();
+    host.run("systemctl reboot --no-block");
+    host.await_reboots(before + 1);
+}
+
+/// One Kubernetes node with a lock. Fields drop in this order.
+pub struct OneNode {
+    pub host: Host,
+    pub cluster: Kubernetes,
+    pub etcd: Etcd,
+    pub lab: Lab,
+}
+
+pub const NODE: &str = "node";
+
+impl OneNode {
+    pub fn start(config: &str) -> Self {
+        Self::start_with(config, |_| {})
+    }
+
+    pub fn start_with(config: &str, before_boot: impl FnOnce(&Host)) -> Self {
+        let lab = Lab::start();
+        let (etcd, cluster) = (Etcd::start(&lab, 1), Kubernetes::start(&lab));
+        let host = Host::new(&lab, NODE).configured(&(etcd.config() + config)).in_cluster(&lab, &cluster);
+        before_boot(&host);
+        let host = host.booted();
+        cluster.await_schedulable(NODE);
+        Self { host, cluster, etcd, lab }
+    }
+
+    pub fn reconfigure(&self, config: &str) {
+        self.host.write("/etc/rebootd.toml.d/test.toml", &(self.etcd.config() + config));
+        self.host.run("systemctl restart rebootd").ok();
+    }
+
+    /// Runs `web` with a budget that allows no eviction.
+    pub fn spend_budget(&self) {
+        self.cluster.apply(&[deployment("web", 1), budget("web", 1)]);
+        self.cluster.await_ready_pods("web", 1);
+    }
+
+    pub fn block_in_drain(&self) {
+        self.spend_budget();
+        self.host.raise_sentinel();
+        self.host.await_standing("draining", "cannot evict");
+    }
+
+    pub fn open_budget(&self) {
+        self.cluster.kubectl(&["delete", "pdb", "web"]).ok();
+    }
+
+    pub fn holds_slot(&self) -> bool {
+        self.etcd.holders("default") == [NODE]
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        self.cluster.node(NODE).unwrap().metadata.annotations?.remove(key)
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        assert!(!self.cluster.is_cordoned(NODE), "the Node is cordoned");
+        assert!(!self.holds_slot(), "the slot is held");
+        assert_eq!(self.annotation("rebootd/claim"), None);
+    }
+}
