@@ -94,7 +94,7 @@ impl Kubelet {
     async fn renew_lease(&self) -> Result {
         let now = format!("{:.6}", jiff::Timestamp::now());
         let spec = json!({"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": now});
-        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name}, "spec": spec});
         let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
         leases.patch(&self.name, &PatchParams::apply("kubelet"), &Patch::Apply(lease)).await?;
         Ok(())

@@ -118,11 +118,11 @@ impl Container {
         children.split_whitespace().find(is_init)?.parse().ok()
     }
 
-    /// `None` while it is down. The command stays out of the PID namespace, where it could hang a shutdown.
+    /// `None` while it is down.
     pub fn enter(&self, command: &[&str]) -> Option<Ran> {
-        let init = self.init()?.to_string();
-        let mut nsenter = Command::new("timeout");
-        nsenter.args(["--signal=KILL", "60", "nsenter", "--mount", "--net", "--uts", "--ipc", "--target", &init]);
+        let mut nsenter = Command::new("nsenter");
+        // A forking nsenter stops when shutdown stops its child, and then the container never ends.
+        nsenter.args(["--all", "--no-fork", "--target", &self.init()?.to_string(), "timeout", "--signal=KILL", "60"]);
         Some(run(nsenter.env_clear().env("PATH", "/usr/bin:/usr/sbin:/bin").args(command)))
     }
 

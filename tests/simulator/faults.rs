@@ -76,7 +76,7 @@ impl World {
         let is_on = matches!(host.power, Power::Up | Power::GoingDown);
         match fault {
             Fault::Trigger if is_on => host.sentinel = Some(self.rng.u64(1..)),
-            Fault::TriggerCleared => (host.sentinel, host.overruled) = (None, true),
+            Fault::TriggerCleared => host.sentinel = None,
             Fault::Kill => host.kill_daemon(),
             Fault::PowerCut if is_on => host.power_off(),
             Fault::NeverReturns if host.power == Power::Down => host.power = Power::Dead,
@@ -121,6 +121,17 @@ impl World {
         self.etcd.edit(|record| record.holders.retain(|holder| *holder.name != host.name));
     }
 
+    /// An operator who unlocks a host in mid-call has to tell it what comes next, as its status says.
+    fn follow_advice(&mut self) {
+        for host in self.hosts.iter_mut().filter(|host| host.power == Power::Up) {
+            if host.daemon.as_ref().is_some_and(|daemon| daemon.reason().starts_with("the slot was unlocked; a reboot"))
+            {
+                host.command(Command::ForceCancel);
+                host.command(Command::Reboot);
+            }
+        }
+    }
+
     pub fn heal_and_demand_progress(&mut self) -> Result<(), Violation> {
         trace(format_args!("-- healing"));
         self.healed = true;
@@ -139,6 +150,7 @@ impl World {
         }
         for _ in 0..STEPS_TO_RECOVER {
             self.step()?;
+            self.follow_advice();
             if self.unfinished().is_none() {
                 break;
             }

@@ -42,7 +42,7 @@ pub struct Host {
     pub planned_reboots: u64,
     /// The operator asked for a reboot in this boot.
     pub requested: bool,
-    /// An operator withdrew the trigger or the slot, or uncordoned, after the daemon last looked.
+    /// An operator freed the slot, or uncordoned, after the daemon last looked.
     pub overruled: bool,
     pub cordoned_by_admin: bool,
     /// The daemon has seen a trigger in this boot.

@@ -124,7 +124,13 @@ impl World {
     pub fn send(&mut self, sender: usize, effect: Effect) -> Result<Option<bool>, Violation> {
         match self.rng.u8(..12) {
             0 if !self.healed => drop(self.land(sender, effect)?),
-            1 if !self.healed => self.late.push((sender, effect)),
+            1 if !self.healed => {
+                self.late.push((sender, effect));
+                // The worst moment for it: the undo now races the request.
+                if self.rng.u8(..3) == 0 {
+                    self.hosts[sender].sentinel = None;
+                }
+            }
             _ => return self.land(sender, effect).map(Some),
         }
         Ok(None)
