@@ -10,7 +10,7 @@ SANDBOX := $(CURDIR)/integration/scripts/sandbox.sh
 BUILT := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)
 # Every test binary runs in the sandbox, so that none can touch this machine.
 CARGO_TEST := cargo --config 'target.$(CARGO_BUILD_TARGET).runner="$(SANDBOX)"' test --locked --workspace
-PREFIX ?= /usr
+SUDO := $(if $(DESTDIR)$(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: build install demo test lint lab
 
@@ -18,9 +18,9 @@ build:
 	$(SETUP) build
 	cargo build --locked --release
 
-install:
-	install -D $(BUILT)/release/rebootd $(DESTDIR)$(PREFIX)/bin/rebootd
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system systemd/*.service
+install: build
+	$(SUDO) install -D $(BUILT)/release/rebootd $(DESTDIR)/usr/bin/rebootd
+	$(SUDO) install -D -m 644 -t $(DESTDIR)/usr/lib/systemd/system systemd/*.service
 
 demo: lab
 	$(SANDBOX) $(BUILT)/debug/examples/demo

@@ -83,6 +83,11 @@ for part; do
         root container trixie systemd,systemd-sysv,dbus,iproute2,procps,etcd-server,etcd-client
         kubernetes
         ;;
+    machines)
+        root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs
+        root machine trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,procps,iptables,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,busybox-static,e2fsprogs,cryptsetup-bin,dmsetup,nfs-common,open-iscsi
+        root bookworm bookworm systemd
+        ;;
     *)
         echo "$0: unknown part: $part" >&2
         exit 2

@@ -1,17 +1,20 @@
-//! Loses etcd's reply to every other write of a record, after the write has applied.
+//! Loses etcd's reply to the first sending of each write of a record, after the write has applied.
 
+use std::collections::HashSet;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use crate::Lab;
 
+type Writes = Mutex<HashSet<Vec<u8>>>;
+
 pub struct LossyProxy {
     pub url: String,
-    writes: Arc<AtomicUsize>,
+    writes: Arc<Writes>,
 }
 
 impl LossyProxy {
@@ -29,17 +32,17 @@ impl LossyProxy {
     }
 
     pub fn replies_lost(&self) -> usize {
-        self.writes.load(SeqCst).div_ceil(2)
+        self.writes.lock().unwrap().len()
     }
 }
 
-fn relay(client: &TcpStream, server: &TcpStream, writes: &AtomicUsize) -> io::Result<()> {
+fn relay(client: &TcpStream, server: &TcpStream, writes: &Writes) -> io::Result<()> {
     let deaf = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| copy(server, client, |_| !deaf.load(SeqCst)));
         let ended = copy(client, server, |request| {
-            let is_write = request.windows(9).any(|bytes| bytes == b"\"holders\"");
-            if is_write && writes.fetch_add(1, SeqCst).is_multiple_of(2) {
+            let record = request.windows(9).position(|bytes| bytes == b"\"holders\"");
+            if record.is_some_and(|start| writes.lock().unwrap().insert(request[start..].to_vec())) {
                 deaf.store(true, SeqCst);
                 scope.spawn(|| {
                     thread::sleep(Duration::from_millis(500));

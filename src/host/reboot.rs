@@ -46,11 +46,10 @@ pub async fn reboot(settings: &config::Reboot) -> Result<(), Error> {
 async fn call_logind() -> Result<(), Error> {
     let bus = bus::connect().await.map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
     let interactive = false;
-    LOGIND.call(&bus, "Reboot", &interactive).await.map(drop).map_err(|error| match &error {
-        zbus::Error::MethodError(name, ..) if !INCONCLUSIVE.iter().any(|end| name.ends_with(end)) => {
-            Error::Refused(format!("logind: {error}"))
-        }
-        _ => Error::Unknown(format!("logind: {error}")),
+    LOGIND.call(&bus, "Reboot", &interactive).await.map(drop).map_err(|error| {
+        let is_conclusive = |name: String| !INCONCLUSIVE.iter().any(|end| name.ends_with(end));
+        let why = format!("logind: {error}");
+        if bus::error_name(&error).is_some_and(is_conclusive) { Error::Refused(why) } else { Error::Unknown(why) }
     })
 }
 

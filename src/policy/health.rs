@@ -82,3 +82,47 @@ impl Return {
         first_of(missing.map(|(owner, _)| format!("waiting for {owner} to be ready again")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::node::{NodeRef, Owner};
+
+    fn observe(health: &mut Return, second: u64, ready: bool, renewal: u64, pods: &[Pod]) -> Result<(), String> {
+        let node = Node { boot: "new".into(), ready, ..Node::default() };
+        let lease = Lease { renewed: renewal.to_string(), duration: Duration::from_secs(40) };
+        health.observe(&node, Some(lease), pods, Uptime::default() + Duration::from_secs(second))
+    }
+
+    fn settling_for(seconds: u64) -> Return {
+        Return::new(Baseline::presumed(NodeRef::default()), "new".into(), Duration::from_secs(seconds))
+    }
+
+    #[test]
+    fn a_relapse_starts_the_settling_again() {
+        let mut health = settling_for(10);
+        let passed = [(0, true), (8, false), (9, true), (18, true), (19, true)]
+            .map(|(second, ready)| observe(&mut health, second, ready, second, &[]).is_ok());
+        assert_eq!(passed, [false, false, false, false, true]);
+    }
+
+    #[test]
+    fn a_kubelet_that_dies_while_settling_does_not_pass() {
+        let mut health = settling_for(30);
+        assert!(observe(&mut health, 0, true, 0, &[]).is_err() && observe(&mut health, 1, true, 1, &[]).is_err());
+        assert!(observe(&mut health, 31, true, 1, &[]).unwrap_err().contains("Lease"));
+    }
+
+    #[test]
+    fn a_pod_that_reads_ready_with_its_old_containers_does_not_pass() {
+        let agent = |container: &str| {
+            let owner = Owner::Resident("agent".to_owned());
+            [Pod { owner, ready: true, containers: [container.to_owned()].into(), ..Pod::default() }]
+        };
+        let before = Baseline::take(NodeRef::default(), &Node::default(), &agent("old"));
+        let mut health = Return::new(before, "new".into(), Duration::ZERO);
+        assert!(observe(&mut health, 0, false, 0, &agent("old")).unwrap_err().contains("agent"));
+        // The Node was not Ready before, so that is not demanded now.
+        assert_eq!(observe(&mut health, 1, false, 0, &agent("new")), Ok(()));
+    }
+}

@@ -84,3 +84,28 @@ impl fmt::Display for Selector {
         f.write_str(&terms.collect::<Vec<_>>().join(","))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Selector;
+
+    #[test]
+    fn it_matches_as_kubernetes_does() {
+        let labels =
+            [("app", "web"), ("k8s.io/tier", "")].map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
+        for text in ["", "app", "app=web", "app in (db, web),!zone", "zone!=a", "zone notin (a)", "k8s.io/tier="] {
+            assert!(matches(text), "{text}");
+        }
+        for text in ["zone", "!app", "app!=web", "app notin (web)", "app=web,zone=a", "app=WEB", "zone="] {
+            assert!(!matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn it_refuses_what_it_would_misread() {
+        for text in ["app=web,", "=web", "app in (a", "app is (a)", "app=a b", "app>1", "a/b/c", "!app=web"] {
+            assert!(text.parse::<Selector>().is_err(), "{text}");
+        }
+    }
+}

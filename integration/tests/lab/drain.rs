@@ -46,7 +46,8 @@ fn residents_unselected_pods_and_tolerant_replacements_stay() {
 
     node.host.raise_sentinel();
     node.host.await_standing("draining", "waiting for pod default/slow to end");
-    assert_eq!(node.cluster.pods("slow")[0].metadata.deletion_grace_period_seconds, Some(30));
+    let grace = || node.cluster.pods("slow").pop()?.metadata.deletion_grace_period_seconds;
+    eventually("the slow pod has its own grace period", || grace() == Some(30));
     await_holding(&node.host);
 
     assert_eq!(["agent", "spared", "static"].map(uid), staying);

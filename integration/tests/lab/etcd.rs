@@ -75,7 +75,7 @@ fn lost_replies_neither_leak_a_slot_nor_take_two() {
         host.await_reboots(1);
         assert_eq!(host.events("acquired").len(), 1);
     }
-    assert!(proxy.replies_lost() >= 4, "only {} replies were lost", proxy.replies_lost());
+    assert!(proxy.replies_lost() >= 6, "only {} replies were lost", proxy.replies_lost());
     assert_eq!(etcd.holders("default"), [""; 0]);
 }
 

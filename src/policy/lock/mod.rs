@@ -137,6 +137,7 @@ pub fn decide(goal: Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
         (Goal::Release | Goal::Withdraw, ..) => release(me, spacing, view),
         (Goal::Commit | Goal::WatchSlot | Goal::WatchSlotAndPause, None, _) => Move::Done(Outcome::Lost),
         (Goal::Commit | Goal::WatchSlotAndPause, _, Some(paused)) => Move::Done(paused),
+        (Goal::Commit, Some(held), _) if held.committed => Move::Done(Outcome::Held),
         (Goal::Commit, ..) => commit(&me.token, view),
         (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => {
             Move::Wait { reason: "holding a slot".to_owned(), on: Wake::Group }

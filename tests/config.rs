@@ -1,0 +1,138 @@
+//! Configuration files as people write them, through `rebootd config`.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+fn check(file: &Path) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_rebootd")).arg("config").arg("--config").arg(file).output().unwrap()
+}
+
+fn read(files: &[(&str, &[u8])]) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("main.toml.d")).unwrap();
+    files.iter().for_each(|(name, content)| fs::write(folder.path().join(name), content).unwrap());
+    let output = check(&folder.path().join("main.toml"));
+    let text = |bytes| String::from_utf8(bytes).unwrap().replace(&format!("{}/", folder.path().display()), "");
+    match output.status.code() {
+        Some(0) => Ok(text(output.stdout)),
+        Some(78) if output.stdout.is_empty() => Err(text(output.stderr)),
+        _ => panic!("{output:?}"),
+    }
+}
+
+fn effective(content: &str) -> String {
+    read(&[("main.toml", content.as_bytes())]).unwrap()
+}
+
+fn complaint(content: &str) -> String {
+    read(&[("main.toml", content.as_bytes())]).unwrap_err()
+}
+
+const EXAMPLE: &str = include_str!("../conf/rebootd.toml");
+
+fn uncommented_example() -> String {
+    let uncomment = |line: &'static str| line.strip_prefix('#').filter(|rest| rest.starts_with(|c| c != ' '));
+    EXAMPLE.lines().map(|line| uncomment(line).unwrap_or(line)).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn the_example_parses_with_and_without_its_commented_keys() {
+    assert!(effective(EXAMPLE).contains("group = \"workers\""));
+    assert!(effective(&uncommented_example()).contains("domain = \"rack-3\""));
+}
+
+#[test]
+fn the_reference_names_every_key() {
+    let (reference, mut section) = (include_str!("../docs/configuration.md"), String::new());
+    for line in effective("").lines().skip_while(|line| !line.starts_with('[')).filter(|line| !line.is_empty()) {
+        match line.strip_prefix('[') {
+            Some(heading) => section = heading.replace(']', "."),
+            None => {
+                let key = line.trim_start_matches("# ").split(' ').next().unwrap();
+                assert!(reference.contains(&format!("`{section}{key}`")), "{section}{key}");
+            }
+        }
+    }
+}
+
+#[test]
+fn its_output_is_a_configuration_that_means_the_same() {
+    let printed = effective(&uncommented_example());
+    assert_eq!(effective(&printed), printed);
+}
+
+#[test]
+fn ordinary_forms_read_alike() {
+    for forms in [
+        &["strategy = 'off'\n", "\u{feff}strategy = \"OFF\"\r\n", "strategy=' Off ' # no"][..],
+        &["drain.timeout = '90s'", "[drain]\ntimeout = '1m30s'", "drain = { timeout = '1min 30s' }"],
+        &["trigger.files = ['/a']", "trigger.files = '/a'"],
+        &["etcd.endpoints = ['http://a:2379', 'http://[::1]:2379']", "etcd.endpoints = 'A, [::1]:2379/'"],
+        &["etcd = { endpoints = 'https://a:2379', ca_file = '/c' }", "etcd = { endpoints = 'a', ca_file = '/c' }"],
+        &["lock.max = 2\netcd.prefix = '/a/'", "lock.max = '2'\netcd.prefix = '/a'"],
+        &["drain.pod_selector = 'a=b,c notin (d,e)'", "drain.pod_selector = ' a == b , c notin(d, e)'"],
+    ] {
+        assert_ne!(effective(forms[0]), effective(""));
+        forms.iter().for_each(|form| assert_eq!(effective(form), effective(forms[0]), "{form}"));
+    }
+}
+
+#[test]
+fn drop_ins_apply_in_name_order_and_can_unset() {
+    let printed = read(&[
+        ("main.toml", b"lock = { max = 2, group = 'a', domain = 'x' }"),
+        ("main.toml.d/20.toml", b"lock.max = 4\nlock.domain = ''"),
+        ("main.toml.d/10.toml", b"lock.max = 3"),
+        ("main.toml.d/30.toml.bak", b"nonsense"),
+    ]);
+    assert_eq!(printed.unwrap(), effective("lock = { max = 4, group = 'a' }"));
+}
+
+#[test]
+fn bad_input_names_file_line_key_and_remedy() {
+    for (content, expected) in [
+        ("\n[drain]\ntimout = '1m'", "main.toml:3: unknown key `drain.timout`; did you mean `drain.timeout`?"),
+        ("[drain]\nsettle = '1m'", "main.toml:2: unknown key `drain.settle`; did you mean `health.settle`?"),
+        ("[drian]\ntimeout = '1m'", "main.toml:1: unknown section [drian]; did you mean [drain]?"),
+        ("strategy = 'etcd-lok'", "main.toml:1: `strategy` cannot be \"etcd-lok\"; did you mean \"etcd-lock\"?"),
+        ("\r\nstrategy = 'etcd-lock'", "main.toml:2: `strategy` needs etcd.endpoints"),
+        ("drain.timeout = 30", "main.toml:1: `drain.timeout` must be a duration with its unit"),
+        ("drain.timeout = '9999y'", "`drain.timeout` must be at most a year"),
+        ("lock.max = -1", "`lock.max` must be a whole number"),
+        ("lock.max = 0", "`lock.max` must be at least 1"),
+        ("lock.group = workers", "main.toml:1: invalid TOML at `lock.group`"),
+        ("lock.max = 1\nlock.max = 2", "main.toml:2: invalid TOML at `lock.max`"),
+        ("etcd.endpoints = 'a:port'", "`etcd.endpoints` has \"a:port\""),
+        ("etcd.cert_file = '/c'", "`etcd.cert_file` needs etcd.key_file"),
+        ("trigger.files = 'flag'", "`trigger.files` must be an absolute path"),
+        ("drain.pod_selector = 'a in b'", "`drain.pod_selector` must be a label selector"),
+        ("reboot.command = 'systemctl reboot'", "`reboot.command` is run without a shell"),
+    ] {
+        assert!(complaint(content).contains(expected), "{content:?} gave {}", complaint(content));
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_never_taken_for_an_empty_one() {
+    assert!(read(&[]).unwrap_err().contains("main.toml: cannot be read"));
+    assert!(read(&[("main.toml", b"\n# \xff")]).unwrap_err().contains("main.toml:2: is not UTF-8"));
+
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("main.toml"), "").unwrap();
+    std::os::unix::fs::symlink("gone", folder.path().join("main.toml.d")).unwrap();
+    assert_eq!(check(&folder.path().join("main.toml")).status.code(), Some(78));
+}
+
+#[test]
+fn a_secret_reaches_no_output() {
+    let outputs = [
+        effective("etcd = { username = 'u', password = 'hunter2' }"),
+        complaint("etcd.password = hunter2"),
+        complaint("etcd.password = 'hunter2"),
+        complaint("etcd.password = ['hunter2']"),
+        complaint("etcd.pasword = 'hunter2'"),
+        complaint("etcd.endpoints = 'https://u:hunter2@a'"),
+    ];
+    outputs.iter().for_each(|output| assert!(!output.contains("hunter2"), "{output}"));
+}
