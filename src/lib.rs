@@ -8,11 +8,13 @@
 mod cli;
 
 mod daemon;
+mod shutdown;
 
 mod cluster;
 mod host;
 mod lock;
 mod report;
+mod storage;
 
 mod config;
 

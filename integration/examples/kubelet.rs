@@ -108,6 +108,14 @@ impl Kubelet {
 
         if let Some(grace) = grace {
             if grace > 0 && age >= seconds("lab/stop-seconds").min(grace.unsigned_abs()) {
+                // As the real one does, a moment before it removes the pod.
+                if pod.status.as_ref().is_none_or(|status| status.phase.as_deref() != Some("Succeeded")) {
+                    let finished = Patch::Merge(json!({"status": {"phase": "Succeeded"}}));
+                    return Ok(pods
+                        .patch_status(&pod.name_any(), &PatchParams::default(), &finished)
+                        .await
+                        .map(drop)?);
+                }
                 let this_pod = Preconditions { uid: Some(uid), resource_version: None };
                 pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(this_pod)).await?;
             }

@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use zbus::Connection;
@@ -15,8 +16,11 @@ const MARKER: &str = "/run/update-engine-completed";
 
 type Status = (i64, f64, &'static str, &'static str, i64);
 
+/// A restarted engine has forgotten the version.
+static VERSION: OnceLock<&str> = OnceLock::new();
+
 fn status(operation: &'static str) -> Status {
-    (0, 0.0, operation, "4000.0.0", 0)
+    (0, 0.0, operation, VERSION.get().unwrap_or(&"0.0.0.0"), 0)
 }
 
 async fn announce(bus: &Connection) -> zbus::Result<()> {
@@ -33,6 +37,7 @@ impl Engine {
 
     async fn attempt_update(&self, #[zbus(connection)] bus: &Connection) {
         fs::write(MARKER, "").unwrap();
+        VERSION.get_or_init(|| "4000.0.0");
         announce(bus).await.unwrap();
     }
 

@@ -2,6 +2,7 @@
 # Installs what the named parts need, and says so first. A part that is in place costs nothing.
 #   build       the compilers that the crates call
 #   lint        shellcheck
+#   machines    QEMU, Ceph and other servers, and the root file system of virtual machines
 #   containers  etcd, Kubernetes and the root file system of container hosts
 set -euo pipefail
 
@@ -34,7 +35,8 @@ root() {
     as_root rm -rf --one-file-system "$folder" "$folder.contents"
     # Its own namespaces, so that an interrupted build leaves no mount and no process.
     as_root unshare --mount --pid --fork --kill-child --mount-proc \
-        mmdebstrap --quiet --variant=apt --include="$include" "$suite" "$folder" "${DEBIAN_MIRROR:-http://deb.debian.org/debian}"
+        mmdebstrap --quiet --variant=apt --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+        --include="$include" "$suite" "$folder" "${DEBIAN_MIRROR:-http://deb.debian.org/debian}"
     echo "$suite $include" | as_root tee "$folder.contents" >/dev/null
 }
 
@@ -84,8 +86,9 @@ for part; do
         kubernetes
         ;;
     machines)
+        packages e2fsprogs
         root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs
-        root machine trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,procps,iptables,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,busybox-static,e2fsprogs,cryptsetup-bin,dmsetup,nfs-common,open-iscsi
+        root machine trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,procps,iptables,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,busybox-static,e2fsprogs,cryptsetup-bin,dmsetup,nfs-common,open-iscsi,lvm2,fdisk,ceph-fuse,rbd-nbd
         root bookworm bookworm systemd
         ;;
     *)

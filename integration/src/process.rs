@@ -47,8 +47,8 @@ pub fn spawn(command: &mut Command, log: &Path) -> Child {
     command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"))
 }
 
-pub fn signal(pid: u32, name: &str) {
-    run(Command::new("bash").args(["-c", &format!("kill -{name} {pid}")])).ok();
+pub fn signal(pid: u32, name: &str) -> Ran {
+    run(Command::new("bash").args(["-c", &format!("kill -{name} {pid}")]))
 }
 
 pub struct Server {
@@ -73,7 +73,7 @@ impl Server {
     }
 
     pub fn signal(&self, name: &str) {
-        signal(self.child.id(), name);
+        signal(self.child.id(), name).ok();
     }
 
     #[track_caller]

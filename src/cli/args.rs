@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::shutdown::backstop;
+use crate::storage;
+
 /// Reboots a fleet of Linux hosts a few at a time: lock, drain, reboot, verify, release.
 #[derive(Parser)]
 #[command(name = "rebootd", version)]
@@ -74,6 +77,23 @@ pub enum Command {
         force: bool,
         #[command(flatten)]
         scope: Scope,
+    },
+    /// Release network storage, if the host is shutting down; rebootd-shutdown.service runs this
+    Shutdown {
+        /// Print the plan and change nothing; this works at any time
+        #[arg(long)]
+        dry_run: bool,
+        /// Report the last shutdown and get ready for the next; the unit's start runs this
+        #[arg(long, conflicts_with = "dry_run")]
+        prepare: bool,
+    },
+    #[command(name = storage::ACTION_COMMAND, hide = true)]
+    ShutdownAction { action: String },
+    #[command(name = backstop::COMMAND, hide = true)]
+    ShutdownBackstop {
+        seconds: u64,
+        #[arg(long)]
+        power_off: bool,
     },
 }
 

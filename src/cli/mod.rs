@@ -2,11 +2,13 @@
 
 mod args;
 mod group;
+mod shutdown;
 mod status;
 mod unlock;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -15,8 +17,9 @@ use self::group::GroupCommand;
 use crate::daemon::control::{self, Request, Response};
 use crate::daemon::{self, store};
 use crate::policy::lifecycle;
+use crate::shutdown::backstop;
 use crate::sys::text::printable;
-use crate::{config, lock};
+use crate::{config, lock, storage};
 
 /// From sysexits.h. The unit does not restart on either, as only a person can mend them.
 const EX_DATAERR: u8 = 65;
@@ -30,6 +33,8 @@ enum Error {
     Lock(#[from] lock::Error),
     #[error(transparent)]
     Daemon(#[from] daemon::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
     #[error("{0}")]
     Refused(String),
 }
@@ -37,6 +42,7 @@ enum Error {
 /// Runs the `rebootd` command with this process's arguments.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    crate::sys::resolver::use_only_built_in_sources();
     let ended = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let ended = runtime.block_on(dispatch(arguments));
@@ -82,6 +88,13 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
         Command::Resume { all, scope } => group(scope)?.resume(all).await,
         Command::SetMax { max, scope } => group(scope)?.set_max(max.0).await,
         Command::Unlock { host, force, scope } => group(scope)?.unlock(&host, force).await,
+        Command::Shutdown { dry_run: true, .. } => Ok(shutdown::print_plan()?),
+        Command::Shutdown { prepare: true, .. } => Ok(crate::shutdown::prepare().await?),
+        Command::Shutdown { .. } => Ok(crate::shutdown::run(file).await?),
+        Command::ShutdownAction { action } => Ok(storage::perform_encoded(&action)?),
+        Command::ShutdownBackstop { seconds, power_off } => {
+            Ok(backstop::stand_by(Duration::from_secs(seconds), power_off).await?)
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use crate::lock::{Etcd, Semaphore};
 use crate::policy::ids::{Domain, GroupName, HostId, HostName};
 use crate::policy::lifecycle::Phase;
 use crate::policy::lock::{Pause, View};
+use crate::shutdown::record::{self, Record};
 use crate::{cluster, lock};
 
 /// The JSON form. Programs read it, so fields may be added but never changed.
@@ -19,6 +20,8 @@ use crate::{cluster, lock};
 struct Status {
     host: Host,
     group: Group,
+    /// What the shutdown before this boot did with network storage.
+    last_shutdown: Option<Record>,
 }
 
 #[derive(Serialize)]
@@ -62,7 +65,8 @@ pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
         Err(lock::Error::NoEndpoints) => (View::default(), None),
         Err(error) => (View::default(), Some(error)),
     };
-    let status = Status { host, group: group(config, view, error.as_ref()) };
+    let status =
+        Status { host, group: group(config, view, error.as_ref()), last_shutdown: record::last().ok().flatten() };
     if json {
         say_verbatim(&serde_json::to_string_pretty(&status).map_err(|error| Error::Refused(error.to_string()))?);
     } else {
@@ -110,7 +114,7 @@ fn group(config: &Config, view: View, error: Option<&lock::Error>) -> Group {
 
 impl Status {
     fn lines(&self) -> Vec<String> {
-        let Self { host, group } = self;
+        let Self { host, group, last_shutdown } = self;
         let slots = match &group.error {
             _ if !group.lock => "no lock is configured".to_owned(),
             Some(error) => format!("unknown, as {error}"),
@@ -130,6 +134,9 @@ impl Status {
             let step = if holder.committed { "committed to its reboot" } else { "not yet committed" };
             format!("Holder  {} ({}) since {:.0}, {step}", holder.name, holder.id, holder.since)
         }));
+        lines.extend(
+            last_shutdown.iter().flat_map(Record::lines).map(|line| format!("Storage the last shutdown {line}")),
+        );
         lines
     }
 }

@@ -37,7 +37,7 @@ impl NodeApi {
     }
 
     pub async fn lease(&self) -> Result<Option<Lease>, Error> {
-        let leases = Api::<coordination::Lease>::namespaced(self.client.clone(), "kube-node-lease");
+        let leases = self.within::<coordination::Lease>("kube-node-lease");
         Ok(request(leases.get_opt(&self.name)).await?.and_then(convert::lease))
     }
 
@@ -56,7 +56,7 @@ impl NodeApi {
 
     /// Names the pod's UID, so that a replacement of the same name is never hit.
     pub async fn remove(&self, pod: &Pod, removal: Removal, grace: Option<Duration>) -> Result<(), Error> {
-        let pods = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
+        let pods = self.within::<core::Pod>(&pod.namespace);
         let delete = DeleteParams {
             grace_period_seconds: grace.and_then(|grace| grace.as_secs().try_into().ok()),
             preconditions: Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None }),
@@ -71,6 +71,13 @@ impl NodeApi {
 
     pub(super) fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client.clone())
+    }
+
+    pub(super) fn within<K>(&self, namespace: &str) -> Api<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+    {
+        Api::namespaced(self.client.clone(), namespace)
     }
 
     /// The kubelet may list pods in no other way, and a deleted pod's own URL answers 403.

@@ -9,6 +9,8 @@ use super::api::FIELD_MANAGER;
 use crate::policy::health::Lease;
 use crate::policy::node::{Node, Owner, Pod};
 
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
 pub fn node(node: core::Node) -> Node {
     let status = node.status.unwrap_or_default();
     let holds = |kind| status.conditions.iter().flatten().any(|c| c.type_ == kind && c.status == "True");
@@ -18,6 +20,8 @@ pub fn node(node: core::Node) -> Node {
         cordoned_by_other,
         ready: holds("Ready") && !holds("NetworkUnavailable"),
         boot: status.node_info.map(|info| info.boot_id).unwrap_or_default().into(),
+        volumes_in_use: status.volumes_in_use.unwrap_or_default(),
+        volumes_attached: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
         version: node.metadata.resource_version.unwrap_or_default(),
         annotations: node.metadata.annotations.unwrap_or_default(),
     }
@@ -28,8 +32,14 @@ pub fn pod(pod: core::Pod) -> Pod {
     // The scheduler's binding leaves no managed field, so a manager means that the pod came pinned.
     let pinned = managers_of(&metadata, "nodeName").next().is_some();
     let containers = status.container_statuses.into_iter().flatten();
+    let volumes = || spec.volumes.iter().flatten();
+    let mirrored = metadata.annotations.as_ref().and_then(|all| all.get(MIRROR));
     Pod {
         owner: owner(&metadata),
+        local_uid: mirrored.or(metadata.uid.as_ref()).cloned().unwrap_or_default().into(),
+        claims: volumes().filter_map(|volume| claim(&metadata, volume)).collect(),
+        inline_volumes: volumes().filter_map(super::volumes::in_tree_id).collect(),
+        serves_storage: serves_storage(&metadata, &spec),
         ignores_cordon: pinned || spec.tolerations.iter().flatten().any(tolerates_cordon),
         ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
@@ -50,7 +60,7 @@ pub fn lease(lease: coordination::Lease) -> Option<Lease> {
 /// From the pod alone, as the kubelet may not read DaemonSets.
 fn owner(pod: &ObjectMeta) -> Owner {
     let namespace = pod.namespace.as_deref().unwrap_or_default();
-    if pod.annotations.as_ref().is_some_and(|all| all.contains_key("kubernetes.io/config.mirror")) {
+    if pod.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR)) {
         return Owner::Resident(format!("static pod {namespace}/{}", pod.name.as_deref().unwrap_or_default()));
     }
     match pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
@@ -60,6 +70,21 @@ fn owner(pod: &ObjectMeta) -> Owner {
         Some(_) => Owner::Controller,
         None => Owner::Nobody,
     }
+}
+
+fn claim(pod: &ObjectMeta, volume: &core::Volume) -> Option<String> {
+    let ephemeral = || Some(format!("{}-{}", pod.name.as_ref()?, volume.ephemeral.as_ref().and(Some(&volume.name))?));
+    volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone()).or_else(ephemeral)
+}
+
+/// Rook's Ceph daemons, Longhorn's managers, and any CSI controller, which its sidecars give away.
+fn serves_storage(pod: &ObjectMeta, spec: &core::PodSpec) -> bool {
+    let label = |key: &str| pod.labels.as_ref().and_then(|labels| labels.get(key));
+    let ceph_daemon = label("app").and_then(|app| app.strip_prefix("rook-ceph-"));
+    let mut images = spec.containers.iter().filter_map(|container| container.image.as_ref());
+    ceph_daemon.is_some_and(|daemon| ["osd", "mon", "mgr", "mds", "nfs"].contains(&daemon))
+        || label("longhorn.io/component").is_some()
+        || images.any(|image| image.contains("csi-attacher") || image.contains("csi-provisioner"))
 }
 
 fn tolerates_cordon(toleration: &core::Toleration) -> bool {

@@ -19,13 +19,13 @@ const USUAL_PLACES: [&str; 4] = [
     "/var/lib/kubelet/kubeconfig",                    // Typhoon
 ];
 
-/// `None` only if no kubeconfig is configured and none is in a usual place.
+/// `None` only if nothing is configured and no kubeconfig is in a usual place.
 pub fn locate(settings: &config::Kubernetes, host_name: &HostName) -> Result<Option<NodeRef>, Error> {
     // A place that cannot be examined is no proof of absence, so reading it gets to fail.
     let is_absent = |file: &Path| matches!(crate::sys::files::optional(file.symlink_metadata()), Ok(None));
     let usual = || USUAL_PLACES.into_iter().map(Path::new).find(|file| !is_absent(file));
     let Some(file) = settings.kubeconfig.as_deref().or_else(usual) else {
-        return Ok(None);
+        return settings.node.clone().map_or(Ok(None), |node| Err(Error::NoKubeconfig(node)));
     };
     let file = file.to_string_lossy().into_owned();
     let kubeconfig = read(&file)?;

@@ -3,6 +3,7 @@
 mod api;
 mod convert;
 mod credentials;
+mod volumes;
 mod watch;
 
 pub use self::api::NodeApi;
@@ -14,6 +15,8 @@ use crate::policy::ids::HostName;
 pub enum Error {
     #[error("kubeconfig {file}: {problem}")]
     Kubeconfig { file: String, problem: String },
+    #[error("kubernetes.node is {0}, but no kubeconfig is in a usual place; set kubernetes.kubeconfig")]
+    NoKubeconfig(HostName),
     #[error("Node {0} does not exist")]
     NoSuchNode(HostName),
     #[error("the Kubernetes API cannot be reached: {0}")]

@@ -50,10 +50,17 @@ keys! {
     "drain.unmanaged" => drain.pods.unmanaged,
     "drain.stuck" => drain.pods.stuck,
     "drain.stuck_after" => drain.pods.stuck_after,
+    "volumes.timeout" => volumes.timeout,
+    "volumes.on_timeout" => volumes.on_timeout,
+    "volumes.delay" => volumes.delay,
+    "volumes.providers" => drain.pods.providers,
     "health.settle" => health.settle,
     "abort.backoff" => abort.backoff,
     "reboot.command" => reboot.command,
     "reboot.timeout" => reboot.timeout,
+    "shutdown.timeout" => shutdown.timeout,
+    "shutdown.grace_period" => shutdown.grace_period,
+    "shutdown.backstop" => shutdown.backstop,
 }
 
 pub fn find(name: &str) -> Option<&'static Key> {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 pub use self::layers::load;
 pub use self::render::render;
-pub use self::settings::{Config, Etcd, Kubernetes, Reboot};
+pub use self::settings::{Config, Etcd, Kubernetes, Reboot, Shutdown};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::endpoint::Endpoint;
 use crate::policy::drain::{self, Stuck, Unmanaged};
 use crate::policy::ids::{Domain, GroupName, HostName};
-use crate::policy::lifecycle::{Mode, OnTimeout, Rules};
+use crate::policy::lifecycle::{Mode, OnTimeout, OnVolumeTimeout, Rules, VolumeRules};
 use crate::policy::lock::Group;
 use crate::policy::selector::Selector;
 
@@ -19,9 +19,11 @@ pub struct Config {
     pub kubernetes: Kubernetes,
     pub trigger: Trigger,
     pub drain: Drain,
+    pub volumes: VolumeRules,
     pub health: Health,
     pub abort: Abort,
     pub reboot: Reboot,
+    pub shutdown: Shutdown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,6 +103,13 @@ pub struct Reboot {
     pub timeout: Duration,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shutdown {
+    pub timeout: Duration,
+    pub grace_period: Duration,
+    pub backstop: Duration,
+}
+
 /// A program and its arguments. No shell reads them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Argv(pub Vec<String>);
@@ -123,7 +132,18 @@ impl Default for Config {
                     unmanaged: Unmanaged::Evict,
                     stuck: Stuck::Wait,
                     stuck_after: Duration::from_mins(5),
+                    providers: Vec::new(),
                 },
+            },
+            volumes: VolumeRules {
+                timeout: Duration::from_mins(10),
+                on_timeout: OnVolumeTimeout::Abort,
+                delay: Duration::ZERO,
+            },
+            shutdown: Shutdown {
+                timeout: Duration::from_mins(2),
+                grace_period: Duration::from_secs(30),
+                backstop: Duration::from_mins(3),
             },
             health: Health { settle: Duration::from_secs(30) },
             abort: Abort { backoff: Duration::from_mins(10) },
@@ -142,10 +162,16 @@ impl Config {
         self.strategy.unwrap_or(if self.etcd.endpoints.is_empty() { Strategy::Reboot } else { Strategy::EtcdLock })
     }
 
+    fn describes_a_lock(&self) -> bool {
+        let Self { lock, etcd, .. } = Self::default();
+        self.lock != lock || self.etcd != etcd
+    }
+
     pub fn rules(&self) -> Rules {
         Rules {
             mode: match self.effective_strategy() {
                 Strategy::EtcdLock => Mode::Locked(self.group()),
+                Strategy::Reboot if self.strategy.is_none() && self.describes_a_lock() => Mode::HalfLocked,
                 Strategy::Reboot if self.strategy.is_none() => Mode::Unstated,
                 Strategy::Reboot => Mode::Unlocked,
                 Strategy::Off => Mode::Off,
@@ -153,6 +179,7 @@ impl Config {
             drain: self.drain.enabled,
             drain_timeout: self.drain.timeout,
             on_timeout: self.drain.on_timeout,
+            volumes: self.volumes.clone(),
             settle: self.health.settle,
             reboot_timeout: self.reboot.timeout,
             backoff: self.abort.backoff,
@@ -162,7 +189,7 @@ impl Config {
 
     /// The first key whose value cannot stand, alone or beside the others, and why.
     pub(super) fn conflict(&self) -> Option<(&'static str, &'static str)> {
-        let Self { etcd, drain, .. } = self;
+        let Self { etcd, drain, shutdown, .. } = self;
         let has_password = etcd.password.is_some() || etcd.password_file.is_some();
         let too_short = |duration: Duration| duration < Duration::from_secs(1);
         let rules = [
@@ -190,6 +217,22 @@ impl Config {
                 "drain.grace_period",
                 "must be at least 1s, or pods would vanish while their containers still run",
             ),
+            (too_short(self.volumes.timeout), "volumes.timeout", "must be at least 1s"),
+            (
+                shutdown.timeout > Duration::from_mins(10),
+                "shutdown.timeout",
+                "must be at most 10m, or systemd cuts it short",
+            ),
+            (shutdown.backstop < Duration::from_secs(10), "shutdown.backstop", "must be at least 10s"),
+            (
+                shutdown.timeout < shutdown.grace_period * 2 || too_short(shutdown.timeout),
+                if shutdown.timeout == Self::default().shutdown.timeout {
+                    "shutdown.grace_period"
+                } else {
+                    "shutdown.timeout"
+                },
+                "leaves no time to flush: shutdown.timeout must be at least 1s, and twice shutdown.grace_period",
+            ),
         ];
         rules.into_iter().find_map(|(broken, key, why)| broken.then_some((key, why)))
     }
@@ -202,6 +245,13 @@ impl Etcd {
 
     pub fn urls(&self) -> Vec<String> {
         self.endpoints.iter().map(|endpoint| endpoint.url(self.has_tls_files())).collect()
+    }
+}
+
+impl Shutdown {
+    /// The part of the timeout that is spent on a clean release. The rest is for last resorts.
+    pub fn patience(&self) -> Duration {
+        self.timeout - Duration::from_secs(15).min(self.timeout / 4)
     }
 }
 

@@ -10,7 +10,7 @@ use super::endpoint::Endpoint;
 use super::settings::{Api, Argv, Secret, Strategy};
 use crate::policy::drain::{Stuck, Unmanaged};
 use crate::policy::ids::{Domain, GroupName, HostName};
-use crate::policy::lifecycle::OnTimeout;
+use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
 use crate::policy::selector::Selector;
 
 const LONGEST: Duration = Duration::from_hours(366 * 24);
@@ -114,9 +114,15 @@ impl Setting for PathBuf {
     }
 }
 
-impl Setting for Vec<PathBuf> {
+/// A value of which a key may hold several.
+trait Listed: Setting {}
+
+impl Listed for PathBuf {}
+impl Listed for Selector {}
+
+impl<T: Listed> Setting for Vec<T> {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
-        list(value, PathBuf::read)
+        list(value, T::read)
     }
 
     fn show(&self) -> Option<Value> {
@@ -228,6 +234,7 @@ choices! {
     Strategy { "etcd-lock" => EtcdLock, "reboot" => Reboot, "off" => Off }
     Api { "v3" => V3 }
     OnTimeout { "abort" => Abort, "wait" => Wait, "delete" => Delete, "reboot" => Reboot }
+    OnVolumeTimeout { "abort" => Abort, "reboot" => Reboot }
     Unmanaged { "evict" => Evict, "leave" => Leave, "block" => Block }
     Stuck { "wait" => Wait, "ignore" => Ignore }
 }

@@ -5,6 +5,7 @@ mod job;
 mod node_tasks;
 mod slot_tasks;
 pub mod store;
+mod volume_tasks;
 mod worker;
 
 use std::path::{Path, PathBuf};

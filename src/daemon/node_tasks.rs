@@ -5,13 +5,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
+use super::volume_tasks::{self, Reader};
 use super::worker::{Failure, Worker};
 use crate::cluster::{self, NodeApi, NodeWatch};
 use crate::host::identity;
-use crate::policy::cordon::{self, Claim, Patch};
-use crate::policy::drain::{self, Drain, Move, Removal};
+use crate::policy::cordon::{Claim, Patch};
+use crate::policy::drain::{self, Drain, Move, Removal, Scope};
 use crate::policy::health::Return;
-use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Inspection, Verdict};
 use crate::policy::node::{Baseline, Node, NodeRef};
 use crate::sys::clock;
@@ -28,21 +28,18 @@ impl Worker {
         let api = NodeApi::connect(&reference).await?;
         let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
         let claimed_by = Claim::on(&node).map(|claim| claim.token);
-        Ok(Some(Inspection { baseline: Baseline::take(reference, &node, &pods), claimed_by }))
+        let volumes = volume_tasks::take_inventory(&api, &node, &pods).await?;
+        Ok(Some(Inspection { baseline: Baseline { volumes, ..Baseline::take(reference, &node, &pods) }, claimed_by }))
     }
 
     pub(super) async fn patch(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
         let api = NodeApi::connect(node).await?;
-        loop {
-            let patch = decide(&api.node().await?);
-            if api.patch(&patch).await? && patch.last {
-                return Ok(Verdict::Done);
-            }
-        }
+        while !api.patch(&decide(&api.node().await?)).await? {}
+        Ok(Verdict::Done)
     }
 
-    pub(super) async fn uncordon(&self, node: &NodeRef, token: &Token) -> Result<Verdict, Failure> {
-        match self.patch(node, |node| cordon::uncordon(node, token)).await {
+    pub(super) async fn undo(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
+        match self.patch(node, decide).await {
             // A deleted Node took our changes with it.
             Err(error) if matches!(error.downcast_ref(), Some(cluster::Error::NoSuchNode(_))) => Ok(Verdict::Done),
             other => other,
@@ -53,10 +50,11 @@ impl Worker {
         &self,
         baseline: Baseline,
         removal: Removal,
+        scope: Scope,
         waiting: impl Fn(String),
     ) -> Result<drain::Outcome, Failure> {
         let api = &NodeApi::connect(&baseline.node).await?;
-        let mut drain = Drain::new(self.config.drain.pods.clone(), baseline, removal);
+        let mut drain = Drain::new(self.config.drain.pods.clone(), baseline, removal, scope);
         let mut watch = NodeWatch::start(api).await?;
         let mut requests = FuturesUnordered::new();
         loop {
@@ -80,10 +78,13 @@ impl Worker {
         }
     }
 
-    pub(super) async fn check(&self, baseline: &Baseline) -> Result<drain::Outcome, Failure> {
+    pub(super) async fn check(&self, baseline: &Baseline, volumes: bool) -> Result<Verdict, Failure> {
         let api = NodeApi::connect(&baseline.node).await?;
         let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
-        Ok(drain::check(&self.config.drain.pods, baseline, &node, &pods))
+        if volumes && Reader::start(&api, &baseline.volumes).await?.holds(&node, &pods).await?.is_some() {
+            return Ok(Verdict::Attached);
+        }
+        Ok(Verdict::Drain(drain::check(&self.config.drain.pods, baseline, Scope::All, &node, &pods)))
     }
 
     pub(super) async fn await_return(

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::job::{Job, Outbox};
+use super::volume_tasks;
 use crate::config::Config;
 use crate::host::{reboot, sentinels, update_engine};
 use crate::lock::Etcd;
@@ -62,11 +63,16 @@ impl Worker {
                 self.inspect().await.map(Verdict::Inspected)
             }
             Task::Cordon(node, token) => self.patch(&node, |node| cordon::cordon(node, &token)).await,
-            Task::Drain(baseline, removal) => self.drain(baseline, removal, waiting).await.map(Verdict::Drain),
-            Task::Check(baseline) => {
+            Task::Drain(baseline, removal, scope) => {
+                self.drain(baseline, removal, scope, waiting).await.map(Verdict::Drain)
+            }
+            Task::AwaitVolumes(baseline, delay) => {
+                volume_tasks::await_release(&baseline, delay, waiting).await.map(|()| Verdict::Done)
+            }
+            Task::Check { drained, volumes } => {
                 self.reread_triggers(outbox).await;
-                match baseline {
-                    Some(baseline) => self.check(&baseline).await.map(Verdict::Drain),
+                match drained {
+                    Some(baseline) => self.check(&baseline, volumes).await,
                     None => Ok(Verdict::Done),
                 }
             }
@@ -75,7 +81,8 @@ impl Worker {
                 Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
                 Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),
             }),
-            Task::Uncordon(node, token) => self.uncordon(&node, &token).await,
+            Task::Uncordon(node, token) => self.undo(&node, |node| cordon::uncordon(node, &token)).await,
+            Task::Unmark(node) => self.undo(&node, cordon::unmark).await,
             Task::AwaitReturn(expected, settle) => self.await_return(expected, settle, waiting).await,
         }
     }

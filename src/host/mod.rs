@@ -2,6 +2,7 @@
 
 mod bus;
 pub mod identity;
+pub mod manager;
 pub mod reboot;
 pub mod sentinels;
 pub mod systemd;

@@ -8,7 +8,7 @@ use zbus::message::Type;
 use zbus::{Connection, MatchRule, Message, MessageStream};
 
 use super::bus::{self, Remote};
-use crate::policy::triggers::{Sighting, Source};
+use crate::policy::triggers::{Sighting, Source, Stamp};
 
 const ENGINE: Remote =
     Remote { name: "com.coreos.update1", path: "/com/coreos/update1", interface: "com.coreos.update1.Manager" };
@@ -49,6 +49,8 @@ async fn listen(bus: &Connection, report: impl Fn(Sighting)) -> zbus::Result<()>
         MessageStream::for_match_rule(restarts, bus, None).await?,
     );
 
+    // Calls get their own connection, as signals that wait to be read would hold up the replies.
+    let bus = &bus::connect().await?;
     get_status(bus).await.map(&report);
     while let Some(message) = messages.next().await.transpose()? {
         let sighting = match message.body().deserialize::<Status>() {
@@ -66,7 +68,8 @@ async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option
     if !matches!(uid, Ok(0)) {
         let who = uid.map_or("a sender that has left the bus".to_owned(), |uid| format!("uid {uid}"));
         tracing::warn!("ignoring a StatusUpdate signal from {who}; only root's count");
-        return None;
+        // It may have been the engine, just before a restart.
+        return get_status(bus).await;
     }
     let owner = BUS.call(bus, "GetNameOwner", &ENGINE.name).await;
     let from_engine = owner.and_then(|reply| reply.body().deserialize::<String>()).is_ok_and(|owner| owner == sender);
@@ -78,9 +81,10 @@ async fn get_status(bus: &Connection) -> Option<Sighting> {
     Some(sighting(Source::UpdateEngine, reply.body().deserialize().ok()?))
 }
 
-fn sighting(source: Source, (_, _, operation, version, _): Status) -> Sighting {
+fn sighting(source: Source, (_, _, operation, ..): Status) -> Sighting {
     if operation == "UPDATE_STATUS_UPDATED_NEED_REBOOT" {
-        Sighting::Raised(source, version)
+        // Not the version, which a restarted engine forgets: that would undo a cancel.
+        Sighting::Raised(source, Stamp::new())
     } else {
         Sighting::Cleared(source)
     }

@@ -41,14 +41,12 @@ pub struct Patch {
     pub cordoned: Option<bool>,
     /// `None` removes an annotation.
     pub annotations: BTreeMap<String, Option<String>>,
-    /// The work is done once this applies. Otherwise read the Node and decide again.
-    pub last: bool,
 }
 
 impl Patch {
     fn claiming(node: &Node, claim: &Claim) -> Self {
         let annotations = [(CLAIM.to_owned(), serde_json::to_string(claim).ok())].into();
-        Self { version: node.version.clone(), cordoned: None, annotations, last: true }
+        Self { version: node.version.clone(), cordoned: None, annotations }
     }
 }
 
@@ -69,19 +67,21 @@ pub fn cordon(node: &Node, token: &Token) -> Patch {
     patch
 }
 
+/// Leaves the marks, as a node that is still empty would be removed with its slot held.
 pub fn uncordon(node: &Node, token: &Token) -> Patch {
-    let Some(claim) = Claim::on(node) else {
-        // A cordon that timed out may still land. Only a real change fences it off, so write
-        // an empty claim for the next patch to remove.
-        let empty = Claim { token: token.clone(), ..Claim::default() };
-        return Patch { last: false, ..Patch::claiming(node, &empty) };
-    };
+    // With no claim this writes an empty one. A cordon that timed out may still land, and only a change fences it.
+    let claim = Claim::on(node).unwrap_or_default();
     let kept = node.annotations.get(KEEP_CORDON).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
     let cordoned = (claim.owns_cordon(node) && !kept).then_some(false);
-    let mut annotations = claim.restore;
+    Patch { cordoned, ..Patch::claiming(node, &Claim { token: token.clone(), cordon: false, ..claim }) }
+}
+
+/// Restores the marks that still have rebootd's value, and drops the claim.
+pub fn unmark(node: &Node) -> Patch {
+    let mut annotations = Claim::on(node).unwrap_or_default().restore;
     annotations.retain(|key, _| is_true(node, key));
     annotations.insert(CLAIM.to_owned(), None);
-    Patch { version: node.version.clone(), cordoned, annotations, last: true }
+    Patch { version: node.version.clone(), cordoned: None, annotations }
 }
 
 fn is_true(node: &Node, key: &str) -> bool {

@@ -1,11 +1,13 @@
 //! Which pods to evict, in what order, and when the node is empty.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::first_of;
 use super::ids::PodUid;
-use super::node::{Baseline, Node, Owner, Pod, Residents, ready_residents};
+use super::node::{Baseline, Node, Owner, Pod};
 use super::selector::Selector;
 use super::time::Uptime;
 
@@ -19,6 +21,17 @@ pub struct Rules {
     pub stuck: Stuck,
     /// How long past its grace period a terminating pod counts as stuck.
     pub stuck_after: Duration,
+    /// Storage providers, beside the well-known ones.
+    pub providers: Vec<Selector>,
+}
+
+/// Storage providers stay until their clients' volumes are released.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    #[default]
+    Clients,
+    All,
 }
 
 /// What becomes of a pod that no controller would replace.
@@ -58,8 +71,10 @@ pub enum Move {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Empty {
-        abandoned: BTreeSet<PodUid>,
-        residents: Residents,
+        /// Brought up to date.
+        baseline: Box<Baseline>,
+        /// `Clients` if storage providers are still to go.
+        of: Scope,
     },
     /// Only from [`check`].
     Occupied,
@@ -82,32 +97,41 @@ pub struct Drain {
     rules: Rules,
     baseline: Baseline,
     removal: Removal,
+    scope: Scope,
     progress: BTreeMap<PodUid, Progress>,
 }
 
 /// The last look before a reboot, which evicts nothing.
-pub fn check(rules: &Rules, baseline: &Baseline, node: &Node, pods: &[Pod]) -> Outcome {
+pub fn check(rules: &Rules, baseline: &Baseline, scope: Scope, node: &Node, pods: &[Pod]) -> Outcome {
+    let is_occupied = |scope| pods.iter().any(|pod| must_leave(rules, baseline, scope, pod));
     if !node.cordoned {
         Outcome::Uncordoned
-    } else if pods.iter().any(|pod| must_leave(rules, baseline, pod)) {
+    } else if is_occupied(scope) {
         Outcome::Occupied
     } else {
-        Outcome::Empty { abandoned: baseline.abandoned.clone(), residents: ready_residents(pods) }
+        let of = if is_occupied(Scope::All) { Scope::Clients } else { Scope::All };
+        Outcome::Empty { baseline: baseline.refreshed(node, pods).into(), of }
     }
 }
 
-fn must_leave(rules: &Rules, baseline: &Baseline, pod: &Pod) -> bool {
+fn must_leave(rules: &Rules, baseline: &Baseline, scope: Scope, pod: &Pod) -> bool {
+    let is_provider = pod.serves_storage || rules.providers.iter().any(|provider| provider.matches(&pod.labels));
+    if is_provider && scope == Scope::Clients {
+        return false;
+    }
     let stays = match pod.owner {
         Owner::Resident(_) => true,
         Owner::Nobody => rules.unmanaged == Unmanaged::Leave,
         Owner::Controller => pod.ignores_cordon && !baseline.cordon_proof.contains(&pod.uid),
     };
-    !stays && !pod.finished && !baseline.abandoned.contains(&pod.uid) && rules.pod_selector.matches(&pod.labels)
+    // The kubelet marks an evicted pod finished before it removes it, and no replacement comes until then.
+    let is_spent = pod.finished && pod.terminating.is_none();
+    !stays && !is_spent && !baseline.abandoned.contains(&pod.uid) && rules.pod_selector.matches(&pod.labels)
 }
 
 impl Drain {
-    pub fn new(rules: Rules, baseline: Baseline, removal: Removal) -> Self {
-        Self { rules, baseline, removal, progress: BTreeMap::new() }
+    pub fn new(rules: Rules, baseline: Baseline, removal: Removal, scope: Scope) -> Self {
+        Self { rules, baseline, removal, scope, progress: BTreeMap::new() }
     }
 
     /// Takes the API's answer to a request that [`Self::decide`] asked for.
@@ -126,11 +150,12 @@ impl Drain {
 
     pub fn decide(&mut self, node: &Node, pods: &[Pod], now: Uptime) -> Move {
         let next_stuck = self.abandon_stuck(pods, now);
-        match check(&self.rules, &self.baseline, node, pods) {
+        match check(&self.rules, &self.baseline, self.scope, node, pods) {
             Outcome::Occupied => {}
             outcome => return Move::Done(outcome),
         }
-        let remaining: Vec<_> = pods.iter().filter(|pod| must_leave(&self.rules, &self.baseline, pod)).collect();
+        let remaining: Vec<_> =
+            pods.iter().filter(|pod| must_leave(&self.rules, &self.baseline, self.scope, pod)).collect();
         let mut staying = remaining.clone();
         staying.retain(|pod| self.progress[&pod.uid].leaving_since.is_none());
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::first_of;
 use super::ids::BootId;
-use super::node::{Baseline, Node, Pod, ready_residents};
+use super::node::{Baseline, Node, Pod, has_pod_of, ready_residents};
 use super::time::Uptime;
 
 /// The kubelet's heartbeat.
@@ -79,7 +79,10 @@ impl Return {
             .residents
             .iter()
             .filter(|(owner, before)| ready.get(*owner).is_none_or(|containers| !containers.is_disjoint(before)));
-        first_of(missing.map(|(owner, _)| format!("waiting for {owner} to be ready again")))
+        first_of(missing.map(|(owner, _)| match has_pod_of(pods, owner) {
+            true => format!("waiting for {owner} to be ready again"),
+            false => format!("{owner} is gone; if that is meant, `rebootd cancel --force` frees the slot"),
+        }))
     }
 }
 
@@ -111,6 +114,17 @@ mod tests {
         let mut health = settling_for(30);
         assert!(observe(&mut health, 0, true, 0, &[]).is_err() && observe(&mut health, 1, true, 1, &[]).is_err());
         assert!(observe(&mut health, 31, true, 1, &[]).unwrap_err().contains("Lease"));
+    }
+
+    #[test]
+    fn what_was_healthy_at_any_look_is_demanded_unless_it_has_left() {
+        let resident = |owner: &str, ready| Pod { owner: Owner::Resident(owner.to_owned()), ready, ..Pod::default() };
+        let first = [resident("recovers", false), resident("leaves", true), resident("falters", true)];
+        let last = [resident("recovers", true), resident("falters", false)];
+        let before = Baseline::take(NodeRef::default(), &Node::default(), &first);
+        let after = before.refreshed(&Node { ready: true, ..Node::default() }, &last);
+        assert!(after.ready);
+        assert_eq!(after.residents.keys().collect::<Vec<_>>(), ["falters", "recovers"]);
     }
 
     #[test]

@@ -14,6 +14,7 @@ pub mod node;
 pub mod selector;
 pub mod time;
 pub mod triggers;
+pub mod volumes;
 
 /// The first of several things waited for, and how many more there are.
 fn first_of(mut reasons: impl Iterator<Item = String>) -> Option<String> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{BootId, HostName, PodUid};
+use super::volumes::Inventory;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -18,6 +19,8 @@ pub struct Node {
     pub boot: BootId,
     /// Ready, and its network not marked unavailable.
     pub ready: bool,
+    pub volumes_in_use: Vec<String>,
+    pub volumes_attached: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +47,13 @@ pub struct Pod {
     /// Its grace period, once it is being deleted.
     pub terminating: Option<Duration>,
     pub containers: BTreeSet<String>,
+    /// The UID in the kubelet's paths, which for a static pod is not its mirror's.
+    pub local_uid: PodUid,
+    pub claims: Vec<String>,
+    /// The IDs of the attachable volumes that it names without a claim.
+    pub inline_volumes: Vec<String>,
+    /// It is a well-known part of a storage system.
+    pub serves_storage: bool,
 }
 
 impl Pod {
@@ -65,6 +75,10 @@ pub fn ready_residents(pods: &[Pod]) -> Residents {
         .collect()
 }
 
+pub fn has_pod_of(pods: &[Pod], resident: &str) -> bool {
+    pods.iter().any(|pod| matches!(&pod.owner, Owner::Resident(owner) if owner == resident))
+}
+
 /// Which Node a reboot concerns, and the credentials that reached it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeRef {
@@ -82,6 +96,8 @@ pub struct Baseline {
     pub cordon_proof: BTreeSet<PodUid>,
     /// Pods stuck terminating that the drain gave up on.
     pub abandoned: BTreeSet<PodUid>,
+    #[serde(default)]
+    pub volumes: Inventory,
 }
 
 impl Baseline {
@@ -92,7 +108,7 @@ impl Baseline {
             ready: node.ready,
             residents: ready_residents(pods),
             cordon_proof: cordon_proof.map(|pod| pod.uid.clone()).collect(),
-            abandoned: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -101,12 +117,12 @@ impl Baseline {
         Self { node, ready: true, ..Self::default() }
     }
 
-    /// Notes containers that restarted since, so that they cannot pass for the next boot's.
-    pub fn refresh(&mut self, current: Residents) {
-        for (owner, containers) in current {
-            if let Some(known) = self.residents.get_mut(&owner) {
-                *known = containers;
-            }
-        }
+    /// Adds what has become healthy since, and drops residents that have left. It also notes containers
+    /// that restarted, so that they cannot pass for the next boot's.
+    pub fn refreshed(&self, node: &Node, pods: &[Pod]) -> Self {
+        let mut fresh = Self { ready: self.ready || node.ready, ..self.clone() };
+        fresh.residents.retain(|owner, _| has_pod_of(pods, owner));
+        fresh.residents.extend(ready_residents(pods));
+        fresh
     }
 }

@@ -15,7 +15,7 @@ pub enum Source {
     Operator,
 }
 
-/// Tells one raising of a trigger from the next: a file's time, an update's version.
+/// Tells one raising of a trigger from the next, such as a file's time.
 pub type Stamp = String;
 
 /// What a watcher saw.

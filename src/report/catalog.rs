@@ -29,5 +29,11 @@ pub fn entry(kind: NoticeKind) -> (Level, &'static str, &'static str) {
         SlotUnknown => (Level::WARN, "slot-unknown", "f6af8342c165413da6aec3765c051838"),
         SlotLost => (Level::WARN, "slot-lost", "36277cdf6a684749824ae55b175baead"),
         Commanded => (Level::INFO, "commanded", "275a632b1ba947d89d48b3e1a3672ea1"),
+        Detached => (Level::INFO, "detached", "ce1fd627f9bf4e8bbfc2cf7523553c54"),
+        VolumesTimedOut => (Level::WARN, "volumes-timed-out", "49bccff384734fb09a5afcff666544be"),
+        Teardown => (Level::INFO, "teardown", "2e313e8953824e98ab1659bbaa2c013b"),
+        StorageReleased => (Level::INFO, "storage-released", "2ffa1f45d60e4e42909c162b99e91684"),
+        StorageNotReleased => (Level::ERROR, "storage-not-released", "996de6bb3fca4b9eaadd89720e61af18"),
+        ScopesUnordered => (Level::WARN, "scopes-unordered", "831ca485c2784ca693b932651f9b311c"),
     }
 }

@@ -2,5 +2,6 @@
 
 pub mod clock;
 pub mod files;
+pub mod resolver;
 pub mod text;
 pub mod versioned;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::policy::cordon::Patch;
 use crate::policy::health::Lease;
 use crate::policy::ids::{BootId, PodUid};
-use crate::policy::node::{Node, Owner, Pod};
+use crate::policy::node::{Baseline, Node, Owner, Pod};
+use crate::policy::volumes::{Evidence, PodVolume};
 
 #[derive(Default)]
 pub struct Member {
@@ -51,7 +52,9 @@ impl Member {
     pub fn schedule(&mut self) {
         if !self.node.cordoned && self.pods.len() < 4 {
             self.changes += 1;
-            self.pods.push(Pod { uid: self.changes.to_string().into(), ready: true, ..Pod::default() });
+            let (uid, serves_storage) = (self.changes.to_string(), self.changes.is_multiple_of(3));
+            self.node.volumes_in_use.extend((!serves_storage).then(|| uid.clone()));
+            self.pods.push(Pod { uid: uid.into(), ready: true, serves_storage, ..Pod::default() });
         }
     }
 
@@ -72,6 +75,8 @@ impl Member {
             (self.pods[0].ready, self.pods[0].containers) = (true, [boot.to_string()].into());
         } else if let Some(index) = self.pods.iter().position(|pod| pod.terminating.is_some()) {
             self.pods.remove(index);
+        } else {
+            self.node.volumes_in_use.retain(|volume| self.pods.iter().any(|pod| *pod.uid == *volume));
         }
     }
 
@@ -81,6 +86,21 @@ impl Member {
 
     fn agent_runs_in(&self, boot: &BootId) -> bool {
         self.pods[0].containers.contains(&**boot)
+    }
+
+    /// Each client has one volume, named after it.
+    pub fn holds(&self, baseline: &Baseline) -> Option<String> {
+        let volume = |pod: &Pod| PodVolume {
+            id: Some(pod.uid.to_string()),
+            staging: Some(String::new()),
+            ..PodVolume::default()
+        };
+        let staying = &self.pods.iter().map(volume).collect();
+        baseline.volumes.holds(&Evidence { node: &self.node, pods: &self.pods, staying, host: &[], attachments: &[] })
+    }
+
+    pub fn has_clients(&self) -> bool {
+        !self.node.volumes_in_use.is_empty()
     }
 
     pub fn is_drained(&self) -> bool {

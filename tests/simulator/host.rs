@@ -45,6 +45,7 @@ pub struct Host {
     /// An operator freed the slot, or uncordoned, after the daemon last looked.
     pub overruled: bool,
     pub cordoned_by_admin: bool,
+    pub provider_left_early: bool,
     /// The daemon has seen a trigger in this boot.
     pub was_triggered: bool,
     /// What the present run stored before its drain.
@@ -72,6 +73,7 @@ impl Host {
             requested: false,
             overruled: false,
             cordoned_by_admin: false,
+            provider_left_early: false,
             was_triggered: false,
             baseline: None,
         }

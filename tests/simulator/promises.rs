@@ -62,6 +62,8 @@ impl World {
         }
         let is_committed = |slot: &Holder| slot.boot == host.boot() && slot.committed;
         Promise::Order.demands(self.etcd.record.holders.iter().any(is_committed), "a reboot with no committed slot")?;
+        Promise::Order.demands(!host.provider_left_early, "a storage provider left before its clients' volumes")?;
+        Promise::Order.demands(host.member.node.volumes_in_use.is_empty(), "a reboot with a volume in use")?;
         Promise::Order.demands(host.member.is_drained(), "a reboot of an undrained Node")
     }
 

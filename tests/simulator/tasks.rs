@@ -5,7 +5,7 @@ use super::promises::Violation;
 use super::world::{Bug, World};
 use crate::config::Config;
 use crate::policy::cordon::{self, Claim, Patch};
-use crate::policy::drain::{self, Drain, Removal};
+use crate::policy::drain::{self, Drain, Removal, Scope};
 use crate::policy::health::Return;
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Event, Inspection, Task, Verdict};
@@ -16,6 +16,8 @@ pub struct Running {
     pub task: Task,
     /// Decided but not yet sent, with the verdict that its success brings.
     next: Option<(Effect, Option<Verdict>)>,
+    /// To a reboot call that has been made.
+    answer: Option<Verdict>,
     drain: Option<Drain>,
     health: Option<Return>,
 }
@@ -29,7 +31,7 @@ pub enum Effect {
 
 impl Running {
     pub fn new(task: Task) -> Self {
-        Self { task, next: None, drain: None, health: None }
+        Self { task, next: None, answer: None, drain: None, health: None }
     }
 }
 
@@ -52,7 +54,7 @@ impl World {
         let task = running.task.clone();
         let host = &mut self.hosts[index];
         host.running = Some(running);
-        if matches!(task, Task::Inspect | Task::Check(_)) {
+        if matches!(task, Task::Inspect | Task::Check { .. }) {
             host.scan();
         }
         if let Some(verdict) = verdict.filter(|_| host.running.as_ref().is_some_and(|running| running.task == task)) {
@@ -77,8 +79,7 @@ impl World {
         let (node, pods) = (&host.member.node, &host.member.pods);
         let rules = Config::default().drain.pods;
         let mut patch = |patch: Patch| {
-            let verdict = patch.last.then_some(Verdict::Done);
-            running.next = Some((Effect::Patch(patch), verdict));
+            running.next = Some((Effect::Patch(patch), Some(Verdict::Done)));
             None
         };
         Ok(match running.task.clone() {
@@ -92,15 +93,27 @@ impl World {
                 patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, &token) })
             }
             Task::Uncordon(_, token) => patch(cordon::uncordon(node, &token)),
-            Task::Drain(baseline, removal) => {
-                self.drain(index, running.drain.get_or_insert_with(|| Drain::new(rules, baseline, removal)))
+            Task::Unmark(_) => patch(cordon::unmark(node)),
+            Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => Some(Verdict::Done),
+            Task::AwaitVolumes(baseline, _) => host.member.holds(&baseline).is_none().then_some(Verdict::Done),
+            Task::Drain(baseline, removal, scope) => {
+                self.drain(index, running.drain.get_or_insert_with(|| Drain::new(rules, baseline, removal, scope)))
             }
-            Task::Check(baseline) => {
+            Task::Check { drained, volumes } => {
                 host.overruled = false;
-                let baseline = baseline.filter(|_| self.bug != Some(Bug::SkippedLastCheck));
-                Some(baseline.map_or(Verdict::Done, |it| Verdict::Drain(drain::check(&rules, &it, node, pods))))
+                Some(match drained.filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
+                    Some(baseline) if volumes && host.member.holds(&baseline).is_some() => Verdict::Attached,
+                    Some(baseline) => Verdict::Drain(drain::check(&rules, &baseline, Scope::All, node, pods)),
+                    None => Verdict::Done,
+                })
             }
-            Task::Reboot => Some(self.call_reboot(index)?),
+            Task::Reboot => match running.answer.take() {
+                None => {
+                    running.answer = Some(self.call_reboot(index)?);
+                    None
+                }
+                answer => answer,
+            },
             Task::AwaitReturn(..) if self.bug == Some(Bug::EarlyRelease) => Some(Verdict::Done),
             Task::AwaitReturn(expected, settle) => {
                 let health = running.health.get_or_insert_with(|| Return::new(expected, host.boot(), settle));
@@ -144,6 +157,7 @@ impl World {
         for (pod, removal) in send {
             let allowed = removal == Removal::Delete || !member.budget_spent;
             if allowed && removal != Removal::DryRun {
+                host.provider_left_early |= pod.serves_storage && !host.overruled && member.has_clients();
                 member.terminate(&pod.uid);
             }
             let heard = self.healed || self.rng.u8(..10) > 0;

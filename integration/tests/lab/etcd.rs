@@ -149,3 +149,33 @@ fn a_password_outlives_its_tokens_and_reaches_no_log() {
     host.await_reboots(1);
     assert!(!(host.journal() + &host.run("rebootd config; rebootd status --json").ok()).contains(PASSWORD));
 }
+
+#[test]
+fn a_host_name_resolves_whatever_modules_nsswitch_lists() {
+    let lab = Lab::start();
+    let etcd = Etcd::start(&lab, 1);
+    let host = Host::new(&lab, "host").configured(&etcd.config().replace(&lab.address().to_string(), "etcd.lab"));
+    host.write("/etc/hosts", &format!("{} etcd.lab\n", lab.address()));
+    // A module that is there, and would end the search if it were asked.
+    host.write("/etc/nsswitch.conf", "hosts: hesiod [!SUCCESS=return] files\n");
+    let host = host.booted();
+    host.raise_sentinel();
+    host.await_reboots(1);
+}
+
+#[test]
+fn a_host_whose_etcd_is_retired_can_be_told_to_give_it_up() {
+    let lab = Lab::start();
+    let mut etcd = Etcd::start(&lab, 1);
+    let [host] = fleet(&lab, &etcd.config());
+    host.run("rebootd pause && rebootd reboot").ok();
+    host.await_standing("queued", "paused");
+    etcd.kill(0);
+    host.write("/etc/rebootd.toml.d/test.toml", "strategy = \"reboot\"");
+    host.run("systemctl reload rebootd").ok();
+    host.await_standing("queued", "etcd.endpoints is not set");
+
+    assert!(host.run("rebootd cancel --force").ok().contains("gave up on etcd"));
+    host.raise_sentinel();
+    host.await_reboots(1);
+}

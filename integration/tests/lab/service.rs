@@ -71,3 +71,15 @@ fn only_root_may_command_and_only_one_daemon_runs() {
     host.run("rebootd reboot");
     host.await_reboots(1);
 }
+
+#[test]
+fn half_a_configuration_reboots_nothing() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "lock.group = \"db\"\netcd.endpoints = \"\"");
+    host.raise_sentinel();
+    host.await_standing("pending", "a lock is configured without etcd.endpoints");
+
+    host.write("/etc/rebootd.toml.d/test.toml", "strategy = \"reboot\"\nkubernetes.node = \"w1\"");
+    host.run("systemctl reload rebootd").ok();
+    host.await_standing("preparing", "set kubernetes.kubeconfig");
+}

@@ -78,3 +78,13 @@ fn a_sentinel_made_at_every_boot_parks_the_host() {
     host.await_standing("parked", "was back after each of 3 reboots");
     stays("the loop has ended", || host.reboots() == 3);
 }
+
+#[test]
+fn a_cancel_outlasts_a_restart_of_update_engine() {
+    let lab = Lab::start();
+    let host = Host::new(&lab, "flatcar").configured("strategy = \"off\"").with_update_engine().booted();
+    host.apply_update();
+    host.await_standing("pending", "update_engine");
+    host.run("rebootd cancel && systemctl restart update-engine").ok();
+    stays("the update stays answered", || host.standing().is_some_and(|line| line.starts_with("idle")));
+}

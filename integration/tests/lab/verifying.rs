@@ -37,6 +37,7 @@ fn a_daemon_set_pod_must_be_ready_again_and_a_new_trigger_waits_for_that() {
     node.host.run("systemctl reboot --no-block");
     node.host.await_standing("verifying", "DaemonSet default/agent");
     assert!(!node.cluster.is_cordoned(NODE));
+    assert_eq!(node.annotation("karpenter.sh/do-not-disrupt").unwrap(), "true", "the empty node must not be removed");
 
     node.host.raise_sentinel();
     stays("the slot is kept", || node.holds_slot() && node.host.events("acquired").len() == 1);

@@ -1,6 +1,6 @@
 //! What an operator may ask of the host.
 
-use super::{Abort, Call, Command, Lifecycle, NoticeKind, Proof, Stage};
+use super::{Abort, Audit, Call, Command, Lifecycle, NoticeKind, Proof, Stage};
 use crate::policy::time::Uptime;
 use crate::policy::triggers::{Sighting, Source, Stamp};
 
@@ -9,7 +9,7 @@ type Answer = Result<&'static str, &'static str>;
 
 impl Lifecycle {
     pub fn command(&mut self, command: Command, now: Uptime) -> Answer {
-        self.now = now;
+        (self.now, self.call_is_new) = (now, false);
         let done = match command {
             Command::Reboot => self.request_reboot(),
             Command::Cancel => self.cancel(false),
@@ -53,6 +53,10 @@ impl Lifecycle {
                 self.abort(Abort::CalledOff("an operator cancelled it".to_owned()));
                 "reboot cancelled"
             }
+            Some(run) if force && self.failures > 0 && run.stage.undoes_something() => {
+                let stage = run.stage;
+                self.give_up_undoing(stage)
+            }
             Some(run) if run.stage.is_verifying() && force => {
                 self.lower_proof(Proof::Waived);
                 "return checks waived"
@@ -65,5 +69,16 @@ impl Lifecycle {
         };
         self.state.triggers.dismiss();
         Ok(answer)
+    }
+
+    /// The way out when etcd or the API is gone for good.
+    fn give_up_undoing(&mut self, stage: Stage) -> &'static str {
+        if stage.frees_the_slot() {
+            self.audit = Audit::ReadRecord;
+            self.finish();
+            return "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
+        }
+        self.enter(if stage.is_verifying() { Stage::Releasing } else { Stage::Yielding });
+        "gave up on the Node, which may be left cordoned and annotated"
     }
 }

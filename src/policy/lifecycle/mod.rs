@@ -15,7 +15,9 @@ mod verdicts;
 use std::time::Duration;
 
 use self::audit::Audit;
-pub use self::protocol::{Command, Event, Inspection, Mode, Notice, NoticeKind, OnTimeout, Rules, Task, Verdict};
+pub use self::protocol::{
+    Command, Event, Inspection, Mode, Notice, NoticeKind, OnTimeout, OnVolumeTimeout, Rules, Task, Verdict, VolumeRules,
+};
 pub use self::state::{Abort, Backoff, Call, DrainMode, Proof, Run, Stage, State};
 pub use self::status::Phase;
 use super::ids::{BootId, HostId, Token};
@@ -38,6 +40,8 @@ pub struct Lifecycle {
     audit: Audit,
     /// Never stored, so that a restart always checks again before it calls.
     last_steps: LastSteps,
+    /// The last step stored the intent to call, so the call has not begun.
+    call_is_new: bool,
     refusals: u32,
     failures: u32,
     last_failure: Uptime,
@@ -69,6 +73,7 @@ impl Lifecycle {
             now,
             entropy,
             last_steps: LastSteps::Check,
+            call_is_new: false,
             refusals: 0,
             failures: 0,
             last_failure: now,
@@ -84,6 +89,7 @@ impl Lifecycle {
 
     pub fn step(&mut self, event: Event, now: Uptime) {
         self.now = now;
+        let call_was_new = std::mem::take(&mut self.call_is_new);
         match event {
             Event::Trigger(sighting) => self.on_trigger(sighting),
             Event::Verdict(verdict) => self.on_verdict(verdict),
@@ -91,7 +97,9 @@ impl Lifecycle {
             Event::SlotChanged(outcome) => self.on_slot_changed(outcome),
             Event::Reloaded(rules) => self.on_reload(rules),
             Event::Unsaved(error) => {
-                self.forget_call();
+                if call_was_new {
+                    self.forget_call();
+                }
                 // Return at once: going on would change the state again.
                 return self.retry(error);
             }
@@ -214,6 +222,7 @@ impl Lifecycle {
     fn objection(&self) -> Option<&'static str> {
         match self.rules.mode {
             Mode::Off => Some("strategy is \"off\""),
+            Mode::HalfLocked => Some("a lock is configured without etcd.endpoints: set them, or strategy = \"reboot\""),
             Mode::Unstated if self.state.in_fleet => {
                 Some("this host is a Kubernetes node or has used a lock: set etcd.endpoints, or strategy = \"reboot\"")
             }

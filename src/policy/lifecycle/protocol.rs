@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::drain::{self, Removal};
+use crate::policy::drain::{self, Removal, Scope};
 use crate::policy::ids::Token;
 use crate::policy::lock::{self, Goal, Group};
 use crate::policy::node::{Baseline, NodeRef};
@@ -17,6 +17,7 @@ pub struct Rules {
     pub drain: bool,
     pub drain_timeout: Duration,
     pub on_timeout: OnTimeout,
+    pub volumes: VolumeRules,
     pub settle: Duration,
     /// How long after an accepted call a host that is still up is reported.
     pub reboot_timeout: Duration,
@@ -32,6 +33,8 @@ pub enum Mode {
     Unlocked,
     /// No strategy was given and none follows: fine for a lone host, not for one of a fleet.
     Unstated,
+    /// No strategy was given, and a lock is described but has no endpoints.
+    HalfLocked,
     Off,
 }
 
@@ -43,6 +46,20 @@ pub enum OnTimeout {
     Reboot,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VolumeRules {
+    pub timeout: Duration,
+    pub on_timeout: OnVolumeTimeout,
+    /// A fixed wait after their release.
+    pub delay: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnVolumeTimeout {
+    Abort,
+    Reboot,
+}
+
 /// Work for the driver. Each is safe to drop at any point and to start again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
@@ -50,11 +67,17 @@ pub enum Task {
     /// Find this host's Node, if it has one, and take its baseline.
     Inspect,
     Cordon(NodeRef, Token),
-    Drain(Baseline, Removal),
-    /// Read the triggers again, and the Node and its pods if it was drained.
-    Check(Option<Baseline>),
+    Drain(Baseline, Removal, Scope),
+    /// Wait for the volumes of the pods that have gone, and then this long.
+    AwaitVolumes(Baseline, Duration),
+    /// Read the triggers again, and if the Node was drained, its pods and perhaps its volumes.
+    Check {
+        drained: Option<Baseline>,
+        volumes: bool,
+    },
     Reboot,
     Uncordon(NodeRef, Token),
+    Unmark(NodeRef),
     AwaitReturn(Baseline, Duration),
 }
 
@@ -65,6 +88,8 @@ pub enum Verdict {
     Lock(lock::Outcome),
     Inspected(Option<Inspection>),
     Drain(drain::Outcome),
+    /// The last check found a volume.
+    Attached,
     /// The reboot call plainly had no effect.
     Refused(String),
     /// The task may or may not have had its effect.
@@ -121,6 +146,8 @@ pub enum NoticeKind {
     Cordoned,
     Drained,
     DrainTimedOut,
+    Detached,
+    VolumesTimedOut,
     Rebooting,
     StillUp,
     Booted,
@@ -134,4 +161,8 @@ pub enum NoticeKind {
     SlotUnknown,
     SlotLost,
     Commanded,
+    Teardown,
+    StorageReleased,
+    StorageNotReleased,
+    ScopesUnordered,
 }

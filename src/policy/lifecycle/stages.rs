@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    ABORTS_TO_PARK, Abort, Backoff, Call, DrainMode, LastSteps, Lifecycle, NoticeKind, OnTimeout, Proof, Stage,
+    ABORTS_TO_PARK, Abort, Backoff, Call, DrainMode, LastSteps, Lifecycle, NoticeKind, OnTimeout, OnVolumeTimeout,
+    Proof, Stage,
 };
+use crate::policy::drain::Scope;
 
 const PARKED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 const COMMITTED_RETRY: Duration = Duration::from_secs(5);
@@ -21,11 +23,12 @@ impl Lifecycle {
             Stage::Preparing => Some(self.now + self.rules.drain_timeout),
             // One deadline spans the way from the slot to an empty node.
             Stage::Cordoning | Stage::Draining => run.deadline.or(Some(self.now + self.rules.drain_timeout)),
+            Stage::Detaching => Some(self.now + self.rules.volumes.timeout + self.rules.volumes.delay),
             Stage::Recovering => Some(self.now + self.rules.settle),
             Stage::Settling if run.baseline.is_none() => Some(self.now + self.rules.settle),
             _ => None,
         };
-        if run.group.is_none() && matches!(run.stage, Stage::Withdrawing | Stage::Yielding | Stage::Releasing) {
+        if run.group.is_none() && run.stage.frees_the_slot() {
             self.finish();
         }
     }
@@ -47,6 +50,7 @@ impl Lifecycle {
         let Some(run) = &mut self.state.run else { return };
         if run.call != Call::NotMade {
             // The host may be going down, so nothing is undone. Earn the right to call again.
+            (run.scope, run.deadline) = (Scope::Clients, None);
             self.enter(Stage::Cordoning);
             let cause = abort.cause();
             let reason = format!("{cause}; a reboot may be under way, so only `rebootd cancel --force` aborts");
@@ -88,9 +92,10 @@ impl Lifecycle {
     pub(super) fn on_deadline(&mut self) {
         match self.state.run.as_ref().map(|run| run.stage) {
             Some(Stage::Preparing | Stage::Cordoning | Stage::Draining) => self.on_drain_timeout(),
+            Some(Stage::Detaching) => self.on_volume_timeout(),
             Some(Stage::Rebooting) => self.notify(NoticeKind::StillUp, self.reason()),
-            Some(Stage::Recovering) => self.enter(Stage::Yielding),
-            Some(Stage::Settling) => self.enter(Stage::Releasing),
+            Some(Stage::Recovering) => self.enter(Stage::Clearing),
+            Some(Stage::Settling) => self.enter(Stage::Unmarking),
             _ => {}
         }
     }
@@ -107,6 +112,34 @@ impl Lifecycle {
         };
         run.drain = Some(mode);
         self.notify(NoticeKind::DrainTimedOut, format!("{cause}; {remedy}"));
+        self.enter(Stage::Draining);
+    }
+
+    fn on_volume_timeout(&mut self) {
+        let cause = format!("volumes.timeout passed: {}", self.reason());
+        match (self.rules.volumes.on_timeout, &mut self.state.run) {
+            (OnVolumeTimeout::Reboot, Some(run)) => {
+                run.volumes_waived = true;
+                self.notify(NoticeKind::VolumesTimedOut, format!("{cause}; going on"));
+                self.leave_detaching();
+            }
+            _ => self.abort(Abort::Failed(cause)),
+        }
+    }
+
+    /// On to the storage providers, if any are left.
+    pub(super) fn leave_detaching(&mut self) {
+        match &self.state.run {
+            Some(run) if run.scope == Scope::Clients && run.drain != Some(DrainMode::Waived) => self.drain(Scope::All),
+            _ => self.enter(Stage::Rebooting),
+        }
+    }
+
+    /// Drains again, with a new deadline.
+    pub(super) fn drain(&mut self, scope: Scope) {
+        if let Some(run) = &mut self.state.run {
+            (run.scope, run.deadline) = (scope, None);
+        }
         self.enter(Stage::Draining);
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::drain::Scope;
 use crate::policy::ids::{BootId, HostId, Token};
 use crate::policy::lock::Group;
 use crate::policy::node::Baseline;
@@ -47,6 +48,12 @@ pub struct Run {
     pub baseline: Option<Baseline>,
     /// `None` until a cordon is tried, and for good if draining is off.
     pub drain: Option<DrainMode>,
+    /// The pods that the drain is about, or has just removed.
+    #[serde(default)]
+    pub scope: Scope,
+    /// `volumes.on_timeout = "reboot"` has struck.
+    #[serde(default)]
+    pub volumes_waived: bool,
     pub call: Call,
     pub proof: Proof,
     pub abort: Option<Abort>,
@@ -60,12 +67,14 @@ pub enum Stage {
     Preparing,
     Cordoning,
     Draining,
+    Detaching,
     Rebooting,
 
     // The way back, in the same boot.
     Withdrawing,
     Undoing,
     Recovering,
+    Clearing,
     Yielding,
 
     // The way back, in a new boot.
@@ -73,6 +82,7 @@ pub enum Stage {
     AwaitingNode,
     Uncordoning,
     Settling,
+    Unmarking,
     Releasing,
 }
 
@@ -126,11 +136,30 @@ impl Abort {
 impl Stage {
     /// On the way to a reboot.
     pub fn is_outbound(self) -> bool {
-        matches!(self, Self::Queued | Self::Preparing | Self::Cordoning | Self::Draining | Self::Rebooting)
+        matches!(
+            self,
+            Self::Queued | Self::Preparing | Self::Cordoning | Self::Draining | Self::Detaching | Self::Rebooting
+        )
+    }
+
+    pub fn frees_the_slot(self) -> bool {
+        matches!(self, Self::Withdrawing | Self::Yielding | Self::Releasing)
+    }
+
+    pub fn undoes_something(self) -> bool {
+        self.frees_the_slot() || matches!(self, Self::Undoing | Self::Clearing | Self::Uncordoning | Self::Unmarking)
     }
 
     pub fn is_verifying(self) -> bool {
-        matches!(self, Self::Locating | Self::AwaitingNode | Self::Uncordoning | Self::Settling | Self::Releasing)
+        matches!(
+            self,
+            Self::Locating
+                | Self::AwaitingNode
+                | Self::Uncordoning
+                | Self::Settling
+                | Self::Unmarking
+                | Self::Releasing
+        )
     }
 }
 
@@ -146,13 +175,14 @@ impl Run {
         let (needed, next) = match self.stage {
             Stage::Queued => (locked, Stage::Preparing),
             Stage::Cordoning => (drains, Stage::Rebooting),
-            Stage::Draining => (self.drain != Some(DrainMode::Waived), Stage::Rebooting),
+            Stage::Draining => (self.drain != Some(DrainMode::Waived), Stage::Detaching),
             Stage::Undoing => (drains, Stage::Yielding),
-            Stage::Recovering => (locked, Stage::Yielding),
+            Stage::Recovering => (locked, Stage::Clearing),
             Stage::Locating => (!on_node && self.proof != Proof::Waived, Stage::AwaitingNode),
             Stage::AwaitingNode => (on_node && self.proof != Proof::Waived, Stage::Uncordoning),
             Stage::Uncordoning => (drains, Stage::Settling),
-            Stage::Settling => (self.proof == Proof::Full && (locked || on_node), Stage::Releasing),
+            Stage::Settling => (self.proof == Proof::Full && (locked || on_node), Stage::Unmarking),
+            Stage::Unmarking => (drains, Stage::Releasing),
             _ => return None,
         };
         (!needed).then_some(next)

@@ -14,6 +14,7 @@ pub enum Phase {
     Queued,
     Preparing,
     Draining,
+    Detaching,
     Rebooting,
     Verifying,
     Parked,
@@ -31,6 +32,7 @@ impl State {
         };
         match run.stage {
             Stage::Queued | Stage::Withdrawing => Phase::Queued,
+            Stage::Detaching => Phase::Detaching,
             Stage::Rebooting => Phase::Rebooting,
             stage if stage.is_verifying() => Phase::Verifying,
             _ if run.drain.is_some() => Phase::Draining,
@@ -90,6 +92,7 @@ fn activity(run: &Run) -> &'static str {
         Stage::Preparing | Stage::Locating => "looking for this host's Node",
         Stage::Cordoning => "cordoning the Node",
         Stage::Draining => "draining the Node",
+        Stage::Detaching => "looking for the evicted pods' volumes",
         Stage::Rebooting => match (run.call, run.deadline) {
             (Call::NotMade, _) => "making the last checks",
             (Call::Unknown, _) => "calling for the reboot",
@@ -101,6 +104,7 @@ fn activity(run: &Run) -> &'static str {
         },
         Stage::Withdrawing => "leaving the queue",
         Stage::Undoing | Stage::Uncordoning => "uncordoning the Node",
+        Stage::Clearing | Stage::Unmarking => "removing rebootd's marks from the Node",
         Stage::Recovering => "giving evicted pods health.settle to recover",
         Stage::AwaitingNode => "waiting for the Node",
         Stage::Settling => "waiting out health.settle",

@@ -19,16 +19,23 @@ impl Lifecycle {
             Stage::Queued => lock_task(run, Goal::Acquire),
             Stage::Preparing | Stage::Locating => Some(Task::Inspect),
             Stage::Cordoning => Some(Task::Cordon(baseline?.node, run.token.clone())),
-            Stage::Draining if run.drain == Some(DrainMode::Delete) => Some(Task::Drain(baseline?, Removal::Delete)),
-            Stage::Draining => Some(Task::Drain(baseline?, Removal::Evict)),
+            Stage::Draining if run.drain == Some(DrainMode::Delete) => {
+                Some(Task::Drain(baseline?, Removal::Delete, run.scope))
+            }
+            Stage::Draining => Some(Task::Drain(baseline?, Removal::Evict, run.scope)),
+            Stage::Detaching => Some(Task::AwaitVolumes(baseline?, self.rules.volumes.delay)),
             Stage::Rebooting if run.call == Call::Accepted => None,
             Stage::Rebooting => match self.last_steps {
-                LastSteps::Check => Some(Task::Check(baseline.filter(|_| run.drain.is_some()))),
+                LastSteps::Check => Some(Task::Check {
+                    drained: baseline.filter(|_| run.drain.is_some()),
+                    volumes: !run.volumes_waived,
+                }),
                 LastSteps::Commit => lock_task(run, Goal::Commit),
                 LastSteps::Call(_) => Some(Task::Reboot),
             },
             Stage::Withdrawing => lock_task(run, Goal::Withdraw),
             Stage::Undoing | Stage::Uncordoning => Some(Task::Uncordon(baseline?.node, run.token.clone())),
+            Stage::Clearing | Stage::Unmarking => Some(Task::Unmark(baseline?.node)),
             Stage::Recovering => None,
             Stage::AwaitingNode => {
                 let node_alone = Baseline { residents: Residents::new(), ..baseline? };

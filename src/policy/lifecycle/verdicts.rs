@@ -24,6 +24,7 @@ impl Lifecycle {
             (Some(stage), Verdict::Lock(outcome)) => self.on_lock(stage, outcome),
             (Some(stage), Verdict::Inspected(found)) => self.on_inspected(stage, found),
             (Some(stage), Verdict::Drain(outcome)) => self.on_drain(stage, outcome),
+            (Some(_), Verdict::Attached) => self.enter(Stage::Detaching),
         }
     }
 
@@ -33,13 +34,19 @@ impl Lifecycle {
                 self.notify(NoticeKind::Cordoned, "the Node is cordoned");
                 self.enter(Stage::Draining);
             }
+            Stage::Detaching => {
+                self.notify(NoticeKind::Detached, "the evicted pods' volumes are released");
+                self.leave_detaching();
+            }
             Stage::Rebooting => self.on_check_passed(),
             Stage::Undoing | Stage::Uncordoning => {
-                self.notify(NoticeKind::Uncordoned, "rebootd's changes to the Node are undone");
+                self.notify(NoticeKind::Uncordoned, "rebootd no longer keeps the Node cordoned");
                 self.enter(if stage == Stage::Undoing { Stage::Recovering } else { Stage::Settling });
             }
             Stage::AwaitingNode => self.enter(Stage::Uncordoning),
-            Stage::Settling => self.enter(Stage::Releasing),
+            Stage::Settling => self.enter(Stage::Unmarking),
+            Stage::Clearing => self.enter(Stage::Yielding),
+            Stage::Unmarking => self.enter(Stage::Releasing),
             _ => {}
         }
     }
@@ -90,19 +97,17 @@ impl Lifecycle {
         match outcome {
             drain::Outcome::Uncordoned => self.abort(Abort::Failed("someone uncordoned the Node".to_owned())),
             drain::Outcome::Occupied if run.drain == Some(DrainMode::Waived) => self.on_check_passed(),
-            drain::Outcome::Occupied => self.enter(Stage::Draining),
-            drain::Outcome::Empty { abandoned, residents } => {
-                let stuck = abandoned.len();
-                if let Some(baseline) = &mut run.baseline {
-                    baseline.abandoned = abandoned;
-                    baseline.refresh(residents);
-                }
+            drain::Outcome::Occupied => self.drain(drain::Scope::Clients),
+            drain::Outcome::Empty { baseline, of } => {
+                let stuck = baseline.abandoned.len();
+                (run.baseline, run.scope) = (Some(*baseline), of);
                 if stage == Stage::Rebooting {
                     return self.on_check_passed();
                 }
                 let but = if stuck > 0 { format!(", but for {stuck} pod(s) stuck terminating") } else { String::new() };
-                self.notify(NoticeKind::Drained, format!("the Node is drained{but}"));
-                self.enter(Stage::Rebooting);
+                let of = if of == drain::Scope::Clients { " of all but its storage providers" } else { "" };
+                self.notify(NoticeKind::Drained, format!("the Node is drained{of}{but}"));
+                self.enter(Stage::Detaching);
             }
         }
     }
@@ -118,7 +123,7 @@ impl Lifecycle {
     fn call(&mut self) {
         let Some(run) = &mut self.state.run else { return };
         self.last_steps = LastSteps::Call(run.call);
-        run.call = Call::Unknown;
+        (run.call, self.call_is_new) = (Call::Unknown, true);
         self.waiting_for = None;
         self.notify(NoticeKind::Rebooting, "rebooting");
     }

@@ -1,0 +1,83 @@
+//! Gathers the evidence that a drained node's volumes are released.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use super::worker::Failure;
+use crate::cluster::{NodeApi, NodeWatch};
+use crate::policy::ids::PodUid;
+use crate::policy::node::{Baseline, Node, Pod};
+use crate::policy::volumes::{Attachment, Evidence, Inventory, PodVolume};
+use crate::storage::{self, MountWatch};
+
+/// An unmap sends no event here, and the kubelet may not watch VolumeAttachments.
+const POLL: Duration = Duration::from_secs(1);
+/// Unmounts come in bursts, and each reading looks into every process.
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) async fn take_inventory(api: &NodeApi, node: &Node, pods: &[Pod]) -> Result<Inventory, Failure> {
+    Ok(Inventory::take(node, api.volumes_of(pods).await?, &storage::host_volumes(Path::new("/"))?))
+}
+
+pub(super) async fn await_release(
+    baseline: &Baseline,
+    delay: Duration,
+    waiting: impl Fn(String),
+) -> Result<(), Failure> {
+    let api = NodeApi::connect(&baseline.node).await?;
+    let (mut cluster, mounts) = (NodeWatch::start(&api).await?, MountWatch::start()?);
+    let mut reader = Reader::start(&api, &baseline.volumes).await?;
+    while let Some(holds) = reader.holds(&cluster.node, &cluster.pods).await? {
+        waiting(holds);
+        tokio::time::sleep(LEAST_PAUSE).await;
+        tokio::select! {
+            is_current = cluster.follow() => if !is_current {
+                cluster = NodeWatch::start(&api).await?;
+            },
+            changed = mounts.changed() => changed?,
+            () = tokio::time::sleep(POLL) => {}
+        }
+    }
+    if !delay.is_zero() {
+        waiting("the volumes are released; waiting out volumes.delay".to_owned());
+        tokio::time::sleep(delay).await;
+    }
+    Ok(())
+}
+
+/// Reads every source, and keeps from one reading to the next what need not be asked again.
+pub(super) struct Reader<'a> {
+    api: &'a NodeApi,
+    inventory: Inventory,
+    attachments: Vec<Attachment>,
+    staying: (Vec<PodUid>, BTreeSet<PodVolume>),
+}
+
+impl<'a> Reader<'a> {
+    pub(super) async fn start(api: &'a NodeApi, inventory: &Inventory) -> Result<Self, Failure> {
+        let attachments = api.possible_attachments(&inventory.attached).await?;
+        Ok(Self { api, inventory: inventory.clone(), attachments, staying: Default::default() })
+    }
+
+    pub(super) async fn holds(&mut self, node: &Node, pods: &[Pod]) -> Result<Option<String>, Failure> {
+        let known = self.inventory.attached.clone();
+        self.inventory.note(node);
+        self.attachments
+            .extend(self.inventory.attached.difference(&known).filter_map(|id| self.api.attachment_for(id)));
+        self.attachments = self.api.existing(std::mem::take(&mut self.attachments)).await?;
+
+        let running: Vec<_> = pods.iter().filter(|pod| !pod.finished).map(|pod| pod.uid.clone()).collect();
+        if running != self.staying.0 {
+            self.staying = (running, self.api.volumes_of(pods).await?);
+        }
+        let host = &storage::host_volumes(Path::new("/"))?;
+        Ok(self.inventory.holds(&Evidence {
+            node,
+            pods,
+            staying: &self.staying.1,
+            host,
+            attachments: &self.attachments,
+        }))
+    }
+}

@@ -1,0 +1,52 @@
+//! Questions for systemd itself. They go through systemctl, which needs no bus.
+
+use std::io;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Reboot,
+    PowerOff,
+}
+
+/// How the machine is shutting down, if it is. A container's shutdown is not its machine's.
+pub async fn ending() -> io::Result<Option<Ending>> {
+    if Path::new("/run/systemd/container").exists() {
+        return Ok(None);
+    }
+    let jobs = systemctl(&["list-jobs", "--no-legend", "--full"]).await?;
+    let starts = |target| jobs.lines().any(|job| job.split_whitespace().skip(1).take(2).eq([target, "start"]));
+    let stays_down = starts("poweroff.target") || starts("halt.target");
+    Ok(starts("shutdown.target").then_some(if stays_down { Ending::PowerOff } else { Ending::Reboot }))
+}
+
+pub async fn require_shutdown() -> io::Result<()> {
+    ending().await?.map(drop).ok_or_else(|| io::Error::other("the host is not shutting down"))
+}
+
+pub async fn version() -> io::Result<u32> {
+    let text = systemctl(&["show", "--property=Version", "--value"]).await?;
+    let number = text.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
+    number.ok_or_else(|| io::Error::other(format!("systemd gives its version as {text:?}")))
+}
+
+pub async fn reload() -> io::Result<()> {
+    systemctl(&["daemon-reload"]).await.map(drop)
+}
+
+async fn systemctl(arguments: &[&str]) -> io::Result<String> {
+    let failed = |why: &str| io::Error::other(format!("systemctl {}: {}", arguments.join(" "), why.trim()));
+    let run = Command::new("systemctl").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+    let answer = tokio::time::timeout(TIMEOUT, run).await.map_err(|_| failed("no answer"))?;
+    let output = answer.map_err(|error| failed(&error.to_string()))?;
+    if !output.status.success() {
+        return Err(failed(&String::from_utf8_lossy(&output.stderr)));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,151 @@
+//! Which volumes still hold a drained node, by every source there is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::first_of;
+use super::node::{Node, Pod};
+
+const VOLUMES_NAMED: usize = 20;
+
+/// A volume that a pod of this node uses.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PodVolume {
+    /// `None` for one written into the pod itself.
+    pub persistent_volume: Option<String>,
+    /// `namespace/name`.
+    pub claim: Option<String>,
+    /// What the Node's status calls it, or for a volume that is not CSI a telling part of that.
+    pub id: Option<String>,
+    /// The folder in which the kubelet stages it.
+    pub staging: Option<String>,
+}
+
+/// What must be noted before the drain, as the kubelet may read a volume only while a pod here uses it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub pod_volumes: BTreeSet<PodVolume>,
+    /// The Node's names for its volumes, from which those of their VolumeAttachments follow.
+    pub attached: BTreeSet<String>,
+    /// Network storage that the kubelet had not mounted.
+    pub hosts_own: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostVolume {
+    pub source: String,
+    pub kubelet_mounts: Vec<String>,
+    /// The host has it mounted for a purpose of its own.
+    pub used_by_host: bool,
+    /// Whose mount namespace still shows it.
+    pub seen_by: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub name: String,
+    pub persistent_volume: Option<String>,
+    /// The Node's name for its volume, where that is known.
+    pub id: Option<String>,
+}
+
+/// One reading of every source.
+pub struct Evidence<'a> {
+    pub node: &'a Node,
+    pub pods: &'a [Pod],
+    /// The volumes of the pods that stay.
+    pub staying: &'a BTreeSet<PodVolume>,
+    pub host: &'a [HostVolume],
+    pub attachments: &'a [Attachment],
+}
+
+impl PodVolume {
+    fn has_id(&self, id: &str) -> bool {
+        self.id.as_ref().is_some_and(|own| if self.staging.is_some() { own == id } else { id.contains(own) })
+    }
+
+    fn is_mounted_at(&self, path: &str) -> bool {
+        [&self.persistent_volume, &self.staging].into_iter().flatten().any(|name| has_step(path, name))
+    }
+
+    fn is_attached_by(&self, attachment: &Attachment) -> bool {
+        attachment.id.as_ref().is_some_and(|id| self.has_id(id))
+            || (self.persistent_volume.is_some() && self.persistent_volume == attachment.persistent_volume)
+    }
+
+    fn title(&self) -> Option<String> {
+        let claim = self.claim.as_ref().map(|claim| format!(" (claim {claim})")).unwrap_or_default();
+        Some(format!("{}{claim}", self.persistent_volume.as_ref()?))
+    }
+}
+
+fn has_step(path: &str, name: &str) -> bool {
+    path.split('/').any(|step| step == name)
+}
+
+impl Inventory {
+    pub fn take(node: &Node, pod_volumes: BTreeSet<PodVolume>, host: &[HostVolume]) -> Self {
+        let unclaimed = host.iter().filter(|volume| volume.kubelet_mounts.is_empty());
+        let mut inventory =
+            Self { pod_volumes, hosts_own: unclaimed.map(|it| it.source.clone()).collect(), ..Self::default() };
+        inventory.attached.extend(inventory.pod_volumes.iter().filter_map(|volume| volume.id.clone()));
+        inventory.note(node);
+        inventory
+    }
+
+    /// The Node drops a volume before its attachment goes, so each name is kept once seen.
+    pub fn note(&mut self, node: &Node) {
+        self.attached.extend(node.volumes_in_use.iter().chain(&node.volumes_attached).cloned());
+    }
+
+    /// Names each volume that is not yet released, with the innermost layer that holds it.
+    pub fn holds(&self, evidence: &Evidence<'_>) -> Option<String> {
+        let title = |is_it: &dyn Fn(&PodVolume) -> bool, otherwise: &str| {
+            self.pod_volumes
+                .iter()
+                .find(|known| is_it(known))
+                .and_then(PodVolume::title)
+                .unwrap_or(otherwise.to_owned())
+        };
+        let stays = |is_it: &dyn Fn(&PodVolume) -> bool| evidence.staying.iter().any(is_it);
+        let mut holds = BTreeMap::new();
+        for volume in evidence.host {
+            if let Some(layer) = self.host_hold(volume, evidence) {
+                let is_it = |known: &PodVolume| volume.kubelet_mounts.iter().any(|path| known.is_mounted_at(path));
+                holds.entry(title(&is_it, &volume.source)).or_insert(layer);
+            }
+        }
+        let Node { volumes_in_use, volumes_attached, .. } = evidence.node;
+        for (field, ids) in [("volumesInUse", volumes_in_use), ("volumesAttached", volumes_attached)] {
+            for id in ids.iter().filter(|id| !stays(&|it| it.has_id(id))) {
+                holds.entry(title(&|it| it.has_id(id), id)).or_insert(format!("is in the Node's {field}"));
+            }
+        }
+        for attachment in evidence.attachments.iter().filter(|it| !stays(&|volume| volume.is_attached_by(it))) {
+            let name = attachment.persistent_volume.as_ref().or(attachment.id.as_ref()).unwrap_or(&attachment.name);
+            let layer = format!("has VolumeAttachment {}", attachment.name);
+            holds.entry(title(&|it| it.is_attached_by(attachment), name)).or_insert(layer);
+        }
+        let lines: Vec<_> = holds.iter().map(|(volume, layer)| format!("volume {volume} {layer}")).collect();
+        // The rest are counted, so that the line fits in a status.
+        let (named, rest) = lines.split_at(lines.len().min(VOLUMES_NAMED));
+        first_of((!named.is_empty()).then(|| named.join("; ")).into_iter().chain(rest.iter().cloned()))
+    }
+
+    fn host_hold(&self, volume: &HostVolume, evidence: &Evidence<'_>) -> Option<String> {
+        let stays = |path: &&String| {
+            evidence.pods.iter().any(|pod| !pod.finished && has_step(path, &pod.local_uid))
+                || evidence.staying.iter().any(|staying| staying.is_mounted_at(path))
+        };
+        let (kept, leaving): (Vec<_>, Vec<_>) = volume.kubelet_mounts.iter().partition(stays);
+        // A staging mount serves the pod that stays, whatever its name.
+        if let Some(path) = leaving.iter().rfind(|path| kept.is_empty() || has_step(path, "pods")) {
+            return Some(format!("is mounted at {path}"));
+        }
+        if !kept.is_empty() || volume.used_by_host || self.hosts_own.contains(&volume.source) {
+            return None;
+        }
+        Some(volume.seen_by.as_ref().map_or("is still mapped".to_owned(), |who| format!("is still mounted in {who}")))
+    }
+}

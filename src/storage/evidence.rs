@@ -1,0 +1,59 @@
+//! What the host itself shows of pods' volumes, for the wait after a drain.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::mountinfo::Mount;
+use super::survey::Survey;
+use super::volumes;
+use crate::policy::volumes::HostVolume;
+
+/// All network storage, and each CSI mount of any other kind. `root` is `/`, or a captured tree.
+pub fn host_volumes(root: &Path) -> io::Result<Vec<HostVolume>> {
+    let survey = Survey::take(root)?;
+    let path = |mount: &Mount| mount.point.to_string_lossy().into_owned();
+    let (mut found, mut covered) = (Vec::new(), HashSet::new());
+    for volume in volumes::find(&survey) {
+        let mounts: Vec<_> = volume.layers.iter().flat_map(|layer| survey.mounts_holding(*layer)).collect();
+        let on_host = mounts.iter().filter(|(namespace, _)| namespace.is_host()).map(|(_, mount)| *mount);
+        let (kubelets, own): (Vec<_>, Vec<_>) = on_host.partition(|mount| mount.is_kubelets());
+        covered.extend(kubelets.iter().map(|mount| mount.id));
+        found.push(HostVolume {
+            source: volume.name,
+            kubelet_mounts: kubelets.into_iter().map(path).collect(),
+            used_by_host: volume.backs.is_some() || !own.is_empty(),
+            seen_by: mounts.first().map(|(namespace, _)| namespace.owner.workload.to_string()),
+        });
+    }
+    let is_csi =
+        |mount: &&Mount| ["/kubernetes.io~csi/", "/kubernetes.io/csi/"].iter().any(|it| path(mount).contains(it));
+    let others = survey.host().mounts.iter().filter(is_csi).filter(|mount| !covered.contains(&mount.id));
+    found.extend(others.map(|mount| HostVolume {
+        source: format!("{} {}", mount.kind, mount.source),
+        kubelet_mounts: vec![path(mount)],
+        ..HostVolume::default()
+    }));
+    Ok(found)
+}
+
+pub struct MountWatch(AsyncFd<File>);
+
+impl MountWatch {
+    #[expect(unsafe_code, reason = "tokio has no safe way to wait for POLLPRI")]
+    pub fn start() -> io::Result<Self> {
+        let mountinfo = File::open("/proc/1/mountinfo")?;
+        // SAFETY: the file owns its descriptor, and nothing replaces or closes it.
+        Ok(Self(unsafe { AsyncFd::register_with_interest(mountinfo, Interest::PRIORITY) }?))
+    }
+
+    /// Waits for the host to mount or unmount anything.
+    pub async fn changed(&self) -> io::Result<()> {
+        self.0.ready(Interest::PRIORITY).await?.clear_ready();
+        Ok(())
+    }
+}

@@ -1,0 +1,25 @@
+//! Network storage on this host: finding it, and releasing it.
+//!
+//! Finding reads only /proc and /sys, which never wait for a server. Anything that may wait is an
+//! [`Action`], which runs in a child process that can be abandoned.
+
+mod action;
+mod devices;
+mod evidence;
+mod ioctl;
+mod mountinfo;
+mod plan;
+mod processes;
+mod survey;
+mod teardown;
+mod users;
+mod volumes;
+
+pub use self::action::{ACTION_COMMAND, perform_encoded};
+pub use self::evidence::{MountWatch, host_volumes};
+pub use self::plan::plan;
+pub use self::teardown::{Fate, Outcome, Teardown};
+
+#[cfg(test)]
+#[path = "../../tests/storage/mod.rs"]
+mod tests;
