@@ -12,7 +12,7 @@ BUILT := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)
 CARGO_TEST := cargo --config 'target.$(CARGO_BUILD_TARGET).runner="$(SANDBOX)"' test --locked --workspace
 SUDO := $(if $(DESTDIR)$(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build install demo test lint lab
+.PHONY: build install demo test test-all lint lab
 
 build:
 	$(SETUP) build
@@ -26,8 +26,9 @@ demo: lab
 	$(SANDBOX) $(BUILT)/debug/examples/demo
 
 # `make test ONLY=drain` runs the tests with that word in their names.
-test: lab
-	$(CARGO_TEST) --lib --tests --no-fail-fast -- --test-threads=3 $(ONLY)
+test test-all: lab
+	$(SETUP) machines
+	$(CARGO_TEST) --tests --no-fail-fast -- --test-threads=3 $(if $(filter test-all,$@),--include-ignored) $(ONLY)
 	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
 
 lint:

@@ -1,4 +1,4 @@
-//! A container host with rebootd installed, as an operator meets it.
+//! A host with rebootd installed, as an operator meets it.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::lab::{built, shipped, write};
-use crate::{Container, Kubernetes, Lab, Ran, eventually};
+use crate::units::SHIPPED_UNITS;
+use crate::{Container, Kubernetes, Lab, Machine, Ran, eventually};
 
 /// Units of the root file system that would only slow a boot, or start a server.
 const MASKED: [&str; 6] = [
@@ -19,22 +20,14 @@ const MASKED: [&str; 6] = [
     "systemd-journal-catalog-update.service",
 ];
 
-pub struct Host {
+pub struct Host<M: Machine = Container> {
     pub name: String,
-    pub machine: Container,
+    pub machine: M,
 }
 
 impl Host {
-    /// Installs the shipped unit on a host that is still off.
     pub fn new(lab: &Lab, name: &str) -> Self {
-        let host = Self { name: name.to_owned(), machine: Container::create(lab) };
-        let id = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().replace('-', "");
-        host.write("/etc/machine-id", &id);
-        host.write("/etc/hostname", name);
-        MASKED.iter().for_each(|unit| host.mask(unit));
-        host.install("rebootd", "/usr/bin/rebootd");
-        host.enable("rebootd.service", &fs::read_to_string(shipped("systemd/rebootd.service")).unwrap());
-        host
+        Self::on(lab, name)
     }
 
     /// Tests wait a second where production waits thirty, unless `config` says otherwise.
@@ -70,6 +63,26 @@ impl Host {
         });
         self
     }
+}
+
+impl<M: Machine> Host<M> {
+    /// Installs the shipped units on a machine that is still off.
+    pub(crate) fn on(lab: &Lab, name: &str) -> Self {
+        let host = Self { name: name.to_owned(), machine: M::create(lab) };
+        let id = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().replace('-', "");
+        host.write("/etc/machine-id", &id);
+        host.write("/etc/hostname", name);
+        MASKED.iter().for_each(|unit| host.mask(unit));
+        host.install("rebootd", "/usr/bin/rebootd");
+        SHIPPED_UNITS
+            .iter()
+            .for_each(|unit| host.enable(unit, &fs::read_to_string(shipped("systemd").join(unit)).unwrap()));
+        host
+    }
+
+    pub fn disable(&self, unit: &str) {
+        fs::remove_file(self.path(&format!("/etc/systemd/system/multi-user.target.wants/{unit}"))).unwrap();
+    }
 
     fn install(&self, program: &str, file: &str) {
         fs::copy(built(program), self.path(file)).unwrap();
@@ -85,9 +98,9 @@ impl Host {
             .unwrap();
     }
 
-    /// A file on its disk, which /run is not.
+    /// A file on its disk, which /run is not. A virtual machine takes its copy at its first boot.
     pub fn path(&self, file: &str) -> PathBuf {
-        self.machine.root.join(file.trim_start_matches('/'))
+        self.machine.root().join(file.trim_start_matches('/'))
     }
 
     pub fn write(&self, file: &str, content: &str) {
@@ -121,7 +134,7 @@ impl Host {
     }
 
     pub fn reboots(&self) -> usize {
-        self.machine.boots().len() - 1
+        self.machine.power().boots().len() - 1
     }
 
     /// `phase: reason`, as `rebootd status --json` gives them. `None` while the daemon is down.
@@ -152,12 +165,12 @@ impl Host {
     }
 
     pub fn journal(&self) -> String {
-        self.machine.journalctl(&["--unit=rebootd", "--output=short-precise"]).stdout
+        self.machine.journalctl(&["--unit=rebootd*", "--output=short-precise"])
     }
 
     /// The journal's entries of one kind, with their fields.
     pub fn events(&self, name: &str) -> Vec<Value> {
-        let entries = self.machine.journalctl(&["--output=json", &format!("REBOOTD_EVENT={name}")]).stdout;
+        let entries = self.machine.journalctl(&["--output=json", &format!("REBOOTD_EVENT={name}")]);
         entries.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
@@ -168,13 +181,19 @@ impl Host {
     }
 }
 
-impl Drop for Host {
+impl<M: Machine> Drop for Host<M> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let console = fs::read_to_string(self.machine.root.with_file_name("console.log")).unwrap_or_default();
-            let kubelet = self.machine.journalctl(&["--unit=kubelet", "--lines=10"]).stdout;
-            let journal = Some(self.journal()).filter(|journal| !journal.is_empty()).unwrap_or(console);
-            eprintln!("--- {}: {:?}\n{journal}{kubelet}", self.name, self.standing());
+            let console = self.machine.console();
+            let console_end = console.lines().rev().take(40).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>();
+            let kubelet = self.machine.journalctl(&["--unit=kubelet", "--lines=15"]);
+            eprintln!(
+                "--- {}: {:?}\n{}\n{kubelet}{}",
+                self.name,
+                self.standing(),
+                console_end.join("\n"),
+                self.journal()
+            );
         }
     }
 }

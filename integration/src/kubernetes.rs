@@ -14,7 +14,8 @@ use crate::lab::cached;
 use crate::process::{Server, run};
 use crate::{Etcd, Lab, Ran, eventually};
 
-const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruption,nodelifecycle,garbagecollector";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruption,nodelifecycle,garbagecollector,\
+                           persistentvolume-binder";
 
 pub struct Kubernetes {
     url: String,

@@ -48,8 +48,10 @@ impl Lab {
         format!("lab{}", self.number)
     }
 
-    pub(crate) fn new_address(&self) -> Ipv4Addr {
-        Ipv4Addr::new(10, self.number, 0, self.last_address.fetch_add(1, Relaxed) + 1)
+    /// The name of a new host's link to the bridge, and that host's address.
+    pub(crate) fn new_link(&self) -> (String, Ipv4Addr) {
+        let number = self.last_address.fetch_add(1, Relaxed) + 1;
+        (format!("{}-{number}", self.bridge()), Ipv4Addr::new(10, self.number, 0, number))
     }
 
     pub fn new_port(&self) -> u16 {

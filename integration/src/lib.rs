@@ -3,24 +3,36 @@
 //! A [`Lab`] is one network and one scratch folder. Labs run side by side inside the namespaces
 //! that `scripts/sandbox.sh` makes. Any failure is a panic that says what was awaited.
 
+mod ceph;
 mod container;
 mod etcd;
 mod host;
 mod kubernetes;
 mod lab;
+mod machine;
+mod node;
 mod pki;
 mod process;
 mod proxy;
+pub mod servers;
+mod shares;
+mod units;
+mod vm;
 mod wait;
 mod witness;
 pub mod workloads;
 
+pub use self::ceph::Ceph;
 pub use self::container::Container;
 pub use self::etcd::{Etcd, Security};
 pub use self::host::Host;
 pub use self::kubernetes::Kubernetes;
 pub use self::lab::Lab;
-pub use self::process::Ran;
+pub use self::machine::Machine;
+pub use self::process::{Ran, run};
 pub use self::proxy::LossyProxy;
-pub use self::wait::{eventually, stays};
+pub use self::shares::{Iscsi, Nfs};
+pub use self::units::verify_units;
+pub use self::vm::Vm;
+pub use self::wait::{eventually, set_patience, stays};
 pub use self::witness::Witness;

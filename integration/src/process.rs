@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 #[derive(Debug)]
 pub struct Ran {
-    command: String,
+    pub(crate) command: String,
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,

@@ -1,22 +1,27 @@
 //! Waiting for a condition. The deadline only ends a test that has failed: no test measures speed.
 
+use std::cell::Cell;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(150);
 
-#[track_caller]
-pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
-    within(PATIENCE, what, holds);
+thread_local! {
+    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::from_secs(120)) };
+}
+
+/// For the rest of this test, as an emulated machine is slow.
+pub fn set_patience(patience: Duration) {
+    PATIENCE.set(patience);
 }
 
 #[track_caller]
-pub fn within(patience: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < patience, "gave up waiting until {what}");
-        sleep(PAUSE);
+        assert!(start.elapsed() < PATIENCE.get(), "gave up waiting until {what}");
+        // Asking takes from the machine that is being waited for.
+        sleep(PAUSE.max(start.elapsed() / 50));
     }
 }
 

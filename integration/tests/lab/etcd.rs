@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use lab::{Etcd, Host, Lab, LossyProxy, Security, eventually, stays};
+use lab::{Etcd, Host, Lab, LossyProxy, Machine, Security, eventually, stays};
 
 use crate::setups::{HOLD, await_holding, fleet, release};
 
@@ -19,7 +19,7 @@ fn the_leader_dies_in_mid_rollout() {
     etcd.kill(leader);
 
     hosts.iter().for_each(|host| host.await_reboots(1));
-    let mut boots = hosts.each_ref().map(|host| host.machine.boots()[1]);
+    let mut boots = hosts.each_ref().map(|host| host.machine.power().boots()[1]);
     boots.sort();
     assert!(boots.windows(2).all(|pair| (pair[1] - pair[0]).as_secs() >= 1), "two were out within one health.settle");
     assert_eq!(etcd.holders("default"), [""; 0]);

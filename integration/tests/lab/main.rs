@@ -11,3 +11,4 @@ mod service;
 mod setups;
 mod triggers;
 mod verifying;
+mod volumes;

@@ -1,6 +1,6 @@
 //! Kills, power cuts, outages and damaged state.
 
-use lab::{Etcd, Host, Lab, eventually, stays};
+use lab::{Etcd, Host, Lab, Machine, eventually, stays};
 
 use crate::setups::{HOLD, NODE, OneNode, await_holding, fleet, release};
 

@@ -1,6 +1,6 @@
 //! What asks for a reboot, and what takes the wish back.
 
-use lab::{Etcd, Host, Lab, stays};
+use lab::{Etcd, Host, Lab, Machine, stays};
 
 use crate::setups::fleet;
 

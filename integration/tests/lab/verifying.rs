@@ -1,7 +1,7 @@
 //! A slot is freed only when its host is really back.
 
 use lab::workloads::daemon_set;
-use lab::{Etcd, Host, Kubernetes, Lab, stays};
+use lab::{Etcd, Host, Kubernetes, Lab, Machine, stays};
 
 use crate::setups::{HOLD, NODE, OneNode, await_holding};
 
@@ -53,9 +53,9 @@ fn a_host_that_never_returns_stops_the_rollout_until_unlock() {
     let [lost, next] = ["lost", "next"]
         .map(|name| Host::new(&lab, name).configured(&etcd.config()).in_cluster(&lab, &cluster).booted());
     ["lost", "next"].iter().for_each(|name| cluster.await_schedulable(name));
-    lost.machine.stay_down_after_shutdown();
+    lost.machine.power().stay_down_after_shutdown();
     lost.raise_sentinel();
-    lost.machine.await_off();
+    lost.machine.power().await_off();
     next.raise_sentinel();
     next.await_standing("queued", "held by lost");
     stays("the rollout is stopped", || next.reboots() == 0 && !cluster.is_cordoned("next"));

@@ -1,0 +1,85 @@
+//! A real Ceph cluster in memory: one monitor and one OSD, without authentication.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::process::{Server, run};
+use crate::{Lab, Ran, eventually, servers};
+
+const FSID: &str = "5eb00d00-0000-4000-8000-000000000001";
+
+pub struct Ceph {
+    /// The monitor, as the kernel's clients name it.
+    pub monitor: String,
+    config: PathBuf,
+    daemons: Vec<Server>,
+}
+
+impl Ceph {
+    /// With a pool named `rbd`.
+    pub fn start(lab: &Lab) -> Self {
+        let (address, folder) = (lab.address(), lab.path("ceph"));
+        let config = format!(
+            "[global]\nfsid = {FSID}\nmon_host = v1:{address}:6789\npublic_addr = {address}\nms_bind_msgr2 = false\n\
+             auth_cluster_required = none\nauth_service_required = none\nauth_client_required = none\n\
+             osd_objectstore = memstore\nmemstore_device_bytes = 4294967296\nosd_pool_default_size = 1\n\
+             osd_pool_default_pg_autoscale_mode = off\nosd_pool_default_pg_num = 4\nmon_data_avail_crit = 1\n\
+             run_dir = {0}\nlog_file = {0}/$name.log\nmon_data = {0}/mon\nosd_data = {0}/osd\nmds_data = {0}\n",
+            folder.display()
+        );
+        let config = lab.write("ceph/ceph.conf", &config);
+        std::fs::create_dir(folder.join("osd")).unwrap();
+        let mut ceph = Self { monitor: format!("{address}:6789"), config, daemons: Vec::new() };
+        let map = folder.join("monmap").display().to_string();
+        ceph.run(&format!("monmaptool --create --fsid {FSID} --addv a [v1:{}] {map}", ceph.monitor)).ok();
+        ceph.run(&format!("ceph-mon --id a --mkfs --monmap {map}")).ok();
+        ceph.start_daemon("ceph-mon", "a");
+        ceph.run("ceph osd create").ok();
+        ceph.run("ceph-osd --id 0 --mkfs").ok();
+        ceph.start_daemon("ceph-osd", "0");
+        ceph.run("ceph osd pool create rbd").ok();
+        ceph
+    }
+
+    fn start_daemon(&mut self, program: &str, id: &str) {
+        let mut command = servers::command(program);
+        command.args(["--foreground", "--id", id]).env("CEPH_CONF", &self.config);
+        self.daemons.push(Server::start(command, self.config.with_file_name(program)));
+    }
+
+    pub fn add_file_system(&mut self) {
+        for command in ["ceph osd pool create meta", "ceph osd pool create data", "ceph fs new lab meta data"] {
+            self.run(command).ok();
+        }
+        self.start_daemon("ceph-mds", "a");
+        eventually("CephFS is active", || self.run("ceph mds stat").stdout.contains("up:active"));
+    }
+
+    /// Runs one of Ceph's programs against this cluster.
+    pub fn run(&self, line: &str) -> Ran {
+        run(servers::command("timeout").arg("90").args(line.split(' ')).env("CEPH_CONF", &self.config))
+    }
+
+    /// A new image with an empty ext4, which is quicker to make here than in an emulator.
+    pub fn create_image(&self, name: &str) {
+        let file = self.config.with_file_name(name).display().to_string();
+        self.run(&format!("mke2fs -t ext4 -E lazy_itable_init=0 {file} 32M")).ok();
+        self.run(&format!("rbd import --no-progress {file} {name}")).ok();
+    }
+
+    /// The image's content, in a file.
+    pub fn export(&self, name: &str) -> String {
+        let file = self.config.with_file_name(format!("{name}.export")).display().to_string();
+        self.run(&format!("rbd export --no-progress {name} {file}")).ok();
+        file
+    }
+
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{line} --format=json")).ok()).unwrap()
+    }
+
+    pub fn stop(&mut self) {
+        self.daemons.clear();
+    }
+}

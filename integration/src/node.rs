@@ -1,0 +1,87 @@
+//! Makes a virtual machine a Kubernetes node, with the real kubelet and containerd.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::lab::{cached, shipped};
+use crate::process::run;
+use crate::{Host, Kubernetes, Lab, Vm};
+
+const CONTAINERD: &str = r#"version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "lab"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options.SystemdCgroup = true
+"#;
+
+const KUBELET_UNIT: &str = "[Unit]\nWants=containerd.service\nAfter=containerd.service network-online.target\n\
+    [Service]\nRestart=always\nExecStartPre=ctr --namespace k8s.io images import /image.tar\n\
+    ExecStart=/usr/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf --config=/etc/kubernetes/kubelet.json";
+
+/// Units of the root file system that would only slow a boot.
+const MASKED: [&str; 6] = [
+    "serial-getty@ttyS0.service",
+    "getty-static.service",
+    "getty@tty1.service",
+    "e2scrub_reap.service",
+    "nfs-blkmap.service",
+    "systemd-hwdb-update.service",
+];
+
+impl Host<Vm> {
+    /// `shutdown_grace` turns on the kubelet's graceful shutdown, unless it is "0s".
+    pub fn real_node(lab: &Lab, cluster: &Kubernetes, name: &str, shutdown_grace: &str) -> Self {
+        let host = Self::on(lab, name);
+        MASKED.iter().for_each(|unit| host.mask(unit));
+        host.enable("network.service", &host.machine.network_unit());
+        cluster.kubelet_files(lab, name).iter().for_each(|(file, content)| host.write(file, content));
+        let settings = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "cgroupDriver": "systemd",
+            "resolvConf": "",
+            "makeIPTablesUtilChains": false,
+            "shutdownGracePeriod": shutdown_grace,
+        });
+        host.write("/etc/kubernetes/kubelet.json", &settings.to_string());
+        host.enable("kubelet.service", &format!("{KUBELET_UNIT} --node-ip={}\n", host.machine.address));
+        fs::copy(cached("bin/kubelet"), host.path("/usr/bin/kubelet")).unwrap();
+        host.write("/etc/containerd/config.toml", CONTAINERD);
+        // Pods use the host's network, but the Node is not Ready without some plugin's file.
+        host.write("/etc/cni/net.d/lab.conf", r#"{"cniVersion": "0.4.0", "name": "lab", "type": "loopback"}"#);
+
+        let driver = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/lab~storage/storage";
+        fs::create_dir_all(host.path(driver).parent().unwrap()).unwrap();
+        fs::copy(shipped("integration/scripts/volume-driver.sh"), host.path(driver)).unwrap();
+        host.write("/etc/lab-server", &lab.address().to_string());
+        host.build_image();
+        host
+    }
+
+    /// One image of busybox, which serves as sandbox and as workload.
+    fn build_image(&self) {
+        let folder = self.path("/image");
+        let build = "mkdir -p layer/bin && cp ../usr/bin/busybox layer/bin && chroot layer /bin/busybox --list |
+            grep -vx busybox | while read -r name; do ln -s busybox layer/bin/$name; done &&
+            tar -C layer -cf layer.tar . && sha256sum layer.tar | cut -c-64";
+        self.write(
+            "/image/manifest.json",
+            r#"[{"Config": "config.json", "RepoTags": ["lab:latest"], "Layers": ["layer.tar"]}]"#,
+        );
+        let digest = run(Command::new("sh").args(["-c", build]).current_dir(&folder)).ok();
+        let config = json!({
+            "architecture": "amd64",
+            "os": "linux",
+            "config": {"Cmd": ["/bin/sh", "-c", "trap exit TERM; sleep 999999 & wait"], "Env": ["PATH=/bin"]},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
+        });
+        self.write("/image/config.json", &config.to_string());
+        run(Command::new("tar")
+            .args(["-cf", "../image.tar", "manifest.json", "config.json", "layer.tar"])
+            .current_dir(folder))
+        .ok();
+    }
+}

@@ -1,0 +1,103 @@
+//! A virtual machine with a real kernel. QEMU emulates its processor, so it needs no KVM.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::lab::{cached, ip};
+use crate::machine::{Machine, Overlay, Power};
+use crate::process::run;
+use crate::{Lab, Ran, servers};
+
+const SHELL_PORT: u16 = 23;
+const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rw console=ttyS0 net.ifnames=0 mitigations=off cryptomgr.notests \
+                              systemd.show_status=0 systemd.default_timeout_start_sec=300";
+
+pub struct Vm {
+    tap: String,
+    pub address: Ipv4Addr,
+    root: Overlay,
+    power: Power,
+}
+
+impl Vm {
+    /// Its address goes when the network stops, as one from DHCP does. Its shell lasts as long.
+    pub(crate) fn network_unit(&self) -> String {
+        format!(
+            "[Unit]\nWants=network.target\nBefore=network.target network-online.target\n\
+             [Service]\n\
+             ExecStartPre=modprobe virtio_net\n\
+             ExecStartPre=ip address add {}/24 dev eth0\n\
+             ExecStartPre=ip link set eth0 up\n\
+             ExecStart=busybox nc -ll -p {SHELL_PORT} -e /bin/sh\n\
+             ExecStopPost=ip address flush dev eth0\n",
+            self.address
+        )
+    }
+
+    /// A file on its disk, once it is off.
+    pub fn read_disk(&self, file: &str) -> String {
+        run(Command::new("debugfs").args(["-R", &format!("cat {file}")]).arg(self.root().with_file_name("disk"))).ok()
+    }
+}
+
+impl Machine for Vm {
+    fn create(lab: &Lab) -> Self {
+        let (tap, address) = lab.new_link();
+        ip(&format!("tuntap add {tap} mode tap"));
+        ip(&format!("link set {tap} master {} up", lab.bridge()));
+        Self { root: Overlay::mount("machine", &lab.path(&tap)), tap, address, power: Power::default() }
+    }
+
+    fn root(&self) -> &Path {
+        &self.root.0
+    }
+
+    fn power(&self) -> &Power {
+        &self.power
+    }
+
+    /// A power-off ends QEMU as a reboot does, and so starts it again unless it is to stay down.
+    fn power_on(&self) {
+        let [disk, kernel] = ["disk", "kernel"].map(|name| self.root().with_file_name(name));
+        if !disk.exists() {
+            run(Command::new("mke2fs").args(["-t", "ext4", "-d"]).arg(self.root()).arg(&disk).arg("3G")).ok();
+            fs::copy(cached("machine/vmlinuz"), &kernel).unwrap();
+        }
+        let mut qemu = servers::command("qemu-system-x86_64");
+        qemu.args("-machine q35 -accel tcg -m 1536 -nodefaults -display none -serial stdio -no-reboot".split(' '));
+        qemu.arg("-kernel").arg(kernel).args(["-append", KERNEL_OPTIONS]);
+        // The kernel has NVMe and ext4 built in, so it needs no initramfs.
+        qemu.args(["-drive", &format!("file={},format=raw,if=none,id=root", disk.display())]);
+        qemu.args(["-device", "nvme,drive=root,serial=root", "-device", "virtio-net-pci,netdev=lab,romfile="]);
+        qemu.args(["-netdev", &format!("tap,id=lab,ifname={},script=no,downscript=no", self.tap)]);
+        self.power.switch_on(qemu, self.root(), 0);
+    }
+
+    fn enter(&self, command: &[&str]) -> Option<Ran> {
+        let words: Vec<_> = command.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+        let command = words.join(" ");
+        let mut shell = TcpStream::connect_timeout(&(self.address, SHELL_PORT).into(), Duration::from_secs(2)).ok()?;
+        shell.set_read_timeout(Some(Duration::from_secs(120))).ok()?;
+        writeln!(shell, r#"{{ errors=$({command} 2>&1 >&3 </dev/null); }} 3>&1; printf '\0%s\0%s' $? "$errors""#)
+            .ok()?;
+        shell.shutdown(Shutdown::Write).ok()?;
+        let mut answer = String::new();
+        shell.read_to_string(&mut answer).ok()?;
+        let [stderr, code, stdout] = answer.rsplitn(3, '\0').collect::<Vec<_>>().try_into().ok()?;
+        Some(Ran { command, code: code.parse().ok(), stdout: stdout.to_owned(), stderr: stderr.to_owned() })
+    }
+
+    fn journalctl(&self, arguments: &[&str]) -> String {
+        self.enter(&[&["journalctl", "--quiet"], arguments].concat()).map(|ran| ran.stdout).unwrap_or_default()
+    }
+}
+
+impl Drop for Vm {
+    fn drop(&mut self) {
+        self.power.cut(|| self.power.pid());
+    }
+}

@@ -1,0 +1,78 @@
+//! Every kind of storage, and every layer on top, in one shutdown.
+
+use lab::workloads::with;
+use lab::{Iscsi, Machine, Nfs, eventually};
+use serde_json::{Value, json};
+
+use crate::site::{LAST_WORDS, NODE, Site, assert_clean_with_last_words, onlooker, shell_pod, writer};
+
+const VOLUMES: [&str; 9] = ["rbd-a", "crypt", "lvm", "nbd", "cephfs", "fuse", "nfs", "iscsi", "nvme"];
+
+/// The real kubelet hands a local volume to a pod as a raw block device, with a loop device to pin it.
+fn raw_block_user(device: &str) -> [Value; 3] {
+    let here = json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]}]);
+    let object = |kind: &str, spec: Value| {
+        let spec = with(with(spec, "/volumeMode", json!("Block")), "/accessModes", json!(["ReadWriteOnce"]));
+        json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "raw"}, "spec": spec})
+    };
+    let size = json!({"storage": "1M"});
+    let volume =
+        json!({"capacity": size, "local": {"path": device}, "nodeAffinity": {"required": {"nodeSelectorTerms": here}}});
+    let script = format!("exec 3<>/dev/raw; trap 'sleep 3; echo {LAST_WORDS} >&3; exit' TERM; sleep 999999 & wait");
+    let pod = with(
+        shell_pod("raw", &script),
+        "/spec/volumes",
+        json!([{"name": "raw", "persistentVolumeClaim": {"claimName": "raw"}}]),
+    );
+    [
+        object("PersistentVolume", volume),
+        object("PersistentVolumeClaim", json!({"resources": {"requests": size}})),
+        with(pod, "/spec/containers/0/volumeDevices", json!([{"name": "raw", "devicePath": "/dev/raw"}])),
+    ]
+}
+
+#[test]
+#[ignore = "make test-all"]
+fn every_kind_is_released() {
+    let mut site = Site::new("0s");
+    site.ceph.add_file_system();
+    let (nfs, iscsi) = (Nfs::start(&site.lab), Iscsi::start(&site.lab));
+    let images = ["rbd-a", "crypt", "lvm", "nbd", "raw"];
+    images.iter().for_each(|image| site.ceph.create_image(image));
+    site.host.write("/etc/lvm/lvmlocal.conf", "devices { types = [\"rbd\", 16] }");
+    site.host.write("/etc/iscsi/initiatorname.iscsi", "InitiatorName=iqn.2026-01.lab:vm\n");
+    let mut writer = writer(&VOLUMES);
+    let sub_path = json!({"name": "rbd-a", "mountPath": "/part", "subPath": "a folder"});
+    writer["spec"]["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(sub_path);
+    site.boot_and_run(&[writer]);
+
+    let map = format!("echo '{} name=admin rbd raw' >/sys/bus/rbd/add_single_major", site.ceph.monitor);
+    site.host.run(&map).ok();
+    site.run(&[&raw_block_user("/dev/rbd3")[..], &[onlooker()]].concat());
+    let staged = "/var/lib/kubelet/plugins/kubernetes.io/lab/nfs/globalmount";
+    site.host.run(&format!("mke2fs -qt ext4 {staged}/image 8M && mount -o loop {staged}/image /mnt")).ok();
+    site.host.run(&format!("echo {LAST_WORDS} >/mnt/loop.last")).ok();
+    println!("{}", site.host.run("rebootd shutdown --dry-run").ok());
+    if let Ok(file) = std::env::var("CAPTURE_TO") {
+        std::fs::write(file, site.host.run(include_str!("../../scripts/capture.sh")).ok()).unwrap();
+    }
+
+    site.shut_down("reboot");
+    assert_eq!(site.host.machine.read_disk("/var/rbd-left-at-sigterm"), "0");
+    images.iter().for_each(|image| site.assert_unwatched(image));
+    assert_eq!((iscsi.connections(), site.ceph.json("ceph tell mds.a session ls")), (String::new(), json!([])));
+    ["rbd-a", "nbd"].iter().for_each(|image| site.assert_released(image));
+    assert!(std::fs::read(site.ceph.export("raw")).unwrap().starts_with(LAST_WORDS.as_bytes()));
+    assert_clean_with_last_words(&iscsi.disk, "iscsi");
+    assert_clean_with_last_words(nfs.folder.join("image").to_str().unwrap(), "loop");
+
+    // The rest can be read only through the node, where the pod mounts them again.
+    site.cluster.kubectl(&["delete", "pods", "raw", "onlooker", "--force"]).ok();
+    let status = site.boot_again_and_read_status();
+    assert!(status.contains("released 10 of 10 network volume(s)"), "{status}");
+    for volume in VOLUMES {
+        let read = format!("cat /var/lib/kubelet/plugins/kubernetes.io/lab/{volume}/globalmount/{volume}.last");
+        eventually(&format!("{volume} has the last words"), || site.host.run(&read).stdout.trim() == LAST_WORDS);
+    }
+    assert!(!site.host.machine.journalctl(&["--dmesg"]).contains("recovery complete"), "a journal was replayed");
+}
