@@ -18,7 +18,8 @@ impl Nfs {
         let (address, folder) = (lab.address(), lab.path("nfs"));
         fs::create_dir(&folder).unwrap();
         let config = format!(
-            "NFS_CORE_PARAM {{ Bind_addr = {address}; Protocols = 4; Enable_RQUOTA = false; }}\n\
+            "NFS_CORE_PARAM {{ Bind_addr = {address}; Protocols = 4; Enable_RQUOTA = false;\n\
+                               allow_set_io_flusher_fail = true; }}\n\
              NFSv4 {{ Graceless = true; }}\n\
              EXPORT {{ Export_Id = 1; Path = {}; Pseudo = /lab; Access_Type = RW; Squash = None; SecType = sys;\n\
                        FSAL {{ Name = VFS; }} }}\n",
