@@ -2,7 +2,7 @@
 # Installs what the named parts need, and says so first. A part that is in place costs nothing.
 #   build       the compilers that the crates call
 #   lint        shellcheck
-#   machines    QEMU, Ceph and other servers, and the root file system of virtual machines
+#   machines    QEMU, Ceph, Prometheus and other servers, and the root file system of virtual machines
 #   containers  etcd, Kubernetes and the root file system of container hosts
 set -euo pipefail
 
@@ -82,12 +82,12 @@ for part; do
     containers)
         packages mmdebstrap debian-archive-keyring systemd-container iproute2
         as_root mkdir -p "$cache"
-        root container trixie systemd,systemd-sysv,dbus,iproute2,procps,etcd-server,etcd-client
+        root container trixie systemd,systemd-sysv,dbus,iproute2,procps,libpam-systemd,etcd-server,etcd-client
         kubernetes
         ;;
     machines)
         packages e2fsprogs
-        root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs
+        root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs,prometheus
         root machine trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,procps,iptables,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,busybox-static,e2fsprogs,cryptsetup-bin,dmsetup,nfs-common,open-iscsi,lvm2,fdisk,ceph-fuse,rbd-nbd
         root bookworm bookworm systemd
         ;;

@@ -1,5 +1,6 @@
-//! A real Ceph cluster in memory: one monitor and one OSD, without authentication.
+//! A real Ceph cluster in memory: one monitor and at first one OSD, without authentication.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -13,7 +14,7 @@ pub struct Ceph {
     /// The monitor, as the kernel's clients name it.
     pub monitor: String,
     config: PathBuf,
-    daemons: Vec<Server>,
+    daemons: BTreeMap<String, Server>,
 }
 
 impl Ceph {
@@ -25,27 +26,47 @@ impl Ceph {
              auth_cluster_required = none\nauth_service_required = none\nauth_client_required = none\n\
              osd_objectstore = memstore\nmemstore_device_bytes = 4294967296\nosd_pool_default_size = 1\n\
              osd_pool_default_pg_autoscale_mode = off\nosd_pool_default_pg_num = 4\nmon_data_avail_crit = 1\n\
-             run_dir = {0}\nlog_file = {0}/$name.log\nmon_data = {0}/mon\nosd_data = {0}/osd\nmds_data = {0}\n",
+             run_dir = {0}\nlog_file = {0}/$name.log\nmon_data = {0}/mon\nosd_data = {0}/osd$id\nmds_data = {0}\n\
+             mgr_data = {0}\nmgr_initial_modules = status\nmgr_stats_period = 1\nosd_mon_report_interval = 1\n\
+             osd_fast_shutdown = false\nosd_class_update_on_start = false\nosd_crush_update_on_start = false\n",
             folder.display()
         );
         let config = lab.write("ceph/ceph.conf", &config);
-        std::fs::create_dir(folder.join("osd")).unwrap();
-        let mut ceph = Self { monitor: format!("{address}:6789"), config, daemons: Vec::new() };
+        let mut ceph = Self { monitor: format!("{address}:6789"), config, daemons: BTreeMap::new() };
         let map = folder.join("monmap").display().to_string();
         ceph.run(&format!("monmaptool --create --fsid {FSID} --addv a [v1:{}] {map}", ceph.monitor)).ok();
         ceph.run(&format!("ceph-mon --id a --mkfs --monmap {map}")).ok();
         ceph.start_daemon("ceph-mon", "a");
-        ceph.run("ceph osd create").ok();
-        ceph.run("ceph-osd --id 0 --mkfs").ok();
-        ceph.start_daemon("ceph-osd", "0");
+        ceph.add_osd("server");
         ceph.run("ceph osd pool create rbd").ok();
         ceph
     }
 
-    fn start_daemon(&mut self, program: &str, id: &str) {
+    /// Under that host's name in the CRUSH map.
+    pub fn add_osd(&mut self, host: &str) {
+        let id = self.run("ceph osd create").ok();
+        std::fs::create_dir(self.config.with_file_name(format!("osd{id}"))).unwrap();
+        // An OSD that places itself can ask before it knows the cluster's ID, and dies of the refusal.
+        self.run(&format!("ceph osd crush add osd.{id} 1 root=default host={host}")).ok();
+        self.run(&format!("ceph-osd --id {id} --mkfs")).ok();
+        self.start_daemon("ceph-osd", &id);
+    }
+
+    /// Gracefully, as memstore saves its content only then.
+    pub fn stop_daemon(&mut self, program: &str, id: &str) {
+        self.daemons.remove(&format!("{program}.{id}")).unwrap().terminate();
+    }
+
+    /// The words that run `ceph` on a host that has [`servers::share_with`] it.
+    pub fn command_on_host(&self) -> String {
+        format!(r#"["/usr/sbin/chroot", "/servers", "ceph", "--conf", {:?}]"#, self.config)
+    }
+
+    pub fn start_daemon(&mut self, program: &str, id: &str) {
         let mut command = servers::command(program);
         command.args(["--foreground", "--id", id]).env("CEPH_CONF", &self.config);
-        self.daemons.push(Server::start(command, self.config.with_file_name(program)));
+        let name = format!("{program}.{id}");
+        self.daemons.insert(name.clone(), Server::start(command, self.config.with_file_name(name)));
     }
 
     pub fn add_file_system(&mut self) {

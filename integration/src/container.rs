@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 
 use crate::lab::ip;
 use crate::machine::{Machine, Overlay, Power};
@@ -17,11 +18,16 @@ pub struct Container {
     id: String,
     root: Overlay,
     power: Power,
+    binds: Mutex<Vec<String>>,
 }
 
 impl Container {
     pub fn cut_power(&self) {
         self.power.cut(|| self.init());
+    }
+
+    pub(crate) fn bind(&self, outside: &Path, inside: &str) {
+        self.binds.lock().unwrap().push(format!("--bind={}:{inside}", outside.display()));
     }
 
     fn init(&self) -> Option<u32> {
@@ -42,7 +48,7 @@ impl Machine for Container {
         ip(&format!("-netns {id} address add {address}/24 dev eth0"));
         ip(&format!("-netns {id} link set eth0 up"));
         ip(&format!("-netns {id} link set lo up"));
-        Self { root: Overlay::mount("container", &lab.path(&id)), id, power: Power::default() }
+        Self { root: Overlay::mount("container", &lab.path(&id)), id, power: Power::default(), binds: Mutex::default() }
     }
 
     fn root(&self) -> &Path {
@@ -60,6 +66,7 @@ impl Machine for Container {
         nspawn.args(["systemd-nspawn", "--boot", "--register=no", "--keep-unit", "--console=read-only"]);
         nspawn.args(["--resolv-conf=off", "--timezone=off", "--link-journal=no", "--machine", id]);
         nspawn.arg(format!("--network-namespace-path=/run/netns/{id}")).arg("--directory").arg(self.root());
+        nspawn.args(&*self.binds.lock().unwrap());
         nspawn.env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1").env("SYSTEMD_NSPAWN_LOCK", "0");
         self.power.switch_on(nspawn, self.root(), REBOOTED);
     }

@@ -67,6 +67,11 @@ impl Server {
         self.child.wait().unwrap();
     }
 
+    pub fn terminate(mut self) {
+        self.signal("TERM");
+        self.child.wait().unwrap();
+    }
+
     pub fn restart(&mut self) {
         self.kill();
         self.child = spawn(&mut self.command, &self.log);

@@ -4,19 +4,26 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use crate::Host;
 use crate::machine::Overlay;
 use crate::process::run;
 
 /// It sees every lab's folder under the same path as the tests do.
+static ROOT: LazyLock<Overlay> = LazyLock::new(|| {
+    let root = Overlay::mount("servers", Path::new("/run/servers"));
+    for folder in ["dev", "proc", "sys", "run"] {
+        run(Command::new("mount").arg("--bind").arg(Path::new("/").join(folder)).arg(root.0.join(folder))).ok();
+    }
+    root
+});
+
 pub fn command(program: &str) -> Command {
-    static ROOT: LazyLock<Overlay> = LazyLock::new(|| {
-        let root = Overlay::mount("servers", Path::new("/run/servers"));
-        for folder in ["dev", "proc", "sys", "run"] {
-            run(Command::new("mount").arg("--bind").arg(Path::new("/").join(folder)).arg(root.0.join(folder))).ok();
-        }
-        root
-    });
     let mut command = Command::new("chroot");
     command.arg(&ROOT.0).arg(program);
     command
+}
+
+/// Shows that root at `/servers` on a container host that is still off.
+pub fn share_with(host: &Host) {
+    host.machine.bind(&ROOT.0, "/servers");
 }

@@ -92,6 +92,7 @@ pub enum Command {
     #[command(name = backstop::COMMAND, hide = true)]
     ShutdownBackstop {
         seconds: u64,
+        awaits: Vec<storage::Pid>,
         #[arg(long)]
         power_off: bool,
     },

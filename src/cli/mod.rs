@@ -92,8 +92,8 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
         Command::Shutdown { prepare: true, .. } => Ok(crate::shutdown::prepare().await?),
         Command::Shutdown { .. } => Ok(crate::shutdown::run(file).await?),
         Command::ShutdownAction { action } => Ok(storage::perform_encoded(&action)?),
-        Command::ShutdownBackstop { seconds, power_off } => {
-            Ok(backstop::stand_by(Duration::from_secs(seconds), power_off).await?)
+        Command::ShutdownBackstop { seconds, awaits, power_off } => {
+            Ok(backstop::stand_by(Duration::from_secs(seconds), &awaits, power_off).await?)
         }
     }
 }

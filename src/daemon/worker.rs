@@ -60,7 +60,7 @@ impl Worker {
             Task::Lock(goal, group, token) => self.pursue(goal, &group, &token, waiting).await.map(Verdict::Lock),
             Task::Inspect => {
                 self.reread_triggers(outbox).await;
-                self.inspect().await.map(Verdict::Inspected)
+                Ok(Verdict::Inspected(self.inspect().await?.map(Box::new)))
             }
             Task::Cordon(node, token) => self.patch(&node, |node| cordon::cordon(node, &token)).await,
             Task::Drain(baseline, removal, scope) => {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use tokio::process::Command;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -13,6 +14,8 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub enum Ending {
     Reboot,
     PowerOff,
+    /// The kernel stays, and new services start on it.
+    SoftReboot,
 }
 
 /// How the machine is shutting down, if it is. A container's shutdown is not its machine's.
@@ -20,10 +23,18 @@ pub async fn ending() -> io::Result<Option<Ending>> {
     if Path::new("/run/systemd/container").exists() {
         return Ok(None);
     }
-    let jobs = systemctl(&["list-jobs", "--no-legend", "--full"]).await?;
+    // PID 1 can stall on a dead mount, which is when the answer matters most.
+    let list = async || systemctl(&["list-jobs", "--no-legend", "--full"]).await;
+    let jobs = list().or_else(|_| list()).or_else(|_| list()).await?;
     let starts = |target| jobs.lines().any(|job| job.split_whitespace().skip(1).take(2).eq([target, "start"]));
-    let stays_down = starts("poweroff.target") || starts("halt.target");
-    Ok(starts("shutdown.target").then_some(if stays_down { Ending::PowerOff } else { Ending::Reboot }))
+    let ending = if starts("poweroff.target") || starts("halt.target") {
+        Ending::PowerOff
+    } else if starts("soft-reboot.target") {
+        Ending::SoftReboot
+    } else {
+        Ending::Reboot
+    };
+    Ok(starts("shutdown.target").then_some(ending))
 }
 
 pub async fn require_shutdown() -> io::Result<()> {

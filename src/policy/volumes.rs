@@ -30,6 +30,8 @@ pub struct Inventory {
     pub attached: BTreeSet<String>,
     /// Network storage that the kubelet had not mounted.
     pub hosts_own: BTreeSet<String>,
+    /// Storage that it had.
+    pub kubelets: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -86,12 +88,19 @@ fn has_step(path: &str, name: &str) -> bool {
 
 impl Inventory {
     pub fn take(node: &Node, pod_volumes: BTreeSet<PodVolume>, host: &[HostVolume]) -> Self {
-        let unclaimed = host.iter().filter(|volume| volume.kubelet_mounts.is_empty());
-        let mut inventory =
-            Self { pod_volumes, hosts_own: unclaimed.map(|it| it.source.clone()).collect(), ..Self::default() };
+        let sources = |claimed: bool| {
+            host.iter().filter(|it| it.kubelet_mounts.is_empty() != claimed).map(|it| it.source.clone()).collect()
+        };
+        let mut inventory = Self { pod_volumes, hosts_own: sources(false), kubelets: sources(true), ..Self::default() };
         inventory.attached.extend(inventory.pod_volumes.iter().filter_map(|volume| volume.id.clone()));
         inventory.note(node);
         inventory
+    }
+
+    /// A mapping that an earlier attempt gave up on has no mount left, but is not the host's own for that.
+    pub fn recall(&mut self, ever_kubelets: &mut BTreeSet<String>) {
+        ever_kubelets.extend(self.kubelets.iter().cloned());
+        self.hosts_own.retain(|source| !ever_kubelets.contains(source));
     }
 
     /// The Node drops a volume before its attachment goes, so each name is kept once seen.
@@ -147,5 +156,44 @@ impl Inventory {
             return None;
         }
         Some(volume.seen_by.as_ref().map_or("is still mapped".to_owned(), |who| format!("is still mounted in {who}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rbd(mounts: &[&str]) -> [HostVolume; 1] {
+        let kubelet_mounts = mounts.iter().map(|path| (*path).to_owned()).collect();
+        [HostVolume { source: "rbd".to_owned(), kubelet_mounts, ..HostVolume::default() }]
+    }
+
+    fn holds(inventory: &Inventory, host: &[HostVolume]) -> Option<String> {
+        let pods = &[Pod { local_uid: "stays".into(), ..Pod::default() }];
+        inventory.holds(&Evidence { node: &Node::default(), pods, staying: &BTreeSet::new(), host, attachments: &[] })
+    }
+
+    fn take(host: &[HostVolume]) -> Inventory {
+        Inventory::take(&Node::default(), BTreeSet::new(), host)
+    }
+
+    #[test]
+    fn a_staging_mount_stays_with_its_pod_but_another_pods_bind_does_not() {
+        let (staged, kept, left) = ("/k/plugins/x/globalmount", "/k/pods/stays/volumes/x", "/k/pods/gone/volumes/x");
+        let inventory = Inventory::default();
+        assert_eq!(holds(&inventory, &rbd(&[staged, kept])), None);
+        assert!(holds(&inventory, &rbd(&[staged, kept, left])).unwrap().ends_with(left));
+        assert!(holds(&inventory, &rbd(&[staged])).unwrap().ends_with(staged));
+    }
+
+    #[test]
+    fn a_bare_mapping_is_the_hosts_own_only_if_the_kubelet_never_had_it() {
+        assert_eq!(holds(&take(&rbd(&[])), &rbd(&[])), None);
+
+        let mut remembered = BTreeSet::new();
+        for mut attempt in [take(&rbd(&["/k/pods/gone/volumes/x"])), take(&rbd(&[]))] {
+            attempt.recall(&mut remembered);
+            assert_eq!(holds(&attempt, &rbd(&[])).unwrap(), "volume rbd is still mapped");
+        }
     }
 }

@@ -45,7 +45,7 @@ pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
         Config::default()
     });
     // First of all, in case the teardown itself hangs.
-    let backstop = Backstop::arm(ending, settings.timeout + settings.backstop);
+    let backstop = Backstop::arm(ending, settings.timeout + settings.backstop, &[]);
     let mut record = Record::begin();
     save(&record);
 
@@ -54,12 +54,16 @@ pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
     log_record("this shutdown", &record);
     save(&record);
 
-    let backstop = backstop?;
-    if record.volumes.iter().all(|volume| volume.fate == Fate::Released) {
-        return backstop.disarm();
+    let has = |fate| record.volumes.iter().any(|volume| volume.fate == fate);
+    if has(Fate::Lost) {
+        return backstop.map(drop);
     }
-    let bound = humantime::format_duration(settings.timeout + settings.backstop);
-    log(NoticeKind::StorageNotReleased, &format!("if the shutdown hangs, sysrq ends it {bound} after it began"));
+    backstop?.disarm()?;
+    if has(Fate::Held) {
+        // The storage answers, so a service that is slow to stop gets its time.
+        let awaits: Vec<_> = record.volumes.iter().flat_map(|volume| volume.awaits.clone()).collect();
+        Backstop::arm(ending, settings.backstop, &awaits)?;
+    }
     Ok(())
 }
 

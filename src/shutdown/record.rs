@@ -44,7 +44,7 @@ impl Record {
             return vec!["was cut short while releasing storage; writes may have been lost".to_owned()];
         }
         let released = self.volumes.iter().filter(|volume| volume.fate == Fate::Released).count();
-        let troubles = self.volumes.iter().filter_map(|Outcome { volume, fate, detail }| {
+        let troubles = self.volumes.iter().filter_map(|Outcome { volume, fate, detail, .. }| {
             let what = if *fate == Fate::Lost { "may have lost writes to" } else { "flushed but did not release" };
             Some(format!("{what} {volume}: {}", detail.as_ref()?))
         });

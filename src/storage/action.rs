@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fmt, io};
 
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, OFlags, StatxFlags};
 use rustix::mount::{UnmountFlags, unmount};
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,27 @@ impl Target {
     }
 }
 
+/// Whether a mount's path now leads to another file system, as it does when a later mount covers it.
+fn leads_elsewhere(folder: impl AsFd, path: &Path, mount: &Mount) -> bool {
+    let quietly = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+    rustix::fs::statx(folder, path, quietly, StatxFlags::MNT_ID).is_ok_and(|found| {
+        let device = DeviceNumber { major: found.stx_dev_major, minor: found.stx_dev_minor };
+        device != mount.device && found.stx_mnt_id != u64::from(mount.id)
+    })
+}
+
+/// `None` if it is covered.
+fn open_mount(mount: &Mount) -> io::Result<Option<File>> {
+    Ok(Some(File::open(&mount.point)?).filter(|file| !leads_elsewhere(file, Path::new(""), mount)))
+}
+
+fn unmount_with(flags: UnmountFlags, mount: &Mount) -> io::Result<()> {
+    if leads_elsewhere(rustix::fs::CWD, &mount.point, mount) {
+        return Err(io::Error::other("another mount covers it"));
+    }
+    Ok(unmount(&mount.point, flags | UnmountFlags::NOFOLLOW)?)
+}
+
 pub fn perform_encoded(action: &str) -> io::Result<()> {
     serde_json::from_str::<Action>(action)?.perform()
 }
@@ -93,13 +114,11 @@ impl Action {
     }
 
     fn perform(&self) -> io::Result<()> {
-        let unmount_with =
-            |flags: UnmountFlags, mount: &Mount| Ok(unmount(&mount.point, flags | UnmountFlags::NOFOLLOW)?);
         let done = match self {
-            Self::Flush(target) => target.with(|mount| match File::open(&mount.point) {
+            Self::Flush(target) => target.with(|mount| match open_mount(mount) {
                 // NFS may refuse root. The unmount flushes all the same.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-                opened => Ok(rustix::fs::syncfs(opened?)?),
+                opened => opened?.map_or(Ok(()), |file| Ok(rustix::fs::syncfs(file)?)),
             }),
             Self::Unmount(target) => target.with(|mount| unmount_with(UnmountFlags::empty(), mount)),
             Self::DetachLoop(name) => open_device(name, OFlags::empty()).and_then(ioctl::detach_loop),
@@ -108,7 +127,7 @@ impl Action {
             Self::Disconnect(name, link) => disconnect(name, link),
             Self::FailIo(target) => target.with(|mount| match mount.is_network() {
                 true => unmount_with(UnmountFlags::FORCE, mount),
-                false => ioctl::shut_down_filesystem(File::open(&mount.point)?),
+                false => open_mount(mount)?.map_or(Ok(()), ioctl::shut_down_filesystem),
             }),
             Self::Detach(target) => target.with(|mount| unmount_with(UnmountFlags::DETACH, mount)),
             Self::Sever(name, link) => sever(name, link),

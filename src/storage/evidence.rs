@@ -1,6 +1,6 @@
 //! What the host itself shows of pods' volumes, for the wait after a drain.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -33,11 +33,14 @@ pub fn host_volumes(root: &Path) -> io::Result<Vec<HostVolume>> {
     let is_csi =
         |mount: &&Mount| ["/kubernetes.io~csi/", "/kubernetes.io/csi/"].iter().any(|it| path(mount).contains(it));
     let others = survey.host().mounts.iter().filter(is_csi).filter(|mount| !covered.contains(&mount.id));
-    found.extend(others.map(|mount| HostVolume {
-        source: format!("{} {}", mount.kind, mount.source),
-        kubelet_mounts: vec![path(mount)],
-        ..HostVolume::default()
-    }));
+    // A staging mount and its binds show the same part of the same file system.
+    let mut grouped = BTreeMap::<_, HostVolume>::new();
+    for mount in others {
+        let volume = grouped.entry((mount.device, &mount.root)).or_default();
+        volume.source = format!("{} {}", mount.kind, mount.source);
+        volume.kubelet_mounts.push(path(mount));
+    }
+    found.extend(grouped.into_values());
     Ok(found)
 }
 

@@ -25,7 +25,7 @@ pub struct Plan {
     /// The processes of each container that uses it.
     pub(super) containers: Vec<Vec<Process>>,
     /// While any uses it, it is only flushed.
-    pub(super) services: Vec<Workload>,
+    pub(super) services: Vec<Vec<Process>>,
     /// Containers that only see it, once the host no longer does.
     pub(super) onlookers: Vec<Vec<Process>>,
     pub(super) flushes: Vec<Action>,
@@ -69,7 +69,7 @@ impl Plan {
             base,
             backs: volume.backs,
             containers: users.iter().copied().filter(is_container).map(members).collect(),
-            services: users.iter().copied().filter(|user| !is_container(user)).cloned().collect(),
+            services: users.iter().copied().filter(|user| !is_container(user)).map(members).collect(),
             onlookers: seers.into_iter().filter(|it| !host_sees && is_container(it)).map(members).collect(),
             flushes: Vec::new(),
             removals: Vec::new(),
@@ -126,7 +126,11 @@ impl Plan {
         }
         let stops =
             self.containers.iter().filter_map(|it| it.first()).map(|it| format!("stop {} ({})", it.workload, it.name));
-        let waits = self.services.iter().map(|service| format!("wait for systemd to stop {service}"));
+        let waits = self
+            .services
+            .iter()
+            .filter_map(|it| it.first())
+            .map(|it| format!("wait for systemd to stop {}", it.workload));
         stops.chain(waits).chain(self.flushes.iter().chain(&self.removals).map(Action::to_string)).collect()
     }
 }

@@ -4,24 +4,28 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use rustix::process::{Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::action::Action;
-use super::devices::DeviceNumber;
 use super::plan::{Plan, plan};
 use super::processes::{self, Pid, Process};
 use crate::config;
 
 const ATTEMPTS: u32 = 3;
 const POLL: Duration = Duration::from_millis(100);
+const SERVICE_POLL: Duration = Duration::from_secs(1);
 /// udev and a dying container let go of a device a moment after it looks free.
 const BUSY_RETRIES: u32 = 10;
 const BUSY_PAUSE: Duration = Duration::from_millis(300);
+/// A process that outlasts SIGKILL is stuck on one volume, and must not keep its others from being flushed.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 const LAST_RESORT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +33,9 @@ pub struct Outcome {
     pub volume: String,
     pub fate: Fate,
     pub detail: Option<String>,
+    /// The services' processes that still use it.
+    #[serde(skip)]
+    pub awaits: Vec<Pid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,98 +50,138 @@ pub enum Fate {
 
 pub struct Teardown<'a> {
     grace: Duration,
-    start: Instant,
+    /// The last moment to stop waiting for others, which leaves a grace period and time to flush.
+    cut_off: Instant,
     /// From here on, a call that has not returned never will.
     patience_ends: Instant,
     deadline: Instant,
     log: &'a dyn Fn(String),
     /// When each container's first process got its one SIGTERM.
     signalled: RefCell<BTreeMap<Pid, Instant>>,
+    /// The newest plans, and when their survey began.
+    plans: RefCell<Option<(Instant, Vec<Rc<Plan>>)>>,
 }
 
+#[derive(Default)]
 struct Progress {
-    name: String,
-    attempts: u32,
     doing: String,
-    trouble: Option<(Fate, String)>,
-    given_up: bool,
+    flush_error: Option<String>,
 }
 
 impl<'a> Teardown<'a> {
     pub fn new(settings: &config::Shutdown, log: &'a dyn Fn(String)) -> Self {
-        let start = Instant::now();
-        let (patience_ends, deadline) = (start + settings.patience(), start + settings.timeout);
-        Self { grace: settings.grace_period, start, patience_ends, deadline, log, signalled: RefCell::default() }
+        let (start, grace) = (Instant::now(), settings.grace_period);
+        Self {
+            grace,
+            cut_off: start + settings.patience().saturating_sub(grace) * 4 / 5,
+            patience_ends: start + settings.patience(),
+            deadline: start + settings.timeout,
+            log,
+            signalled: RefCell::default(),
+            plans: RefCell::default(),
+        }
     }
 
     pub async fn run(&self) -> io::Result<Vec<Outcome>> {
-        let mut all = BTreeMap::<DeviceNumber, RefCell<Progress>>::new();
-        loop {
-            let mut plans = plan(Path::new("/"))?;
-            plans.retain(|plan| plan.backs.is_none());
-            let left: Vec<_> = plans.iter().map(|plan| plan.base).collect();
-            plans.retain(|plan| !all.entry(plan.base).or_insert_with(|| Progress::of(plan).into()).borrow().given_up);
-            if plans.is_empty() || Instant::now() >= self.patience_ends {
-                return Ok(all.into_iter().map(|(base, it)| it.into_inner().outcome(left.contains(&base))).collect());
-            }
-            if plans.iter().any(|plan| !plan.is_used_by_a_server() && plan.services.is_empty()) {
-                plans.retain(|plan| !plan.is_used_by_a_server());
-            }
-            join_all(plans.iter().map(|plan| self.attempt(plan, &all[&plan.base]))).await;
-        }
+        let (last, first): (Vec<_>, Vec<_>) =
+            self.plans_since(Instant::now())?.into_iter().partition(|plan| plan.is_used_by_a_server());
+        let first = join_all(first.into_iter().map(|plan| self.see_through(plan))).shared();
+        let last = join_all(last.into_iter().map(async |plan| {
+            let _ = timeout_at(self.cut_off, first.clone()).await;
+            self.see_through(plan).await
+        }));
+        let (first, last) = tokio::join!(first.clone(), last);
+        Ok([first, last].concat())
     }
 
-    async fn attempt(&self, plan: &Plan, progress: &RefCell<Progress>) {
-        let answered = timeout_at(self.patience_ends, self.release(plan, progress)).await;
-        let (doing, attempts) = (progress.borrow().doing.clone(), progress.borrow().attempts);
-        match answered {
-            Ok(Ok(())) => progress.borrow_mut().given_up = attempts > ATTEMPTS,
-            Ok(Err(why)) => {
-                let is_last =
-                    if plan.services.is_empty() { attempts >= ATTEMPTS } else { self.start.elapsed() >= self.grace };
-                progress.borrow_mut().note(Fate::Held, why, is_last);
-            }
-            Err(_) => {
-                let why = format!("no answer while trying to {doing}");
-                (self.log)(format!("{}: {why}; what is not yet written to it may be lost", plan.name));
-                progress.borrow_mut().note(Fate::Lost, why, true);
-                let _ = timeout_at(self.deadline, self.escalate(plan)).await;
-            }
+    /// Volumes that ask at about the same time share one survey.
+    fn plans_since(&self, moment: Instant) -> io::Result<Vec<Rc<Plan>>> {
+        if let Some((_, plans)) = self.plans.borrow().as_ref().filter(|(began, _)| *began >= moment) {
+            return Ok(plans.clone());
         }
+        let began = Instant::now();
+        let plans: Vec<_> = plan(Path::new("/"))?.into_iter().filter(|it| it.backs.is_none()).map(Rc::new).collect();
+        self.plans.replace(Some((began, plans.clone())));
+        Ok(plans)
     }
 
-    async fn release(&self, plan: &Plan, progress: &RefCell<Progress>) -> Result<(), String> {
-        let doing = |what: String| {
-            (self.log)(format!("{}: {what}", plan.name));
-            progress.borrow_mut().doing = what;
+    /// `None` once the volume has gone.
+    async fn plan_again(&self, old: &Plan, pause: Duration) -> Result<Option<Rc<Plan>>, String> {
+        let now = Instant::now();
+        sleep(pause).await;
+        let plans = self.plans_since(now).map_err(|error| format!("cannot survey the host: {error}"))?;
+        Ok(plans.into_iter().find(|plan| plan.base == old.base))
+    }
+
+    async fn see_through(&self, mut plan: Rc<Plan>) -> Outcome {
+        let (volume, mut progress) = (plan.name.clone(), Progress::default());
+        let answered = timeout_at(self.patience_ends, self.release(&mut plan, &mut progress)).await;
+        let (fate, detail) = match (answered, progress.flush_error) {
+            (Err(_), _) => {
+                let why = format!("no answer while trying to {}", progress.doing);
+                (self.log)(format!("{volume}: {why}; what is not yet written to it may be lost"));
+                let _ = timeout_at(self.deadline, self.escalate(&plan)).await;
+                (Fate::Lost, Some(why))
+            }
+            (_, Some(error)) => (Fate::Lost, Some(error)),
+            (Ok(Err(why)), None) => (Fate::Held, Some(why)),
+            (Ok(Ok(())), None) => (Fate::Released, None),
         };
-        // A container that only sees the volume is stopped only once unmounting within it has failed.
-        let onlookers = plan.onlookers.iter().filter(|_| progress.borrow().attempts + 1 >= ATTEMPTS);
-        let containers: Vec<_> = plan.containers.iter().chain(onlookers).collect();
-        for first in containers.iter().filter_map(|container| container.first()) {
-            doing(format!("stop {} ({})", first.workload, first.name));
-        }
-        join_all(containers.into_iter().map(|container| self.stop(container))).await;
+        let awaits = plan.services.iter().flatten().map(|process| process.pid).collect();
+        Outcome { volume, fate, detail, awaits }
+    }
 
-        for flush in &plan.flushes {
-            doing(flush.to_string());
-            if let Err(error) = flush.run_in_child().await {
-                progress.borrow_mut().note(Fate::Lost, format!("could not {flush}: {error}"), false);
+    /// Keeps `plan` current, for the last resorts.
+    async fn release(&self, plan: &mut Rc<Plan>, progress: &mut Progress) -> Result<(), String> {
+        let mut attempts = 0;
+        loop {
+            // A container that only sees the volume is stopped only once unmounting within it has failed.
+            self.stop_and_flush(plan, attempts + 1 == ATTEMPTS, progress).await;
+            let (failure, pause) = if plan.services.is_empty() {
+                attempts += 1;
+                // Some devices vanish only a moment later.
+                (self.remove(plan, progress).await.err(), POLL * attempts.pow(2))
+            } else {
+                (None, SERVICE_POLL)
+            };
+            let Some(fresh) = self.plan_again(plan, pause).await? else { return Ok(()) };
+            *plan = fresh;
+            if let Some(service) = plan.services.iter().flatten().next().filter(|_| Instant::now() >= self.cut_off) {
+                return Err(format!("left to systemd, as {} uses it", service.workload));
+            }
+            if attempts == ATTEMPTS {
+                return Err(failure.unwrap_or("it is still there after every step".to_owned()));
             }
         }
-        if let Some(service) = plan.services.first() {
-            sleep(Duration::from_secs(1)).await;
-            return Err(format!("left to systemd, as {service} uses it"));
+    }
+
+    async fn stop_and_flush(&self, plan: &Plan, onlookers_too: bool, progress: &mut Progress) {
+        let containers = || plan.containers.iter().chain(plan.onlookers.iter().filter(|_| onlookers_too));
+        for first in containers().filter_map(|container| container.first()) {
+            self.begin(plan, format!("stop {} ({})", first.workload, first.name), progress);
         }
-        progress.borrow_mut().attempts += 1;
+        join_all(containers().map(|container| self.stop(container))).await;
+        for flush in &plan.flushes {
+            self.begin(plan, flush.to_string(), progress);
+            if let Err(error) = flush.run_in_child().await {
+                progress.flush_error = Some(format!("could not {flush}: {error}"));
+            }
+        }
+    }
+
+    async fn remove(&self, plan: &Plan, progress: &mut Progress) -> Result<(), String> {
         for removal in plan.removals.iter().filter(|removal| !removal.is_moot()) {
-            doing(removal.to_string());
+            self.begin(plan, removal.to_string(), progress);
             insist(removal).await.map_err(|error| format!("could not {removal}: {error}"))?;
         }
-        // Some devices vanish only a moment later.
-        let attempts = progress.borrow().attempts;
-        sleep(POLL * attempts.pow(2)).await;
         Ok(())
+    }
+
+    fn begin(&self, plan: &Plan, step: String, progress: &mut Progress) {
+        if step != progress.doing {
+            (self.log)(format!("{}: {step}", plan.name));
+        }
+        progress.doing = step;
     }
 
     /// As a runtime does: SIGTERM to the first process, and after the grace period SIGKILL to all.
@@ -149,7 +196,7 @@ impl<'a> Teardown<'a> {
             let mut members = processes::read(Path::new("/proc")).unwrap_or_else(|_| container.to_vec());
             members.retain(|process| container.iter().any(|known| known.workload == process.workload));
             members.iter().for_each(|process| _ = signal(process.pid, Signal::KILL));
-            ended(container).await;
+            let _ = timeout(KILL_PATIENCE, ended(container)).await;
         }
     }
 
@@ -159,30 +206,6 @@ impl<'a> Teardown<'a> {
             let result = answer.unwrap_or(Err("no answer".to_owned())).err().unwrap_or("done".to_owned());
             (self.log)(format!("{}: {action}: {result}", plan.name));
         }
-    }
-}
-
-impl Progress {
-    fn of(plan: &Plan) -> Self {
-        Self { name: plan.name.clone(), attempts: 0, doing: "start".to_owned(), trouble: None, given_up: false }
-    }
-
-    /// A possible loss outranks anything later.
-    fn note(&mut self, fate: Fate, why: String, give_up: bool) {
-        self.given_up |= give_up;
-        if !matches!(self.trouble, Some((Fate::Lost, _))) {
-            self.trouble = Some((fate, why));
-        }
-    }
-
-    fn outcome(self, is_left: bool) -> Outcome {
-        let (fate, detail) = match self.trouble {
-            Some((fate, why)) if is_left || fate == Fate::Lost => (fate, Some(why)),
-            None if is_left && self.attempts == 0 => (Fate::Lost, Some("its turn never came".to_owned())),
-            None if is_left => (Fate::Held, Some("it is still there after every step".to_owned())),
-            _ => (Fate::Released, None),
-        };
-        Outcome { volume: self.name, fate, detail }
     }
 }
 

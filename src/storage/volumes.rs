@@ -21,13 +21,14 @@ pub struct Volume {
 }
 
 type Edges = BTreeMap<DeviceNumber, BTreeSet<DeviceNumber>>;
+type Vital = BTreeMap<DeviceNumber, &'static str>;
 
 pub fn find(survey: &Survey) -> Vec<Volume> {
     let (sources, above, vital) = (sources(survey), stacking(survey), vital(survey));
     let mut all = Vec::new();
     let mut visited = BTreeSet::new();
     sources.keys().for_each(|source| walk(*source, &above, &mut visited, &mut all));
-    let ties = ties(survey, &visited, &above);
+    let ties = ties(survey, &visited, &above, &vital);
 
     let mut grouped = BTreeSet::new();
     let volumes = sources.iter().filter_map(|(source, name)| {
@@ -87,12 +88,13 @@ fn stacking(survey: &Survey) -> Edges {
 }
 
 /// Which layers cannot be released apart, both ways.
-fn ties(survey: &Survey, layers: &BTreeSet<DeviceNumber>, above: &Edges) -> Edges {
+fn ties(survey: &Survey, layers: &BTreeSet<DeviceNumber>, above: &Edges, vital: &Vital) -> Edges {
     let mut pairs = Vec::new();
     let mut connections = BTreeMap::new();
     for &layer in layers {
         pairs.extend(above.get(&layer).into_iter().flatten().map(|upper| (layer, *upper)));
-        let on_host = survey.mounts_holding(layer).filter(|(namespace, _)| namespace.is_host());
+        // Everything is mounted within a vital file system, which stays, and so ties nothing.
+        let on_host = survey.mounts_holding(layer).filter(|(it, _)| it.is_host() && !vital.contains_key(&layer));
         let nested = on_host.flat_map(|(_, mount)| survey.host().children(mount)).map(|child| survey.held_by(child));
         pairs.extend(nested.filter(|child| layers.contains(child)).map(|child| (layer, child)));
         // One session or subsystem can carry several disks.
@@ -111,7 +113,7 @@ fn ties(survey: &Survey, layers: &BTreeSet<DeviceNumber>, above: &Edges) -> Edge
 }
 
 /// Every file system on the way to a vital folder, hidden ones and those beneath an overlay included.
-fn vital(survey: &Survey) -> BTreeMap<DeviceNumber, &'static str> {
+fn vital(survey: &Survey) -> Vital {
     let mut vital = BTreeMap::new();
     for folder in VITAL {
         // Only a link in the root's own listing can be read without the risk of blocking.

@@ -84,10 +84,10 @@ impl World {
         };
         Ok(match running.task.clone() {
             Task::Lock(goal, _, token) => return self.decide_lock(index, goal, token, running),
-            Task::Inspect => Some(Verdict::Inspected(Some(Inspection {
+            Task::Inspect => Some(Verdict::Inspected(Some(Box::new(Inspection {
                 baseline: Baseline::take(NodeRef::default(), node, pods),
                 claimed_by: Claim::on(node).map(|claim| claim.token),
-            }))),
+            })))),
             Task::Cordon(_, token) => patch(cordon::cordon(node, &token)),
             Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
                 patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, &token) })

@@ -33,7 +33,7 @@ impl Lifecycle {
         }
     }
 
-    fn match_tokens(&mut self, slots: &[Holder], found: Option<Inspection>) {
+    fn match_tokens(&mut self, slots: &[Holder], found: Option<Box<Inspection>>) {
         let claimed = found.as_ref().and_then(|found| found.claimed_by.as_ref());
         let known = [claimed, self.state.last_token.as_ref()];
         if let Some(slot) = slots.iter().find(|slot| known.contains(&Some(&slot.token))) {

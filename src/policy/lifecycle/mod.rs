@@ -128,6 +128,7 @@ impl Lifecycle {
         let called = state.run.as_ref().is_some_and(|run| run.stage.is_outbound() && run.call != Call::NotMade);
         state.reboot_streak += u32::from(called && !state.triggers.by_operator());
         state.triggers.rebooted();
+        state.kubelets_storage.clear();
         (state.boot, state.started, state.aborts, state.backoff) = (boot, self.now, 0, None);
 
         match state.run.as_ref().map(|run| run.stage) {

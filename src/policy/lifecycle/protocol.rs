@@ -86,7 +86,7 @@ pub enum Task {
 pub enum Verdict {
     Done,
     Lock(lock::Outcome),
-    Inspected(Option<Inspection>),
+    Inspected(Option<Box<Inspection>>),
     Drain(drain::Outcome),
     /// The last check found a volume.
     Attached,

@@ -1,5 +1,7 @@
 //! What the lifecycle stores. It reaches the disk before the task that it leads to starts.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::policy::drain::Scope;
@@ -27,6 +29,8 @@ pub struct State {
     pub reboot_streak: u32,
     /// The host has used a lock or been a Node, so it never reboots by a default.
     pub in_fleet: bool,
+    /// Storage that the kubelet has had mounted in this boot.
+    pub kubelets_storage: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

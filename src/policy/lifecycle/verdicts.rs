@@ -77,11 +77,12 @@ impl Lifecycle {
         }
     }
 
-    fn on_inspected(&mut self, stage: Stage, found: Option<Inspection>) {
+    fn on_inspected(&mut self, stage: Stage, found: Option<Box<Inspection>>) {
         self.state.in_fleet |= found.is_some();
         let objects = self.objection().is_some();
         let Some(run) = &mut self.state.run else { return };
-        let baseline = found.map(|found| found.baseline);
+        let mut baseline = found.map(|found| found.baseline);
+        baseline.iter_mut().for_each(|it| it.volumes.recall(&mut self.state.kubelets_storage));
         if stage == Stage::Locating {
             run.baseline = baseline.map(|after_reboot| Baseline::presumed(after_reboot.node));
             self.enter(Stage::AwaitingNode);
