@@ -10,6 +10,8 @@ mod cli;
 mod daemon;
 mod shutdown;
 
+mod gates;
+
 mod cluster;
 mod host;
 mod lock;

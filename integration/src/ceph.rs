@@ -26,6 +26,7 @@ impl Ceph {
              auth_cluster_required = none\nauth_service_required = none\nauth_client_required = none\n\
              osd_objectstore = memstore\nmemstore_device_bytes = 4294967296\nosd_pool_default_size = 1\n\
              osd_pool_default_pg_autoscale_mode = off\nosd_pool_default_pg_num = 4\nmon_data_avail_crit = 1\n\
+             mon_data_avail_warn = 1\nmon_allow_pool_delete = true\n\
              run_dir = {0}\nlog_file = {0}/$name.log\nmon_data = {0}/mon\nosd_data = {0}/osd$id\nmds_data = {0}\n\
              mgr_data = {0}\nmgr_initial_modules = status\nmgr_stats_period = 1\nosd_mon_report_interval = 1\n\
              osd_fast_shutdown = false\nosd_class_update_on_start = false\nosd_crush_update_on_start = false\n",

@@ -1,6 +1,7 @@
 //! A container that boots real systemd, and starts again when logind reboots it.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
@@ -16,6 +17,7 @@ const REBOOTED: i32 = 133;
 pub struct Container {
     /// Unique among all labs.
     id: String,
+    pub address: Ipv4Addr,
     root: Overlay,
     power: Power,
     binds: Mutex<Vec<String>>,
@@ -48,7 +50,13 @@ impl Machine for Container {
         ip(&format!("-netns {id} address add {address}/24 dev eth0"));
         ip(&format!("-netns {id} link set eth0 up"));
         ip(&format!("-netns {id} link set lo up"));
-        Self { root: Overlay::mount("container", &lab.path(&id)), id, power: Power::default(), binds: Mutex::default() }
+        Self {
+            root: Overlay::mount("container", &lab.path(&id)),
+            id,
+            address,
+            power: Power::default(),
+            binds: Mutex::default(),
+        }
     }
 
     fn root(&self) -> &Path {

@@ -30,9 +30,9 @@ impl Host {
         Self::on(lab, name)
     }
 
-    /// Tests wait a second where production waits thirty, unless `config` says otherwise.
+    /// Tests wait a second where production waits longer, unless `config` says otherwise.
     pub fn configured(self, config: &str) -> Self {
-        self.write("/etc/rebootd.toml", "health.settle = \"1s\"\n");
+        self.write("/etc/rebootd.toml", "health.settle = \"1s\"\ngates.interval = \"1s\"\ndrain.pace_pause = \"1s\"\n");
         self.write("/etc/rebootd.toml.d/test.toml", config);
         self
     }
@@ -53,6 +53,9 @@ impl Host {
         self.write("/etc/dbus-1/system.d/update-engine.conf", &policy);
         let service = "[Service]\nType=dbus\nBusName=com.coreos.update1\nExecStart=/usr/bin/update_engine\n";
         self.enable("update-engine.service", service);
+        // Each boot is a new version, as after an update that took.
+        fs::remove_file(self.path("/etc/os-release")).unwrap();
+        self.write("/etc/tmpfiles.d/new-version.conf", "f+ /etc/os-release - - - - VERSION=%b\n");
         self
     }
 

@@ -10,7 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::lab::cached;
+use crate::lab::{cached, shipped};
 use crate::process::{Server, run};
 use crate::{Etcd, Lab, Ran, eventually};
 
@@ -81,6 +81,15 @@ impl Kubernetes {
             ("/etc/kubernetes/kubelet.conf", kubeconfig(&self.url, authority, bundle)),
             (authority, lab.authority.pem()),
             (bundle, identity.bundle()),
+        ]
+    }
+
+    /// Applies the shipped `conf/rbac.yaml`, and returns a kubeconfig with no other rights.
+    pub fn gate_files(&self, lab: &Lab) -> [(&'static str, String); 2] {
+        self.kubectl(&["apply", "--validate=false", "--filename", shipped("conf/rbac.yaml").to_str().unwrap()]).ok();
+        [
+            ("/etc/gates.conf", kubeconfig(&self.url, "/etc/kubernetes/pki/ca.crt", "/etc/gates.pem")),
+            ("/etc/gates.pem", lab.authority.issue("gates", "rebootd", lab.address()).bundle()),
         ]
     }
 

@@ -23,6 +23,13 @@ pub fn command(program: &str) -> Command {
     command
 }
 
+/// Lets the servers see a folder of this machine, under the same path.
+pub fn show(folder: &Path) {
+    let inside = ROOT.0.join(folder.strip_prefix("/").unwrap());
+    std::fs::create_dir_all(&inside).unwrap();
+    run(Command::new("mount").arg("--bind").arg(folder).arg(inside)).ok();
+}
+
 /// Shows that root at `/servers` on a container host that is still off.
 pub fn share_with(host: &Host) {
     host.machine.bind(&ROOT.0, "/servers");

@@ -1,29 +1,32 @@
 //! Real NFS and iSCSI servers.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::net::TcpStream;
-use std::path::PathBuf;
 
+use tempfile::TempDir;
+
+use crate::lab::cached;
 use crate::process::{Server, run};
 use crate::{Lab, Ran, eventually, servers};
 
 /// NFS-Ganesha, exporting `/lab` over NFSv4.
 pub struct Nfs {
-    pub folder: PathBuf,
     _server: Server,
+    pub folder: TempDir,
 }
 
 impl Nfs {
     pub fn start(lab: &Lab) -> Self {
-        let (address, folder) = (lab.address(), lab.path("nfs"));
-        fs::create_dir(&folder).unwrap();
+        // Ganesha cannot export tmpfs, which the lab's own folder is.
+        let (address, folder) = (lab.address(), TempDir::with_prefix_in("nfs-", cached("")).unwrap());
+        servers::show(folder.path());
         let config = format!(
             "NFS_CORE_PARAM {{ Bind_addr = {address}; Protocols = 4; Enable_RQUOTA = false;\n\
                                allow_set_io_flusher_fail = true; }}\n\
              NFSv4 {{ Graceless = true; }}\n\
              EXPORT {{ Export_Id = 1; Path = {}; Pseudo = /lab; Access_Type = RW; Squash = None; SecType = sys;\n\
                        FSAL {{ Name = VFS; }} }}\n",
-            folder.display()
+            folder.path().display()
         );
         let mut command = servers::command("ganesha.nfsd");
         command.args(["-F", "-L", "STDERR", "-f"]).arg(lab.write("ganesha.conf", &config));

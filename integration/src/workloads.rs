@@ -18,6 +18,14 @@ pub fn deployment(app: &str, replicas: usize) -> Value {
     with(controller("Deployment", app), "/spec/replicas", json!(replicas))
 }
 
+pub fn stateful_set(app: &str, replicas: usize) -> Value {
+    with(
+        with(controller("StatefulSet", app), "/spec/replicas", json!(replicas)),
+        "/spec/podManagementPolicy",
+        json!("Parallel"),
+    )
+}
+
 pub fn daemon_set(app: &str) -> Value {
     controller("DaemonSet", app)
 }

@@ -34,7 +34,14 @@ pub enum Command {
         scope: Scope,
     },
     /// Ask for a reboot of this host, with its slot and drain
-    Reboot,
+    Reboot {
+        /// Do not wait for a window; the slot, the other gates and the drain still apply
+        #[arg(long)]
+        now: bool,
+        /// Waive this gate for this reboot; may be repeated
+        #[arg(long, value_name = "NAME")]
+        skip_gate: Vec<String>,
+    },
     /// Call off this host's reboot
     Cancel {
         /// Also after the reboot call; after the reboot, waive the return checks

@@ -16,6 +16,7 @@ use self::args::{Arguments, Command, Scope};
 use self::group::GroupCommand;
 use crate::daemon::control::{self, Request, Response};
 use crate::daemon::{self, store};
+use crate::policy::gates::WINDOW;
 use crate::policy::lifecycle;
 use crate::shutdown::backstop;
 use crate::sys::text::printable;
@@ -81,7 +82,10 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
             Ok(())
         }
         Command::Status { json, scope } => status::show(&load(scope)?, json).await,
-        Command::Reboot => command_daemon(lifecycle::Command::Reboot).await,
+        Command::Reboot { now, skip_gate } => {
+            let skip_gates = skip_gate.into_iter().chain(now.then(|| WINDOW.to_owned())).map(Into::into).collect();
+            command_daemon(lifecycle::Command::Reboot { skip_gates }).await
+        }
         Command::Cancel { force: false } => command_daemon(lifecycle::Command::Cancel).await,
         Command::Cancel { force: true } => command_daemon(lifecycle::Command::ForceCancel).await,
         Command::Pause { reason, all, scope } => group(scope)?.pause(reason, all).await,

@@ -1,5 +1,7 @@
 //! `rebootd status`: this host, from its daemon, and its group, from etcd.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -11,15 +13,21 @@ use crate::host::identity;
 use crate::lock::{Etcd, Semaphore};
 use crate::policy::ids::{Domain, GroupName, HostId, HostName};
 use crate::policy::lifecycle::Phase;
-use crate::policy::lock::{Pause, View};
+use crate::policy::lock::{self as lock_policy, Pause, View};
+use crate::policy::schedule::Schedule;
 use crate::shutdown::record::{self, Record};
-use crate::{cluster, lock};
+use crate::{gates, lock};
+
+/// Status must come quickly, most of all when the API is down.
+const API_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The JSON form. Programs read it, so fields may be added but never changed.
 #[derive(Serialize)]
 struct Status {
     host: Host,
     group: Group,
+    /// `None` if any time will do.
+    window: Option<Window>,
     /// What the shutdown before this boot did with network storage.
     last_shutdown: Option<Record>,
 }
@@ -49,12 +57,24 @@ struct Group {
 }
 
 #[derive(Serialize)]
+struct Window {
+    open: bool,
+    /// Both are `None` if no window opens within a year.
+    opens: Option<Timestamp>,
+    closes: Option<Timestamp>,
+    #[serde(skip)]
+    in_words: String,
+}
+
+#[derive(Serialize)]
 struct Holder {
     id: HostId,
     name: HostName,
     domain: Option<Domain>,
     since: Timestamp,
     committed: bool,
+    /// As far as this host's credentials can tell.
+    node_deleted: bool,
 }
 
 pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
@@ -65,8 +85,12 @@ pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
         Err(lock::Error::NoEndpoints) => (View::default(), None),
         Err(error) => (View::default(), Some(error)),
     };
-    let status =
-        Status { host, group: group(config, view, error.as_ref()), last_shutdown: record::last().ok().flatten() };
+    let status = Status {
+        host,
+        group: group(config, view, error.as_ref()).await,
+        window: window(&config.schedule),
+        last_shutdown: record::last().ok().flatten(),
+    };
     if json {
         say_verbatim(&serde_json::to_string_pretty(&status).map_err(|error| Error::Refused(error.to_string()))?);
     } else {
@@ -90,13 +114,33 @@ async fn host(config: &Config) -> Host {
             }
         }
     };
-    let host_name = identity::host_name();
-    let node = cluster::locate(&config.kubernetes, &host_name).ok().flatten();
-    let name = node.map_or(host_name, |node| node.name);
+    let name = gates::host_name(config);
     Host { id: identity::host_id().unwrap_or_default(), name, phase, reason, daemon }
 }
 
-fn group(config: &Config, view: View, error: Option<&lock::Error>) -> Group {
+fn window(schedule: &Schedule) -> Option<Window> {
+    let now = Timestamp::now();
+    let opening = schedule.opening(now, Duration::ZERO);
+    let (opens, closes) =
+        (opening.as_ref().map(|it| it.start), opening.map(|it| it.end).filter(|it| *it != Timestamp::MAX));
+    let in_words = match schedule.allows(now, Duration::ZERO) {
+        Ok(()) => closes.map_or("open".to_owned(), |end| format!("open until {}", schedule.show(end))),
+        Err(next) => format!("closed; {next}"),
+    };
+    (!schedule.is_unrestricted()).then_some(Window { open: opens == Some(now), opens, closes, in_words })
+}
+
+async fn group(config: &Config, view: View, error: Option<&lock::Error>) -> Group {
+    let deleted =
+        tokio::time::timeout(API_PATIENCE, gates::deleted_holders(config, &view.record)).await.unwrap_or_default();
+    let holder = |it: &lock_policy::Holder| Holder {
+        id: it.id.clone(),
+        name: it.name.clone(),
+        domain: it.domain.clone(),
+        since: it.since,
+        committed: it.committed,
+        node_deleted: deleted.contains(&it),
+    };
     let pause = view.pause().cloned();
     Group {
         name: config.group().name,
@@ -106,15 +150,13 @@ fn group(config: &Config, view: View, error: Option<&lock::Error>) -> Group {
         max_overridden: view.record.max.is_some(),
         paused: pause.is_some(),
         pause,
-        holders: (view.record.holders.into_iter())
-            .map(|it| Holder { id: it.id, name: it.name, domain: it.domain, since: it.since, committed: it.committed })
-            .collect(),
+        holders: view.record.holders.iter().map(holder).collect(),
     }
 }
 
 impl Status {
     fn lines(&self) -> Vec<String> {
-        let Self { host, group, last_shutdown } = self;
+        let Self { host, group, window, last_shutdown } = self;
         let slots = match &group.error {
             _ if !group.lock => "no lock is configured".to_owned(),
             Some(error) => format!("unknown, as {error}"),
@@ -129,10 +171,12 @@ impl Status {
             format!("Group   {}", group.name),
             format!("Slots   {slots}"),
         ];
+        lines.extend(window.iter().map(|window| format!("Window  {}", window.in_words)));
         lines.extend(group.pause.iter().map(|pause| format!("Pause   since {:.0}, {pause}", pause.since)));
         lines.extend(group.holders.iter().map(|holder| {
             let step = if holder.committed { "committed to its reboot" } else { "not yet committed" };
-            format!("Holder  {} ({}) since {:.0}, {step}", holder.name, holder.id, holder.since)
+            let flag = if holder.node_deleted { "; its Node is deleted, so it needs `rebootd unlock`" } else { "" };
+            format!("Holder  {} ({}) since {:.0}, {step}{flag}", holder.name, holder.id, holder.since)
         }));
         lines.extend(
             last_shutdown.iter().flat_map(Record::lines).map(|line| format!("Storage the last shutdown {line}")),

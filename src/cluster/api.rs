@@ -17,7 +17,7 @@ pub(super) const FIELD_MANAGER: &str = "rebootd";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct NodeApi {
-    client: kube::Client,
+    pub(super) client: kube::Client,
     pub(super) name: HostName,
 }
 
@@ -43,7 +43,7 @@ impl NodeApi {
 
     /// Whether it applied, which it does not if the Node has changed since it was read.
     pub async fn patch(&self, patch: &Patch) -> Result<bool, Error> {
-        let mut body = json!({"metadata": {"resourceVersion": patch.version, "annotations": patch.annotations}});
+        let mut body = json!({"metadata": {"resourceVersion": patch.version, "annotations": patch.annotations, "labels": patch.labels}});
         if let Some(cordoned) = patch.cordoned {
             body["spec"] = json!({"unschedulable": cordoned.then_some(true)});
         }

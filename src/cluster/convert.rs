@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 
 use super::api::FIELD_MANAGER;
 use crate::policy::health::Lease;
-use crate::policy::node::{Node, Owner, Pod};
+use crate::policy::node::{Controller, ControllerKind, Node, Owner, Pod};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -23,6 +23,7 @@ pub fn node(node: core::Node) -> Node {
         volumes_in_use: status.volumes_in_use.unwrap_or_default(),
         volumes_attached: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
         version: node.metadata.resource_version.unwrap_or_default(),
+        labels: node.metadata.labels.unwrap_or_default(),
         annotations: node.metadata.annotations.unwrap_or_default(),
     }
 }
@@ -36,6 +37,7 @@ pub fn pod(pod: core::Pod) -> Pod {
     let mirrored = metadata.annotations.as_ref().and_then(|all| all.get(MIRROR));
     Pod {
         owner: owner(&metadata),
+        controller: controller(&metadata),
         local_uid: mirrored.or(metadata.uid.as_ref()).cloned().unwrap_or_default().into(),
         claims: volumes().filter_map(|volume| claim(&metadata, volume)).collect(),
         inline_volumes: volumes().filter_map(super::volumes::in_tree_id).collect(),
@@ -70,6 +72,16 @@ fn owner(pod: &ObjectMeta) -> Owner {
         Some(_) => Owner::Controller,
         None => Owner::Nobody,
     }
+}
+
+fn controller(pod: &ObjectMeta) -> Option<Controller> {
+    let owner = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    let kind = match (owner.api_version.as_str(), owner.kind.as_str()) {
+        ("apps/v1", "ReplicaSet") => ControllerKind::ReplicaSet,
+        ("apps/v1", "StatefulSet") => ControllerKind::StatefulSet,
+        _ => return None,
+    };
+    Some(Controller { kind, namespace: pod.namespace.clone()?, name: owner.name.clone() })
 }
 
 fn claim(pod: &ObjectMeta, volume: &core::Volume) -> Option<String> {

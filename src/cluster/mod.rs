@@ -1,14 +1,16 @@
-//! This host's own Node and pods, with no more rights than the kubelet has.
+//! Kubernetes. All but `wide` needs no more rights than the kubelet has.
 
 mod api;
 mod convert;
 mod credentials;
 mod volumes;
 mod watch;
+mod wide;
 
 pub use self::api::NodeApi;
 pub use self::credentials::locate;
 pub use self::watch::NodeWatch;
+pub use self::wide::Workload;
 use crate::policy::ids::HostName;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +19,10 @@ pub enum Error {
     Kubeconfig { file: String, problem: String },
     #[error("kubernetes.node is {0}, but no kubeconfig is in a usual place; set kubernetes.kubeconfig")]
     NoKubeconfig(HostName),
+    #[error("this host has no kubeconfig; set gates.kubeconfig")]
+    NoCredentials,
+    #[error("{0}; apply conf/rbac.yaml, and point gates.kubeconfig at its account")]
+    NotPermitted(String),
     #[error("Node {0} does not exist")]
     NoSuchNode(HostName),
     #[error("the Kubernetes API cannot be reached: {0}")]

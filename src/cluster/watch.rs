@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::stream::{self, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1 as core;
 use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use serde::de::DeserializeOwned;
 
@@ -31,9 +32,16 @@ enum Change {
 
 impl NodeWatch {
     pub async fn start(api: &NodeApi) -> Result<Self, Error> {
-        let (own_node, own_pods) = (format!("metadata.name={}", api.name), api.pod_selector());
-        let ((nodes, node_events), (pods, pod_events)) =
-            tokio::try_join!(list_and_watch(api.all(), &own_node), list_and_watch(api.all(), &own_pods))?;
+        Self::with(api, list_and_watch(api.all(), &api.pod_selector())).await
+    }
+
+    pub async fn without_pods(api: &NodeApi) -> Result<Self, Error> {
+        Self::with(api, async { Ok((Vec::new(), stream::pending().boxed_local())) }).await
+    }
+
+    async fn with(api: &NodeApi, pods: impl Future<Output = Result<Watched<core::Pod>, Error>>) -> Result<Self, Error> {
+        let own_node = format!("metadata.name={}", api.name);
+        let ((nodes, node_events), (pods, pod_events)) = tokio::try_join!(list_and_watch(api.all(), &own_node), pods)?;
         let node_changes = node_events.map(|event| match event {
             Some(WatchEvent::Modified(node)) => Change::Node(convert::node(node)),
             _ => Change::Expired,
@@ -73,10 +81,9 @@ impl NodeWatch {
 }
 
 /// The events give `None` where the watch broke or ended.
-async fn list_and_watch<K>(
-    api: Api<K>,
-    fields: &str,
-) -> Result<(Vec<K>, LocalBoxStream<'static, Option<WatchEvent<K>>>), Error>
+type Watched<K> = (Vec<K>, LocalBoxStream<'static, Option<WatchEvent<K>>>);
+
+async fn list_and_watch<K>(api: Api<K>, fields: &str) -> Result<Watched<K>, Error>
 where
     K: Clone + Debug + DeserializeOwned + 'static,
 {

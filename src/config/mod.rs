@@ -1,8 +1,13 @@
 //! Turns configuration files into validated, typed settings.
 
+mod choices;
+mod conflicts;
 mod endpoint;
+mod gates;
+mod hooks;
 mod keys;
 mod layers;
+mod notation;
 mod render;
 mod settings;
 mod values;
@@ -10,9 +15,11 @@ mod values;
 use std::fmt;
 use std::path::PathBuf;
 
+pub use self::gates::{Alerts, Ceph, CustomGate, Gates};
+pub use self::hooks::{Hook, HookAction, OnFailure};
 pub use self::layers::load;
 pub use self::render::render;
-pub use self::settings::{Config, Etcd, Kubernetes, Reboot, Shutdown};
+pub use self::settings::{Argv, Config, Etcd, Kubernetes, Reboot, Shutdown, Trigger};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]

@@ -1,14 +1,20 @@
-//! The settings, their defaults, and the rules between them.
+//! The settings and their defaults.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
+
 use super::endpoint::Endpoint;
+use super::{Gates, Hook};
+use crate::policy::cordon::{EXCLUDE_FROM_LOAD_BALANCERS, Marks};
 use crate::policy::drain::{self, Stuck, Unmanaged};
 use crate::policy::ids::{Domain, GroupName, HostName};
 use crate::policy::lifecycle::{Mode, OnTimeout, OnVolumeTimeout, Rules, VolumeRules};
 use crate::policy::lock::Group;
+use crate::policy::pacing;
+use crate::policy::schedule::Schedule;
 use crate::policy::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +24,9 @@ pub struct Config {
     pub etcd: Etcd,
     pub kubernetes: Kubernetes,
     pub trigger: Trigger,
+    pub schedule: Schedule,
+    pub gates: Gates,
+    pub hooks: Vec<Hook>,
     pub drain: Drain,
     pub volumes: VolumeRules,
     pub health: Health,
@@ -39,9 +48,10 @@ pub struct Lock {
     pub max: u32,
     pub domain: Option<Domain>,
     pub spacing: Duration,
+    pub reclaim_deleted: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Etcd {
     pub endpoints: Vec<Endpoint>,
     pub api: Api,
@@ -69,11 +79,20 @@ pub struct Secret(pub(super) String);
 pub struct Kubernetes {
     pub kubeconfig: Option<PathBuf>,
     pub node: Option<HostName>,
+    pub labels_before: Marks,
+    pub labels_after: Marks,
+    pub exclude_from_load_balancers: bool,
+    pub load_balancer_delay: Duration,
+    pub taint: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trigger {
     pub files: Vec<PathBuf>,
+    pub command: Argv,
+    pub interval: Duration,
+    pub max_uptime: Option<Duration>,
+    pub annotation: bool,
     pub loop_window: Duration,
 }
 
@@ -89,6 +108,7 @@ pub struct Drain {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Health {
     pub settle: Duration,
+    pub halt_on_rollback: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,6 +120,7 @@ pub struct Abort {
 pub struct Reboot {
     /// Empty means logind.
     pub command: Argv,
+    pub kexec: bool,
     pub timeout: Duration,
 }
 
@@ -118,10 +139,25 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             strategy: None,
-            lock: Lock { group: None, max: 1, domain: None, spacing: Duration::ZERO },
-            etcd: Etcd { prefix: "/rebootd/".to_owned(), timeout: Duration::from_secs(5), ..Etcd::default() },
-            kubernetes: Kubernetes::default(),
-            trigger: Trigger { files: vec!["/run/reboot-required".into()], loop_window: Duration::from_mins(10) },
+            lock: Lock { group: None, max: 1, domain: None, spacing: Duration::ZERO, reclaim_deleted: false },
+            etcd: Etcd::default(),
+            kubernetes: Kubernetes { load_balancer_delay: Duration::from_secs(30), ..Kubernetes::default() },
+            trigger: Trigger {
+                files: vec!["/run/reboot-required".into()],
+                command: Argv::default(),
+                interval: Duration::from_mins(10),
+                max_uptime: None,
+                annotation: false,
+                loop_window: Duration::from_mins(10),
+            },
+            schedule: Schedule {
+                windows: Vec::new(),
+                blackout: Vec::new(),
+                timezone: TimeZone::UTC,
+                margin: Duration::ZERO,
+            },
+            gates: Gates::default(),
+            hooks: Vec::new(),
             drain: Drain {
                 enabled: true,
                 timeout: Duration::from_mins(30),
@@ -133,6 +169,11 @@ impl Default for Config {
                     stuck: Stuck::Wait,
                     stuck_after: Duration::from_mins(5),
                     providers: Vec::new(),
+                    pacing: pacing::Rules {
+                        enabled: true,
+                        timeout: Duration::from_mins(5),
+                        pause: Duration::from_secs(30),
+                    },
                 },
             },
             volumes: VolumeRules {
@@ -145,9 +186,9 @@ impl Default for Config {
                 grace_period: Duration::from_secs(30),
                 backstop: Duration::from_mins(3),
             },
-            health: Health { settle: Duration::from_secs(30) },
+            health: Health { settle: Duration::from_secs(30), halt_on_rollback: true },
             abort: Abort { backoff: Duration::from_mins(10) },
-            reboot: Reboot { command: Argv::default(), timeout: Duration::from_mins(5) },
+            reboot: Reboot { command: Argv::default(), kexec: false, timeout: Duration::from_mins(5) },
         }
     }
 }
@@ -176,6 +217,13 @@ impl Config {
                 Strategy::Reboot => Mode::Unlocked,
                 Strategy::Off => Mode::Off,
             },
+            gates: self.gates.names(),
+            gate_patience: self.gates.patience,
+            session_delay: self.gates.session_delay,
+            hooks: self.hooks.iter().filter_map(|hook| hook.at).collect(),
+            load_balancer_delay: self.kubernetes.load_balancer_delay
+                * u32::from(self.kubernetes.exclude_from_load_balancers),
+            workloads_timeout: self.gates.workloads.enabled.then_some(self.gates.workloads.timeout),
             drain: self.drain.enabled,
             drain_timeout: self.drain.timeout,
             on_timeout: self.drain.on_timeout,
@@ -186,55 +234,33 @@ impl Config {
             loop_window: self.trigger.loop_window,
         }
     }
+}
 
-    /// The first key whose value cannot stand, alone or beside the others, and why.
-    pub(super) fn conflict(&self) -> Option<(&'static str, &'static str)> {
-        let Self { etcd, drain, shutdown, .. } = self;
-        let has_password = etcd.password.is_some() || etcd.password_file.is_some();
-        let too_short = |duration: Duration| duration < Duration::from_secs(1);
-        let rules = [
-            (
-                self.strategy == Some(Strategy::EtcdLock) && etcd.endpoints.is_empty(),
-                "strategy",
-                "needs etcd.endpoints",
-            ),
-            (self.lock.max == 0, "lock.max", "must be at least 1; `rebootd pause` stops a group"),
-            (etcd.cert_file.is_some() && etcd.key_file.is_none(), "etcd.cert_file", "needs etcd.key_file"),
-            (etcd.key_file.is_some() && etcd.cert_file.is_none(), "etcd.key_file", "needs etcd.cert_file"),
-            (etcd.username.is_some() && !has_password, "etcd.username", "needs etcd.password_file or etcd.password"),
-            (etcd.password.is_some() && etcd.username.is_none(), "etcd.password", "needs etcd.username"),
-            (etcd.password_file.is_some() && etcd.username.is_none(), "etcd.password_file", "needs etcd.username"),
-            (etcd.password.is_some() && etcd.password_file.is_some(), "etcd.password", "excludes etcd.password_file"),
-            (
-                etcd.has_tls_files() && etcd.endpoints.iter().any(Endpoint::is_plain_http),
-                "etcd.endpoints",
-                "has an http:// endpoint, which would ignore the TLS files; use https://",
-            ),
-            (etcd.timeout.is_zero(), "etcd.timeout", "must be more than zero"),
-            (too_short(drain.timeout), "drain.timeout", "must be at least 1s; on_timeout = \"wait\" never gives up"),
-            (
-                drain.grace_period.is_some_and(too_short),
-                "drain.grace_period",
-                "must be at least 1s, or pods would vanish while their containers still run",
-            ),
-            (too_short(self.volumes.timeout), "volumes.timeout", "must be at least 1s"),
-            (
-                shutdown.timeout > Duration::from_mins(10),
-                "shutdown.timeout",
-                "must be at most 10m, or systemd cuts it short",
-            ),
-            (shutdown.backstop < Duration::from_secs(10), "shutdown.backstop", "must be at least 10s"),
-            (
-                shutdown.timeout < shutdown.grace_period * 2 || too_short(shutdown.timeout),
-                if shutdown.timeout == Self::default().shutdown.timeout {
-                    "shutdown.grace_period"
-                } else {
-                    "shutdown.timeout"
-                },
-                "leaves no time to flush: shutdown.timeout must be at least 1s, and twice shutdown.grace_period",
-            ),
-        ];
-        rules.into_iter().find_map(|(broken, key, why)| broken.then_some((key, why)))
+impl Default for Etcd {
+    fn default() -> Self {
+        Self {
+            endpoints: Vec::new(),
+            api: Api::default(),
+            prefix: "/rebootd/".to_owned(),
+            timeout: Duration::from_secs(5),
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+            username: None,
+            password: None,
+            password_file: None,
+        }
+    }
+}
+
+impl Kubernetes {
+    /// What the Node is labelled with from its cordon to the release.
+    pub fn labels_while_out(&self) -> Marks {
+        let mut labels = self.labels_before.clone();
+        labels.extend(
+            self.exclude_from_load_balancers.then(|| (EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), "true".to_owned())),
+        );
+        labels
     }
 }
 

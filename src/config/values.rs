@@ -7,10 +7,8 @@ use toml::Value;
 use toml::de::DeValue;
 
 use super::endpoint::Endpoint;
-use super::settings::{Api, Argv, Secret, Strategy};
-use crate::policy::drain::{Stuck, Unmanaged};
-use crate::policy::ids::{Domain, GroupName, HostName};
-use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
+use super::settings::{Argv, Secret};
+use crate::policy::ids::{Domain, GateName, GroupName, HostName};
 use crate::policy::selector::Selector;
 
 const LONGEST: Duration = Duration::from_hours(366 * 24);
@@ -23,7 +21,7 @@ pub trait Setting: Sized {
 
 /// How alike two spellings are, from 0 to 1000.
 pub fn likeness(typed: &str, valid: &str) -> u32 {
-    (strsim::jaro_winkler(&typed.to_lowercase(), valid) * 1000.0) as u32
+    (strsim::jaro_winkler(&typed.to_lowercase(), &valid.to_lowercase()) * 1000.0) as u32
 }
 
 pub fn nearest<'a>(typed: &str, valid: impl Iterator<Item = &'a str>) -> Option<&'a str> {
@@ -35,12 +33,12 @@ fn wrong_type(wanted: &str, value: &DeValue<'_>) -> String {
     format!("must be {wanted}, but its type is {}", value.type_str())
 }
 
-fn text<'a>(value: &'a DeValue<'_>) -> Result<&'a str, String> {
+pub fn text<'a>(value: &'a DeValue<'_>) -> Result<&'a str, String> {
     value.as_str().ok_or_else(|| wrong_type("a string in quotes", value))
 }
 
 /// A single value stands for a list of one.
-fn list<T>(value: &DeValue<'_>, read: impl Fn(&DeValue<'_>) -> Result<T, String>) -> Result<Vec<T>, String> {
+pub fn list<T>(value: &DeValue<'_>, read: impl Fn(&DeValue<'_>) -> Result<T, String>) -> Result<Vec<T>, String> {
     match value.as_array() {
         Some(items) => items.iter().map(|item| read(item.get_ref())).collect(),
         None if value.as_str() == Some("") => Ok(Vec::new()),
@@ -115,10 +113,12 @@ impl Setting for PathBuf {
 }
 
 /// A value of which a key may hold several.
-trait Listed: Setting {}
+pub trait Listed: Setting {}
 
 impl Listed for PathBuf {}
 impl Listed for Selector {}
+impl Listed for String {}
+impl Listed for GateName {}
 
 impl<T: Listed> Setting for Vec<T> {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
@@ -200,41 +200,4 @@ macro_rules! names {
     )*};
 }
 
-names!(String, GroupName, Domain, HostName);
-
-fn choose<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Result<T, String> {
-    let typed = text(value)?;
-    let word = typed.trim().to_lowercase().replace('_', "-");
-    let words = || choices.iter().map(|(word, _)| *word);
-    let chosen = choices.iter().find(|choice| choice.0 == word);
-    chosen.map(|choice| choice.1).ok_or_else(|| {
-        let hint = nearest(&word, words()).unwrap_or_default();
-        format!(
-            "cannot be {typed:?}; did you mean {hint:?}? The choices are: {}",
-            words().collect::<Vec<_>>().join(", ")
-        )
-    })
-}
-
-macro_rules! choices {
-    ($($name:ty { $($word:literal => $variant:ident),* })*) => {$(
-        impl Setting for $name {
-            fn read(value: &DeValue<'_>) -> Result<Self, String> {
-                choose(value, &[$(($word, Self::$variant)),*])
-            }
-
-            fn show(&self) -> Option<Value> {
-                Some(match self { $(Self::$variant => $word),* }.into())
-            }
-        }
-    )*};
-}
-
-choices! {
-    Strategy { "etcd-lock" => EtcdLock, "reboot" => Reboot, "off" => Off }
-    Api { "v3" => V3 }
-    OnTimeout { "abort" => Abort, "wait" => Wait, "delete" => Delete, "reboot" => Reboot }
-    OnVolumeTimeout { "abort" => Abort, "reboot" => Reboot }
-    Unmanaged { "evict" => Evict, "leave" => Leave, "block" => Block }
-    Stuck { "wait" => Wait, "ignore" => Ignore }
-}
+names!(String, GroupName, Domain, HostName, GateName);

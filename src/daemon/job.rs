@@ -4,7 +4,7 @@ use futures::FutureExt;
 use futures::future::{Fuse, LocalBoxFuture};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::policy::lifecycle::Event;
+use crate::policy::lifecycle::{Event, Notice, NoticeKind};
 
 pub struct Job {
     work: Fuse<LocalBoxFuture<'static, ()>>,
@@ -17,6 +17,10 @@ impl Outbox {
     pub fn send(&self, event: Event) {
         // The receiver lives as long as the work that sends.
         let _ = self.0.send(event);
+    }
+
+    pub fn notify(&self, kind: NoticeKind, message: String) {
+        self.send(Event::Notice(Notice { kind, message }));
     }
 }
 

@@ -1,14 +1,17 @@
 //! The loop that feeds events to the lifecycle, stores its state, and runs its tasks.
 
 pub mod control;
+mod gate_tasks;
+mod hook_tasks;
 mod job;
 mod node_tasks;
 mod slot_tasks;
 pub mod store;
+mod triggers;
 mod volume_tasks;
 mod worker;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -53,8 +56,9 @@ struct Daemon {
     store: Store,
     worker: Rc<Worker>,
     task: Lane<Task>,
-    slot_watch: Lane<Task>,
-    sentinels: Lane<Vec<PathBuf>>,
+    watch: Lane<Task>,
+    triggers: Lane<()>,
+    taint: Lane<bool>,
     status_line: String,
 }
 
@@ -77,8 +81,9 @@ impl Daemon {
             store,
             worker: Rc::new(worker),
             task: Lane::EMPTY,
-            slot_watch: Lane::EMPTY,
-            sentinels: Lane::EMPTY,
+            watch: Lane::EMPTY,
+            triggers: Lane::EMPTY,
+            taint: Lane::EMPTY,
             status_line: String::new(),
         })
     }
@@ -108,8 +113,9 @@ impl Daemon {
                     }
                     self.step(event);
                 }
-                event = self.slot_watch.next() => self.step(event),
-                event = self.sentinels.next() => self.step(event),
+                event = self.watch.next() => self.step(event),
+                event = self.triggers.next() => self.step(event),
+                event = self.taint.next() => self.step(event),
                 event = engine.next() => self.step(event),
                 () = clock::sleep_until(self.lifecycle.wake_at()) => self.step(Event::Timer),
                 Some((request, client)) = requests.next() => client.respond(&self.answer(request)).await,
@@ -140,13 +146,11 @@ impl Daemon {
         self.report();
 
         let worker = &self.worker;
-        self.task.run(self.lifecycle.task(), |task| worker.start(task));
-        self.slot_watch.run(self.lifecycle.slot_watch(), |task| worker.start_slot_watch(task));
-        self.sentinels.run(Some(worker.config.trigger.files.clone()), |files| {
-            Job::start(async move |outbox| {
-                sentinels::watch(&files, |sighting| outbox.send(Event::Trigger(sighting))).await;
-            })
-        });
+        self.task.run(self.lifecycle.task(), |task| worker.job(async |it, outbox| it.run_task(task, outbox).await));
+        self.watch.run(self.lifecycle.watch(), |task| worker.job(async |it, outbox| it.run_watch(task, outbox).await));
+        self.triggers.run(Some(()), |()| worker.job(async |it, outbox| it.watch_triggers(outbox).await));
+        let taint = worker.config.kubernetes.taint.then(|| self.lifecycle.is_due());
+        self.taint.run(taint, |wanted| worker.job(async move |it, outbox| it.set_taint(wanted, outbox).await));
         saved
     }
 
@@ -157,7 +161,7 @@ impl Daemon {
         match self.lifecycle.command(command, clock::now()).map(|done| (done, self.follow_lifecycle())) {
             Ok((done, Ok(()))) => Response::Done(done.to_owned()),
             Ok((done, Err(error))) => Response::Refused(format!("{done}, but it waits, as the daemon {error}")),
-            Err(refusal) => Response::Refused(refusal.to_owned()),
+            Err(refusal) => Response::Refused(refusal),
         }
     }
 
@@ -171,12 +175,12 @@ impl Daemon {
             return;
         }
         self.worker = Rc::new(Worker::new(config, self.worker.host.clone(), self.worker.boot.clone()));
-        // Tasks start again with the new settings, except a reboot call: its answer must be heard.
-        if self.task.key() != Some(&Task::Reboot) {
+        // Tasks start again with the new settings, except those that must not be cut short.
+        if !matches!(self.task.key(), Some(Task::Reboot | Task::Hooks(_))) {
             self.task = Lane::EMPTY;
         }
-        self.slot_watch = Lane::EMPTY;
-        self.step(Event::Reloaded(self.worker.config.rules()));
+        (self.watch, self.triggers, self.taint) = (Lane::EMPTY, Lane::EMPTY, Lane::EMPTY);
+        self.step(Event::Reloaded(self.worker.config.rules().into()));
     }
 
     fn report(&mut self) {

@@ -5,24 +5,29 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
+use super::job::Outbox;
 use super::volume_tasks::{self, Reader};
 use super::worker::{Failure, Worker};
 use crate::cluster::{self, NodeApi, NodeWatch};
-use crate::host::identity;
+use crate::gates;
 use crate::policy::cordon::{Claim, Patch};
 use crate::policy::drain::{self, Drain, Move, Removal, Scope};
 use crate::policy::health::Return;
-use crate::policy::lifecycle::{Inspection, Verdict};
-use crate::policy::node::{Baseline, Node, NodeRef};
+use crate::policy::lifecycle::{Inspection, NoticeKind, Verdict};
+use crate::policy::node::{Baseline, Controller, Node, NodeRef};
+use crate::policy::pacing::{Reading, Replicas};
+use crate::policy::time::Uptime;
 use crate::sys::clock;
 
 /// The kubelet may not watch its Lease, so the return is polled.
 const RETURN_POLL: Duration = Duration::from_secs(1);
+const REPLICA_POLL: Duration = Duration::from_secs(1);
+const LONGEST_TAINT_RETRY: Duration = Duration::from_mins(10);
 const RELIST_PAUSE: Duration = Duration::from_millis(500);
 
 impl Worker {
     pub(super) async fn inspect(&self) -> Result<Option<Inspection>, Failure> {
-        let Some(reference) = cluster::locate(&self.config.kubernetes, &identity::host_name())? else {
+        let Some(reference) = gates::own_node(&self.config)? else {
             return Ok(None);
         };
         let api = NodeApi::connect(&reference).await?;
@@ -56,7 +61,7 @@ impl Worker {
         let api = &NodeApi::connect(&baseline.node).await?;
         let mut drain = Drain::new(self.config.drain.pods.clone(), baseline, removal, scope);
         let mut watch = NodeWatch::start(api).await?;
-        let mut requests = FuturesUnordered::new();
+        let (mut requests, mut readings) = (FuturesUnordered::new(), FuturesUnordered::new());
         loop {
             let (send, reason, wake) = match drain.decide(&watch.node, &watch.pods, clock::now()) {
                 Move::Done(outcome) => return Ok(outcome),
@@ -67,7 +72,11 @@ impl Worker {
                 let answer = api.remove(&pod, removal, self.config.drain.grace_period).await;
                 (pod.uid, removal, answer.map_err(|error| error.to_string()))
             }));
+            if readings.is_empty() {
+                readings.extend(drain.pacer.awaited().into_iter().map(|controller| self.read_replicas(controller)));
+            }
             tokio::select! {
+                Some((controller, reading, began)) = readings.next() => drain.pacer.observe(&controller, reading, began),
                 Some((pod, removal, answer)) = requests.next() => drain.answered(&pod, removal, answer, clock::now()),
                 is_current = watch.follow() => if !is_current {
                     tokio::time::sleep(RELIST_PAUSE).await;
@@ -75,6 +84,27 @@ impl Worker {
                 },
                 () = clock::sleep_until(wake) => {}
             }
+        }
+    }
+
+    /// Whatever keeps the replicas from being seen, the pause stands in for them.
+    async fn read_replicas(&self, controller: Controller) -> (Controller, Reading, Uptime) {
+        tokio::time::sleep(REPLICA_POLL).await;
+        let began = clock::now();
+        let reading = match async { gates::cluster_api(&self.config).await?.workload(&controller).await }.await {
+            Ok(found) => Reading::Seen(found.map_or(Replicas { ready: 0, desired: 0 }, |workload| workload.replicas)),
+            Err(_) => Reading::Hidden,
+        };
+        (controller, reading, began)
+    }
+
+    /// It is only a hint to the scheduler, so no reboot waits for it.
+    pub(super) async fn set_taint(&self, wanted: bool, outbox: &Outbox) {
+        let mut pause = Duration::from_secs(1);
+        while let Err(error) = async { gates::cluster_api(&self.config).await?.set_taint(wanted).await }.await {
+            outbox.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_TAINT_RETRY.min(pause * 2);
         }
     }
 

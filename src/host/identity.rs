@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::policy::ids::{BootId, HostId, HostName};
+use crate::sys::files::optional;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: {problem}")]
@@ -21,6 +22,17 @@ pub fn boot_id() -> Result<BootId, Error> {
 
 pub fn host_name() -> HostName {
     rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// What changes with an update of the operating system. `None` if the host gives no version.
+pub fn os_version() -> Result<Option<String>, Error> {
+    let read =
+        |file: &'static str| optional(fs::read_to_string(file)).map_err(|it| Error { file, problem: it.to_string() });
+    let text = read("/etc/os-release")?
+        .map_or_else(|| read("/usr/lib/os-release"), |text| Ok(Some(text)))?
+        .unwrap_or_default();
+    let field = |name: &&str| text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
+    Ok(["VERSION", "VERSION_ID"].iter().find_map(field).map(|value| value.trim_matches(['"', '\'']).to_owned()))
 }
 
 fn read_id(file: &'static str) -> Result<String, Error> {

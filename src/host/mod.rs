@@ -2,8 +2,10 @@
 
 mod bus;
 pub mod identity;
+pub mod logind;
 pub mod manager;
 pub mod reboot;
 pub mod sentinels;
 pub mod systemd;
+pub mod units;
 pub mod update_engine;

@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::bus::{self, Remote};
+use super::bus;
+use super::logind::{LOGIND, property};
 use crate::config;
 
-const LOGIND: Remote = Remote {
-    name: "org.freedesktop.login1",
-    path: "/org/freedesktop/login1",
-    interface: "org.freedesktop.login1.Manager",
-};
+/// Uses the kernel that `kexec --load` has staged, if there is one.
+const VIA_KEXEC: u64 = 0x02;
 
 /// Errors that say nothing of whether the host is going down.
 const INCONCLUSIVE: [&str; 7] = [
@@ -33,7 +31,7 @@ pub enum Error {
 pub async fn reboot(settings: &config::Reboot) -> Result<(), Error> {
     let called = match settings.command.0.split_first() {
         Some((program, arguments)) => run(program, arguments, settings.timeout).await,
-        None => call_logind().await,
+        None => call_logind(settings.kexec).await,
     };
     match called {
         // The shutdown that a call set off can be what makes it fail.
@@ -43,10 +41,14 @@ pub async fn reboot(settings: &config::Reboot) -> Result<(), Error> {
 }
 
 /// Through logind, so that delay inhibitors such as the kubelet's get their time.
-async fn call_logind() -> Result<(), Error> {
+async fn call_logind(kexec: bool) -> Result<(), Error> {
     let bus = bus::connect().await.map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
     let interactive = false;
-    LOGIND.call(&bus, "Reboot", &interactive).await.map(drop).map_err(|error| {
+    let answer = match kexec {
+        true => LOGIND.call(&bus, "RebootWithFlags", &VIA_KEXEC).await,
+        false => LOGIND.call(&bus, "Reboot", &interactive).await,
+    };
+    answer.map(drop).map_err(|error| {
         let is_conclusive = |name: String| !INCONCLUSIVE.iter().any(|end| name.ends_with(end));
         let why = format!("logind: {error}");
         if bus::error_name(&error).is_some_and(is_conclusive) { Error::Refused(why) } else { Error::Unknown(why) }
@@ -69,9 +71,7 @@ async fn run(program: &str, arguments: &[String], timeout: Duration) -> Result<(
 
 async fn is_shutting_down() -> bool {
     let ask = async {
-        let properties = Remote { interface: "org.freedesktop.DBus.Properties", ..LOGIND };
-        let reply = properties.call(&bus::connect().await?, "Get", &(LOGIND.interface, "PreparingForShutdown")).await?;
-        bool::try_from(reply.body().deserialize::<zbus::wire::OwnedVariant>()?)
+        bool::try_from(property(&bus::connect().await?, LOGIND.path, LOGIND.interface, "PreparingForShutdown").await?)
     };
     ask.await.unwrap_or(false)
 }

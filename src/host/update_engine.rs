@@ -14,6 +14,7 @@ const ENGINE: Remote =
     Remote { name: "com.coreos.update1", path: "/com/coreos/update1", interface: "com.coreos.update1.Manager" };
 const BUS: Remote =
     Remote { name: "org.freedesktop.DBus", path: "/org/freedesktop/DBus", interface: "org.freedesktop.DBus" };
+const NEED_REBOOT: &str = "UPDATE_STATUS_UPDATED_NEED_REBOOT";
 const LONGEST_RECONNECT: Duration = Duration::from_secs(60);
 
 /// Last check, progress, operation, new version and new size.
@@ -37,6 +38,13 @@ pub async fn watch(report: impl Fn(Sighting)) -> Infallible {
 /// Asks the engine outright, as `ResetStatus` takes an update back without a signal.
 pub async fn ask() -> Option<Sighting> {
     get_status(&bus::connect().await.ok()?).await
+}
+
+/// The version of the update that waits for a reboot, if one does.
+pub async fn staged_version() -> Option<String> {
+    let reply = ENGINE.call(&bus::connect().await.ok()?, "GetStatus", &()).await.ok()?;
+    let (_, _, operation, version, _): Status = reply.body().deserialize().ok()?;
+    (operation == NEED_REBOOT).then_some(version)
 }
 
 async fn listen(bus: &Connection, report: impl Fn(Sighting)) -> zbus::Result<()> {
@@ -82,7 +90,7 @@ async fn get_status(bus: &Connection) -> Option<Sighting> {
 }
 
 fn sighting(source: Source, (_, _, operation, ..): Status) -> Sighting {
-    if operation == "UPDATE_STATUS_UPDATED_NEED_REBOOT" {
+    if operation == NEED_REBOOT {
         // Not the version, which a restarted engine forgets: that would undo a cancel.
         Sighting::Raised(source, Stamp::new())
     } else {

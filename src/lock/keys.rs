@@ -5,6 +5,7 @@ use crate::policy::lock::Group;
 
 pub struct Keys {
     pub fleet_pause: String,
+    pub claims: String,
     pub record: String,
     pub cooldowns: String,
     pub queue: String,
@@ -15,6 +16,7 @@ impl Keys {
         let folder = format!("{}groups/{}", group.prefix, escape(&group.name));
         Self {
             fleet_pause: format!("{}pause", group.prefix),
+            claims: format!("{}claims", group.prefix),
             record: format!("{folder}/record"),
             cooldowns: format!("{folder}/cooldown/"),
             queue: format!("{folder}/queue/"),

@@ -1,12 +1,15 @@
 //! The semaphore on etcd v3.
 
+mod claims;
 mod connection;
 mod credentials;
 mod keys;
+mod members;
 mod semaphore;
 mod watch;
 
 pub use self::connection::Etcd;
+pub use self::members::Cluster;
 pub use self::semaphore::Semaphore;
 use crate::sys::versioned::Unreadable;
 

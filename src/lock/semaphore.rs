@@ -72,7 +72,10 @@ impl Semaphore {
     }
 
     /// The first key that each of `gets` finds, all at one revision.
-    async fn get<const N: usize>(&self, gets: Vec<TxnOp>) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
+    pub(super) async fn get<const N: usize>(
+        &self,
+        gets: Vec<TxnOp>,
+    ) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
         let txn = Txn::new().and_then(gets);
         let response = self.connection.call(async |mut client| client.txn(txn.clone()).await).await?;
         let mut found = response.op_responses().into_iter().map(|response| match response {
@@ -133,7 +136,7 @@ impl Semaphore {
     }
 }
 
-fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {
+pub(super) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {
     versioned::decode(entry.value()).map_err(|problem| Error::Record { key: text(entry.key()), problem })
 }
 

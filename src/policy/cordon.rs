@@ -1,4 +1,4 @@
-//! Cordons a Node, and later undoes exactly what rebootd did to it.
+//! Cordons and marks a Node, and later undoes exactly what rebootd did to it.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,25 @@ pub const KEEP_CORDON: &str = "rebootd/keep-cordon";
 /// Set to "true" while draining, as an empty node looks like one to remove.
 pub const AUTOSCALER_MARKS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+pub type Marks = BTreeMap<String, String>;
+/// `None` removes a label or annotation.
+pub type Changes = BTreeMap<String, Option<String>>;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Claim {
     pub token: Token,
     cordon: bool,
-    /// The earlier value of each annotation that rebootd set.
-    restore: BTreeMap<String, Option<String>>,
+    annotations: BTreeMap<String, Loan>,
+    labels: BTreeMap<String, Loan>,
+}
+
+/// A value that rebootd set for a while.
+#[derive(Debug, Serialize, Deserialize)]
+struct Loan {
+    was: Option<String>,
+    set: String,
 }
 
 impl Claim {
@@ -29,61 +41,98 @@ impl Claim {
         serde_json::from_str(node.annotations.get(CLAIM)?).ok()
     }
 
+    /// An earlier claim is a patch of this run, or a reboot whose state was lost.
+    fn continued(node: &Node, token: &Token) -> Self {
+        Self { token: token.clone(), ..Self::on(node).unwrap_or_default() }
+    }
+
     fn owns_cordon(&self, node: &Node) -> bool {
         self.cordon && node.cordoned && !node.cordoned_by_other
     }
 }
 
 /// One atomic change, which applies only to the version of the Node that was read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Patch {
     pub version: String,
     pub cordoned: Option<bool>,
-    /// `None` removes an annotation.
-    pub annotations: BTreeMap<String, Option<String>>,
+    pub annotations: Changes,
+    pub labels: Changes,
 }
 
 impl Patch {
-    fn claiming(node: &Node, claim: &Claim) -> Self {
-        let annotations = [(CLAIM.to_owned(), serde_json::to_string(claim).ok())].into();
-        Self { version: node.version.clone(), cordoned: None, annotations }
+    fn of(node: &Node) -> Self {
+        Self { version: node.version.clone(), ..Self::default() }
+    }
+
+    fn claiming(mut self, claim: &Claim) -> Self {
+        self.annotations.insert(CLAIM.to_owned(), serde_json::to_string(claim).ok());
+        self
     }
 }
 
-pub fn cordon(node: &Node, token: &Token) -> Patch {
-    // An earlier claim is this patch with its reply lost, or a reboot whose state was lost.
-    let mut claim = Claim::on(node).unwrap_or_default();
-    claim.token = token.clone();
+pub fn cordon(node: &Node, token: &Token, labels: &Marks) -> Patch {
+    let mut claim = Claim::continued(node, token);
     claim.cordon = !node.cordoned || claim.owns_cordon(node);
-    let unmarked: Vec<_> = AUTOSCALER_MARKS.into_iter().filter(|key| !is_true(node, key)).collect();
-    for key in &unmarked {
-        claim.restore.insert((*key).to_owned(), node.annotations.get(*key).cloned());
-    }
-
-    let mut patch = Patch::claiming(node, &claim);
-    patch.cordoned = (!node.cordoned).then_some(true);
-    let marks = unmarked.into_iter().map(|key| (key.to_owned(), Some("true".to_owned())));
-    patch.annotations.extend(marks);
-    patch
+    let marks = AUTOSCALER_MARKS.map(|key| (key.to_owned(), "true".to_owned())).into();
+    let patch = Patch {
+        cordoned: (!node.cordoned).then_some(true),
+        annotations: borrow(&mut claim.annotations, &node.annotations, &marks),
+        labels: borrow(&mut claim.labels, &node.labels, labels),
+        ..Patch::of(node)
+    };
+    patch.claiming(&claim)
 }
 
 /// Leaves the marks, as a node that is still empty would be removed with its slot held.
 pub fn uncordon(node: &Node, token: &Token) -> Patch {
     // With no claim this writes an empty one. A cordon that timed out may still land, and only a change fences it.
-    let claim = Claim::on(node).unwrap_or_default();
+    let claim = Claim::continued(node, token);
     let kept = node.annotations.get(KEEP_CORDON).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
     let cordoned = (claim.owns_cordon(node) && !kept).then_some(false);
-    Patch { cordoned, ..Patch::claiming(node, &Claim { token: token.clone(), cordon: false, ..claim }) }
+    Patch { cordoned, ..Patch::of(node) }.claiming(&Claim { cordon: false, ..claim })
 }
 
-/// Restores the marks that still have rebootd's value, and drops the claim.
-pub fn unmark(node: &Node) -> Patch {
-    let mut annotations = Claim::on(node).unwrap_or_default().restore;
-    annotations.retain(|key, _| is_true(node, key));
-    annotations.insert(CLAIM.to_owned(), None);
-    Patch { version: node.version.clone(), cordoned: None, annotations }
+/// Restores what still has rebootd's value, drops the claim, and sets `lasting` labels for good.
+pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
+    let claim = Claim::on(node).unwrap_or_default();
+    let mut patch = Patch {
+        annotations: repay(claim.annotations, &node.annotations),
+        labels: repay(claim.labels, &node.labels),
+        ..Patch::of(node)
+    };
+    patch.labels.extend(lasting.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
+    patch.annotations.insert(CLAIM.to_owned(), None);
+    patch
 }
 
-fn is_true(node: &Node, key: &str) -> bool {
-    node.annotations.get(key).is_some_and(|value| value == "true")
+/// Sets or takes back the label that starts a check, and clears the annotations with which it answers.
+pub fn ask_for_check(node: &Node, token: &Token, label: &str, answers: &[String], asking: bool) -> Patch {
+    let mut claim = Claim::continued(node, token);
+    let labels = match asking {
+        true => borrow(&mut claim.labels, &node.labels, &[(label.to_owned(), "true".to_owned())].into()),
+        false => repay(claim.labels.remove_entry(label).into_iter().collect(), &node.labels),
+    };
+    // Answers are stale only before the question. After a crash they may already be the true ones.
+    let stale = answers.iter().filter(|_| !asking || !labels.is_empty());
+    Patch { annotations: stale.map(|key| (key.clone(), None)).collect(), labels, ..Patch::of(node) }.claiming(&claim)
+}
+
+fn borrow(loans: &mut BTreeMap<String, Loan>, present: &Marks, wanted: &Marks) -> Changes {
+    let missing = wanted.iter().filter(|(key, value)| present.get(*key) != Some(value));
+    let change = |(key, value): (&String, &String)| {
+        let own = loans.remove(key).filter(|loan| present.get(key) == Some(&loan.set));
+        let was = own.map_or_else(|| present.get(key).cloned(), |loan| loan.was);
+        loans.insert(key.clone(), Loan { was, set: value.clone() });
+        (key.clone(), Some(value.clone()))
+    };
+    missing.map(change).collect()
+}
+
+fn repay(loans: BTreeMap<String, Loan>, present: &Marks) -> Changes {
+    loans
+        .into_iter()
+        .filter(|(key, loan)| present.get(key) == Some(&loan.set))
+        .map(|(key, loan)| (key, loan.was))
+        .collect()
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::first_of;
 use super::ids::PodUid;
 use super::node::{Baseline, Node, Owner, Pod};
+use super::pacing::{self, Pacer};
 use super::selector::Selector;
 use super::time::Uptime;
 
@@ -23,6 +24,7 @@ pub struct Rules {
     pub stuck_after: Duration,
     /// Storage providers, beside the well-known ones.
     pub providers: Vec<Selector>,
+    pub pacing: pacing::Rules,
 }
 
 /// Storage providers stay until their clients' volumes are released.
@@ -99,6 +101,8 @@ pub struct Drain {
     removal: Removal,
     scope: Scope,
     progress: BTreeMap<PodUid, Progress>,
+    /// The driver gives it the readings that it asks for, about once a second.
+    pub pacer: Pacer,
 }
 
 /// The last look before a reboot, which evicts nothing.
@@ -131,7 +135,8 @@ fn must_leave(rules: &Rules, baseline: &Baseline, scope: Scope, pod: &Pod) -> bo
 
 impl Drain {
     pub fn new(rules: Rules, baseline: Baseline, removal: Removal, scope: Scope) -> Self {
-        Self { rules, baseline, removal, scope, progress: BTreeMap::new() }
+        let pacing = pacing::Rules { enabled: rules.pacing.enabled && removal != Removal::Delete, ..rules.pacing };
+        Self { rules, baseline, removal, scope, progress: BTreeMap::new(), pacer: Pacer::new(pacing) }
     }
 
     /// Takes the API's answer to a request that [`Self::decide`] asked for.
@@ -162,10 +167,13 @@ impl Drain {
         if let Some(reason) = self.blocked_by_unmanaged(&staying) {
             return Move::Continue { send: Vec::new(), reason, wake: next_stuck };
         }
+        let is_leaving = |pod: &Pod| self.progress[&pod.uid].leaving_since.is_some();
+        let held = self.pacer.hold(&self.baseline.shares, &remaining, is_leaving, now);
+        staying.retain(|pod| !held.contains_key(&pod.uid));
         let (wave, removal) = self.wave(staying);
         let (send, next_retry) = self.send(&wave, removal, now);
         let wake = next_retry.into_iter().chain(next_stuck).min();
-        Move::Continue { send, reason: self.reason(remaining), wake }
+        Move::Continue { send, reason: self.reason(remaining, &held), wake }
     }
 
     /// Starts tracking `pods`, and returns when the next one will count as stuck.
@@ -226,15 +234,16 @@ impl Drain {
         (send, None)
     }
 
-    fn reason(&self, mut pods: Vec<&Pod>) -> String {
+    fn reason(&self, mut pods: Vec<&Pod>, held: &BTreeMap<PodUid, String>) -> String {
         let refusal = |pod: &Pod| {
             let progress = &self.progress[&pod.uid];
             progress.refusal.as_ref().filter(|_| progress.leaving_since.is_none())
         };
-        pods.sort_by_key(|pod| refusal(pod).is_none());
-        let describe = |pod: &Pod| match refusal(pod) {
-            Some(refusal) => format!("cannot evict {}: {refusal}", pod.title()),
-            None => format!("waiting for {} to end", pod.title()),
+        pods.sort_by_key(|pod| (held.contains_key(&pod.uid), refusal(pod).is_none()));
+        let describe = |pod: &Pod| match (held.get(&pod.uid), refusal(pod)) {
+            (Some(pacing), _) => pacing.clone(),
+            (_, Some(refusal)) => format!("cannot evict {}: {refusal}", pod.title()),
+            _ => format!("waiting for {} to end", pod.title()),
         };
         first_of(pods.into_iter().map(describe)).unwrap_or_default()
     }

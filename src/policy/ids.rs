@@ -48,4 +48,6 @@ text_ids! {
     Domain;
     /// Tells a pod from a replacement of the same name.
     PodUid;
+    /// A built-in gate, or a custom one.
+    GateName;
 }

@@ -6,18 +6,22 @@
 
 pub mod cordon;
 pub mod drain;
+pub mod gates;
 pub mod health;
+pub mod hooks;
 pub mod ids;
 pub mod lifecycle;
 pub mod lock;
 pub mod node;
+pub mod pacing;
+pub mod schedule;
 pub mod selector;
 pub mod time;
 pub mod triggers;
 pub mod volumes;
 
 /// The first of several things waited for, and how many more there are.
-fn first_of(mut reasons: impl Iterator<Item = String>) -> Option<String> {
+pub fn first_of(mut reasons: impl Iterator<Item = String>) -> Option<String> {
     let first = reasons.next()?;
     Some(match reasons.count() {
         0 => first,

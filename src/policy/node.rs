@@ -1,6 +1,7 @@
 //! This host's Node and its pods, as much of them as decisions need.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ pub struct Node {
     /// managedFields gives `spec.unschedulable` to someone other than rebootd.
     pub cordoned_by_other: bool,
     pub annotations: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     pub boot: BootId,
     /// Ready, and its network not marked unavailable.
     pub ready: bool,
@@ -33,6 +35,44 @@ pub enum Owner {
     Nobody,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Controller {
+    pub kind: ControllerKind,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ControllerKind {
+    ReplicaSet,
+    StatefulSet,
+}
+
+impl fmt::Display for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// The part of a workload that runs on this node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub controller: Controller,
+    pub pods: usize,
+    /// Those of one of its pods.
+    pub labels: BTreeMap<String, String>,
+}
+
+pub fn shares(pods: &[Pod]) -> Vec<Share> {
+    let mut shares = BTreeMap::new();
+    for pod in pods.iter().filter(|pod| !pod.finished && pod.terminating.is_none()) {
+        let Some(controller) = &pod.controller else { continue };
+        let share = || Share { controller: controller.clone(), pods: 0, labels: pod.labels.clone() };
+        shares.entry(controller).or_insert_with(share).pods += 1;
+    }
+    shares.into_values().collect()
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
     pub uid: PodUid,
@@ -40,6 +80,8 @@ pub struct Pod {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub owner: Owner,
+    /// Its owner, if that keeps replicas.
+    pub controller: Option<Controller>,
     /// It can arrive on a cordoned node: by a toleration, or by naming the node.
     pub ignores_cordon: bool,
     pub ready: bool,
@@ -96,7 +138,7 @@ pub struct Baseline {
     pub cordon_proof: BTreeSet<PodUid>,
     /// Pods stuck terminating that the drain gave up on.
     pub abandoned: BTreeSet<PodUid>,
-    #[serde(default)]
+    pub shares: Vec<Share>,
     pub volumes: Inventory,
 }
 
@@ -107,6 +149,7 @@ impl Baseline {
             node: reference,
             ready: node.ready,
             residents: ready_residents(pods),
+            shares: shares(pods),
             cordon_proof: cordon_proof.map(|pod| pod.uid.clone()).collect(),
             ..Self::default()
         }

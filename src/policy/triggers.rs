@@ -12,6 +12,9 @@ pub enum Source {
     /// update_engine's signal, sent by another root process. The engine cannot take it back.
     Signal,
     File(String),
+    Command,
+    Uptime,
+    Annotation,
     Operator,
 }
 
@@ -71,9 +74,9 @@ impl Triggers {
         self.0.iter_mut().for_each(|known| known.answered = true);
     }
 
-    /// Any reboot answers every trigger, and only a file can outlive one.
+    /// Any reboot answers every trigger, and only a file or an annotation can outlive one.
     pub fn rebooted(&mut self) {
-        self.0.retain(|known| matches!(known.source, Source::File(_)));
+        self.0.retain(|known| matches!(known.source, Source::File(_) | Source::Annotation));
         self.dismiss();
     }
 
@@ -103,6 +106,9 @@ impl fmt::Display for Source {
             Self::UpdateEngine => "update_engine",
             Self::Signal => "a need-reboot signal",
             Self::File(path) => path,
+            Self::Command => "trigger.command",
+            Self::Uptime => "trigger.max_uptime",
+            Self::Annotation => "the Node's rebootd/reboot annotation",
             Self::Operator => "`rebootd reboot`",
         })
     }

@@ -35,5 +35,11 @@ pub fn entry(kind: NoticeKind) -> (Level, &'static str, &'static str) {
         StorageReleased => (Level::INFO, "storage-released", "2ffa1f45d60e4e42909c162b99e91684"),
         StorageNotReleased => (Level::ERROR, "storage-not-released", "996de6bb3fca4b9eaadd89720e61af18"),
         ScopesUnordered => (Level::WARN, "scopes-unordered", "831ca485c2784ca693b932651f9b311c"),
+        GatesWaived => (Level::WARN, "gates-waived", "51f116a1440643dcae68bf96e582495c"),
+        HookOutput => (Level::INFO, "hook-output", "79719c00a44840239510012b07eda7e1"),
+        HookFailed => (Level::WARN, "hook-failed", "13977f00be3b44b18f92fb93cc6c0117"),
+        Halted => (Level::ERROR, "halted", "771e84965520490a8356e8e39a0b9575"),
+        WorkloadsTimedOut => (Level::WARN, "workloads-timed-out", "37cac34f01874cbfbd4b619c0faf88d5"),
+        SlotReclaimed => (Level::WARN, "slot-reclaimed", "37f0c9b85d3542c08f6cc84bda382214"),
     }
 }

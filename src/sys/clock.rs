@@ -17,3 +17,9 @@ pub async fn sleep_until(moment: Option<Uptime>) {
         None => std::future::pending().await,
     }
 }
+
+/// Running out of time is one more error in words.
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    let late = |_| format!("it did not end within {}", humantime::format_duration(limit));
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}

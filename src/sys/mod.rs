@@ -2,6 +2,8 @@
 
 pub mod clock;
 pub mod files;
+pub mod http;
+pub mod process;
 pub mod resolver;
 pub mod text;
 pub mod versioned;

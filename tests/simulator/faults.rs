@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::conditions::ALL_HOOKS;
 use super::host::Power;
 use super::promises::Violation;
 use super::world::{World, trace};
 use crate::policy::cordon::KEEP_CORDON;
+use crate::policy::gates::WINDOW;
 use crate::policy::lifecycle::{Command, Event};
 use crate::policy::lock::Pause;
 
@@ -24,6 +28,11 @@ enum Fault {
     EtcdOutage,
     ApiOutage,
     LostTickets,
+    LocalGate,
+    ClusterGate,
+    FailingHook,
+    Rollback,
+    ClockJump,
     Reload,
     Request,
     Cancel,
@@ -36,7 +45,12 @@ enum Fault {
 }
 
 /// Each with its weight.
-const FAULTS: [(Fault, usize); 20] = [
+const FAULTS: [(Fault, usize); 25] = [
+    (Fault::LocalGate, 4),
+    (Fault::ClusterGate, 4),
+    (Fault::FailingHook, 3),
+    (Fault::Rollback, 2),
+    (Fault::ClockJump, 2),
     (Fault::Trigger, 10),
     (Fault::TriggerCleared, 2),
     (Fault::Kill, 10),
@@ -86,8 +100,17 @@ impl World {
             Fault::EtcdOutage => self.etcd.down = begins,
             Fault::ApiOutage => self.api_down = begins,
             Fault::LostTickets => self.etcd.queue.clear(),
-            Fault::Reload => host.deliver(Event::Reloaded(host.rules.clone())),
-            Fault::Request if !host.disk_full => host.requested |= host.command(Command::Reboot),
+            Fault::LocalGate => host.conditions.local_gate_closed = begins,
+            Fault::ClusterGate => host.conditions.cluster_gate_closed = begins,
+            Fault::FailingHook => host.conditions.failing_hook = begins.then(|| ALL_HOOKS[self.rng.usize(..6)]),
+            Fault::Rollback => host.conditions.rolls_back = begins,
+            // To just before the window's close, or its opening.
+            Fault::ClockJump => self.clock = Timestamp::from_second(if begins { 6 * 86_400 + 50 } else { 55 }).unwrap(),
+            Fault::Reload => host.deliver(Event::Reloaded(host.rules.clone().into())),
+            Fault::Request if !host.disk_full => {
+                let skip_gates = begins.then(|| WINDOW.into()).into_iter().collect();
+                host.requested |= host.command(Command::Reboot { skip_gates });
+            }
             Fault::Cancel if !host.disk_full && host.command(Command::Cancel) => {
                 (host.sentinel, host.requested) = (None, false);
             }
@@ -121,14 +144,18 @@ impl World {
         self.etcd.edit(|record| record.holders.retain(|holder| *holder.name != host.name));
     }
 
-    /// An operator who unlocks a host in mid-call has to tell it what comes next, as its status says.
+    /// A host that halted, or was unlocked in mid-call, says in its status what an operator must do.
     fn follow_advice(&mut self) {
         for host in self.hosts.iter_mut().filter(|host| host.power == Power::Up) {
-            if host.daemon.as_ref().is_some_and(|daemon| daemon.reason().starts_with("the slot was unlocked; a reboot"))
-            {
+            let reason = host.daemon.as_ref().map(|daemon| daemon.reason()).unwrap_or_default();
+            if reason.starts_with("the slot was unlocked; a reboot") || reason.contains("the rollout is stopped") {
+                host.checks_waived = true;
                 host.command(Command::ForceCancel);
-                host.command(Command::Reboot);
+                host.command(Command::Reboot { skip_gates: Vec::new() });
             }
+        }
+        if self.etcd.is_paused() {
+            self.strike(Fault::Pause, 0, false);
         }
     }
 
@@ -141,7 +168,10 @@ impl World {
         }
         for index in 0..self.hosts.len() {
             use Fault::*;
-            for fault in [FullDisk, BrokenKubelet, SpentBudget, EtcdOutage, ApiOutage, Pause, PauseAll, SetMax] {
+            for fault in [FullDisk, BrokenKubelet, SpentBudget, EtcdOutage, ApiOutage, Pause, PauseAll, SetMax]
+                .into_iter()
+                .chain([LocalGate, ClusterGate, FailingHook, Rollback, ClockJump])
+            {
                 self.strike(fault, index, false);
             }
             if self.hosts[index].power == Power::Dead {
@@ -156,7 +186,7 @@ impl World {
             }
             if self.living().all(|host| host.disk.as_ref().is_some_and(|state| state.run.is_none())) {
                 // Only a backoff, or a day of being parked, is left to wait for.
-                self.pass(Duration::from_mins(10));
+                self.pass(Duration::from_hours(1));
             }
         }
         self.check_all_is_done()

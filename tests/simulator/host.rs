@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::cluster::Member;
+use super::conditions::Conditions;
 use super::tasks::Running;
 use crate::policy::ids::{BootId, Domain};
 use crate::policy::lifecycle::{Command, Event, Lifecycle, Rules, State};
@@ -37,6 +38,9 @@ pub struct Host {
     pub daemon: Option<Lifecycle>,
     pub running: Option<Running>,
     pub member: Member,
+    pub conditions: Conditions,
+    /// An operator waived the return checks of the present run.
+    pub checks_waived: bool,
 
     // What only the checker knows.
     pub planned_reboots: u64,
@@ -56,6 +60,8 @@ impl Host {
     pub fn new(name: String, domain: Option<Domain>, max: u32, rules: Rules) -> Self {
         Self {
             member: Member::new(&format!("{name}-0").into()),
+            conditions: Conditions::default(),
+            checks_waived: false,
             name,
             domain,
             max,
@@ -126,8 +132,8 @@ impl Host {
     }
 
     pub fn command(&mut self, command: Command) -> bool {
-        let accepted = self.daemon.as_mut().is_some_and(|daemon| daemon.command(command, self.uptime).is_ok());
-        self.was_triggered |= accepted && command == Command::Reboot;
+        let accepted = self.daemon.as_mut().is_some_and(|daemon| daemon.command(command.clone(), self.uptime).is_ok());
+        self.was_triggered |= accepted && matches!(command, Command::Reboot { .. });
         self.follow();
         accepted
     }
@@ -138,7 +144,7 @@ impl Host {
         if !self.disk_full {
             self.disk = Some(daemon.state().clone());
             if let Some(run) = daemon.state().run.as_ref().filter(|run| run.stage.is_outbound()) {
-                self.baseline.clone_from(&run.baseline);
+                (self.baseline, self.checks_waived) = (run.baseline.clone(), false);
             }
         } else if self.disk.as_ref() != Some(daemon.state()) {
             daemon.step(Event::Unsaved("the disk is full".to_owned()), self.uptime);

@@ -4,6 +4,7 @@
 //! `SIM_SEEDS=N` runs more seeds, and `SIM_SEED=N` prints the trace of one.
 
 mod cluster;
+mod conditions;
 mod etcd;
 mod faults;
 mod host;
@@ -14,7 +15,7 @@ mod world;
 use self::promises::{Promise, Violation};
 use self::world::{Bug, World};
 
-const STEPS: usize = 2500;
+const STEPS: usize = 4000;
 
 fn simulate(seed: u64, bug: Option<Bug>) -> Result<World, Violation> {
     let mut world = World::new(seed, bug);
@@ -48,32 +49,17 @@ fn a_seed_always_gives_the_same_run() {
     assert_eq!(states(), states());
 }
 
-fn assert_caught(bug: Bug, promise: Promise) {
-    let mut violations = (0..300).filter_map(|seed| simulate(seed, Some(bug)).err());
-    assert!(violations.any(|violation| violation.promise == promise), "{bug:?} never broke {promise:?}");
-}
-
 #[test]
-fn an_early_release_is_caught() {
-    assert_caught(Bug::EarlyRelease, Promise::ProofOfReturn);
-}
-
-#[test]
-fn a_skipped_compare_and_swap_is_caught() {
-    assert_caught(Bug::SkippedCompare, Promise::Limit);
-}
-
-#[test]
-fn a_foreign_uncordon_is_caught() {
-    assert_caught(Bug::ForeignUncordon, Promise::Ownership);
-}
-
-#[test]
-fn a_skipped_last_check_is_caught() {
-    assert_caught(Bug::SkippedLastCheck, Promise::Order);
-}
-
-#[test]
-fn a_release_that_fences_nothing_is_caught() {
-    assert_caught(Bug::UnfencedRelease, Promise::Progress);
+fn planted_bugs_are_caught() {
+    for (bug, promise) in [
+        (Bug::EarlyRelease, Promise::ProofOfReturn),
+        (Bug::SkippedCompare, Promise::Limit),
+        (Bug::ForeignUncordon, Promise::Ownership),
+        (Bug::SkippedLastCheck, Promise::Order),
+        (Bug::IgnoredGate, Promise::Order),
+        (Bug::UnfencedRelease, Promise::Progress),
+    ] {
+        let mut violations = (0..1000).filter_map(|seed| simulate(seed, Some(bug)).err());
+        assert!(violations.any(|violation| violation.promise == promise), "{bug:?} never broke {promise:?}");
+    }
 }

@@ -1,8 +1,10 @@
 //! The promises, checked against the world itself and never against what a daemon believes.
 
+use super::conditions::Conditions;
 use super::host::{Host, Power};
 use super::world::World;
 use crate::policy::cordon::{KEEP_CORDON, Patch};
+use crate::policy::hooks::HookPoint;
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::Phase;
 use crate::policy::lock::{Holder, Record};
@@ -43,19 +45,24 @@ impl World {
             let mut runs = self.hosts.iter().filter_map(|host| host.disk.as_ref()?.run.as_ref());
             Promise::Progress.demands(runs.any(|run| run.token == *writer), "a slot that its host has forgotten")?;
         }
-        if is.is_some_and(|slot| slot.committed) {
+        if is.is_some_and(|slot| slot.committed) && was.is_some_and(|slot| !slot.committed) {
             Promise::Order.demands(!self.etcd.is_paused(), "a host committed in a paused group")?;
         }
         Promise::ProofOfReturn.demands(
             before.without(writer).holders == after.without(writer).holders,
             "a host changed another's slot",
         )?;
-        Promise::Ownership.demands((&before.pause, before.max) == (&after.pause, after.max), "an order was undone")
+        let keeps_pause = before.pause.is_none() || before.pause == after.pause;
+        Promise::Ownership.demands(keeps_pause && before.max == after.max, "an operator's order was undone")
     }
 
     pub fn check_reboot(&self, index: usize) -> Result<(), Violation> {
         let host = &self.hosts[index];
         Promise::Progress.demands(host.was_triggered, "a reboot that no trigger of this boot asked for")?;
+        Promise::Order.demands(host.conditions.were_open, "a reboot past a closed gate or window")?;
+        let token = &host.disk.as_ref().unwrap().run.as_ref().unwrap().token;
+        let mut due = host.rules.hooks.iter().filter(|at| at.is_outbound());
+        Promise::Order.demands(due.all(|at| host.conditions.hook(token, *at) == Some(true)), "a reboot past a hook")?;
         // No check can see what an operator does after it.
         if host.overruled {
             return Ok(());
@@ -71,9 +78,21 @@ impl World {
         let host = &self.hosts[index];
         let (node, boot) = (&host.member.node, host.boot());
         Promise::Ownership.demands(!node.cordoned || host.cordoned_by_admin, "a release left our cordon")?;
+        let Conditions { noout, admin_set_noout, .. } = host.conditions;
+        Promise::Ownership.demands(noout == admin_set_noout, "a release left noout other than it was")?;
+        let hook = |at| Some(host.conditions.hook(&slot.token, at)).filter(|_| host.rules.hooks.contains(&at));
         if slot.boot == boot {
+            let began = host.conditions.hook(&slot.token, HookPoint::BeforeDrain).is_some();
+            Promise::Ownership
+                .demands(!began || hook(HookPoint::OnAbort) != Some(None), "an abort without its hooks")?;
             return Promise::ProofOfReturn.demands(host.power == Power::Up, "a release on the way down");
         }
+        if host.checks_waived {
+            return Ok(());
+        }
+        let passed =
+            [HookPoint::AfterReboot, HookPoint::AfterUncordon].map(hook).iter().flatten().all(|it| *it == Some(true));
+        Promise::ProofOfReturn.demands(passed, "a release past a hook")?;
         // The checks demand only what was healthy before the drain.
         let Baseline { ready, residents, .. } = host.baseline.clone().unwrap_or(Baseline::presumed(NodeRef::default()));
         Promise::ProofOfReturn.demands(!ready || (node.boot == boot && node.ready), "a release before Ready")?;
@@ -90,7 +109,9 @@ impl World {
         let mut daemons = self.hosts.iter().filter_map(|host| Some((host, host.daemon.as_ref()?)));
         let stalled = daemons.any(|(host, daemon)| {
             let at_rest = host.running.is_none() && daemon.wake_at().is_none();
-            at_rest && !matches!(daemon.phase(), Phase::Idle | Phase::Rebooting)
+            at_rest
+                && !matches!(daemon.phase(), Phase::Idle | Phase::Rebooting)
+                && !daemon.reason().contains("`rebootd cancel --force`")
         });
         Promise::NoSilentWait.demands(!stalled, "a host waits with no task and no deadline")
     }

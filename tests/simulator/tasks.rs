@@ -4,11 +4,12 @@ use super::host::Power;
 use super::promises::Violation;
 use super::world::{Bug, World};
 use crate::config::Config;
-use crate::policy::cordon::{self, Claim, Patch};
+use crate::policy::cordon::{self, Claim, Marks, Patch};
 use crate::policy::drain::{self, Drain, Removal, Scope};
+use crate::policy::gates::Moment;
 use crate::policy::health::Return;
 use crate::policy::ids::Token;
-use crate::policy::lifecycle::{Event, Inspection, Task, Verdict};
+use crate::policy::lifecycle::{Event, Inspection, Notes, Task, Verdict};
 use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Write};
 use crate::policy::node::{Baseline, NodeRef};
 
@@ -40,7 +41,7 @@ impl World {
         let Some(mut running) = self.hosts[index].running.take() else { return Ok(()) };
         let unreachable = match running.task {
             Task::Lock(..) => self.etcd.down,
-            Task::Reboot => false,
+            Task::Reboot | Task::AwaitGates(..) | Task::Hooks(_) => false,
             _ => self.api_down,
         };
         let verdict = match running.next.take() {
@@ -65,11 +66,16 @@ impl World {
 
     pub fn watch_slot(&mut self, index: usize) {
         let host = &mut self.hosts[index];
-        let watch = host.daemon.as_ref().and_then(|daemon| daemon.slot_watch()).filter(|_| !self.etcd.down);
-        if let Some(Task::Lock(goal, _, token)) = watch {
+        let watch = host.daemon.as_ref().and_then(|daemon| daemon.watch()).filter(|_| !self.etcd.down);
+        if let Some(Task::WatchGates(pass)) = &watch
+            && let Err(reason) = host.conditions.read(Moment::Local, pass, self.clock)
+        {
+            host.deliver(Event::Watched(Verdict::Denied(reason)));
+        } else if let Some(Task::Lock(goal, _, token)) = watch {
             let view = self.etcd.read(&token);
-            if let Move::Done(change) = lock::decide(goal, &Holder { token, ..host.as_holder() }, self.spacing, &view) {
-                host.deliver(Event::SlotChanged(change));
+            if let Move::Done(change) = lock::decide(&goal, &Holder { token, ..host.as_holder() }, self.spacing, &view)
+            {
+                host.deliver(Event::Watched(Verdict::Lock(change)));
             }
         }
     }
@@ -88,19 +94,45 @@ impl World {
                 baseline: Baseline::take(NodeRef::default(), node, pods),
                 claimed_by: Claim::on(node).map(|claim| claim.token),
             })))),
-            Task::Cordon(_, token) => patch(cordon::cordon(node, &token)),
+            Task::AwaitGates(moment, pass) => match host.conditions.read(moment, &pass, self.clock) {
+                Err(reason) if moment != Moment::Local && reason.starts_with("the next opening") => {
+                    Some(Verdict::Denied(reason))
+                }
+                read => read.ok().map(|()| Verdict::Done),
+            },
+            Task::WatchGates(_) => unreachable!("it runs only as a watch"),
+            Task::TakeNotes(_) => {
+                let outgoing_version = Some(host.boot().to_string());
+                Some(Verdict::Noted(Notes { outgoing_version, sets_noout: !host.conditions.noout, ..Notes::default() }))
+            }
+            Task::Noout(wanted) => {
+                host.conditions.noout = wanted;
+                Some(Verdict::Done)
+            }
+            Task::Hooks(context) => Some(host.conditions.run_hooks(&context)),
+            Task::CompareVersion(_) if host.conditions.rolls_back => Some(Verdict::Denied("rolled back".to_owned())),
+            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) if !self.healed && self.rng.bool() => None,
+            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::Rejoin(_) => {
+                Some(Verdict::Done)
+            }
+            Task::Cordon(_, token) => patch(cordon::cordon(node, &token, &Marks::new())),
             Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
                 patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, &token) })
             }
             Task::Uncordon(_, token) => patch(cordon::uncordon(node, &token)),
-            Task::Unmark(_) => patch(cordon::unmark(node)),
+            Task::Unmark { .. } => patch(cordon::unmark(node, &Marks::new())),
             Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => Some(Verdict::Done),
             Task::AwaitVolumes(baseline, _) => host.member.holds(&baseline).is_none().then_some(Verdict::Done),
             Task::Drain(baseline, removal, scope) => {
                 self.drain(index, running.drain.get_or_insert_with(|| Drain::new(rules, baseline, removal, scope)))
             }
-            Task::Check { drained, volumes } => {
+            Task::Check { pass, drained, volumes } => {
                 host.overruled = false;
+                let gates = host.conditions.read(Moment::LastCheck, &pass, self.clock);
+                host.conditions.were_open = gates.is_ok();
+                if let (Err(reason), false) = (gates, self.bug == Some(Bug::IgnoredGate)) {
+                    return Ok(Some(Verdict::Denied(reason)));
+                }
                 Some(match drained.filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
                     Some(baseline) if volumes && host.member.holds(&baseline).is_some() => Verdict::Attached,
                     Some(baseline) => Verdict::Drain(drain::check(&rules, &baseline, Scope::All, node, pods)),
@@ -132,7 +164,7 @@ impl World {
         let me = Holder { token: token.clone(), ..self.hosts[index].as_holder() };
         let view = self.etcd.read(&token);
         let unfenced = self.bug == Some(Bug::UnfencedRelease) && view.record.holder(&token).is_none();
-        match lock::decide(goal, &me, self.spacing, &view) {
+        match lock::decide(&goal, &me, self.spacing, &view) {
             Move::Done(outcome) => return Ok(Some(Verdict::Lock(outcome))),
             Move::Write(_, Outcome::Freed) if unfenced => return Ok(Some(Verdict::Lock(Outcome::Freed))),
             Move::Write(write, outcome) => {

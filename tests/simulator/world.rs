@@ -3,6 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::conditions::{ALL_HOOKS, Conditions};
 use super::etcd::Etcd;
 use super::host::{Host, Power};
 use super::promises::Violation;
@@ -19,6 +22,7 @@ pub enum Bug {
     ForeignUncordon,
     SkippedLastCheck,
     UnfencedRelease,
+    IgnoredGate,
 }
 
 pub struct World {
@@ -27,6 +31,8 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub etcd: Etcd,
     pub api_down: bool,
+    /// The wall clock, which can jump.
+    pub clock: Timestamp,
     pub spacing: Duration,
     /// Requests whose senders have given up on them. Each may land at any time.
     pub late: Vec<(usize, Effect)>,
@@ -54,10 +60,19 @@ impl World {
                 settle: Duration::from_secs(rng.u64(..5)),
                 backoff: Duration::from_secs(10),
                 loop_window: Duration::ZERO,
+                gate_patience: Duration::from_secs(20),
+                session_delay: Duration::from_secs(rng.u64(..2) * 5),
+                hooks: ALL_HOOKS.into_iter().filter(|_| rng.bool()).collect(),
+                load_balancer_delay: Duration::from_secs(rng.u64(..2)),
+                workloads_timeout: rng.bool().then_some(Duration::from_secs(5)),
                 ..Config::default().rules()
             };
             let domain = in_racks.then(|| format!("rack-{}", rng.u8(..2)).into());
-            Host { sentinel: Some(0), ..Host::new(format!("host{index}"), domain, max + rng.u32(..2), rules) }
+            Host {
+                sentinel: Some(0),
+                conditions: Conditions::new(rng.u8(..3) == 0, rng.bool()),
+                ..Host::new(format!("host{index}"), domain, max + rng.u32(..2), rules)
+            }
         });
         Self {
             hosts: hosts.collect(),
@@ -67,6 +82,7 @@ impl World {
             bug,
             etcd: Etcd::default(),
             api_down: false,
+            clock: Timestamp::UNIX_EPOCH,
             late: Vec::new(),
             healed: false,
         }
@@ -93,6 +109,7 @@ impl World {
     }
 
     pub fn pass(&mut self, span: Duration) {
+        self.clock += span;
         for host in &mut self.hosts {
             host.uptime = host.uptime + span;
             if host.daemon.as_ref().and_then(|daemon| daemon.wake_at()).is_some_and(|at| at <= host.uptime) {

@@ -30,7 +30,7 @@ fn a_rotated_certificate_is_used_and_a_missing_kubeconfig_is_no_skip() {
     node.host.write(BUNDLE, &stranger.bundle());
     node.spend_budget();
     node.host.raise_sentinel();
-    node.host.await_standing("preparing", "401");
+    node.host.await_standing("pending", "401");
     node.cluster.kubelet_files(&node.lab, NODE).iter().for_each(|(file, content)| node.host.write(file, content));
     node.host.await_standing("draining", "cannot evict");
 

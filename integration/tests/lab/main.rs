@@ -1,9 +1,15 @@
 //! rebootd's shipped unit on container hosts, against real servers. `examples/demo.rs` is the whole rollout.
 
+mod ceph;
+mod cluster_gates;
 mod cordon;
 mod drain;
 mod etcd;
+mod hooks;
 mod kubeconfig;
+mod local_gates;
+mod marks;
+mod quorum;
 mod reboot_call;
 mod recovery;
 mod semaphore;

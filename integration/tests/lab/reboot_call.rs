@@ -53,3 +53,11 @@ fn a_command_reboots_a_host_that_has_no_bus() {
     host.raise_sentinel();
     host.await_reboots(1);
 }
+
+#[test]
+fn kexec_with_no_kernel_loaded_is_a_plain_reboot() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "reboot.kexec = true");
+    host.raise_sentinel();
+    host.await_reboots(1);
+}

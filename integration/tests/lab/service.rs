@@ -81,5 +81,5 @@ fn half_a_configuration_reboots_nothing() {
 
     host.write("/etc/rebootd.toml.d/test.toml", "strategy = \"reboot\"\nkubernetes.node = \"w1\"");
     host.run("systemctl reload rebootd").ok();
-    host.await_standing("preparing", "set kubernetes.kubeconfig");
+    host.await_standing("pending", "set kubernetes.kubeconfig");
 }

@@ -23,6 +23,30 @@ pub fn release(host: &Host) {
     host.await_reboots(before + 1);
 }
 
+/// Kubernetes nodes with a lock and the gates' credentials. Fields drop in this order.
+pub struct Nodes<const N: usize> {
+    pub hosts: [Host; N],
+    pub cluster: Kubernetes,
+    pub etcd: Etcd,
+    _lab: Lab,
+}
+
+impl<const N: usize> Nodes<N> {
+    pub fn start(names: [&str; N], config: impl Fn(&str) -> String) -> Self {
+        let lab = Lab::start();
+        let (etcd, cluster) = (Etcd::start(&lab, 1), Kubernetes::start(&lab));
+        let gate_files = cluster.gate_files(&lab);
+        let hosts = names.map(|name| {
+            let host = Host::new(&lab, name).configured(&(etcd.config() + &config(name))).in_cluster(&lab, &cluster);
+            gate_files.iter().for_each(|(file, content)| host.write(file, content));
+            host.write("/etc/rebootd.toml.d/gates.toml", "gates.kubeconfig = \"/etc/gates.conf\"");
+            host.booted()
+        });
+        names.iter().for_each(|name| cluster.await_schedulable(name));
+        Self { hosts, cluster, etcd, _lab: lab }
+    }
+}
+
 /// One Kubernetes node with a lock. Fields drop in this order.
 pub struct OneNode {
     pub host: Host,
@@ -75,6 +99,10 @@ impl OneNode {
 
     pub fn annotation(&self, key: &str) -> Option<String> {
         self.cluster.node(NODE).unwrap().metadata.annotations?.remove(key)
+    }
+
+    pub fn label(&self, key: &str) -> Option<String> {
+        self.cluster.node(NODE).unwrap().metadata.labels?.remove(key)
     }
 
     #[track_caller]

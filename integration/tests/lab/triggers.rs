@@ -88,3 +88,20 @@ fn a_cancel_outlasts_a_restart_of_update_engine() {
     host.run("rebootd cancel && systemctl restart update-engine").ok();
     stays("the update stays answered", || host.standing().is_some_and(|line| line.starts_with("idle")));
 }
+
+#[test]
+fn a_command_and_a_maximum_uptime_ask_too() {
+    let lab = Lab::start();
+    let [host] =
+        fleet(&lab, "strategy = \"off\"\n[trigger]\ncommand = [\"test\", \"-e\", \"/flag\"]\ninterval = \"1s\"");
+    host.write("/flag", "");
+    host.await_standing("pending", "wanted by trigger.command");
+    host.run("rm /flag").ok();
+    host.await_standing("idle", "");
+
+    // A container shares its machine's uptime.
+    let uptime: f64 = host.run("cut -d' ' -f1 /proc/uptime").ok().parse().unwrap();
+    host.write("/etc/rebootd.toml.d/z.toml", &format!("trigger.max_uptime = \"{:.0}s\"", uptime + 4.0));
+    host.run("systemctl reload rebootd").ok();
+    host.await_standing("pending", "wanted by trigger.max_uptime");
+}

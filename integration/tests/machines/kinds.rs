@@ -64,7 +64,7 @@ fn every_kind_is_released() {
     ["rbd-a", "nbd"].iter().for_each(|image| site.assert_released(image));
     assert!(std::fs::read(site.ceph.export("raw")).unwrap().starts_with(LAST_WORDS.as_bytes()));
     assert_clean_with_last_words(&iscsi.disk, "iscsi");
-    assert_clean_with_last_words(nfs.folder.join("image").to_str().unwrap(), "loop");
+    assert_clean_with_last_words(nfs.folder.path().join("image").to_str().unwrap(), "loop");
 
     // The rest can be read only through the node, where the pod mounts them again.
     site.cluster.kubectl(&["delete", "pods", "raw", "onlooker", "--force"]).ok();

@@ -18,7 +18,7 @@ fn writing_site(kubelet_shutdown_grace: &str, before_boot: impl FnOnce(&Site)) -
 fn without_the_unit_the_host_hangs() {
     let site = writing_site("0s", |site| site.host.disable("rebootd-shutdown.service"));
     site.begin_shutdown("reboot");
-    eventually("the kernel has lost Ceph", || site.host.machine.console().contains("connect error -101"));
+    eventually("the kernel has lost Ceph", || site.host.machine.console().contains("error -101"));
     std::thread::sleep(Duration::from_secs(45));
     assert!(!site.host.machine.power().is_off());
     assert_ne!(site.ceph.json("rbd lock list rbd-a"), serde_json::json!([]));

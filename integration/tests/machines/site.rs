@@ -50,7 +50,7 @@ impl Site {
         self.host.machine.power().await_off();
         let console = self.host.machine.console();
         let last_line = if how == "reboot" { "reboot: Restarting system" } else { "reboot: Power down" };
-        assert!(console.contains(last_line) && !console.contains("sysrq") && !console.contains("connect error -101"));
+        assert!(console.contains(last_line) && !console.contains("sysrq") && !console.contains("error -101"));
     }
 
     pub fn boot_again_and_read_status(&self) -> String {

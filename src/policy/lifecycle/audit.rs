@@ -55,7 +55,9 @@ impl Lifecycle {
         let drains = cordoned || (!rebooted && baseline.is_some() && self.rules.drain);
         self.state.run = Some(Run {
             token: slot.token.clone(),
+            cause: self.cause(),
             group: self.group().cloned(),
+            has_cordoned: cordoned,
             drain: drains.then_some(DrainMode::Evict),
             baseline: baseline.map(|now| if rebooted { Baseline::presumed(now.node) } else { now }),
             call: if slot.committed && !ended_here { Call::Unknown } else { Call::NotMade },
@@ -64,8 +66,10 @@ impl Lifecycle {
         self.notify(NoticeKind::SlotAdopted, "etcd shows a slot of this host's that its state did not");
         if rebooted {
             self.verify();
-        } else {
+        } else if slot.committed && !ended_here {
             self.enter(Stage::Cordoning);
+        } else {
+            self.enter(Stage::Admitting);
         }
     }
 }

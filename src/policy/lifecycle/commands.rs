@@ -1,17 +1,18 @@
 //! What an operator may ask of the host.
 
 use super::{Abort, Audit, Call, Command, Lifecycle, NoticeKind, Proof, Stage};
+use crate::policy::ids::GateName;
 use crate::policy::time::Uptime;
 use crate::policy::triggers::{Sighting, Source, Stamp};
 
 /// What to tell the operator, either way.
-type Answer = Result<&'static str, &'static str>;
+type Answer = Result<&'static str, String>;
 
 impl Lifecycle {
     pub fn command(&mut self, command: Command, now: Uptime) -> Answer {
         (self.now, self.call_is_new) = (now, false);
         let done = match command {
-            Command::Reboot => self.request_reboot(),
+            Command::Reboot { skip_gates } => self.request_reboot(skip_gates),
             Command::Cancel => self.cancel(false),
             Command::ForceCancel => self.cancel(true),
         }?;
@@ -20,10 +21,18 @@ impl Lifecycle {
         Ok(done)
     }
 
-    fn request_reboot(&mut self) -> Answer {
+    fn request_reboot(&mut self, skip_gates: Vec<GateName>) -> Answer {
         if let Some(objection) = self.objection() {
-            return Err(objection);
+            return Err(objection.to_owned());
         }
+        let list = |gates: &[GateName]| gates.iter().map(|gate| &**gate).collect::<Vec<_>>().join(", ");
+        if let Some(unknown) = skip_gates.iter().find(|gate| !self.rules.gates.contains(gate)) {
+            return Err(format!("there is no gate {unknown}; the gates are {}", list(&self.rules.gates)));
+        }
+        if !skip_gates.is_empty() {
+            self.notify(NoticeKind::GatesWaived, format!("an operator waived for one reboot: {}", list(&skip_gates)));
+        }
+        self.state.waived_gates.extend(skip_gates);
         self.state.triggers.observe(Sighting::Raised(Source::Operator, Stamp::new()));
         (self.state.aborts, self.state.backoff) = (0, None);
         match &mut self.state.run {
@@ -47,7 +56,7 @@ impl Lifecycle {
         let answer = match &mut self.state.run {
             Some(run) if run.stage.is_outbound() => {
                 if !force && run.call != Call::NotMade {
-                    return Err("the reboot is committed; if the host is not going down, use --force");
+                    return Err("the reboot is committed; if the host is not going down, use --force".to_owned());
                 }
                 run.call = Call::NotMade;
                 self.abort(Abort::CalledOff("an operator cancelled it".to_owned()));
@@ -57,13 +66,13 @@ impl Lifecycle {
                 let stage = run.stage;
                 self.give_up_undoing(stage)
             }
-            Some(run) if run.stage.is_verifying() && force => {
+            Some(run) if run.is_verifying() && force => {
                 self.lower_proof(Proof::Waived);
                 "return checks waived"
             }
             _ if wanted => "reboot cancelled",
-            Some(run) if run.stage.is_verifying() => {
-                return Err("the host has rebooted; to free its slot without the return checks, use --force");
+            Some(run) if run.is_verifying() => {
+                return Err("the host has rebooted; to free its slot without the return checks, use --force".to_owned());
             }
             _ => "no reboot was pending",
         };
@@ -78,7 +87,11 @@ impl Lifecycle {
             self.finish();
             return "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
         }
-        self.enter(if stage.is_verifying() { Stage::Releasing } else { Stage::Yielding });
-        "gave up on the Node, which may be left cordoned and annotated"
+        self.advance();
+        match stage {
+            Stage::ClearingNoout => "gave up on Ceph, where noout may be left set for this host",
+            Stage::Uncordoning => "gave up on the Node, which may be left cordoned",
+            _ => "gave up on the Node, which may be left with rebootd's labels and annotations",
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! The life of a reboot, from a trigger to the release of its slot.
 //!
 //! After each [`Lifecycle::step`] the driver stores [`Lifecycle::state`], and only then makes
-//! [`Lifecycle::task`] and [`Lifecycle::slot_watch`] the work that is running.
+//! [`Lifecycle::task`] and [`Lifecycle::watch`] the work that is running.
 
 mod audit;
 mod commands;
+mod notice;
 mod protocol;
+mod route;
 mod stages;
 mod state;
 mod status;
@@ -15,10 +17,12 @@ mod verdicts;
 use std::time::Duration;
 
 use self::audit::Audit;
+pub use self::notice::{Notice, NoticeKind};
 pub use self::protocol::{
-    Command, Event, Inspection, Mode, Notice, NoticeKind, OnTimeout, OnVolumeTimeout, Rules, Task, Verdict, VolumeRules,
+    Command, Event, Inspection, Mode, OnTimeout, OnVolumeTimeout, Rules, Task, Verdict, VolumeRules,
 };
-pub use self::state::{Abort, Backoff, Call, DrainMode, Proof, Run, Stage, State};
+pub use self::route::Stage;
+pub use self::state::{Abort, Backoff, Call, CephNotes, DrainMode, Notes, Proof, Run, State};
 pub use self::status::Phase;
 use super::ids::{BootId, HostId, Token};
 use super::lock::Group;
@@ -94,8 +98,9 @@ impl Lifecycle {
             Event::Trigger(sighting) => self.on_trigger(sighting),
             Event::Verdict(verdict) => self.on_verdict(verdict),
             Event::Waiting(reason) => self.on_waiting(reason),
-            Event::SlotChanged(outcome) => self.on_slot_changed(outcome),
-            Event::Reloaded(rules) => self.on_reload(rules),
+            Event::Watched(verdict) => self.on_watched(verdict),
+            Event::Notice(notice) => self.notices.push(notice),
+            Event::Reloaded(rules) => self.on_reload(*rules),
             Event::Unsaved(error) => {
                 if call_was_new {
                     self.forget_call();
@@ -129,6 +134,7 @@ impl Lifecycle {
         state.reboot_streak += u32::from(called && !state.triggers.by_operator());
         state.triggers.rebooted();
         state.kubelets_storage.clear();
+        state.waived_gates.clear();
         (state.boot, state.started, state.aborts, state.backoff) = (boot, self.now, 0, None);
 
         match state.run.as_ref().map(|run| run.stage) {
@@ -182,7 +188,7 @@ impl Lifecycle {
         }
     }
 
-    /// Starts or calls off a run, so that it matches the triggers and the settings.
+    /// Calls off a run that no longer matches the triggers and the settings.
     fn reconcile(&mut self) {
         self.state.in_fleet |= self.group().is_some();
         let wanted = self.state.triggers.cause().is_some();
@@ -195,21 +201,32 @@ impl Lifecycle {
                 self.abort(Abort::CalledOff("the lock's settings changed".to_owned()));
             }
         }
-        if self.state.run.is_some() {
-            return;
-        }
         if !wanted {
+            self.state.waived_gates.clear();
+        }
+        if !wanted && self.state.run.is_none() {
             (self.state.aborts, self.state.backoff) = (0, None);
-        } else if self.may_start() {
-            self.entropy = self.entropy.wrapping_add(1);
-            let token = Token::from(format!("{:032x}", self.entropy));
-            self.state.run = Some(Run { token, group: self.group().cloned(), ..Run::default() });
-            self.enter(Stage::Queued);
+        }
+        // What a task said ends with the task.
+        if self.retry_at.is_none() && self.task().is_none() {
+            self.waiting_for = None;
         }
     }
 
+    /// Once the local gates are open.
+    fn start_run(&mut self) {
+        self.entropy = self.entropy.wrapping_add(1);
+        let token = Token::from(format!("{:032x}", self.entropy));
+        self.state.run = Some(Run { token, cause: self.cause(), group: self.group().cloned(), ..Run::default() });
+        self.enter(Stage::Queued);
+    }
+
+    fn cause(&self) -> String {
+        self.state.triggers.cause().map(ToString::to_string).unwrap_or_default()
+    }
+
     fn may_start(&self) -> bool {
-        self.objection().is_none() && self.state.backoff.is_none() && !self.is_looping() && self.audit_task().is_none()
+        self.is_due() && self.state.backoff.is_none() && !self.is_looping()
     }
 
     fn group(&self) -> Option<&Group> {

@@ -1,11 +1,15 @@
 //! What goes into the lifecycle, and what comes out.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Notes, Notice};
 use crate::policy::drain::{self, Removal, Scope};
-use crate::policy::ids::Token;
+use crate::policy::gates::{Moment, Pass};
+use crate::policy::hooks::{HookContext, HookPoint};
+use crate::policy::ids::{GateName, Token};
 use crate::policy::lock::{self, Goal, Group};
 use crate::policy::node::{Baseline, NodeRef};
 use crate::policy::triggers::Sighting;
@@ -14,6 +18,15 @@ use crate::policy::triggers::Sighting;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
     pub mode: Mode,
+    /// The names that `--skip-gate` takes.
+    pub gates: Vec<GateName>,
+    /// How long a holder watches a closed gate before it gives its slot back.
+    pub gate_patience: Duration,
+    pub session_delay: Duration,
+    pub hooks: BTreeSet<HookPoint>,
+    pub load_balancer_delay: Duration,
+    /// `None` if evicted workloads are not awaited.
+    pub workloads_timeout: Option<Duration>,
     pub drain: bool,
     pub drain_timeout: Duration,
     pub on_timeout: OnTimeout,
@@ -64,20 +77,36 @@ pub enum OnVolumeTimeout {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
     Lock(Goal, Group, Token),
+    AwaitGates(Moment, Pass),
+    /// Ends when a local gate closes.
+    WatchGates(Pass),
+    /// Warn the users who are logged in, and wait for them to leave.
+    AwaitLogouts(Pass),
+    TakeNotes(Pass),
+    Hooks(HookContext),
+    Noout(bool),
     /// Find this host's Node, if it has one, and take its baseline.
     Inspect,
     Cordon(NodeRef, Token),
     Drain(Baseline, Removal, Scope),
     /// Wait for the volumes of the pods that have gone, and then this long.
     AwaitVolumes(Baseline, Duration),
-    /// Read the triggers again, and if the Node was drained, its pods and perhaps its volumes.
+    /// Read the gates and triggers again, and if the Node was drained, its pods and perhaps its volumes.
     Check {
+        pass: Pass,
         drained: Option<Baseline>,
         volumes: bool,
     },
     Reboot,
     Uncordon(NodeRef, Token),
-    Unmark(NodeRef),
+    Unmark {
+        node: NodeRef,
+        rebooted: bool,
+    },
+    /// The host must no longer run this version.
+    CompareVersion(String),
+    Rejoin(Notes),
+    AwaitWorkloads(Baseline),
     AwaitReturn(Baseline, Duration),
 }
 
@@ -87,7 +116,10 @@ pub enum Verdict {
     Done,
     Lock(lock::Outcome),
     Inspected(Option<Box<Inspection>>),
+    Noted(Notes),
     Drain(drain::Outcome),
+    /// A gate, a hook or the version says no, for this reason.
+    Denied(String),
     /// The last check found a volume.
     Attached,
     /// The reboot call plainly had no effect.
@@ -110,59 +142,23 @@ pub enum Event {
     Verdict(Verdict),
     /// The task that is running says what it waits for.
     Waiting(String),
-    /// From the watch on the slot.
-    SlotChanged(lock::Outcome),
-    Reloaded(Rules),
+    /// From the watch beside it.
+    Watched(Verdict),
+    /// Something for the journal, which changes nothing.
+    Notice(Notice),
+    Reloaded(Box<Rules>),
     /// The state could not be stored, so its task was not started.
     Unsaved(String),
     Timer,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Command {
-    Reboot,
+    Reboot {
+        skip_gates: Vec<GateName>,
+    },
     Cancel,
     /// Also after the reboot call, and in place of the return checks.
     ForceCancel,
-}
-
-/// Something that happened, for the journal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    pub kind: NoticeKind,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoticeKind {
-    Started,
-    Reloaded,
-    BadConfig,
-    BadState,
-    Waiting,
-    Triggered,
-    Acquired,
-    Cordoned,
-    Drained,
-    DrainTimedOut,
-    Detached,
-    VolumesTimedOut,
-    Rebooting,
-    StillUp,
-    Booted,
-    Uncordoned,
-    Finished,
-    Aborting,
-    Aborted,
-    Parked,
-    Retrying,
-    SlotAdopted,
-    SlotUnknown,
-    SlotLost,
-    Commanded,
-    Teardown,
-    StorageReleased,
-    StorageNotReleased,
-    ScopesUnordered,
 }

@@ -12,24 +12,24 @@ const PARKED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 const COMMITTED_RETRY: Duration = Duration::from_secs(5);
 
 impl Lifecycle {
+    /// Enters `stage`, or the first after it that has something to do.
     pub(super) fn enter(&mut self, stage: Stage) {
         self.reset_task();
         let Some(run) = &mut self.state.run else { return };
         run.stage = stage;
-        while let Some(next) = run.skip_to() {
+        while let Some(next) = run.stage.next().filter(|_| !run.needs_stage(&self.rules)) {
             run.stage = next;
         }
-        run.deadline = match run.stage {
-            Stage::Preparing => Some(self.now + self.rules.drain_timeout),
-            // One deadline spans the way from the slot to an empty node.
-            Stage::Cordoning | Stage::Draining => run.deadline.or(Some(self.now + self.rules.drain_timeout)),
-            Stage::Detaching => Some(self.now + self.rules.volumes.timeout + self.rules.volumes.delay),
-            Stage::Recovering => Some(self.now + self.rules.settle),
-            Stage::Settling if run.baseline.is_none() => Some(self.now + self.rules.settle),
-            _ => None,
-        };
+        run.has_cordoned |= run.stage == Stage::Cordoning;
+        run.deadline = run.time_allowed(&self.rules).map(|allowed| self.now + allowed);
         if run.group.is_none() && run.stage.frees_the_slot() {
             self.finish();
+        }
+    }
+
+    pub(super) fn advance(&mut self) {
+        if let Some(next) = self.state.run.as_ref().and_then(|run| run.stage.next()) {
+            self.enter(next);
         }
     }
 
@@ -41,7 +41,7 @@ impl Lifecycle {
     pub(super) fn verify(&mut self) {
         let Some(run) = &mut self.state.run else { return };
         let how = if run.call == Call::NotMade { "without rebootd's call" } else { "as asked" };
-        run.abort = None;
+        (run.abort, run.failure) = (None, None);
         self.notify(NoticeKind::Booted, format!("the host rebooted {how}; verifying its return"));
         self.enter(Stage::Locating);
     }
@@ -50,13 +50,13 @@ impl Lifecycle {
         let Some(run) = &mut self.state.run else { return };
         if run.call != Call::NotMade {
             // The host may be going down, so nothing is undone. Earn the right to call again.
-            (run.scope, run.deadline) = (Scope::Clients, None);
+            run.scope = Scope::Clients;
             self.enter(Stage::Cordoning);
             let cause = abort.cause();
             let reason = format!("{cause}; a reboot may be under way, so only `rebootd cancel --force` aborts");
             return self.retry_after(COMMITTED_RETRY, reason);
         }
-        let way_back = if run.stage == Stage::Queued { Stage::Withdrawing } else { Stage::Undoing };
+        let way_back = if run.stage == Stage::Queued { Stage::Withdrawing } else { Stage::Locating };
         let message = format!("aborting: {}", abort.cause());
         run.abort = Some(abort);
         self.notify(NoticeKind::Aborting, message);
@@ -71,7 +71,7 @@ impl Lifecycle {
         match run.abort {
             Some(Abort::Failed(cause)) => self.back_off(cause),
             Some(Abort::CalledOff(cause)) => self.notify(NoticeKind::Aborted, format!("aborted: {cause}")),
-            None if run.stage.is_verifying() => self.notify(NoticeKind::Finished, "the reboot is complete"),
+            None if run.stage == Stage::Releasing => self.notify(NoticeKind::Finished, "the reboot is complete"),
             None => {}
         }
     }
@@ -89,14 +89,33 @@ impl Lifecycle {
         if self.state.aborts >= ABORTS_TO_PARK { PARKED_FOR } else { self.rules.backoff * self.state.aborts }
     }
 
+    /// The host came back unfit, so the rollout must stop here.
+    pub(super) fn halt(&mut self, failure: String) {
+        let Some(run) = &mut self.state.run else { return };
+        run.failure = Some(failure);
+        if run.proof != Proof::Full {
+            // An operator has let the rollout go on already.
+            return self.advance();
+        }
+        self.enter(Stage::PausingGroup);
+        self.notify(NoticeKind::Halted, self.reason());
+    }
+
     pub(super) fn on_deadline(&mut self) {
-        match self.state.run.as_ref().map(|run| run.stage) {
-            Some(Stage::Preparing | Stage::Cordoning | Stage::Draining) => self.on_drain_timeout(),
-            Some(Stage::Detaching) => self.on_volume_timeout(),
-            Some(Stage::Rebooting) => self.notify(NoticeKind::StillUp, self.reason()),
-            Some(Stage::Recovering) => self.enter(Stage::Clearing),
-            Some(Stage::Settling) => self.enter(Stage::Unmarking),
-            _ => {}
+        let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else { return };
+        let reason = self.reason();
+        match stage {
+            Stage::Admitting | Stage::Rechecking => self.on_denied(stage, reason),
+            Stage::Inspecting | Stage::Noting | Stage::SettingNoout | Stage::Cordoning | Stage::Draining => {
+                self.on_drain_timeout();
+            }
+            Stage::Detaching => self.on_volume_timeout(),
+            Stage::Rebooting => self.notify(NoticeKind::StillUp, reason),
+            Stage::AwaitingWorkloads => {
+                self.notify(NoticeKind::WorkloadsTimedOut, format!("workloads.timeout passed: {reason}; going on"));
+                self.advance();
+            }
+            _ => self.advance(),
         }
     }
 
@@ -131,14 +150,14 @@ impl Lifecycle {
     pub(super) fn leave_detaching(&mut self) {
         match &self.state.run {
             Some(run) if run.scope == Scope::Clients && run.drain != Some(DrainMode::Waived) => self.drain(Scope::All),
-            _ => self.enter(Stage::Rebooting),
+            _ => self.advance(),
         }
     }
 
     /// Drains again, with a new deadline.
     pub(super) fn drain(&mut self, scope: Scope) {
         if let Some(run) = &mut self.state.run {
-            (run.scope, run.deadline) = (scope, None);
+            run.scope = scope;
         }
         self.enter(Stage::Draining);
     }
@@ -147,8 +166,8 @@ impl Lifecycle {
     pub(super) fn lower_proof(&mut self, proof: Proof) {
         let Some(run) = &mut self.state.run else { return };
         run.proof = proof;
-        if let Some(next) = run.skip_to() {
-            self.enter(next);
+        if run.stage == Stage::PausingGroup || !run.needs_stage(&self.rules) {
+            self.advance();
         }
     }
 }

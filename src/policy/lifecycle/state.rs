@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::Stage;
 use crate::policy::drain::Scope;
-use crate::policy::ids::{BootId, HostId, Token};
+use crate::policy::ids::{BootId, GateName, HostId, Token};
 use crate::policy::lock::Group;
 use crate::policy::node::Baseline;
 use crate::policy::time::Uptime;
@@ -19,6 +20,8 @@ pub struct State {
     /// When the daemon first ran in this boot.
     pub started: Uptime,
     pub triggers: Triggers,
+    /// Gates that an operator has waived for the next reboot.
+    pub waived_gates: BTreeSet<GateName>,
     pub run: Option<Run>,
     /// Lets the host free a slot that a restore of etcd brought back.
     pub last_token: Option<Token>,
@@ -43,6 +46,8 @@ pub struct Backoff {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub token: Token,
+    /// What asked for it.
+    pub cause: String,
     /// `None` without a lock.
     pub group: Option<Group>,
     pub stage: Stage,
@@ -50,44 +55,40 @@ pub struct Run {
     pub deadline: Option<Uptime>,
     /// `None` off Kubernetes, and until the Node has been read.
     pub baseline: Option<Baseline>,
-    /// `None` until a cordon is tried, and for good if draining is off.
+    pub notes: Option<Notes>,
+    /// `None` until the Node has been read, and for good if draining is off.
     pub drain: Option<DrainMode>,
+    /// Pods may have been evicted.
+    pub has_cordoned: bool,
     /// The pods that the drain is about, or has just removed.
-    #[serde(default)]
     pub scope: Scope,
     /// `volumes.on_timeout = "reboot"` has struck.
-    #[serde(default)]
     pub volumes_waived: bool,
     pub call: Call,
     pub proof: Proof,
     pub abort: Option<Abort>,
+    /// Why the host came back unfit.
+    pub failure: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Stage {
-    #[default]
-    Queued,
-    Preparing,
-    Cordoning,
-    Draining,
-    Detaching,
-    Rebooting,
+/// The host before its reboot, beyond its Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notes {
+    /// The version that a staged update is to replace.
+    pub outgoing_version: Option<String>,
+    pub ceph: Option<CephNotes>,
+    /// Ceph's `noout` was not set for this host, so rebootd sets it and clears it.
+    pub sets_noout: bool,
+    /// The quorum gate was read for this reboot.
+    pub in_quorum: bool,
+}
 
-    // The way back, in the same boot.
-    Withdrawing,
-    Undoing,
-    Recovering,
-    Clearing,
-    Yielding,
-
-    // The way back, in a new boot.
-    Locating,
-    AwaitingNode,
-    Uncordoning,
-    Settling,
-    Unmarking,
-    Releasing,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CephNotes {
+    /// The epoch of the OSD map.
+    pub epoch: u64,
+    /// This host's OSDs that were up in it.
+    pub osds: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,58 +138,14 @@ impl Abort {
     }
 }
 
-impl Stage {
-    /// On the way to a reboot.
-    pub fn is_outbound(self) -> bool {
-        matches!(
-            self,
-            Self::Queued | Self::Preparing | Self::Cordoning | Self::Draining | Self::Detaching | Self::Rebooting
-        )
-    }
-
-    pub fn frees_the_slot(self) -> bool {
-        matches!(self, Self::Withdrawing | Self::Yielding | Self::Releasing)
-    }
-
-    pub fn undoes_something(self) -> bool {
-        self.frees_the_slot() || matches!(self, Self::Undoing | Self::Clearing | Self::Uncordoning | Self::Unmarking)
-    }
-
-    pub fn is_verifying(self) -> bool {
-        matches!(
-            self,
-            Self::Locating
-                | Self::AwaitingNode
-                | Self::Uncordoning
-                | Self::Settling
-                | Self::Unmarking
-                | Self::Releasing
-        )
-    }
-}
-
 impl Run {
     /// Whether it can still be called off.
     pub fn is_revocable(&self) -> bool {
         self.stage.is_outbound() && self.call == Call::NotMade
     }
 
-    /// The stage to go on to if the present one has nothing to do for this run.
-    pub fn skip_to(&self) -> Option<Stage> {
-        let (locked, on_node, drains) = (self.group.is_some(), self.baseline.is_some(), self.drain.is_some());
-        let (needed, next) = match self.stage {
-            Stage::Queued => (locked, Stage::Preparing),
-            Stage::Cordoning => (drains, Stage::Rebooting),
-            Stage::Draining => (self.drain != Some(DrainMode::Waived), Stage::Detaching),
-            Stage::Undoing => (drains, Stage::Yielding),
-            Stage::Recovering => (locked, Stage::Clearing),
-            Stage::Locating => (!on_node && self.proof != Proof::Waived, Stage::AwaitingNode),
-            Stage::AwaitingNode => (on_node && self.proof != Proof::Waived, Stage::Uncordoning),
-            Stage::Uncordoning => (drains, Stage::Settling),
-            Stage::Settling => (self.proof == Proof::Full && (locked || on_node), Stage::Unmarking),
-            Stage::Unmarking => (drains, Stage::Releasing),
-            _ => return None,
-        };
-        (!needed).then_some(next)
+    /// On the way back from a reboot.
+    pub fn is_verifying(&self) -> bool {
+        !self.stage.is_outbound() && self.abort.is_none() && self.stage != Stage::Withdrawing
     }
 }

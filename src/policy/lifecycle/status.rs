@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ABORTS_TO_PARK, Audit, Call, Lifecycle, Run, Stage, State};
+use super::{ABORTS_TO_PARK, Audit, Call, Lifecycle, Proof, Run, Stage, State};
+use crate::policy::hooks::HookPoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -32,10 +33,10 @@ impl State {
         };
         match run.stage {
             Stage::Queued | Stage::Withdrawing => Phase::Queued,
-            Stage::Detaching => Phase::Detaching,
-            Stage::Rebooting => Phase::Rebooting,
-            stage if stage.is_verifying() => Phase::Verifying,
-            _ if run.drain.is_some() => Phase::Draining,
+            _ if run.is_verifying() => Phase::Verifying,
+            Stage::Detaching | Stage::Hooks(HookPoint::AfterDrain) => Phase::Detaching,
+            Stage::Hooks(HookPoint::BeforeReboot) | Stage::Rebooting | Stage::Rechecking => Phase::Rebooting,
+            _ if run.has_cordoned => Phase::Draining,
             _ => Phase::Preparing,
         }
     }
@@ -54,9 +55,10 @@ impl Lifecycle {
             return self.reason_at_rest();
         };
         let doing = self.waiting_for.as_deref().unwrap_or_else(|| activity(run));
-        match &run.abort {
-            Some(abort) => format!("aborting ({}): {doing}", abort.cause()),
-            None => doing.to_owned(),
+        match (&run.abort, &run.failure) {
+            (Some(abort), _) => format!("aborting ({}): {doing}", abort.cause()),
+            (_, Some(failure)) if run.proof == Proof::Full => format!("{failure}; {doing}"),
+            _ => doing.to_owned(),
         }
     }
 
@@ -81,7 +83,9 @@ impl Lifecycle {
             let (count, cause) = (state.aborts, &backoff.cause);
             format!("attempt {count} aborted ({cause}); the next comes {pause} later, or on `rebootd reboot`")
         } else {
-            self.waiting_for.clone().unwrap_or_else(|| "reading the group's record".to_owned())
+            let doing =
+                if self.audit_task().is_some() { "reading the group's record" } else { "reading the local gates" };
+            self.waiting_for.clone().unwrap_or_else(|| doing.to_owned())
         }
     }
 }
@@ -89,7 +93,13 @@ impl Lifecycle {
 fn activity(run: &Run) -> &'static str {
     match run.stage {
         Stage::Queued => "asking for a slot",
-        Stage::Preparing | Stage::Locating => "looking for this host's Node",
+        Stage::Admitting | Stage::Rechecking => "reading the gates",
+        Stage::WarningUsers => "looking for logged-in users",
+        Stage::Noting => "noting the host's version and Ceph daemons",
+        Stage::Hooks(_) => "running hooks",
+        Stage::SettingNoout => "setting noout in Ceph",
+        Stage::Shedding => "waiting out kubernetes.load_balancer_delay",
+        Stage::Inspecting | Stage::Locating => "looking for this host's Node",
         Stage::Cordoning => "cordoning the Node",
         Stage::Draining => "draining the Node",
         Stage::Detaching => "looking for the evicted pods' volumes",
@@ -103,12 +113,18 @@ fn activity(run: &Run) -> &'static str {
             }
         },
         Stage::Withdrawing => "leaving the queue",
-        Stage::Undoing | Stage::Uncordoning => "uncordoning the Node",
-        Stage::Clearing | Stage::Unmarking => "removing rebootd's marks from the Node",
-        Stage::Recovering => "giving evicted pods health.settle to recover",
+        Stage::ComparingVersions => "reading the host's version",
         Stage::AwaitingNode => "waiting for the Node",
+        Stage::Uncordoning => "uncordoning the Node",
         Stage::Settling => "waiting out health.settle",
-        Stage::Yielding | Stage::Releasing => "freeing the slot",
+        Stage::Resting => "giving evicted pods health.settle to recover",
+        Stage::Rejoining => "waiting for Ceph and etcd",
+        Stage::AwaitingWorkloads => "waiting for the evicted workloads",
+        Stage::ClearingNoout => "clearing noout in Ceph",
+        Stage::Unmarking => "removing rebootd's marks from the Node",
+        Stage::Releasing => "freeing the slot",
+        Stage::PausingGroup => "pausing the group",
+        Stage::Halted => "the rollout is stopped here until `rebootd cancel --force` and `rebootd resume`",
     }
 }
 

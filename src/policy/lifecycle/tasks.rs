@@ -1,7 +1,11 @@
 //! The work that each stage needs.
 
+use std::time::Duration;
+
 use super::{Call, DrainMode, LastSteps, Lifecycle, Proof, Run, Stage, Task};
 use crate::policy::drain::Removal;
+use crate::policy::gates::{Moment, Pass};
+use crate::policy::hooks::HookContext;
 use crate::policy::lock::Goal;
 use crate::policy::node::{Baseline, Residents};
 
@@ -12,50 +16,80 @@ impl Lifecycle {
             return None;
         }
         let Some(run) = &self.state.run else {
-            return self.audit_task();
+            return self
+                .audit_task()
+                .or_else(|| self.may_start().then(|| Task::AwaitGates(Moment::Local, self.pass())));
         };
-        let baseline = run.baseline.clone();
-        match run.stage {
-            Stage::Queued => lock_task(run, Goal::Acquire),
-            Stage::Preparing | Stage::Locating => Some(Task::Inspect),
-            Stage::Cordoning => Some(Task::Cordon(baseline?.node, run.token.clone())),
+        let (baseline, token) = (run.baseline.clone(), run.token.clone());
+        Some(match run.stage {
+            Stage::Queued => lock_task(run, Goal::Acquire)?,
+            Stage::Admitting => Task::AwaitGates(Moment::Admission, self.pass()),
+            Stage::WarningUsers => Task::AwaitLogouts(self.pass()),
+            Stage::Inspecting | Stage::Locating => Task::Inspect,
+            Stage::Noting => Task::TakeNotes(self.pass()),
+            Stage::Hooks(at) => Task::Hooks(HookContext {
+                at,
+                token,
+                node: baseline.map(|baseline| baseline.node),
+                cause: run.cause.clone(),
+                abort: run.abort.as_ref().map(|abort| abort.cause().to_owned()),
+            }),
+            Stage::SettingNoout => Task::Noout(true),
+            Stage::Cordoning => Task::Cordon(baseline?.node, token),
             Stage::Draining if run.drain == Some(DrainMode::Delete) => {
-                Some(Task::Drain(baseline?, Removal::Delete, run.scope))
+                Task::Drain(baseline?, Removal::Delete, run.scope)
             }
-            Stage::Draining => Some(Task::Drain(baseline?, Removal::Evict, run.scope)),
-            Stage::Detaching => Some(Task::AwaitVolumes(baseline?, self.rules.volumes.delay)),
-            Stage::Rebooting if run.call == Call::Accepted => None,
+            Stage::Draining => Task::Drain(baseline?, Removal::Evict, run.scope),
+            Stage::Detaching => Task::AwaitVolumes(baseline?, self.rules.volumes.delay),
+            Stage::Rechecking => Task::AwaitGates(Moment::LastCheck, self.pass()),
+            Stage::Rebooting if run.call == Call::Accepted => return None,
             Stage::Rebooting => match self.last_steps {
-                LastSteps::Check => Some(Task::Check {
+                LastSteps::Check => Task::Check {
+                    pass: self.pass(),
                     drained: baseline.filter(|_| run.drain.is_some()),
                     volumes: !run.volumes_waived,
-                }),
-                LastSteps::Commit => lock_task(run, Goal::Commit),
-                LastSteps::Call(_) => Some(Task::Reboot),
+                },
+                LastSteps::Commit => lock_task(run, Goal::Commit)?,
+                LastSteps::Call(_) => Task::Reboot,
             },
-            Stage::Withdrawing => lock_task(run, Goal::Withdraw),
-            Stage::Undoing | Stage::Uncordoning => Some(Task::Uncordon(baseline?.node, run.token.clone())),
-            Stage::Clearing | Stage::Unmarking => Some(Task::Unmark(baseline?.node)),
-            Stage::Recovering => None,
+            Stage::ComparingVersions => Task::CompareVersion(run.notes.clone()?.outgoing_version?),
             Stage::AwaitingNode => {
-                let node_alone = Baseline { residents: Residents::new(), ..baseline? };
-                Some(Task::AwaitReturn(node_alone, std::time::Duration::ZERO))
+                Task::AwaitReturn(Baseline { residents: Residents::new(), ..baseline? }, Duration::ZERO)
             }
-            Stage::Settling => Some(Task::AwaitReturn(baseline?, self.rules.settle)),
-            Stage::Yielding | Stage::Releasing => lock_task(run, Goal::Release),
+            Stage::Uncordoning => Task::Uncordon(baseline?.node, token),
+            Stage::Settling => Task::AwaitReturn(baseline?, self.rules.settle),
+            Stage::Rejoining => Task::Rejoin(run.notes.clone()?),
+            Stage::AwaitingWorkloads => Task::AwaitWorkloads(baseline?),
+            Stage::ClearingNoout => Task::Noout(false),
+            Stage::Unmarking => Task::Unmark { node: baseline?.node, rebooted: run.abort.is_none() },
+            Stage::Releasing => lock_task(run, Goal::Release)?,
+            Stage::Withdrawing => lock_task(run, Goal::Withdraw)?,
+            Stage::PausingGroup => lock_task(run, Goal::Pause(run.failure.clone()?))?,
+            Stage::Shedding | Stage::Resting | Stage::Halted => return None,
+        })
+    }
+
+    /// A watch to run beside the task, so that `pause`, `unlock` and a closing gate take effect at once.
+    /// Safety does not rest on it: the last check and the commit look at all three.
+    pub fn watch(&self) -> Option<Task> {
+        let run = self.state.run.as_ref()?;
+        match run.stage {
+            Stage::Queued => Some(Task::WatchGates(self.pass())),
+            Stage::Releasing => None,
+            _ if run.is_revocable() => lock_task(run, Goal::WatchSlotAndPause),
+            _ if run.is_verifying() && run.proof == Proof::Full => lock_task(run, Goal::WatchSlot),
+            _ => None,
         }
     }
 
-    /// A watch to run beside the task, so that `pause` and `unlock` take effect at once.
-    /// Safety does not rest on it: the commit checks both.
-    pub fn slot_watch(&self) -> Option<Task> {
-        let run = self.state.run.as_ref()?;
-        match run.stage {
-            Stage::Queued | Stage::Releasing => None,
-            _ if run.is_revocable() => lock_task(run, Goal::WatchSlotAndPause),
-            stage if stage.is_verifying() && run.proof == Proof::Full => lock_task(run, Goal::WatchSlot),
-            _ => None,
-        }
+    /// Whether new pods had better go elsewhere, as they would soon be evicted from here.
+    pub fn is_due(&self) -> bool {
+        self.state.triggers.cause().is_some() && self.objection().is_none()
+    }
+
+    fn pass(&self) -> Pass {
+        let slot = self.state.run.as_ref().and_then(|run| Some((run.group.clone()?, run.token.clone())));
+        Pass { slot, waived: self.state.waived_gates.clone() }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Abort, Call, DrainMode, Inspection, LastSteps, Lifecycle, NoticeKind, Proof, Stage, Verdict};
+use crate::policy::hooks::HookPoint;
 use crate::policy::node::Baseline;
 use crate::policy::{drain, lock};
 
@@ -19,34 +20,50 @@ impl Lifecycle {
             (_, Verdict::Failed(error) | Verdict::Refused(error) | Verdict::Lock(lock::Outcome::Refused(error))) => {
                 self.retry(error);
             }
+            (None, Verdict::Done) => self.start_run(),
             (None, verdict) => self.on_audit_verdict(verdict),
             (Some(stage), Verdict::Done) => self.on_done(stage),
             (Some(stage), Verdict::Lock(outcome)) => self.on_lock(stage, outcome),
             (Some(stage), Verdict::Inspected(found)) => self.on_inspected(stage, found),
             (Some(stage), Verdict::Drain(outcome)) => self.on_drain(stage, outcome),
+            (Some(stage), Verdict::Denied(reason)) => self.on_denied(stage, reason),
+            (Some(_), Verdict::Noted(notes)) => {
+                self.state.run.iter_mut().for_each(|run| run.notes = Some(notes.clone()));
+                self.advance();
+            }
             (Some(_), Verdict::Attached) => self.enter(Stage::Detaching),
         }
     }
 
     fn on_done(&mut self, stage: Stage) {
         match stage {
-            Stage::Cordoning => {
-                self.notify(NoticeKind::Cordoned, "the Node is cordoned");
-                self.enter(Stage::Draining);
-            }
+            Stage::Cordoning => self.notify(NoticeKind::Cordoned, "the Node is cordoned"),
+            Stage::Uncordoning => self.notify(NoticeKind::Uncordoned, "rebootd no longer keeps the Node cordoned"),
             Stage::Detaching => {
                 self.notify(NoticeKind::Detached, "the evicted pods' volumes are released");
-                self.leave_detaching();
+                return self.leave_detaching();
             }
-            Stage::Rebooting => self.on_check_passed(),
-            Stage::Undoing | Stage::Uncordoning => {
-                self.notify(NoticeKind::Uncordoned, "rebootd no longer keeps the Node cordoned");
-                self.enter(if stage == Stage::Undoing { Stage::Recovering } else { Stage::Settling });
-            }
-            Stage::AwaitingNode => self.enter(Stage::Uncordoning),
-            Stage::Settling => self.enter(Stage::Unmarking),
-            Stage::Clearing => self.enter(Stage::Yielding),
-            Stage::Unmarking => self.enter(Stage::Releasing),
+            Stage::Rebooting => return self.on_check_passed(),
+            _ => {}
+        }
+        self.advance();
+    }
+
+    pub(super) fn on_denied(&mut self, stage: Stage, reason: String) {
+        match stage {
+            // Nothing has been disturbed, so it costs no backoff.
+            Stage::Queued | Stage::Admitting => self.abort(Abort::CalledOff(reason)),
+            Stage::Rebooting => self.enter(Stage::Rechecking),
+            Stage::Hooks(HookPoint::OnAbort) => self.advance(),
+            _ if stage.is_outbound() => self.abort(Abort::Failed(reason)),
+            _ => self.halt(reason),
+        }
+    }
+
+    pub(super) fn on_watched(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::Lock(outcome) => self.on_slot_changed(outcome),
+            Verdict::Denied(reason) => self.on_denied(Stage::Queued, reason),
             _ => {}
         }
     }
@@ -55,19 +72,20 @@ impl Lifecycle {
         match (stage, outcome) {
             (Stage::Queued, lock::Outcome::Held) => {
                 self.notify(NoticeKind::Acquired, "took a slot");
-                self.enter(Stage::Preparing);
+                self.advance();
             }
             (Stage::Rebooting, lock::Outcome::Held) => self.call(),
             (Stage::Withdrawing, lock::Outcome::Held) => self.verify(),
+            (Stage::PausingGroup, lock::Outcome::Paused(_)) => self.advance(),
             (_, lock::Outcome::Freed) => self.finish(),
             (_, outcome) => self.on_slot_changed(outcome),
         }
     }
 
-    pub(super) fn on_slot_changed(&mut self, outcome: lock::Outcome) {
-        let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else { return };
+    fn on_slot_changed(&mut self, outcome: lock::Outcome) {
+        let Some(run) = &self.state.run else { return };
         match outcome {
-            lock::Outcome::Lost if stage.is_verifying() => {
+            lock::Outcome::Lost if run.is_verifying() => {
                 self.notify(NoticeKind::SlotLost, "the slot was unlocked; only the Node is still awaited");
                 self.lower_proof(Proof::NodeOnly);
             }
@@ -85,11 +103,11 @@ impl Lifecycle {
         baseline.iter_mut().for_each(|it| it.volumes.recall(&mut self.state.kubelets_storage));
         if stage == Stage::Locating {
             run.baseline = baseline.map(|after_reboot| Baseline::presumed(after_reboot.node));
-            self.enter(Stage::AwaitingNode);
+            self.advance();
         } else if !objects {
             run.drain = (baseline.is_some() && self.rules.drain).then_some(DrainMode::Evict);
             run.baseline = baseline;
-            self.enter(Stage::Cordoning);
+            self.advance();
         }
     }
 

@@ -4,12 +4,14 @@
 //! case: read again, and decide again.
 
 mod admission;
+mod claims;
 mod record;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::claims::{ClaimMove, Claimant, Claims};
 pub use self::record::{Batch, Holder, Pause, Record, Revision};
 use super::ids::{GroupName, HostName, Token};
 
@@ -20,7 +22,7 @@ pub struct Group {
     pub name: GroupName,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Goal {
     Acquire,
     /// The last step before the reboot call, which orders it against `pause` and `unlock`.
@@ -32,6 +34,8 @@ pub enum Goal {
     WatchSlot,
     /// Wait until the slot is taken away or the group is paused.
     WatchSlotAndPause,
+    /// Stop the group for this reason, unless it is paused already.
+    Pause(String),
     /// Find the slots held under this host's ID.
     Audit,
 }
@@ -123,7 +127,7 @@ impl View {
 }
 
 /// `me` is this host as it would stand in the record.
-pub fn decide(goal: Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
+pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
     let held = view.record.holder(&me.token);
     let paused = view.pause().map(|pause| Outcome::Paused(pause.to_string()));
     match (goal, held, paused) {
@@ -135,12 +139,26 @@ pub fn decide(goal: Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
         (Goal::Acquire, None, _) => admission::decide(me, view),
         (Goal::Withdraw, Some(held), _) if held.boot != me.boot => Move::Done(Outcome::Held),
         (Goal::Release | Goal::Withdraw, ..) => release(me, spacing, view),
-        (Goal::Commit | Goal::WatchSlot | Goal::WatchSlotAndPause, None, _) => Move::Done(Outcome::Lost),
+        (Goal::Commit | Goal::WatchSlot | Goal::WatchSlotAndPause | Goal::Pause(_), None, _) => {
+            Move::Done(Outcome::Lost)
+        }
+        (Goal::Pause(reason), ..) => pause(me, reason, view),
         (Goal::Commit | Goal::WatchSlotAndPause, _, Some(paused)) => Move::Done(paused),
         (Goal::Commit, Some(held), _) if held.committed => Move::Done(Outcome::Held),
         (Goal::Commit, ..) => commit(&me.token, view),
         (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => {
             Move::Wait { reason: "holding a slot".to_owned(), on: Wake::Group }
+        }
+    }
+}
+
+fn pause(me: &Holder, reason: &str, view: &View) -> Move {
+    let own = Pause { reason: Some(reason.to_owned()), by: me.name.to_string(), since: me.since, ..Pause::default() };
+    match &view.record.pause {
+        Some(pause) => Move::Done(Outcome::Paused(pause.to_string())),
+        None => {
+            let outcome = Outcome::Paused(own.to_string());
+            Move::Write(view.write(Record { pause: Some(own), ..view.record.clone() }), outcome)
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::policy::ids::{BootId, Domain, HostId, HostName, Token};
 
 /// Fields that a later version added, kept as they are through every rewrite.
-type LaterFields = serde_json::Map<String, serde_json::Value>;
+pub(super) type LaterFields = serde_json::Map<String, serde_json::Value>;
 
 /// etcd's logical clock. A key that does not exist has revision zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,0 +1,92 @@
+//! The Ceph gate, through the real `ceph` command and through Rook's custom resource.
+
+use jiff::{Timestamp, ToSpan};
+use lab::{Ceph, Etcd, Host, Lab, eventually, servers, stays};
+use serde_json::{Value, json};
+
+use crate::setups::{HOLD, NODE, Nodes, await_holding};
+
+#[test]
+fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
+    let lab = Lab::start();
+    let (etcd, mut ceph) = (Etcd::start(&lab, 1), Ceph::start(&lab));
+    ceph.start_daemon("ceph-mgr", "a");
+    ceph.add_osd("host");
+    ceph.run("ceph osd pool application enable rbd rbd").ok();
+    ceph.run("ceph osd set noscrub").ok();
+    let tolerate = r#"["POOL_NO_REDUNDANCY", "MON_MSGR2_NOT_ENABLED", "AUTH_INSECURE_GLOBAL_ID_RECLAIM_ALLOWED", "MGR_MODULE_DEPENDENCY"]"#;
+    let config =
+        format!("{HOLD}{}ceph.command = {}\nceph.tolerate = {tolerate}", etcd.config(), ceph.command_on_host());
+    let host = Host::new(&lab, "host").configured(&config);
+    servers::share_with(&host);
+    let host = host.booted();
+    let pool_has_copies = |ceph: &Ceph| ceph.run("ceph pg stat").stdout.contains("active+clean");
+    eventually("Ceph reports its placement groups", || pool_has_copies(&ceph));
+
+    host.raise_sentinel();
+    host.await_standing("preparing", "gate ceph is closed: OSDMAP_FLAGS: noscrub");
+    ceph.run("ceph osd unset noscrub").ok();
+    host.await_standing("preparing", "`ceph osd ok-to-stop 1`");
+    ceph.run("ceph osd pool set rbd size 2").ok();
+    ceph.run("ceph osd pool set rbd min_size 1").ok();
+    ceph.run("ceph osd pool rm .mgr .mgr --yes-i-really-really-mean-it").ok();
+    await_holding(&host);
+    let flags = |ceph: &Ceph| ceph.json("ceph osd dump")["crush_node_flags"].clone();
+    assert_eq!(flags(&ceph), json!({"host": ["noout"]}));
+
+    // Ceph has not noticed the reboot, so the OSD still reads as up.
+    host.run("systemctl reboot --no-block");
+    host.await_standing("verifying", "waiting for Ceph: osd.1 is not back");
+    ceph.stop_daemon("ceph-osd", "1");
+    ceph.start_daemon("ceph-osd", "1");
+    host.await_reboots(1);
+    assert_eq!((flags(&ceph), etcd.holders("default").len()), (json!({}), 0));
+
+    ceph.run("ceph osd set-group noout host").ok();
+    host.write("/etc/rebootd.toml.d/test.toml", &config.replace("[\"POOL", "[\"osd_flags\", \"POOL"));
+    host.run("systemctl restart rebootd && rebootd reboot").ok();
+    await_holding(&host);
+    host.run("rebootd cancel --force").ok();
+    host.await_reboots(1);
+    assert_eq!(flags(&ceph), json!({"host": ["noout"]}), "an administrator's flag stays");
+}
+
+fn ceph_cluster(warning: Option<&str>, minutes_ago: i64) -> Value {
+    let details: Value =
+        warning.iter().map(|code| (*code, json!({"message": "so Ceph says", "severity": "HEALTH_WARN"}))).collect();
+    let health = if warning.is_some() { "HEALTH_WARN" } else { "HEALTH_OK" };
+    let status = json!({"ceph": {"health": health, "details": details, "lastChecked": Timestamp::now() - minutes_ago.minutes()}});
+    json!({"apiVersion": "ceph.rook.io/v1", "kind": "CephCluster", "metadata": {"name": "rook"}, "status": status})
+}
+
+#[test]
+fn rooks_status_admits_and_must_be_newer_than_the_boot() {
+    let site = Nodes::start([NODE], |_| "ceph.rook_namespace = \"default\"".to_owned());
+    let [host] = &site.hosts;
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    site.cluster.apply(&[json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "cephclusters.ceph.rook.io"},
+        "spec": {
+            "group": "ceph.rook.io", "scope": "Namespaced", "names": {"kind": "CephCluster", "plural": "cephclusters"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    })]);
+    host.raise_sentinel();
+    host.await_standing("preparing", "namespace default has no CephCluster");
+    for (warning, minutes_ago, phase, words) in [
+        (None, 60, "preparing", "Rook last checked Ceph at"),
+        (Some("MON_DOWN"), 0, "preparing", "gate ceph is closed: MON_DOWN: so Ceph says"),
+        (None, 0, "verifying", "Rook has not checked Ceph since the boot"),
+        (Some("PG_DEGRADED"), 0, "verifying", "waiting for Ceph: PG_DEGRADED"),
+    ] {
+        site.cluster.apply(&[ceph_cluster(warning, minutes_ago)]);
+        host.await_standing(phase, words);
+    }
+    stays("it is uncordoned and keeps its slot", || {
+        !site.cluster.is_cordoned(NODE) && site.etcd.holders("default") == [NODE]
+    });
+    site.cluster.apply(&[ceph_cluster(None, 0)]);
+    host.await_reboots(1);
+}

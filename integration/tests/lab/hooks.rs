@@ -1,0 +1,137 @@
+//! Hooks of each kind, at each point.
+
+use lab::{Etcd, Host, Lab, Web, eventually, stays};
+use serde_json::Value;
+
+use crate::setups::{NODE, OneNode, fleet};
+
+fn shell_hook(at: &str, script: &str, rest: &str) -> String {
+    format!("\n[[hook]]\nat = {at:?}\ncommand = [\"/bin/sh\", \"-c\", {script:?}]\n{rest}\n")
+}
+
+#[test]
+fn each_point_blocks_in_its_turn_and_runs_again_after_a_crash() {
+    let points = ["before-drain", "after-drain", "before-reboot", "after-reboot", "after-uncordon", "on-abort"];
+    let script = "echo $REBOOTD_HOOK $REBOOTD_NODE $REBOOTD_CAUSE; until [ -e /go-$REBOOTD_HOOK ]; do sleep 0.2; done";
+    let node = OneNode::start(&points.map(|at| shell_hook(at, script, "")).concat());
+    let pass = |phase: &str, at: &str, is_cordoned: bool| {
+        node.host.await_standing(phase, &format!("waiting for {at} hook /bin/sh"));
+        node.host.await_event("hook-output", &format!("{at} node /run/reboot-required"));
+        assert_eq!((node.cluster.is_cordoned(NODE), node.holds_slot()), (is_cordoned, true), "at {at}");
+        node.host.write(&format!("/go-{at}"), "");
+    };
+    node.host.raise_sentinel();
+    node.host.await_event("hook-output", "before-drain");
+    node.host.run("systemctl kill --signal=KILL --kill-whom=main rebootd").ok();
+    eventually("the hook has run again", || node.host.events("hook-output").len() == 2);
+    pass("preparing", "before-drain", false);
+    pass("detaching", "after-drain", true);
+    pass("rebooting", "before-reboot", true);
+    pass("verifying", "after-reboot", true);
+    pass("verifying", "after-uncordon", false);
+    node.host.await_reboots(1);
+
+    node.block_in_drain();
+    node.host.run("rebootd cancel").ok();
+    pass("draining", "on-abort", true);
+    node.host.await_reboots(1);
+    node.assert_nothing_left();
+}
+
+#[test]
+fn a_timeout_ends_the_whole_tree_and_a_failure_is_retried_ignored_or_aborts() {
+    let lab = Lab::start();
+    let hooks = [
+        shell_hook(
+            "before-drain",
+            "(setsid sleep 777 &); env -i sleep 777",
+            "timeout = \"1s\"\non_failure = \"ignore\"",
+        ),
+        shell_hook("before-drain", "echo try >>/tries; echo '$(touch /injected)' >&2; exit 4", "retries = 1"),
+        shell_hook("on-abort", "printf %s \"$REBOOTD_ABORT_REASON\" >/reason", ""),
+    ];
+    let [host] = fleet(&lab, &hooks.concat());
+    host.raise_sentinel();
+    host.await_standing("pending", "attempt 1 aborted (before-drain hook /bin/sh failed");
+    host.await_event("hook-failed", "it did not end within 1s");
+    assert!(!host.run("pgrep -x sleep").succeeded(), "a descendant is left");
+    assert_eq!(host.read("/tries"), "try\ntry\n");
+    assert!(host.read("/reason").ends_with("$(touch /injected) (exit status: 4)") && !host.path("/injected").exists());
+}
+
+#[test]
+fn units_and_urls_are_hooks_too() {
+    let lab = Lab::start();
+    let web = Web::start(&lab, 500);
+    let hooks = format!(
+        r#"hook = [
+            {{ at = "before-drain", unit = "hangs.service", timeout = "2s", on_failure = "ignore" }},
+            {{ at = "before-drain", unit = "notes.service" }},
+            {{ at = "before-reboot", url = "{}/s3cret", retries = 20 }},
+        ]"#,
+        web.url
+    );
+    let [host] = fleet(&lab, &hooks);
+    let unit = |start: &str| {
+        format!("[Service]\nType=oneshot\nEnvironmentFile=/run/rebootd/hook.env\nExecStart=sh -c '{start}'")
+    };
+    host.write("/etc/systemd/system/hangs.service", &unit("trap \"\" TERM; sleep 777"));
+    host.write("/etc/systemd/system/notes.service", &unit("printenv REBOOTD_HOOK >/noted"));
+    host.run("systemctl daemon-reload").ok();
+    host.raise_sentinel();
+    host.await_standing("rebooting", "the answer is 500");
+    assert!(host.read("/noted") == "before-drain\n" && !host.run("pgrep -x sleep").succeeded());
+
+    web.answer_with(204);
+    host.await_reboots(1);
+    let body: Value = serde_json::from_str(&web.bodies()[0]).unwrap();
+    assert_eq!((&body["hook"], &body["host"]), (&"before-reboot".into(), &"host-0".into()));
+    assert!(!host.journal().contains("s3cret"));
+}
+
+#[test]
+fn a_check_written_for_the_update_operator_carries_over() {
+    const LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/before-reboot";
+    let node = OneNode::start("[[hook]]\nat = \"after-drain\"\nannotations = [\"lab/one\", \"lab/two\"]");
+    node.cluster.kubectl(&["annotate", "node", NODE, "lab/one=true", "lab/two=true"]).ok();
+    node.host.raise_sentinel();
+    eventually("the check is asked for", || node.label(LABEL).is_some());
+    assert_eq!(node.annotation("lab/one"), None, "an old answer must not count");
+    node.cluster.kubectl(&["annotate", "node", NODE, "lab/one=true"]).ok();
+    node.host.await_standing("detaching", "annotations lab/one, lab/two");
+    stays("one answer is not enough", || node.host.reboots() == 0);
+
+    node.cluster.kubectl(&["annotate", "node", NODE, "lab/two=true"]).ok();
+    node.host.await_reboots(1);
+    assert_eq!((node.label(LABEL), node.annotation("lab/two")), (None, None));
+}
+
+fn assert_stops_the_rollout(lab: &Lab, etcd: &Etcd, host: &Host, why: &str) {
+    assert!(host.await_standing("verifying", "the rollout is stopped").contains(why));
+    let status = lab.workstation(&etcd.config(), &["status"]).ok();
+    assert!(status.contains(&format!("paused by {}: {why}", host.name)), "{status}");
+    host.run("systemctl restart rebootd").ok();
+    stays("the slot is kept", || etcd.holders("default").len() == 1);
+    host.run("rebootd cancel --force").ok();
+    host.await_reboots(1);
+    assert_eq!(etcd.holders("default"), [""; 0]);
+}
+
+#[test]
+fn a_failed_after_reboot_hook_stops_the_rollout() {
+    let lab = Lab::start();
+    let etcd = Etcd::start(&lab, 1);
+    let [host] = fleet(&lab, &(etcd.config() + &shell_hook("after-reboot", "echo no GPU; exit 1", "")));
+    host.raise_sentinel();
+    assert_stops_the_rollout(&lab, &etcd, &host, "after-reboot hook /bin/sh failed: no GPU");
+}
+
+#[test]
+fn a_rollback_stops_the_rollout() {
+    let lab = Lab::start();
+    let etcd = Etcd::start(&lab, 1);
+    let host = Host::new(&lab, "flatcar").configured(&etcd.config()).with_update_engine().booted();
+    host.run("rm /etc/tmpfiles.d/new-version.conf").ok();
+    host.apply_update();
+    assert_stops_the_rollout(&lab, &etcd, &host, "the update was rolled back");
+}

@@ -1,0 +1,57 @@
+//! Labels, the taint, and a reboot that the Node's annotation asks for.
+
+use lab::workloads::deployment;
+use lab::{eventually, stays};
+
+use crate::setups::{HOLD, NODE, Nodes, OneNode, await_holding, release};
+
+const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+#[test]
+fn labels_are_lent_or_left_and_load_balancers_get_their_delay() {
+    let node = OneNode::start(&format!(
+        "{HOLD}[kubernetes]\nlabels_before = [\"state=out\"]\nlabels_after = {{ rebooted = \"yes\" }}\n\
+         exclude_from_load_balancers = true\nload_balancer_delay = \"6s\""
+    ));
+    node.cluster.kubectl(&["label", "node", NODE, "state=in"]).ok();
+    node.cluster.apply(&[deployment("web", 1)]);
+    node.cluster.await_ready_pods("web", 1);
+    node.host.raise_sentinel();
+    node.host.await_standing("draining", "load_balancer_delay");
+    assert_eq!(node.cluster.ready_pods("web"), 1);
+    let labels = || ["state", EXCLUDE, "rebooted"].map(|key| node.label(key).unwrap_or_default());
+    assert_eq!(labels(), ["out", "true", ""]);
+
+    await_holding(&node.host);
+    release(&node.host);
+    assert_eq!(labels(), ["in", "", "yes"]);
+}
+
+#[test]
+fn the_annotation_asks_once_for_each_value() {
+    let node = OneNode::start("trigger.annotation = true");
+    for (count, value) in [(1, "monday"), (2, "tuesday")] {
+        node.cluster.kubectl(&["annotate", "--overwrite", "node", NODE, &format!("rebootd/reboot={value}")]).ok();
+        node.host.await_reboots(count);
+        stays("that was all", || node.host.reboots() == count);
+    }
+}
+
+#[test]
+fn a_waiting_node_is_tainted_where_the_credentials_allow() {
+    let site = Nodes::start([NODE], |_| "kubernetes.taint = true".to_owned());
+    let [host] = &site.hosts;
+    site.cluster.kubectl(&["taint", "node", NODE, "theirs:PreferNoSchedule"]).ok();
+    let taints = || {
+        site.cluster.node(NODE).unwrap().spec.unwrap().taints.unwrap().into_iter().map(|it| it.key).collect::<Vec<_>>()
+    };
+    host.run("rebootd pause && rebootd reboot").ok();
+    host.await_event("retrying", "cannot patch resource \"nodes\"");
+    site.cluster
+        .kubectl(&["create", "clusterrolebinding", "taint", "--clusterrole=rebootd-taint", "--group=rebootd"])
+        .ok();
+    eventually("it is tainted", || taints() == ["theirs", "rebootd/reboot-pending"]);
+    host.run("rebootd resume").ok();
+    host.await_reboots(1);
+    eventually("only their taint is left", || taints() == ["theirs"]);
+}

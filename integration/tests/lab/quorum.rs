@@ -1,0 +1,78 @@
+//! Hosts that are members of an etcd cluster.
+
+use lab::{Etcd, Host, Lab, eventually};
+
+use crate::setups::{HOLD, await_holding, release};
+
+/// Hosts that each run a member of one real etcd. `config` gets a host's name and the cluster's endpoints.
+fn members<const N: usize>(lab: &Lab, config: impl Fn(&str, &str) -> String) -> [Host; N] {
+    let hosts: [Host; N] = std::array::from_fn(|index| Host::new(lab, &format!("m{index}")));
+    let url = |host: &Host, port: u16| format!("http://{}:{port}", host.machine.address);
+    let cluster = hosts.each_ref().map(|host| format!("{}={}", host.name, url(host, 2380))).join(",");
+    let endpoints = format!("{:?}", hosts.each_ref().map(|host| url(host, 2379)));
+    let hosts = hosts.map(|host| {
+        let (client, peer) = (url(&host, 2379), url(&host, 2380));
+        let start = format!(
+            "etcd --name={} --data-dir=/var/member --initial-cluster={cluster} --listen-peer-urls={peer} \
+             --initial-advertise-peer-urls={peer} --listen-client-urls={client} --advertise-client-urls={client}",
+            host.name
+        );
+        host.enable(
+            "member.service",
+            &format!("[Unit]\nConditionPathExists=!/etc/broken\n[Service]\nExecStart={start}\n"),
+        );
+        let config = config(&host.name, &endpoints);
+        host.configured(&config).booted()
+    });
+    let health = format!("etcdctl --endpoints={} endpoint health --cluster", url(&hosts[0], 2379));
+    eventually("the cluster is healthy", || hosts[0].run(&health).succeeded());
+    hosts
+}
+
+#[test]
+fn members_of_the_locks_etcd_go_one_at_a_time_across_groups_and_only_with_quorum() {
+    let lab = Lab::start();
+    let [m0, m1, m2] = members(&lab, |name, endpoints| {
+        format!("{HOLD}etcd.endpoints = {endpoints}\nlock.group = {name:?}\nquorum.enabled = true")
+    });
+    m2.run("systemctl stop member").ok();
+    m0.raise_sentinel();
+    m0.await_standing("preparing", "gate quorum is closed: etcd needs 2 of its 3 members, and lacks m2");
+    m2.run("systemctl start member").ok();
+    await_holding(&m0);
+    m1.raise_sentinel();
+    m1.await_standing("preparing", "m0 goes first, as it too has a part of etcd cluster");
+
+    m0.write("/etc/broken", "");
+    m0.run("systemctl reboot --no-block");
+    m0.await_standing("verifying", "etcd member m0 is not back");
+    m0.run("rm /etc/broken && systemctl start member").ok();
+    await_holding(&m1);
+}
+
+#[test]
+fn a_cluster_of_one_needs_an_opt_in_and_then_recovers() {
+    let lab = Lab::start();
+    let [only] = members(&lab, |_, endpoints| format!("etcd.endpoints = {endpoints}\nquorum.enabled = true"));
+    only.raise_sentinel();
+    only.await_standing("preparing", "an etcd cluster of 1 loses quorum without this host");
+    only.write("/etc/rebootd.toml.d/z.toml", "quorum.allow_outage = true");
+    only.run("systemctl reload rebootd").ok();
+    only.await_reboots(1);
+}
+
+#[test]
+fn another_listed_cluster_counts_only_for_its_members() {
+    let lab = Lab::start();
+    let lock = Etcd::start(&lab, 1);
+    let config = |endpoints: &str| {
+        format!("{HOLD}{}quorum.enabled = true\n[[etcd_cluster]]\nendpoints = {endpoints}", lock.config())
+    };
+    let [m0, _m1] = members(&lab, |_, endpoints| config(endpoints));
+    let outsider = Host::new(&lab, "outsider").configured(&m0.read("/etc/rebootd.toml.d/test.toml")).booted();
+    outsider.raise_sentinel();
+    await_holding(&outsider);
+    release(&outsider);
+    m0.raise_sentinel();
+    m0.await_standing("preparing", "an etcd cluster of 2 loses quorum");
+}

@@ -1,0 +1,53 @@
+//! Values that are one word from a list.
+
+use toml::Value;
+use toml::de::DeValue;
+
+use super::OnFailure;
+use super::settings::{Api, Strategy};
+use super::values::{Setting, nearest, text};
+use crate::policy::drain::{Stuck, Unmanaged};
+use crate::policy::hooks::HookPoint;
+use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
+
+fn choose<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Result<T, String> {
+    let typed = text(value)?;
+    let word = typed.trim().to_lowercase().replace('_', "-");
+    let words = || choices.iter().map(|(word, _)| *word);
+    let chosen = choices.iter().find(|choice| choice.0 == word);
+    chosen.map(|choice| choice.1).ok_or_else(|| {
+        let hint = nearest(&word, words()).unwrap_or_default();
+        format!(
+            "cannot be {typed:?}; did you mean {hint:?}? The choices are: {}",
+            words().collect::<Vec<_>>().join(", ")
+        )
+    })
+}
+
+macro_rules! choices {
+    ($($name:ty { $($word:literal => $variant:ident),* })*) => {$(
+        impl Setting for $name {
+            fn read(value: &DeValue<'_>) -> Result<Self, String> {
+                choose(value, &[$(($word, Self::$variant)),*])
+            }
+
+            fn show(&self) -> Option<Value> {
+                Some(match self { $(Self::$variant => $word),* }.into())
+            }
+        }
+    )*};
+}
+
+choices! {
+    Strategy { "etcd-lock" => EtcdLock, "reboot" => Reboot, "off" => Off }
+    Api { "v3" => V3 }
+    OnTimeout { "abort" => Abort, "wait" => Wait, "delete" => Delete, "reboot" => Reboot }
+    OnVolumeTimeout { "abort" => Abort, "reboot" => Reboot }
+    Unmanaged { "evict" => Evict, "leave" => Leave, "block" => Block }
+    Stuck { "wait" => Wait, "ignore" => Ignore }
+    OnFailure { "abort" => Abort, "ignore" => Ignore }
+    HookPoint {
+        "before-drain" => BeforeDrain, "after-drain" => AfterDrain, "before-reboot" => BeforeReboot,
+        "after-reboot" => AfterReboot, "after-uncordon" => AfterUncordon, "on-abort" => OnAbort
+    }
+}

@@ -1,0 +1,135 @@
+//! Values with a notation of their own: days, times, zones, dates, labels, patterns and URLs.
+
+use jiff::civil::Time;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+use regex_lite::Regex;
+use toml::Value;
+use toml::de::DeValue;
+
+use super::values::{Listed, Setting, list, nearest, text};
+use crate::policy::cordon::Marks;
+use crate::policy::gates::MaxUnavailable;
+use crate::policy::schedule::{Dates, Days};
+use crate::sys::http::Url;
+
+#[derive(Clone, Debug)]
+pub struct Pattern(pub Regex);
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+/// TOML's own dates, times and numbers may stand without quotes.
+fn spelling(value: &DeValue<'_>) -> Result<String, String> {
+    match value {
+        DeValue::Datetime(moment) => Ok(moment.to_string()),
+        DeValue::Integer(number) => Ok(number.to_string()),
+        other => Ok(text(other)?.trim().to_owned()),
+    }
+}
+
+macro_rules! parsed {
+    ($($name:ty),*) => {$(
+        impl Setting for $name {
+            fn read(value: &DeValue<'_>) -> Result<Self, String> {
+                spelling(value)?.parse().map_err(|why| format!("is not valid: {why}"))
+            }
+
+            fn show(&self) -> Option<Value> {
+                Some(self.to_string().into())
+            }
+        }
+    )*};
+}
+
+parsed!(Dates, MaxUnavailable, Url);
+
+impl Listed for Dates {}
+
+impl Setting for Days {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        list(value, spelling)?.join(",").parse().map_err(|why| format!("is not valid: {why}"))
+    }
+
+    fn show(&self) -> Option<Value> {
+        Some(self.to_string().split(',').collect::<Vec<_>>().into())
+    }
+}
+
+impl Setting for Time {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let typed = spelling(value)?;
+        let compact = typed.replace(' ', "").to_uppercase();
+        let is_twelve_hour = compact.ends_with('M');
+        let forms = if is_twelve_hour { ["%I:%M%p", "%I%p"] } else { ["%H:%M", "%H:%M:%S"] };
+        let time = forms.iter().find_map(|form| Self::strptime(form, &compact).ok());
+        time.ok_or_else(|| format!("must be a time of day like \"02:00\" or \"23:30\", not {typed:?}"))
+    }
+
+    fn show(&self) -> Option<Value> {
+        Some(self.to_string().into())
+    }
+}
+
+impl Setting for TimeZone {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let (name, bundled) = (text(value)?.trim(), TimeZoneDatabase::bundled());
+        if name.eq_ignore_ascii_case("local") {
+            // As the C library does on a host with no /etc/localtime.
+            return Ok(Self::try_system().unwrap_or(Self::UTC));
+        }
+        // The host's own files first, as they may be newer.
+        Self::get(name).or_else(|_| bundled.get(name)).map_err(|_| {
+            let names: Vec<_> = bundled.available().map(|name| name.to_string()).collect();
+            let in_city =
+                names.iter().find(|known| known.to_lowercase().ends_with(&format!("/{}", name.to_lowercase())));
+            let hint = in_city.map(String::as_str).or_else(|| nearest(name, names.iter().map(String::as_str)));
+            format!("cannot be {name:?}; did you mean {:?}?", hint.unwrap_or_default())
+        })
+    }
+
+    fn show(&self) -> Option<Value> {
+        Some(self.iana_name().unwrap_or("local").into())
+    }
+}
+
+impl Setting for Pattern {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        Regex::new(text(value)?).map(Self).map_err(|why| format!("must be a regular expression: {why}"))
+    }
+
+    fn show(&self) -> Option<Value> {
+        Some(self.0.as_str().into())
+    }
+}
+
+/// `["key=value"]`, as kured takes them, or a table.
+impl Setting for Marks {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let pairs = match value.as_table() {
+            Some(table) => {
+                table.iter().map(|(key, it)| Ok(format!("{}={}", key.get_ref(), text(it.get_ref())?))).collect()
+            }
+            None => list(value, spelling),
+        };
+        let is_word =
+            |word: &str| word.len() <= 63 && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let label = |pair: &str| {
+            let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+            let is_valid = key.splitn(2, '/').all(|part| !part.is_empty() && is_word(part)) && is_word(value);
+            is_valid.then(|| (key.to_owned(), value.to_owned()))
+        };
+        let bad = |pair: &str| format!("has {pair:?}, which is no label like \"example.com/key=value\"");
+        pairs?
+            .iter()
+            .flat_map(|pairs: &String| pairs.split(','))
+            .map(|pair| label(pair).ok_or_else(|| bad(pair)))
+            .collect()
+    }
+
+    fn show(&self) -> Option<Value> {
+        Some(self.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().into())
+    }
+}

@@ -1,0 +1,109 @@
+//! Waits at the gates on the way out, and for what they guard on the way back.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::worker::{Failure, Worker};
+use crate::gates::{self, Closed, Keeper, ceph, quorum};
+use crate::host::logind::Logind;
+use crate::host::{identity, update_engine};
+use crate::policy::first_of;
+use crate::policy::gates::{CEPH, Moment, Pass, QUORUM, SESSIONS, WINDOW};
+use crate::policy::lifecycle::{Notes, Verdict};
+
+/// A waiter reads its gates far less often than a holder, as there may be thousands.
+const QUEUE_SLOWDOWN: u32 = 20;
+
+impl Worker {
+    pub(super) fn keeper<'a>(&'a self, pass: &'a Pass) -> Keeper<'a> {
+        Keeper { config: &self.config, etcd: &self.etcd, pass }
+    }
+
+    pub(super) async fn await_gates(&self, moment: Moment, pass: &Pass, waiting: impl Fn(String)) -> Verdict {
+        while let Err(denial) = self.keeper(pass).read(moment).await {
+            if denial.is_for_long() && moment != Moment::Local {
+                return Verdict::Denied(denial.to_string());
+            }
+            waiting(denial.to_string());
+            sleep(self.config.gates.interval).await;
+        }
+        Verdict::Done
+    }
+
+    pub(super) async fn watch_gates(&self, pass: &Pass) -> Verdict {
+        loop {
+            let (now, schedule) = (Timestamp::now(), &self.config.schedule);
+            let open = schedule.opening(now, Duration::ZERO).filter(|it| it.start == now && !pass.waives(WINDOW));
+            let left = open.map(|open| now.duration_until(open.end).unsigned_abs().saturating_sub(schedule.margin));
+            sleep(left.unwrap_or(Duration::MAX).min(self.config.gates.interval * QUEUE_SLOWDOWN)).await;
+            if let Err(denial) = self.keeper(pass).read(Moment::Local).await {
+                return Verdict::Denied(denial.to_string());
+            }
+        }
+    }
+
+    /// The lifecycle ends this wait at `gates.session_delay`.
+    pub(super) async fn await_logouts(&self, pass: &Pass, waiting: impl Fn(String)) -> Result<Verdict, Failure> {
+        if pass.waives(SESSIONS) {
+            return Ok(Verdict::Done);
+        }
+        let Some(logind) = Logind::connect().await? else { return Ok(Verdict::Done) };
+        let delay = humantime::format_duration(self.config.gates.session_delay);
+        let message =
+            format!("This host begins to reboot within {delay}, or once you log out. `rebootd cancel` stops that.");
+        let mut told = BTreeSet::new();
+        loop {
+            let sessions = logind.sessions().await?;
+            sessions.iter().filter(|it| told.insert(it.terminal.clone())).for_each(|session| session.tell(&message));
+            let who = first_of(sessions.iter().map(|session| format!("{} on {}", session.user, session.terminal)));
+            let Some(who) = who else { return Ok(Verdict::Done) };
+            waiting(format!("waiting up to {delay} for {who} to log out"));
+            sleep(self.config.gates.interval).await;
+        }
+    }
+
+    pub(super) async fn take_notes(&self, pass: &Pass) -> Result<Notes, Failure> {
+        let (config, mut notes) = (&self.config, Notes::default());
+        if let Some(incoming) = update_engine::staged_version().await.filter(|_| config.health.halt_on_rollback) {
+            // An update to the same version is a reinstall, and no rollback could be told from it.
+            notes.outgoing_version = identity::os_version()?.filter(|running| *running != incoming);
+        }
+        if config.gates.ceph.is_enabled() && !pass.waives(CEPH) {
+            let (ceph, sets_noout) = ceph::take_notes(config).await.map_err(|Closed(why)| why)?;
+            (notes.ceph, notes.sets_noout) = (Some(ceph), sets_noout);
+        }
+        notes.in_quorum = config.gates.quorum.clusters(&config.etcd).next().is_some() && !pass.waives(QUORUM);
+        Ok(notes)
+    }
+
+    pub(super) async fn rejoin(&self, notes: &Notes, waiting: impl Fn(String)) -> Verdict {
+        let mut recovery = ceph::Recovery::default();
+        let read = async || {
+            if notes.in_quorum {
+                quorum::rejoined(&self.config).await?;
+            }
+            let Some(notes) = &notes.ceph else { return Ok(()) };
+            recovery.read(&self.config, notes).await.map_err(|Closed(why)| Closed(format!("waiting for Ceph: {why}")))
+        };
+        self.poll(read, waiting).await
+    }
+
+    pub(super) async fn await_workloads(
+        &self,
+        shares: &[crate::policy::node::Share],
+        waiting: impl Fn(String),
+    ) -> Verdict {
+        self.poll(async || gates::workloads::recovered(&self.config, shares).await, waiting).await
+    }
+
+    async fn poll(&self, mut read: impl AsyncFnMut() -> Result<(), Closed>, waiting: impl Fn(String)) -> Verdict {
+        while let Err(Closed(reason)) = read().await {
+            waiting(reason);
+            sleep(self.config.gates.interval).await;
+        }
+        Verdict::Done
+    }
+}

@@ -1,0 +1,99 @@
+//! Runs the hooks of one point, in order. After a crash they run again from the first.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::job::Outbox;
+use super::worker::{Failure, Worker};
+use crate::cluster::NodeApi;
+use crate::config::{Hook, HookAction, OnFailure};
+use crate::gates;
+use crate::host::units;
+use crate::policy::cordon::ask_for_check;
+use crate::policy::hooks::HookContext;
+use crate::policy::lifecycle::{Event, NoticeKind, Verdict};
+use crate::policy::node::Node;
+use crate::sys::clock::within;
+use crate::sys::process;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+const ANNOTATION_POLL: Duration = Duration::from_secs(1);
+/// The Flatcar update operator's, so that checks written for it start here too.
+const BEFORE_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/before-reboot";
+const AFTER_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/after-reboot";
+
+impl Worker {
+    pub(super) async fn run_hooks(&self, context: &HookContext, outbox: &Outbox) -> Verdict {
+        for hook in self.config.hooks.iter().filter(|hook| hook.at == Some(context.at)) {
+            let Some(action) = hook.actions().next() else { continue };
+            let title = format!("{} hook {action}", context.at.name());
+            for tries_left in (0..=hook.retries).rev() {
+                outbox.send(Event::Waiting(format!("waiting for {title}")));
+                let on_line = |line: &str| outbox.notify(NoticeKind::HookOutput, format!("{action}: {line}"));
+                let Err(why) = within(hook.timeout, self.run_hook(hook, &action, context, &on_line)).await else {
+                    break;
+                };
+                let failure = format!("{title} failed: {why}");
+                outbox.notify(NoticeKind::HookFailed, failure.clone());
+                if tries_left > 0 {
+                    outbox.send(Event::Waiting(format!("{failure}; {tries_left} more tries")));
+                    sleep(RETRY_PAUSE).await;
+                } else if hook.on_failure == OnFailure::Abort && context.abort.is_none() {
+                    return Verdict::Denied(failure);
+                }
+            }
+        }
+        Verdict::Done
+    }
+
+    async fn run_hook(
+        &self,
+        hook: &Hook,
+        action: &HookAction<'_>,
+        context: &HookContext,
+        on_line: &dyn Fn(&str),
+    ) -> Result<(), String> {
+        let variables = [
+            ("REBOOTD_HOOK", context.at.name().to_owned()),
+            ("REBOOTD_HOST", gates::host_name(&self.config).to_string()),
+            ("REBOOTD_HOST_ID", self.host.to_string()),
+            ("REBOOTD_NODE", context.node.as_ref().map(|node| node.name.to_string()).unwrap_or_default()),
+            ("REBOOTD_GROUP", self.config.group().name.to_string()),
+            ("REBOOTD_RUN", context.token.to_string()),
+            ("REBOOTD_CAUSE", context.cause.clone()),
+            ("REBOOTD_ABORT_REASON", crate::sys::text::printable(context.abort.as_deref().unwrap_or_default())),
+        ];
+        match action {
+            HookAction::Command(words) => process::run(words, &variables, on_line).await?.success().map(drop),
+            HookAction::Unit(unit) => units::run(unit, &variables).await,
+            HookAction::Post(url) => {
+                let field = |(name, value): (&str, String)| (name.trim_start_matches("REBOOTD_").to_lowercase(), value);
+                url.post(&variables.into_iter().map(field).collect()).await?.success().map(drop)
+            }
+            HookAction::Annotations(keys) => {
+                context.node.as_ref().ok_or("this host is no Kubernetes node")?;
+                // The API may be down for a while, as it is after the reboot of a control plane.
+                while let Err(error) = self.await_annotations(hook, keys, context).await {
+                    on_line(&error.to_string());
+                    sleep(RETRY_PAUSE).await;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn await_annotations(&self, hook: &Hook, keys: &[String], context: &HookContext) -> Result<(), Failure> {
+        let Some(node) = &context.node else { return Ok(()) };
+        let label = hook.label.as_deref().unwrap_or(if context.at.is_outbound() { BEFORE_LABEL } else { AFTER_LABEL });
+        let ask =
+            async |asking| self.patch(node, |node| ask_for_check(node, &context.token, label, keys, asking)).await;
+        ask(true).await?;
+        let api = NodeApi::connect(node).await?;
+        let passes = |node: Node| keys.iter().all(|key| node.annotations.get(key).is_some_and(|it| it == "true"));
+        while !passes(api.node().await?) {
+            sleep(ANNOTATION_POLL).await;
+        }
+        ask(false).await.map(drop)
+    }
+}

@@ -1,0 +1,153 @@
+//! Asks Ceph through its own command.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Warnings;
+use crate::config;
+use crate::gates::{Closed, Verdict};
+use crate::host::identity;
+use crate::sys::clock::within;
+use crate::sys::process;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Ceph<'a> {
+    command: &'a [String],
+    /// This host, as Ceph names it.
+    pub host: String,
+}
+
+#[derive(Deserialize)]
+pub struct OsdMap {
+    pub epoch: u64,
+    pub osds: Vec<Osd>,
+    #[serde(default)]
+    pub crush_node_flags: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Deserialize)]
+pub struct Osd {
+    pub osd: u32,
+    pub up: u8,
+    pub up_from: u64,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    fsid: String,
+    health: Health,
+    pgmap: PlacementGroups,
+}
+
+#[derive(Deserialize)]
+struct Health {
+    checks: BTreeMap<String, Check>,
+}
+
+#[derive(Deserialize)]
+struct Check {
+    summary: Summary,
+    #[serde(default)]
+    muted: bool,
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    message: String,
+}
+
+#[derive(Deserialize)]
+struct PlacementGroups {
+    num_pgs: u64,
+    #[serde(default)]
+    pgs_by_state: Vec<InState>,
+}
+
+#[derive(Deserialize)]
+struct InState {
+    state_name: String,
+    count: u64,
+}
+
+#[derive(Deserialize)]
+struct Tree {
+    nodes: Vec<Bucket>,
+}
+
+#[derive(Deserialize)]
+struct Bucket {
+    name: String,
+    #[serde(default)]
+    children: Vec<i64>,
+}
+
+impl<'a> Ceph<'a> {
+    pub fn of(settings: &'a config::Ceph) -> Option<Self> {
+        let short_name = || identity::host_name().split('.').next().unwrap_or_default().to_owned();
+        let host = settings.host.clone().unwrap_or_else(short_name);
+        (!settings.command.0.is_empty()).then_some(Self { command: &settings.command.0, host })
+    }
+
+    pub async fn id(&self) -> Result<String, Closed> {
+        Ok(self.json::<Status>(&["status"]).await?.fsid)
+    }
+
+    pub async fn warnings(&self) -> Result<Warnings, Closed> {
+        let checks = self.json::<Status>(&["status"]).await?.health.checks.into_iter();
+        Ok(checks.filter(|(_, check)| !check.muted).map(|(code, check)| (code, check.summary.message)).collect())
+    }
+
+    pub async fn placement_groups_are_clean(&self) -> Verdict {
+        let PlacementGroups { num_pgs, pgs_by_state } = self.json::<Status>(&["status"]).await?.pgmap;
+        let is_clean = |it: &&InState| it.state_name.starts_with("active+clean");
+        match pgs_by_state.iter().filter(is_clean).map(|it| it.count).sum::<u64>() {
+            clean if clean == num_pgs && clean > 0 => Ok(()),
+            clean => Err(Closed(format!("{clean} of {num_pgs} placement groups are clean"))),
+        }
+    }
+
+    pub async fn osd_map(&self) -> Result<OsdMap, Closed> {
+        self.json(&["osd", "dump"]).await
+    }
+
+    pub async fn own_osds(&self) -> Result<Vec<u32>, Closed> {
+        let own = self.json::<Tree>(&["osd", "tree"]).await?.nodes.into_iter().filter(|it| it.name == self.host);
+        Ok(own.flat_map(|bucket| bucket.children).filter_map(|id| id.try_into().ok()).collect())
+    }
+
+    pub async fn ok_to_stop(&self) -> Verdict {
+        let all: BTreeMap<String, BTreeMap<String, Vec<serde_json::Value>>> = self.json(&["node", "ls"]).await?;
+        let named = |kind: &str| {
+            let own =
+                all.get(kind).into_iter().flatten().filter(|(host, _)| host.split('.').next() == Some(&self.host));
+            own.flat_map(|(_, names)| names).filter_map(|name| Some(name.as_str()?.to_owned())).collect()
+        };
+        let osds = self.own_osds().await?.iter().map(u32::to_string).collect();
+        let daemons: [(_, Vec<String>); 3] = [("osd", osds), ("mon", named("mon")), ("mds", named("mds"))];
+        for (kind, names) in daemons.iter().filter(|(_, names)| !names.is_empty()) {
+            let words: Vec<_> = [*kind, "ok-to-stop"].into_iter().chain(names.iter().map(String::as_str)).collect();
+            self.run(&words).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn set_noout(&self, wanted: bool) -> Verdict {
+        self.run(&["osd", if wanted { "set-group" } else { "unset-group" }, "noout", &self.host]).await.map(drop)
+    }
+
+    async fn json<T: DeserializeOwned>(&self, words: &[&str]) -> Result<T, Closed> {
+        let output = self.run(&[words, &["--format=json"]].concat()).await?;
+        Ok(serde_json::from_slice(&output)
+            .map_err(|error| format!("`ceph {}` is unreadable: {error}", words.join(" ")))?)
+    }
+
+    async fn run(&self, words: &[&str]) -> Result<Vec<u8>, Closed> {
+        let all: Vec<_> = self.command.iter().cloned().chain(words.iter().map(|word| (*word).to_owned())).collect();
+        let output = within(TIMEOUT, async { process::run(&all, &[], &|_| {}).await?.success() }).await;
+        Ok(output.map_err(|why| format!("`ceph {}`: {why}", words.join(" ")))?)
+    }
+}

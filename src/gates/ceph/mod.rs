@@ -1,0 +1,88 @@
+//! Closed while Ceph is unhealthy or needs this host's daemons. After the reboot, it must be whole again.
+
+mod command;
+mod rook;
+
+use std::collections::BTreeMap;
+
+use self::command::{Ceph, Osd};
+use super::{Closed, Keeper, Verdict, closed_by};
+use crate::config::Config;
+use crate::policy::gates::Moment;
+use crate::policy::lifecycle::CephNotes;
+
+/// The warning that rebootd's own `noout` raises.
+const OWN_WARNING: &str = "OSD_FLAGS";
+
+/// Each warning's message, by its code.
+type Warnings = BTreeMap<String, String>;
+
+pub(super) async fn read(keeper: &Keeper<'_>, moment: Moment) -> Verdict {
+    let (config, ceph) = (keeper.config, Ceph::of(&keeper.config.gates.ceph));
+    let id = match (&ceph, &config.gates.ceph.rook_namespace) {
+        (_, Some(namespace)) => namespace.clone(),
+        (Some(ceph), None) => ceph.id().await?,
+        (None, None) => return Ok(()),
+    };
+    keeper.claim([format!("Ceph cluster {id}")].into()).await?;
+    let warnings = match &ceph {
+        Some(ceph) => ceph.warnings().await?,
+        None => rook::Status::read(config).await?.recent()?.warnings(),
+    };
+    let is_tolerated = |code: &String| {
+        config.gates.ceph.tolerate.iter().any(|it| it.eq_ignore_ascii_case(code))
+            || (moment == Moment::LastCheck && code == OWN_WARNING)
+    };
+    closed_by(warnings.iter().filter(|(code, _)| !is_tolerated(code)).map(|(code, text)| format!("{code}: {text}")))?;
+    // Rook's disruption budgets stand in for this where there is no command.
+    match ceph {
+        Some(ceph) => ceph.ok_to_stop().await,
+        None => Ok(()),
+    }
+}
+
+/// The notes, and whether rebootd is to set `noout`.
+pub async fn take_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
+    let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok((CephNotes::default(), false)) };
+    let (own, map) = (ceph.own_osds().await?, ceph.osd_map().await?);
+    let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.osd)).map(|it| it.osd).collect();
+    let is_set = map.crush_node_flags.get(&ceph.host).is_some_and(|flags| flags.iter().any(|flag| flag == "noout"));
+    let sets_noout = config.gates.ceph.rook_namespace.is_none() && !own.is_empty() && !is_set;
+    Ok((CephNotes { epoch: map.epoch, osds }, sets_noout))
+}
+
+pub async fn set_noout(config: &Config, wanted: bool) -> Verdict {
+    Ceph::of(&config.gates.ceph).ok_or("ceph.command is not set")?.set_noout(wanted).await
+}
+
+/// Tells when Ceph is whole again, on a reading that is newer than the boot.
+#[derive(Default)]
+pub struct Recovery {
+    /// Rook's time stamp when it was first read in this boot. No two clocks are compared.
+    first_seen: Option<String>,
+}
+
+impl Recovery {
+    pub async fn read(&mut self, config: &Config, notes: &CephNotes) -> Verdict {
+        if let Some(ceph) = Ceph::of(&config.gates.ceph) {
+            // After a quick reboot, an OSD can still be marked up from before it.
+            let is_away = |osd: &&Osd| notes.osds.contains(&osd.osd) && (osd.up == 0 || osd.up_from <= notes.epoch);
+            closed_by(
+                ceph.osd_map().await?.osds.iter().filter(is_away).map(|it| format!("osd.{} is not back", it.osd)),
+            )?;
+            return ceph.placement_groups_are_clean().await;
+        }
+        if config.gates.ceph.rook_namespace.is_none() {
+            return Ok(());
+        }
+        let status = rook::Status::read(config).await?;
+        if *self.first_seen.get_or_insert_with(|| status.last_checked.clone()) == status.last_checked {
+            return Err("Rook has not checked Ceph since the boot".into());
+        }
+        let is_unclean =
+            |code: &str| ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN"].iter().any(|it| code.starts_with(it));
+        closed_by(
+            status.warnings().iter().filter(|(code, _)| is_unclean(code)).map(|(code, text)| format!("{code}: {text}")),
+        )
+    }
+}

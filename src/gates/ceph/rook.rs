@@ -1,0 +1,56 @@
+//! Ceph's health, as Rook copies it into its CephCluster about once a minute.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::Warnings;
+use crate::config::Config;
+use crate::gates::{Closed, cluster_api};
+
+/// Wide enough for clocks that differ.
+const OLDEST: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    health: String,
+    #[serde(default)]
+    details: BTreeMap<String, Detail>,
+    pub last_checked: String,
+}
+
+#[derive(Deserialize)]
+struct Detail {
+    message: String,
+}
+
+impl Status {
+    pub async fn read(config: &Config) -> Result<Self, Closed> {
+        let namespace = config.gates.ceph.rook_namespace.as_deref().unwrap_or_default();
+        let found = cluster_api(config).await?.rook_statuses(namespace).await?.pop();
+        let status = found.ok_or_else(|| format!("namespace {namespace} has no CephCluster"))?;
+        let status: Self = serde_json::from_value(status).map_err(|_| "Rook has not reported Ceph's health")?;
+        // Rook's own failure to reach Ceph, which says nothing of its placement groups.
+        match status.details.get("error") {
+            Some(failure) => Err(Closed(format!("Rook cannot read Ceph's health: {}", failure.message))),
+            None => Ok(status),
+        }
+    }
+
+    /// An operator that has stopped leaves its last word standing.
+    pub fn recent(self) -> Result<Self, Closed> {
+        match self.last_checked.parse::<Timestamp>() {
+            Ok(checked) if Timestamp::now().duration_since(checked) < OLDEST => Ok(self),
+            _ => Err(Closed(format!("Rook last checked Ceph at {}", self.last_checked))),
+        }
+    }
+
+    pub fn warnings(self) -> Warnings {
+        if self.details.is_empty() && self.health != "HEALTH_OK" {
+            return [(self.health, "Rook gives no details".to_owned())].into();
+        }
+        self.details.into_iter().map(|(code, detail)| (code, detail.message)).collect()
+    }
+}

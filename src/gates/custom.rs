@@ -1,0 +1,20 @@
+//! Open while an operator's command exits 0, or a URL answers 2xx.
+
+use super::{Keeper, Verdict, host_name};
+use crate::config::CustomGate;
+use crate::sys::clock::within;
+use crate::sys::process;
+
+pub async fn read(gate: &CustomGate, keeper: &Keeper<'_>) -> Verdict {
+    let variables = [
+        ("REBOOTD_HOST", host_name(keeper.config).to_string()),
+        ("REBOOTD_GROUP", keeper.config.group().name.to_string()),
+    ];
+    let answer = async {
+        match &gate.url {
+            Some(url) => url.get().await?.success(),
+            None => process::run(&gate.command.0, &variables, &|_| {}).await?.success(),
+        }
+    };
+    Ok(within(gate.timeout, answer).await.map(drop)?)
+}

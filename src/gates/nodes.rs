@@ -1,0 +1,27 @@
+//! Closed while too many nodes would be out with this one.
+
+use std::collections::BTreeSet;
+
+use super::{Keeper, Verdict, cluster_api, host_name};
+use crate::lock::Semaphore;
+
+pub async fn read(keeper: &Keeper<'_>) -> Verdict {
+    let gates = &keeper.config.gates;
+    let Some(limit) = gates.max_unavailable else { return Ok(()) };
+    let me = host_name(keeper.config);
+
+    // Earlier holders may not have cordoned yet. The claims order those of all groups that have come to a gate.
+    let mut going = BTreeSet::from([me.clone()]);
+    if let Some((group, token)) = &keeper.pass.slot {
+        let record = Semaphore::new(keeper.etcd, group).read(None).await?.record;
+        let claims = keeper.claim(BTreeSet::new()).await?;
+        going.extend(claims.before(token).map(|claimant| claimant.name.clone()));
+        let earlier = record.holders.into_iter().take_while(|holder| holder.token != *token);
+        going.extend(
+            earlier.filter(|holder| claims.holders.iter().all(|it| it.token != holder.token)).map(|it| it.name),
+        );
+    }
+    let nodes = cluster_api(keeper.config).await?.nodes(&gates.node_selector).await?;
+    let out = nodes.iter().filter(|(name, is_available)| !**is_available || going.contains(name));
+    Ok(limit.allows(&out.map(|(name, _)| name.clone()).collect(), nodes.len(), &me)?)
+}

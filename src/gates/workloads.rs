@@ -1,0 +1,33 @@
+//! Closed while a workload with pods on this node lacks ready replicas.
+
+use super::{Closed, Keeper, Verdict, closed_by, cluster_api, own_node};
+use crate::cluster::{NodeApi, Workload};
+use crate::config::Config;
+use crate::policy::node::{Share, shares};
+
+pub(super) async fn read(keeper: &Keeper<'_>) -> Verdict {
+    let config = keeper.config;
+    if !config.gates.workloads.enabled {
+        return Ok(());
+    }
+    let Some(node) = own_node(config)? else { return Ok(()) };
+    let here = shares(&NodeApi::connect(&node).await?.pods().await?);
+    keeper.claim(selected(config, &here).await?.into_iter().map(|workload| workload.title).collect()).await?;
+    // Read again, as the last holder may have evicted between the first reading and the claim.
+    recovered(config, &here).await
+}
+
+pub async fn recovered(config: &Config, shares: &[Share]) -> Verdict {
+    let short = selected(config, shares).await?.into_iter().filter(|it| it.replicas.ready < it.replicas.desired);
+    closed_by(
+        short.map(|it| format!("{} has {} of {} replicas ready", it.title, it.replicas.ready, it.replicas.desired)),
+    )
+}
+
+async fn selected(config: &Config, shares: &[Share]) -> Result<Vec<Workload>, Closed> {
+    let (api, mut workloads) = (cluster_api(config).await?, Vec::new());
+    for share in shares.iter().filter(|share| config.gates.workloads.selector.matches(&share.labels)) {
+        workloads.extend(api.workload(&share.controller).await?);
+    }
+    Ok(workloads)
+}

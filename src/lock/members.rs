@@ -1,0 +1,83 @@
+//! The voting members of an etcd cluster, and whether each of them works.
+
+use std::net::{IpAddr, UdpSocket};
+
+use super::connection::Connection;
+use super::{Error, Etcd};
+use crate::config;
+
+/// Entries that a member may have yet to apply.
+const MOST_LAG: u64 = 1000;
+
+pub struct Cluster {
+    pub id: u64,
+    pub voters: Vec<Member>,
+}
+
+pub struct Member {
+    id: u64,
+    pub name: String,
+    pub is_on_this_host: bool,
+    /// The cluster's settings, with this member's URLs as the only endpoints.
+    settings: config::Etcd,
+}
+
+impl Cluster {
+    pub async fn read(settings: &config::Etcd) -> Result<Self, Error> {
+        let list = Connection::new(&Etcd::new(settings.clone())).call(async |mut it| it.member_list().await).await?;
+        let mut voters = Vec::new();
+        for member in list.members().iter().filter(|member| !member.is_learner()) {
+            let addresses = resolve(&[member.peer_urls(), member.client_urls()].concat()).await;
+            // Every member may list loopback too. It counts only for one that lists nothing else.
+            let outer: Vec<_> = addresses.iter().filter(|address| !address.is_loopback()).collect();
+            voters.push(Member {
+                id: member.id(),
+                name: member.name().to_owned(),
+                is_on_this_host: if outer.is_empty() { !addresses.is_empty() } else { outer.into_iter().any(is_local) },
+                settings: config::Etcd {
+                    endpoints: member.client_urls().iter().filter_map(|url| url.parse().ok()).collect(),
+                    ..settings.clone()
+                },
+            });
+        }
+        Ok(Self { id: list.header().map_or(0, |header| header.cluster_id()), voters })
+    }
+}
+
+impl Member {
+    /// It answers as itself, has a leader, has no alarm, and has caught up.
+    pub async fn probe(&self) -> Result<(), String> {
+        let connection = Connection::new(&Etcd::new(self.settings.clone()));
+        let probe = async |mut client: etcd_client::Client| {
+            let status = client.status().await?;
+            if status.header().is_none_or(|header| header.member_id() != self.id) {
+                // As an error, so that its next URL is tried.
+                return Err(etcd_client::Error::InvalidArgs("another member answers there".to_owned()));
+            }
+            // A linearizable read needs the leader and a quorum.
+            client.get(&*self.settings.prefix, None).await.map(|_| status)
+        };
+        let status = connection.call(probe).await.map_err(|error| error.to_string())?;
+        match status.errors().first() {
+            Some(alarm) => Err(alarm.clone()),
+            None if status.raft_index().saturating_sub(status.raft_applied_index()) > MOST_LAG => {
+                Err("it lags".to_owned())
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+async fn resolve(urls: &[String]) -> Vec<IpAddr> {
+    let mut addresses = Vec::new();
+    for authority in urls.iter().filter_map(|url| Some(url.split_once("://")?.1.trim_end_matches('/'))) {
+        addresses.extend(tokio::net::lookup_host(authority).await.into_iter().flatten().map(|found| found.ip()));
+    }
+    addresses
+}
+
+fn is_local(address: &IpAddr) -> bool {
+    let Ok(socket) = UdpSocket::bind((*address, 0)) else { return false };
+    // Hosts that run keepalived may bind any address, but can route only from their own. No packet is sent.
+    socket.connect((*address, 9)).is_ok()
+}

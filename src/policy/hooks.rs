@@ -1,0 +1,45 @@
+//! Where hooks run, and what they are told.
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::Token;
+use super::node::NodeRef;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HookPoint {
+    BeforeDrain,
+    AfterDrain,
+    BeforeReboot,
+    AfterReboot,
+    AfterUncordon,
+    OnAbort,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HookContext {
+    pub at: HookPoint,
+    pub token: Token,
+    pub node: Option<NodeRef>,
+    /// What asked for the reboot.
+    pub cause: String,
+    /// Why it is being aborted.
+    pub abort: Option<String>,
+}
+
+impl HookPoint {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BeforeDrain => "before-drain",
+            Self::AfterDrain => "after-drain",
+            Self::BeforeReboot => "before-reboot",
+            Self::AfterReboot => "after-reboot",
+            Self::AfterUncordon => "after-uncordon",
+            Self::OnAbort => "on-abort",
+        }
+    }
+
+    pub fn is_outbound(self) -> bool {
+        matches!(self, Self::BeforeDrain | Self::AfterDrain | Self::BeforeReboot)
+    }
+}

@@ -1,0 +1,58 @@
+//! Named claims on shared things, which span groups. Without them two holders could pass one gate together.
+//!
+//! A claim lasts as long as its slot, so it needs no lease and no release, and `unlock` ends it too.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::LaterFields;
+use crate::policy::ids::{GroupName, HostName, Token};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claims {
+    /// In the order that they came to the gates, which is one order for all groups.
+    pub holders: Vec<Claimant>,
+    #[serde(flatten)]
+    pub later: LaterFields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claimant {
+    pub name: HostName,
+    pub group: GroupName,
+    pub token: Token,
+    pub things: BTreeSet<String>,
+    #[serde(flatten)]
+    pub later: LaterFields,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum ClaimMove {
+    Held,
+    /// The thing, and the host that has it.
+    Taken(String, HostName),
+    Write(Claims),
+}
+
+impl Claims {
+    /// Only claimants that still hold their slots may be in `self`. All of `me.things` are taken, or none.
+    pub fn decide(&self, me: &Claimant) -> ClaimMove {
+        let mut others = self.holders.iter().filter(|other| other.token != me.token);
+        let contested = others.find_map(|other| Some((other.things.intersection(&me.things).next()?, other)));
+        if let Some((thing, other)) = contested {
+            return ClaimMove::Taken(thing.clone(), other.name.clone());
+        }
+        let mut claims = self.clone();
+        match claims.holders.iter_mut().find(|own| own.token == me.token) {
+            Some(own) if own.things.is_superset(&me.things) => return ClaimMove::Held,
+            Some(own) => own.things.extend(me.things.iter().cloned()),
+            None => claims.holders.push(me.clone()),
+        }
+        ClaimMove::Write(claims)
+    }
+
+    pub fn before(&self, token: &Token) -> impl Iterator<Item = &Claimant> {
+        self.holders.iter().take_while(move |other| other.token != *token)
+    }
+}

@@ -1,0 +1,114 @@
+//! Runs an operator's program, with no shell. Dropping the future kills it and all that it started.
+
+use std::fs;
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::process::Command;
+
+/// Its descendants inherit this variable, even those that leave the process group.
+const TREE_VARIABLE: &str = "REBOOTD_INVOCATION";
+const LONGEST_LINE: u64 = 8 << 10;
+const LONGEST_OUTPUT: usize = 16 << 20;
+const LONGEST_QUOTE: usize = 300;
+/// A daemon that it left behind may keep the pipes open for good.
+const LAST_OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
+
+pub struct Ended {
+    pub status: ExitStatus,
+    pub stdout: Vec<u8>,
+    last_line: String,
+}
+
+impl Ended {
+    /// Its output, or else its exit status and last words.
+    pub fn success(self) -> Result<Vec<u8>, String> {
+        match self.last_line.as_str() {
+            _ if self.status.success() => Ok(self.stdout),
+            "" => Err(self.status.to_string()),
+            line => Err(format!("{} ({})", line.chars().take(LONGEST_QUOTE).collect::<String>(), self.status)),
+        }
+    }
+}
+
+/// Each line of either stream also goes to `on_line`.
+pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn Fn(&str)) -> Result<Ended, String> {
+    static INVOCATIONS: AtomicU64 = AtomicU64::new(0);
+    let (program, arguments) = words.split_first().ok_or("there is no program to run")?;
+    let invocation = format!("{}-{}", std::process::id(), INVOCATIONS.fetch_add(1, Relaxed));
+    let mut command = Command::new(program);
+    command.args(arguments).envs(variables.iter().cloned()).env(TREE_VARIABLE, &invocation).env_remove("NOTIFY_SOCKET");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    let mut child = command.spawn().map_err(|error| format!("cannot run {program}: {error}"))?;
+    let mut tree = Tree { leader: child.id().and_then(|id| Pid::from_raw(id.cast_signed())), invocation };
+
+    let (mut stdout, mut stderr) = (Stream::default(), Stream::default());
+    let pipes = (child.stdout.take(), child.stderr.take());
+    let status = {
+        let mut reading =
+            std::pin::pin!(async { tokio::join!(stdout.read(pipes.0, on_line), stderr.read(pipes.1, on_line)) });
+        tokio::select! {
+            _ = &mut reading => child.wait().await,
+            status = child.wait() => {
+                tree.leader = None;
+                let _ = tokio::time::timeout(LAST_OUTPUT_PATIENCE, reading).await;
+                status
+            }
+        }
+    };
+    tree.leader = None;
+    let last_line = if stderr.last_line.is_empty() { stdout.last_line } else { stderr.last_line };
+    Ok(Ended { status: status.map_err(|error| format!("{program}: {error}"))?, stdout: stdout.bytes, last_line })
+}
+
+#[derive(Default)]
+struct Stream {
+    bytes: Vec<u8>,
+    last_line: String,
+}
+
+impl Stream {
+    async fn read(&mut self, pipe: Option<impl AsyncRead + Unpin>, on_line: &dyn Fn(&str)) {
+        let Some(mut pipe) = pipe.map(BufReader::new) else { return };
+        let mut line = Vec::new();
+        while (&mut pipe).take(LONGEST_LINE).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+            if let text @ [_, ..] = line.trim_ascii_end() {
+                self.last_line = String::from_utf8_lossy(text).into_owned();
+                on_line(&self.last_line);
+            }
+            if self.bytes.len() < LONGEST_OUTPUT {
+                self.bytes.extend(&line);
+            }
+            line.clear();
+        }
+    }
+}
+
+struct Tree {
+    /// `None` once it has ended by itself. What it then leaves running is its own affair.
+    leader: Option<Pid>,
+    invocation: String,
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        let Some(leader) = self.leader else { return };
+        let _ = kill_process_group(leader, Signal::KILL);
+        let mark = format!("{TREE_VARIABLE}={}", self.invocation);
+        let is_marked = |pid: &i32| {
+            fs::read(format!("/proc/{pid}/environ"))
+                .is_ok_and(|all| all.split(|byte| *byte == 0).any(|it| it == mark.as_bytes()))
+        };
+        // More than once, as one may fork while it is being found.
+        for _ in 0..3 {
+            let pids = fs::read_dir("/proc")
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+            pids.filter(is_marked).filter_map(Pid::from_raw).for_each(|pid| _ = kill_process(pid, Signal::KILL));
+        }
+    }
+}
