@@ -71,6 +71,14 @@ fn ordinary_forms_read_alike() {
         &["etcd.endpoints = ['http://a:2379', 'http://[::1]:2379']", "etcd.endpoints = 'A, [::1]:2379/'"],
         &["etcd = { endpoints = 'https://a:2379', ca_file = '/c' }", "etcd = { endpoints = 'a', ca_file = '/c' }"],
         &["lock.max = 2\netcd.prefix = '/a/'", "lock.max = '2'\netcd.prefix = '/a'"],
+        &[
+            "[[window]]\ndays = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri']\nstart = '14:00'\nlength = '1h'",
+            "window = { days = 'weekdays', start = '2:00 pm', length = '60m' }",
+            "[window]\ndays = 'MONDAY - fri'\nstart = 14:00:00\nlength = '1h'",
+        ],
+        &["schedule.blackout = ['2026-12-24..2026-12-24']", "schedule.blackout = 2026-12-24"],
+        &["schedule.timezone = 'Europe/Berlin'", "schedule.timezone = 'europe/berlin'"],
+        &["kubernetes.labels_after = ['a=b', 'c/d=e']", "kubernetes.labels_after = { a = 'b', 'c/d' = 'e' }"],
         &["drain.pod_selector = 'a=b,c notin (d,e)'", "drain.pod_selector = ' a == b , c notin(d, e)'"],
     ] {
         assert_ne!(effective(forms[0]), effective(""));
@@ -90,6 +98,13 @@ fn drop_ins_apply_in_name_order_and_can_unset() {
 }
 
 #[test]
+fn a_drop_in_adds_to_a_list_or_empties_it() {
+    let hook = b"[[hook]]\nat = 'on-abort'\nunit = 'a'";
+    let hooks = |drop_in| read(&[("main.toml", hook), ("main.toml.d/1.toml", drop_in)]).unwrap().matches("[[hook]]").count();
+    assert_eq!((hooks(hook), hooks(b"hook = []")), (2, 0));
+}
+
+#[test]
 fn bad_input_names_file_line_key_and_remedy() {
     for (content, expected) in [
         ("\n[drain]\ntimout = '1m'", "main.toml:3: unknown key `drain.timout`; did you mean `drain.timeout`?"),
@@ -104,7 +119,16 @@ fn bad_input_names_file_line_key_and_remedy() {
         ("lock.group = workers", "main.toml:1: invalid TOML at `lock.group`"),
         ("lock.max = 1\nlock.max = 2", "main.toml:2: invalid TOML at `lock.max`"),
         ("etcd.endpoints = 'a:port'", "`etcd.endpoints` has \"a:port\""),
-        ("etcd.cert_file = '/c'", "`etcd.cert_file` needs etcd.key_file"),
+        ("etcd.cert_file = '/c'", "`etcd.cert_file` needs key_file"),
+        ("\n[[window]]\nstart = '02:00'", "main.toml:2: `window.length` is missing"),
+        ("[[window]]\nstart = '25:00'", "main.toml:2: `window.start` must be a time of day"),
+        ("[[window]]\ndays = 'T'", "`window.days` is not valid"),
+        ("[[windows]]\nstart = '02:00'", "did you mean [window]?"),
+        ("schedule.timezone = 'Berlin'", "did you mean \"Europe/Berlin\"?"),
+        ("[[hook]]\nat = 'after-drian'", "did you mean \"after-drain\"?"),
+        ("[[hook]]\nat = 'on-abort'", "`hook.command` or `unit`, `url` or `annotations` must be given"),
+        ("gates.max_unavailable = 0", "it counts this node"),
+        ("gates.recheck = 'cef'", "names cef, which is no gate"),
         ("trigger.files = 'flag'", "`trigger.files` must be an absolute path"),
         ("drain.pod_selector = 'a in b'", "`drain.pod_selector` must be a label selector"),
         ("reboot.command = 'systemctl reboot'", "`reboot.command` is run without a shell"),

@@ -10,6 +10,10 @@ readonly cache=${REBOOTD_LAB_CACHE:-/var/cache/rebootd-lab}
 readonly kubernetes_version=1.34.3
 readonly kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet)
 
+# Two runs at once would remove each other's half-built roots.
+exec 9<"$0"
+flock 9
+
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo --preserve-env=http_proxy,https_proxy "$@"; fi
 }

@@ -51,6 +51,7 @@ impl Url {
             if self.0.scheme_str() == Some("http") {
                 return exchange(hyper_util::client::legacy::connect::HttpConnector::new(), request).await;
             }
+            #[expect(deprecated, reason = "ring is the provider of every TLS client here")]
             let tls = HttpsConnectorBuilder::new()
                 .with_tls_config(rustls::ClientConfig::builder().with_native_roots()?.with_no_client_auth());
             exchange(tls.https_only().enable_http1().build(), request).await
