@@ -8,6 +8,7 @@
 mod cli;
 
 mod daemon;
+mod locksmithctl;
 mod shutdown;
 
 mod gates;

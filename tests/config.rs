@@ -15,10 +15,14 @@ fn read(files: &[(&str, &[u8])]) -> Result<String, String> {
     let output = check(&folder.path().join("main.toml"));
     let text = |bytes| String::from_utf8(bytes).unwrap().replace(&format!("{}/", folder.path().display()), "");
     match output.status.code() {
-        Some(0) => Ok(text(output.stdout)),
+        Some(0) => Ok(text(output.stdout).lines().map(without_origin).collect::<Vec<_>>().join("\n")),
         Some(78) if output.stdout.is_empty() => Err(text(output.stderr)),
         _ => panic!("{output:?}"),
     }
+}
+
+fn without_origin(line: &str) -> &str {
+    line.split("  # from ").next().unwrap()
 }
 
 fn effective(content: &str) -> String {
@@ -100,7 +104,8 @@ fn drop_ins_apply_in_name_order_and_can_unset() {
 #[test]
 fn a_drop_in_adds_to_a_list_or_empties_it() {
     let hook = b"[[hook]]\nat = 'on-abort'\nunit = 'a'";
-    let hooks = |drop_in| read(&[("main.toml", hook), ("main.toml.d/1.toml", drop_in)]).unwrap().matches("[[hook]]").count();
+    let hooks =
+        |drop_in| read(&[("main.toml", hook), ("main.toml.d/1.toml", drop_in)]).unwrap().matches("[[hook]]").count();
     assert_eq!((hooks(hook), hooks(b"hook = []")), (2, 0));
 }
 

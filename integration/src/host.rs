@@ -77,6 +77,7 @@ impl<M: Machine> Host<M> {
         host.write("/etc/hostname", name);
         MASKED.iter().for_each(|unit| host.mask(unit));
         host.install("rebootd", "/usr/bin/rebootd");
+        symlink("rebootd", host.path("/usr/bin/locksmithctl")).unwrap();
         SHIPPED_UNITS
             .iter()
             .for_each(|unit| host.enable(unit, &fs::read_to_string(shipped("systemd").join(unit)).unwrap()));
@@ -97,8 +98,16 @@ impl<M: Machine> Host<M> {
 
     pub fn enable(&self, unit: &str, content: &str) {
         self.write(&format!("/etc/systemd/system/{unit}"), content);
+        self.want(unit);
+    }
+
+    pub(crate) fn want(&self, unit: &str) {
         symlink(format!("../{unit}"), self.path(&format!("/etc/systemd/system/multi-user.target.wants/{unit}")))
             .unwrap();
+    }
+
+    pub fn id(&self) -> String {
+        self.read("/etc/machine-id").trim().to_owned()
     }
 
     /// A file on its disk, which /run is not. A virtual machine takes its copy at its first boot.

@@ -67,6 +67,15 @@ impl Lab {
         self.path(name)
     }
 
+    /// The binary under locksmith's name.
+    pub fn locksmithctl(&self) -> PathBuf {
+        let link = self.path("locksmithctl");
+        if !link.exists() {
+            std::os::unix::fs::symlink(built("rebootd"), &link).unwrap();
+        }
+        link
+    }
+
     /// The `rebootd` command on a machine that has only a configuration file.
     pub fn workstation(&self, config: &str, arguments: &[&str]) -> crate::Ran {
         let file = self.write("workstation.toml", config);

@@ -6,9 +6,11 @@
 mod ceph;
 mod container;
 mod etcd;
+mod fleet_lock;
 mod host;
 mod kubernetes;
 mod lab;
+pub mod locksmith;
 mod machine;
 mod node;
 mod pki;
@@ -27,6 +29,7 @@ pub mod workloads;
 pub use self::ceph::Ceph;
 pub use self::container::Container;
 pub use self::etcd::{Etcd, Security};
+pub use self::fleet_lock::FleetLock;
 pub use self::host::Host;
 pub use self::kubernetes::Kubernetes;
 pub use self::lab::Lab;
@@ -38,5 +41,10 @@ pub use self::shares::{Iscsi, Nfs};
 pub use self::units::verify_units;
 pub use self::vm::Vm;
 pub use self::wait::{eventually, set_patience, stays};
-pub use self::web::Web;
+pub use self::web::{Web, fetch};
 pub use self::witness::Witness;
+
+/// The `sh` blocks of a Markdown page, each as a script that stops at its first failure.
+pub fn shell_blocks(page: &str) -> Vec<String> {
+    page.split("```sh\n").skip(1).map(|rest| format!("set -e\n{}", rest.split("```").next().unwrap())).collect()
+}

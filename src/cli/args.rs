@@ -23,8 +23,12 @@ pub struct Arguments {
 pub enum Command {
     /// Run the daemon in the foreground
     Run,
-    /// Check the configuration and print it, with secrets masked
-    Config,
+    /// Check the configuration and print it, with the origin of each value and secrets masked
+    Config {
+        /// Read the files of the system under this folder
+        #[arg(long, value_name = "DIR")]
+        root: Option<PathBuf>,
+    },
     /// Show what this host and its group are doing
     Status {
         /// Print JSON

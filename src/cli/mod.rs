@@ -6,7 +6,8 @@ mod shutdown;
 mod status;
 mod unlock;
 
-use std::io::{self, Write};
+use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -19,8 +20,8 @@ use crate::daemon::{self, store};
 use crate::policy::gates::WINDOW;
 use crate::policy::lifecycle;
 use crate::shutdown::backstop;
-use crate::sys::text::printable;
-use crate::{config, lock, storage};
+use crate::sys::text::{complain, say, say_verbatim};
+use crate::{config, lock, locksmithctl, storage};
 
 /// From sysexits.h. The unit does not restart on either, as only a person can mend them.
 const EX_DATAERR: u8 = 65;
@@ -40,23 +41,28 @@ enum Error {
     Refused(String),
 }
 
-/// Runs the `rebootd` command with this process's arguments.
+/// Runs the `rebootd` command with this process's arguments, or `locksmithctl` if it is called by that name.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
     crate::sys::resolver::use_only_built_in_sources();
-    let ended = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let ended = runtime.block_on(dispatch(arguments));
-            // A name lookup that hangs must not hold up the exit.
-            runtime.shutdown_background();
-            ended
-        }
-        Err(error) => Err(Error::Refused(format!("cannot start: {error}"))),
+    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else {
+        complain("rebootd: cannot start, as it has no memory or file descriptors left");
+        return ExitCode::FAILURE;
     };
-    let Err(error) = ended else { return ExitCode::SUCCESS };
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let code = match words.next().unwrap_or_default().rsplit('/').next() {
+        Some(locksmithctl::NAME) => runtime.block_on(locksmithctl::run(words.collect())),
+        Some(locksmithctl::DAEMON_NAME) => locksmithctl::decline_to_be_the_daemon(),
+        _ => runtime.block_on(dispatch(Arguments::parse())).map_or_else(fail, |()| ExitCode::SUCCESS),
+    };
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    code
+}
+
+fn fail(error: Error) -> ExitCode {
     // The daemon has logged its own error.
     if !matches!(error, Error::Daemon(_)) {
-        let _ = writeln!(io::stderr(), "rebootd: {}", printable(&error.to_string()));
+        complain(&format!("rebootd: {error}"));
     }
     match error {
         Error::Config(_)
@@ -77,8 +83,8 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
     let group = |scope| load(scope).map(GroupCommand::new);
     match command {
         Command::Run => Ok(daemon::run(file).await?),
-        Command::Config => {
-            config::render(&config::load(file)?).lines().for_each(say_verbatim);
+        Command::Config { root } => {
+            say_verbatim(&config::load_with_origins(root.as_deref().unwrap_or(Path::new("/")), file)?.render());
             Ok(())
         }
         Command::Status { json, scope } => status::show(&load(scope)?, json).await,
@@ -114,14 +120,4 @@ async fn command_daemon(command: lifecycle::Command) -> Result<(), Error> {
         Err(error) => format!("the daemon did not answer: {error}"),
     };
     Err(Error::Refused(refusal))
-}
-
-/// Prints one line, which may hold text from outside.
-fn say(line: &str) {
-    say_verbatim(&printable(line));
-}
-
-fn say_verbatim(line: &str) {
-    // A reader that has left, such as `head`, is no failure of the command.
-    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::daemon::control::{self, Request, Response};
 use crate::daemon::store;
 use crate::host::identity;
-use crate::lock::{Etcd, Semaphore};
+use crate::lock::Operator;
 use crate::policy::ids::{Domain, GroupName, HostId, HostName};
 use crate::policy::lifecycle::Phase;
 use crate::policy::lock::{self as lock_policy, Pause, View};
@@ -78,11 +78,11 @@ struct Holder {
 }
 
 pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
-    let semaphore = Semaphore::new(&Etcd::new(config.etcd.clone()), &config.group());
-    let (host, view) = tokio::join!(host(config), semaphore.read(None));
+    let operator = Operator::new(config);
+    let (host, view) = tokio::join!(host(config), operator.view());
     let (view, error) = match view {
         Ok(view) => (view, None),
-        Err(lock::Error::NoEndpoints) => (View::default(), None),
+        Err(lock::Error::NoEndpoints | lock::Error::NotInFleetLock) => (View::default(), None),
         Err(error) => (View::default(), Some(error)),
     };
     let status = Status {

@@ -4,25 +4,36 @@ use std::io::{self, IsTerminal};
 
 use super::group::GroupCommand;
 use super::{Error, say};
+use crate::lock::FleetLock;
 use crate::policy::cordon::{AUTOSCALER_MARKS, CLAIM};
-use crate::policy::lock::{Holder, Record};
+use crate::policy::lock::{Holder, Record, Via};
 
 impl GroupCommand {
     pub async fn unlock(&self, host: &str, force: bool) -> Result<(), Error> {
-        let holder = self.find(&self.semaphore.read(None).await?.record, host)?;
-        let warning = format!("{} has committed to its reboot, and may be down or about to be", holder.name);
+        if self.operator.group.via == Via::FleetLock {
+            return self.unlock_on_fleet_lock(host, force).await;
+        }
+        let holder = self.find(&self.operator.view().await?.record, host)?;
+        let has = if holder.is_tokenless() { "may have" } else { "has" };
+        let warning = format!("{} {has} committed to its reboot, and may be down or about to be", holder.name);
         let may_be_down = force || (holder.committed && confirm(&warning));
-        // Looked at again under the compare-and-swap, as the host may commit meanwhile.
-        self.update(|record| match record.holder(&holder.token) {
-            Some(held) if held.committed && !may_be_down => {
-                Err(Error::Refused(format!("{warning}; pass --force to let the next host go all the same")))
-            }
-            _ => Ok(record.without(&holder.token)),
-        })
-        .await?;
-
-        say(&format!("freed the slot of {} in group {}", holder.name, self.name));
+        if (holder.committed && !may_be_down) || !self.operator.free(&holder, may_be_down).await? {
+            return Err(unconfirmed(&warning));
+        }
+        say(&format!("freed the slot of {} in group {}", holder.name, self.operator.group.name));
         left_behind(&holder).lines().for_each(say);
+        Ok(())
+    }
+
+    /// The server lists no holders, so `host` is the ID that it knows.
+    async fn unlock_on_fleet_lock(&self, host: &str, force: bool) -> Result<(), Error> {
+        let warning = format!("FleetLock cannot say whether {host} holds a slot, or is rebooting");
+        if !force && !confirm(&warning) {
+            return Err(unconfirmed(&warning));
+        }
+        let group = &self.operator.group.name;
+        FleetLock { settings: &self.config.fleet_lock, group, id: host.to_owned() }.unlock().await?;
+        say(&format!("the FleetLock ID {host} holds no slot in group {group} now"));
         Ok(())
     }
 
@@ -32,7 +43,7 @@ impl GroupCommand {
         };
         let describe = |holder: &Holder| format!("{} (boot {})", holder.name, holder.boot);
         let holders = record.holders.iter().map(describe).collect::<Vec<_>>().join(", ");
-        let group = &self.name;
+        let group = &self.operator.group.name;
         Err(Error::Refused(match record.holders.iter().filter(is_named).collect::<Vec<_>>().as_slice() {
             [holder] => return Ok((*holder).clone()),
             [] if holders.is_empty() => format!("{host} holds no slot in group {group}, and nor does any other host"),
@@ -40,6 +51,10 @@ impl GroupCommand {
             _ => format!("{host} names several slots; give the name or boot ID of one of {holders}"),
         }))
     }
+}
+
+fn unconfirmed(warning: &str) -> Error {
+    Error::Refused(format!("{warning}; pass --force to let the next host go all the same"))
 }
 
 fn confirm(warning: &str) -> bool {
@@ -51,6 +66,9 @@ fn confirm(warning: &str) -> bool {
 }
 
 fn left_behind(holder: &Holder) -> String {
+    if holder.is_tokenless() {
+        return format!("If it runs rebootd, its Node may be left cordoned, with the annotation {CLAIM}.");
+    }
     if !holder.kubernetes {
         return "It is no Kubernetes node, so it left nothing else behind.".to_owned();
     }

@@ -112,6 +112,5 @@ fn unless_gone<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
 }
 
 fn sha256(text: &str) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::sys::text::hex(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref())
 }

@@ -4,11 +4,12 @@ use toml::Value;
 use toml::de::DeValue;
 
 use super::OnFailure;
-use super::settings::{Api, Strategy};
+use super::settings::Strategy;
 use super::values::{Setting, nearest, text};
 use crate::policy::drain::{Stuck, Unmanaged};
 use crate::policy::hooks::HookPoint;
 use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
+use crate::policy::lock::Via;
 
 fn choose<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Result<T, String> {
     let typed = text(value)?;
@@ -39,8 +40,7 @@ macro_rules! choices {
 }
 
 choices! {
-    Strategy { "etcd-lock" => EtcdLock, "reboot" => Reboot, "off" => Off }
-    Api { "v3" => V3 }
+    Strategy { "etcd-lock" => EtcdLock, "fleet-lock" => FleetLock, "reboot" => Reboot, "off" => Off }
     OnTimeout { "abort" => Abort, "wait" => Wait, "delete" => Delete, "reboot" => Reboot }
     OnVolumeTimeout { "abort" => Abort, "reboot" => Reboot }
     Unmanaged { "evict" => Evict, "leave" => Leave, "block" => Block }
@@ -51,3 +51,16 @@ choices! {
         "after-reboot" => AfterReboot, "after-uncordon" => AfterUncordon, "on-abort" => OnAbort
     }
 }
+
+/// `etcd.api`, for which FleetLock is no choice.
+impl Setting for Via {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        choose(value, &APIS)
+    }
+
+    fn show(&self) -> Option<Value> {
+        APIS.iter().find(|(_, api)| api == self).map(|(word, _)| (*word).into())
+    }
+}
+
+const APIS: [(&str, Via); 3] = [("v3", Via::V3), ("v2", Via::V2), ("both", Via::Both)];

@@ -29,7 +29,21 @@ impl Conflicts for Config {
     fn conflict(&self) -> Conflict {
         let Self { etcd, drain, shutdown, trigger, gates, .. } = self;
         let default_timeout = shutdown.timeout == Self::default().shutdown.timeout;
+        let (has_url, is_fleet_lock) =
+            (self.fleet_lock.url.is_some(), self.effective_strategy() == Strategy::FleetLock);
         let own = first([
+            (is_fleet_lock && !has_url, "strategy", "needs fleet_lock.url"),
+            (
+                has_url && self.strategy.is_none() && !etcd.endpoints.is_empty(),
+                "fleet_lock.url",
+                "is set beside etcd.endpoints, so `strategy` must choose",
+            ),
+            (
+                is_fleet_lock && !self.group().name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c)),
+                "lock.group",
+                "may hold only letters, digits, dots and dashes on FleetLock",
+            ),
+            (too_short(self.fleet_lock.interval), "fleet_lock.interval", AT_LEAST_A_SECOND),
             (
                 self.strategy == Some(Strategy::EtcdLock) && etcd.endpoints.is_empty(),
                 "strategy",

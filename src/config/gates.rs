@@ -18,6 +18,7 @@ pub struct Gates {
     /// Gates that by default only admit, and are to be read again before the commit.
     pub recheck: Vec<GateName>,
     pub inhibitors: bool,
+    pub partition: bool,
     pub session_delay: Duration,
     pub blocking_pods: Vec<Selector>,
     pub max_unavailable: Option<MaxUnavailable>,
@@ -76,6 +77,7 @@ impl Default for Gates {
             interval: Duration::from_secs(3),
             recheck: Vec::new(),
             inhibitors: true,
+            partition: true,
             session_delay: Duration::from_mins(5),
             blocking_pods: Vec::new(),
             max_unavailable: None,

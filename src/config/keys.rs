@@ -62,6 +62,10 @@ table!(Config, requires [], {
     "etcd.username" => etcd.username,
     "etcd.password" => etcd.password,
     "etcd.password_file" => etcd.password_file,
+    "fleet_lock.url" => fleet_lock.url,
+    "fleet_lock.id" => fleet_lock.id,
+    "fleet_lock.ca_file" => fleet_lock.ca_file,
+    "fleet_lock.interval" => fleet_lock.interval,
     "kubernetes.kubeconfig" => kubernetes.kubeconfig,
     "kubernetes.node" => kubernetes.node,
     "kubernetes.labels_before" => kubernetes.labels_before,
@@ -83,6 +87,7 @@ table!(Config, requires [], {
     "gates.interval" => gates.interval,
     "gates.recheck" => gates.recheck,
     "gates.inhibitors" => gates.inhibitors,
+    "gates.partition" => gates.partition,
     "gates.session_delay" => gates.session_delay,
     "gates.blocking_pods" => gates.blocking_pods,
     "gates.max_unavailable" => gates.max_unavailable,
@@ -161,6 +166,13 @@ table!(Etcd, requires ["endpoints"], {
     "username" => username,
     "password_file" => password_file,
 });
+
+impl Config {
+    /// Sets a key from text that is no TOML. The error continues a sentence that starts with its name.
+    pub fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
+        (Self::find(key).ok_or("is no key")?.read)(self, &DeValue::String(text.into()))
+    }
+}
 
 pub const WINDOWS: &str = "window";
 pub const GATES: &str = "gate";

@@ -1,25 +1,39 @@
 //! Turns configuration files into validated, typed settings.
 
+mod caveats;
 mod choices;
 mod conflicts;
+mod derived;
+mod document;
 mod endpoint;
+mod files;
 mod gates;
 mod hooks;
 mod keys;
 mod layers;
+pub mod locksmith;
 mod notation;
 mod render;
 mod settings;
 mod values;
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::gates::{Alerts, Ceph, CustomGate, Gates};
 pub use self::hooks::{Hook, HookAction, OnFailure};
-pub use self::layers::load;
-pub use self::render::render;
-pub use self::settings::{Argv, Config, Etcd, Kubernetes, Reboot, Shutdown, Trigger};
+pub use self::layers::{load, load_for_locksmithctl, load_with_origins};
+pub use self::settings::{Argv, Config, Etcd, FleetLock, Kubernetes, Reboot, Shutdown, Strategy, Trigger};
+
+#[derive(Default)]
+pub struct Loaded {
+    pub config: Config,
+    origins: Origins,
+}
+
+/// One for each key that is set, and one for each entry of a list.
+type Origins = BTreeMap<&'static str, Vec<Origin>>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]
@@ -33,9 +47,19 @@ pub struct Error {
 struct Origin {
     file: PathBuf,
     line: Option<usize>,
+    /// For a setting of locksmith's.
+    variable: Option<String>,
 }
 
 impl Origin {
+    fn of(file: &Path) -> Self {
+        Self { file: file.to_owned(), ..Self::default() }
+    }
+
+    fn at(file: &Path, line: usize) -> Self {
+        Self { line: Some(line), ..Self::of(file) }
+    }
+
     fn error(&self, problem: impl Into<String>) -> Error {
         Error { origin: self.clone(), problem: problem.into() }
     }

@@ -1,41 +1,63 @@
-//! Prints the effective settings as a configuration file.
+//! Prints the effective settings as a configuration file, with the origin of each.
 
-use super::Config;
 use super::keys::{ETCD_CLUSTERS, GATES, HOOKS, Key, Table, WINDOWS};
+use super::values::MASK;
+use super::{Config, Loaded, Origin};
+use crate::sys::text::printable;
 
-pub fn render(config: &Config) -> String {
-    let mut effective = config.clone();
-    effective.strategy = Some(config.effective_strategy());
-    effective.lock.group = Some(config.group().name);
-    effective.etcd.endpoints = config.etcd.urls().iter().filter_map(|url| url.parse().ok()).collect();
+impl Loaded {
+    pub fn render(&self) -> String {
+        let config = &self.config;
+        let mut effective = config.clone();
+        effective.strategy = Some(config.effective_strategy());
+        effective.lock.group = Some(config.group()).filter(|group| !group.is_unnamed).map(|group| group.name);
+        effective.etcd.endpoints = config.etcd.urls().iter().filter_map(|url| url.parse().ok()).collect();
 
-    let mut lines = Vec::new();
-    if config.strategy.is_none() && config.etcd.endpoints.is_empty() {
-        lines.push("# Only a default: a Kubernetes node, or a host that has used a lock, must say so itself.".into());
-    }
-    let mut current = "";
-    for key in Config::KEYS {
-        let (section, name) = key.name.split_once('.').unwrap_or(("", key.name));
-        if section != current {
-            lines.push(format!("\n[{section}]"));
-            current = section;
+        let mut lines: Vec<_> = config.caveats().iter().map(|caveat| format!("# Note: {caveat}.")).collect();
+        if config.strategy.is_none() && !config.names_a_server() {
+            lines.push(
+                "# Only a default: a Kubernetes node, or a host that has used a lock, must say so itself.".into(),
+            );
         }
-        lines.push(line(key, name, &effective));
+        let mut current = "";
+        for key in Config::KEYS {
+            let (section, name) = key.name.split_once('.').unwrap_or(("", key.name));
+            if section != current {
+                lines.push(format!("\n[{section}]"));
+                current = section;
+            }
+            lines.push(line(key, name, &effective) + &self.comment(key.name, 0));
+        }
+        lines.extend(self.list(WINDOWS, &config.schedule.windows));
+        lines.extend(self.list(GATES, &config.gates.custom));
+        lines.extend(self.list(HOOKS, &config.hooks));
+        lines.extend(self.list(ETCD_CLUSTERS, &config.gates.quorum.others));
+        lines.join("\n")
     }
-    lines.extend(list(WINDOWS, &config.schedule.windows));
-    lines.extend(list(GATES, &config.gates.custom));
-    lines.extend(list(HOOKS, &config.hooks));
-    lines.extend(list(ETCD_CLUSTERS, &config.gates.quorum.others));
-    lines.join("\n")
-}
 
-fn list<T: Table>(name: &str, entries: &[T]) -> Vec<String> {
-    let lines = |entry| {
-        std::iter::once(format!("\n[[{name}]]")).chain(T::KEYS.iter().map(move |key| line(key, key.name, entry)))
-    };
-    entries.iter().flat_map(lines).collect()
+    fn list<T: Table>(&self, name: &str, entries: &[T]) -> Vec<String> {
+        let lines = |(index, entry)| {
+            let heading = format!("\n[[{name}]]{}", self.comment(name, index));
+            std::iter::once(heading).chain(T::KEYS.iter().map(move |key| line(key, key.name, entry)))
+        };
+        entries.iter().enumerate().flat_map(lines).collect()
+    }
+
+    /// Nothing for a default.
+    fn comment(&self, key: &str, index: usize) -> String {
+        let Some(Origin { file, variable, .. }) = self.origins.get(key).and_then(|all| all.get(index)) else {
+            return String::new();
+        };
+        let variable = variable.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();
+        printable(&format!("  # from {variable}{}", file.display()))
+    }
 }
 
 fn line<T>(key: &Key<T>, name: &str, table: &T) -> String {
-    (key.show)(table).map_or(format!("# {name} is not set"), |value| format!("{name} = {value}"))
+    match (key.show)(table) {
+        None => format!("# {name} is not set"),
+        // As a comment, so that the output works where the secret still lies beneath it.
+        Some(value) if value.as_str() == Some(MASK) => format!("# {name} = {value}"),
+        Some(value) => format!("{name} = {value}"),
+    }
 }

@@ -11,17 +11,19 @@ use super::{Gates, Hook};
 use crate::policy::cordon::{EXCLUDE_FROM_LOAD_BALANCERS, Marks};
 use crate::policy::drain::{self, Stuck, Unmanaged};
 use crate::policy::ids::{Domain, GroupName, HostName};
-use crate::policy::lifecycle::{Mode, OnTimeout, OnVolumeTimeout, Rules, VolumeRules};
-use crate::policy::lock::Group;
+use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout, VolumeRules};
+use crate::policy::lock::Via;
 use crate::policy::pacing;
 use crate::policy::schedule::Schedule;
 use crate::policy::selector::Selector;
+use crate::sys::http::Url;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub strategy: Option<Strategy>,
     pub lock: Lock,
     pub etcd: Etcd,
+    pub fleet_lock: FleetLock,
     pub kubernetes: Kubernetes,
     pub trigger: Trigger,
     pub schedule: Schedule,
@@ -38,8 +40,20 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strategy {
     EtcdLock,
+    FleetLock,
     Reboot,
     Off,
+}
+
+impl Strategy {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::EtcdLock => "etcd-lock",
+            Self::FleetLock => "fleet-lock",
+            Self::Reboot => "reboot",
+            Self::Off => "off",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +68,7 @@ pub struct Lock {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Etcd {
     pub endpoints: Vec<Endpoint>,
-    pub api: Api,
+    pub api: Via,
     pub prefix: String,
     pub timeout: Duration,
     pub ca_file: Option<PathBuf>,
@@ -65,10 +79,12 @@ pub struct Etcd {
     pub password_file: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Api {
-    #[default]
-    V3,
+#[derive(Clone, Debug, PartialEq)]
+pub struct FleetLock {
+    pub url: Option<Url>,
+    pub id: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    pub interval: Duration,
 }
 
 /// Text that must reach no log or output.
@@ -141,6 +157,7 @@ impl Default for Config {
             strategy: None,
             lock: Lock { group: None, max: 1, domain: None, spacing: Duration::ZERO, reclaim_deleted: false },
             etcd: Etcd::default(),
+            fleet_lock: FleetLock { url: None, id: None, ca_file: None, interval: Duration::from_secs(10) },
             kubernetes: Kubernetes { load_balancer_delay: Duration::from_secs(30), ..Kubernetes::default() },
             trigger: Trigger {
                 files: vec!["/run/reboot-required".into()],
@@ -193,54 +210,11 @@ impl Default for Config {
     }
 }
 
-impl Config {
-    pub fn group(&self) -> Group {
-        let name = self.lock.group.clone().unwrap_or_else(|| "default".into());
-        Group { prefix: self.etcd.prefix.clone(), name }
-    }
-
-    pub fn effective_strategy(&self) -> Strategy {
-        self.strategy.unwrap_or(if self.etcd.endpoints.is_empty() { Strategy::Reboot } else { Strategy::EtcdLock })
-    }
-
-    fn describes_a_lock(&self) -> bool {
-        let Self { lock, etcd, .. } = Self::default();
-        self.lock != lock || self.etcd != etcd
-    }
-
-    pub fn rules(&self) -> Rules {
-        Rules {
-            mode: match self.effective_strategy() {
-                Strategy::EtcdLock => Mode::Locked(self.group()),
-                Strategy::Reboot if self.strategy.is_none() && self.describes_a_lock() => Mode::HalfLocked,
-                Strategy::Reboot if self.strategy.is_none() => Mode::Unstated,
-                Strategy::Reboot => Mode::Unlocked,
-                Strategy::Off => Mode::Off,
-            },
-            gates: self.gates.names(),
-            gate_patience: self.gates.patience,
-            session_delay: self.gates.session_delay,
-            hooks: self.hooks.iter().filter_map(|hook| hook.at).collect(),
-            load_balancer_delay: self.kubernetes.load_balancer_delay
-                * u32::from(self.kubernetes.exclude_from_load_balancers),
-            workloads_timeout: self.gates.workloads.enabled.then_some(self.gates.workloads.timeout),
-            drain: self.drain.enabled,
-            drain_timeout: self.drain.timeout,
-            on_timeout: self.drain.on_timeout,
-            volumes: self.volumes.clone(),
-            settle: self.health.settle,
-            reboot_timeout: self.reboot.timeout,
-            backoff: self.abort.backoff,
-            loop_window: self.trigger.loop_window,
-        }
-    }
-}
-
 impl Default for Etcd {
     fn default() -> Self {
         Self {
             endpoints: Vec::new(),
-            api: Api::default(),
+            api: Via::V3,
             prefix: "/rebootd/".to_owned(),
             timeout: Duration::from_secs(5),
             ca_file: None,

@@ -12,7 +12,7 @@ use crate::policy::ids::{Domain, GateName, GroupName, HostName};
 use crate::policy::selector::Selector;
 
 const LONGEST: Duration = Duration::from_hours(366 * 24);
-const MASK: &str = "********";
+pub const MASK: &str = "********";
 
 pub trait Setting: Sized {
     fn read(value: &DeValue<'_>) -> Result<Self, String>;

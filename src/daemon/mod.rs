@@ -5,7 +5,7 @@ mod gate_tasks;
 mod hook_tasks;
 mod job;
 mod node_tasks;
-mod slot_tasks;
+mod slots;
 pub mod store;
 mod triggers;
 mod volume_tasks;
@@ -23,8 +23,9 @@ use self::job::{Job, Lane};
 use self::store::Store;
 use self::worker::Worker;
 use crate::config;
+use crate::host::coordinator::{self, Banner, Coordinator};
 use crate::host::{identity, sentinels, systemd, update_engine};
-use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Task};
+use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Phase, Task};
 use crate::report::{self, Standing};
 use crate::sys::clock;
 
@@ -36,6 +37,8 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error(transparent)]
     Identity(#[from] identity::Error),
+    #[error(transparent)]
+    Coordinator(#[from] coordinator::Error),
     #[error("cannot start: {0}")]
     Setup(#[from] std::io::Error),
 }
@@ -43,7 +46,7 @@ pub enum Error {
 /// Runs until SIGTERM or SIGINT. Stopping undoes nothing: the next start resumes.
 pub async fn run(config_file: Option<&Path>) -> Result<(), Error> {
     report::start();
-    let ended = async { Daemon::new(config_file)?.serve(config_file).await }.await;
+    let ended = async { Daemon::new(config_file).await?.serve(config_file).await }.await;
     ended.inspect_err(|error| {
         let kind = if matches!(error, Error::Config(_)) { NoticeKind::BadConfig } else { NoticeKind::BadState };
         report::event(kind, &error.to_string(), &Standing::default());
@@ -54,6 +57,7 @@ pub async fn run(config_file: Option<&Path>) -> Result<(), Error> {
 struct Daemon {
     lifecycle: Lifecycle,
     store: Store,
+    coordinator: Coordinator,
     worker: Rc<Worker>,
     task: Lane<Task>,
     watch: Lane<Task>,
@@ -63,7 +67,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn new(config_file: Option<&Path>) -> Result<Self, Error> {
+    async fn new(config_file: Option<&Path>) -> Result<Self, Error> {
         let worker = Worker::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?);
         let store = Store::open()?;
         let mut entropy = [0; 16];
@@ -79,6 +83,7 @@ impl Daemon {
         Ok(Self {
             lifecycle,
             store,
+            coordinator: Coordinator::claim().await?,
             worker: Rc::new(worker),
             task: Lane::EMPTY,
             watch: Lane::EMPTY,
@@ -101,6 +106,7 @@ impl Daemon {
         let mut heartbeat = next_heartbeat();
 
         self.log(NoticeKind::Started, concat!("rebootd ", env!("CARGO_PKG_VERSION"), " started"));
+        self.log_caveats();
         // Before any task, as a stored trigger may have gone while the daemon was down.
         self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
         systemd::ready();
@@ -175,6 +181,7 @@ impl Daemon {
             return;
         }
         self.worker = Rc::new(Worker::new(config, self.worker.host.clone(), self.worker.boot.clone()));
+        self.log_caveats();
         // Tasks start again with the new settings, except those that must not be cut short.
         if !matches!(self.task.key(), Some(Task::Reboot | Task::Hooks(_))) {
             self.task = Lane::EMPTY;
@@ -192,6 +199,21 @@ impl Daemon {
             systemd::status(&line);
             self.status_line = line;
         }
+        let state = match self.lifecycle.phase() {
+            _ if self.lifecycle.objection().is_some() => "disabled",
+            Phase::Queued | Phase::Preparing | Phase::Draining | Phase::Detaching => "reboot-planned",
+            Phase::Rebooting => "rebooting",
+            Phase::Idle | Phase::Pending | Phase::Verifying | Phase::Parked => "running",
+        };
+        let strategy =
+            if state == "disabled" { config::Strategy::Off } else { self.worker.config.effective_strategy() };
+        if let Err(error) = self.coordinator.show(Banner { strategy: strategy.name(), state }) {
+            self.log(NoticeKind::BadState, &format!("cannot update the login banner: {error}"));
+        }
+    }
+
+    fn log_caveats(&self) {
+        self.worker.config.caveats().iter().for_each(|caveat| self.log(NoticeKind::Caveat, caveat));
     }
 
     fn log(&self, kind: NoticeKind, message: &str) {

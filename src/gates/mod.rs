@@ -3,6 +3,7 @@
 mod alerts;
 pub mod ceph;
 mod custom;
+mod flatcar;
 mod inhibitors;
 mod nodes;
 mod own_node;
@@ -42,6 +43,8 @@ fn closed_by(reasons: impl Iterator<Item = String>) -> Verdict {
 #[derive(Clone, Copy)]
 enum Gate<'a> {
     Window,
+    NoUpdate,
+    Partition,
     Inhibitors,
     Paused,
     Pods,
@@ -70,7 +73,9 @@ impl Keeper<'_> {
         use Gate::*;
         let custom = self.config.gates.custom.iter().map(Custom);
         // Cheapest first, and so a closed window costs no request.
-        let all = [Window, Inhibitors, Paused, Pods, Nodes, Quorum, Workloads, Ceph, Alerts].into_iter().chain(custom);
+        let all = [Window, NoUpdate, Partition, Inhibitors, Paused, Pods, Nodes, Quorum, Workloads, Ceph, Alerts]
+            .into_iter()
+            .chain(custom);
         for gate in all.filter(|gate| self.applies(*gate, moment) && !self.pass.waives(gate.name())) {
             let deny = |Closed(reason)| Denial { gate: gate.name().to_owned(), reason };
             Box::pin(self.ask(gate, moment)).await.map_err(deny)?;
@@ -81,7 +86,7 @@ impl Keeper<'_> {
     fn applies(&self, gate: Gate<'_>, moment: Moment) -> bool {
         let is_local = match gate {
             Gate::Custom(custom) => custom.local,
-            _ => matches!(gate, Gate::Window | Gate::Inhibitors | Gate::Paused | Gate::Pods),
+            _ => !matches!(gate, Gate::Nodes | Gate::Quorum | Gate::Workloads | Gate::Ceph | Gate::Alerts),
         };
         let drain_may_close = matches!(gate, Gate::Workloads | Gate::Ceph | Gate::Alerts | Gate::Custom(_));
         match moment {
@@ -97,6 +102,8 @@ impl Keeper<'_> {
                 let margin = if moment == Moment::LastCheck { Duration::ZERO } else { self.config.schedule.margin };
                 Ok(self.config.schedule.allows(Timestamp::now(), margin)?)
             }
+            Gate::NoUpdate => flatcar::no_update(),
+            Gate::Partition => flatcar::partition(self.config).await,
             Gate::Inhibitors => inhibitors::read(self.config).await,
             Gate::Paused => own_node::paused(self).await,
             Gate::Pods => own_node::blocking_pods(self).await,
@@ -111,7 +118,7 @@ impl Keeper<'_> {
 
     /// Comes before the reading of a shared thing, so that no other holder acts on the same reading.
     async fn claim(&self, things: BTreeSet<String>) -> Result<Claims, Closed> {
-        let Some((group, token)) = &self.pass.slot else { return Ok(Claims::default()) };
+        let Some((group, token)) = self.pass.v3_slot() else { return Ok(Claims::default()) };
         let name = host_name(self.config);
         let me = Claimant { name, group: group.name.clone(), token: token.clone(), things, ..Claimant::default() };
         match Semaphore::new(self.etcd, group).claim(group, &me).await? {
@@ -155,6 +162,8 @@ impl<'a> Gate<'a> {
     fn name(self) -> &'a str {
         match self {
             Self::Window => WINDOW,
+            Self::NoUpdate => "noupdate",
+            Self::Partition => "partition",
             Self::Inhibitors => "inhibitors",
             Self::Paused => "paused",
             Self::Pods => "pods",

@@ -12,7 +12,7 @@ pub async fn read(keeper: &Keeper<'_>) -> Verdict {
 
     // Earlier holders may not have cordoned yet. The claims order those of all groups that have come to a gate.
     let mut going = BTreeSet::from([me.clone()]);
-    if let Some((group, token)) = &keeper.pass.slot {
+    if let Some((group, token)) = keeper.pass.v3_slot() {
         let record = Semaphore::new(keeper.etcd, group).read(None).await?.record;
         let claims = keeper.claim(BTreeSet::new()).await?;
         going.extend(claims.before(token).map(|claimant| claimant.name.clone()));

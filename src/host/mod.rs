@@ -1,6 +1,7 @@
 //! The machine itself: its identity, its triggers, systemd and logind.
 
 mod bus;
+pub mod coordinator;
 pub mod identity;
 pub mod logind;
 pub mod manager;

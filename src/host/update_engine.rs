@@ -47,6 +47,15 @@ pub async fn staged_version() -> Option<String> {
     (operation == NEED_REBOOT).then_some(version)
 }
 
+/// The engine's signal, from this process.
+pub async fn send_need_reboot() -> zbus::Result<()> {
+    let (bus, status) = (bus::connect().await?, (0_i64, 0_f64, NEED_REBOOT, "", 0_i64));
+    bus.emit_signal(None::<&str>, ENGINE.path, ENGINE.interface, "StatusUpdate", &status).await?;
+    // The daemon asks the bus who sent it, which the bus knows only while the sender is there.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    Ok(())
+}
+
 async fn listen(bus: &Connection, report: impl Fn(Sighting)) -> zbus::Result<()> {
     let signals = || MatchRule::builder().msg_type(Type::Signal);
     // From any sender, as `locksmithctl send-need-reboot` is not the engine.

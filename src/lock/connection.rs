@@ -14,14 +14,21 @@ use crate::sys::text::root_cause;
 /// The cluster. It holds no connection, so an idle host sends nothing.
 #[derive(Clone)]
 pub struct Etcd {
-    settings: config::Etcd,
+    pub(super) settings: config::Etcd,
     /// The endpoint to try first, shared so that a dead one costs its timeout only once.
-    preferred: Rc<Cell<usize>>,
+    pub(super) preferred: Rc<Cell<usize>>,
 }
 
 impl Etcd {
     pub fn new(settings: config::Etcd) -> Self {
         Self { settings, preferred: Rc::default() }
+    }
+
+    /// Each endpoint's index and URL, the preferred one first.
+    pub(super) fn in_turn(&self) -> impl Iterator<Item = (usize, String)> + use<> {
+        let urls = self.settings.urls();
+        let (count, first) = (urls.len(), self.preferred.get());
+        urls.into_iter().enumerate().cycle().skip(first).take(count)
     }
 }
 
@@ -45,8 +52,7 @@ impl Connection {
         }
         // After an open client comes a new login, which renews a token that has expired.
         let open = self.open.borrow().clone().map(|(index, client)| (index, Some(client)));
-        let first = preferred.get();
-        let fresh = (0..urls.len()).map(|offset| ((first + offset) % urls.len(), None));
+        let fresh = self.etcd.in_turn().map(|(index, _)| (index, None));
 
         let mut failures = vec![None; urls.len()];
         let mut hung = None;
@@ -55,7 +61,7 @@ impl Connection {
                 continue;
             }
             let url = &urls[index];
-            let options = if client.is_none() { Some(credentials::options(settings, url)?) } else { None };
+            let options = if client.is_none() { Some(credentials::grpc_options(settings, url)?) } else { None };
             let attempt = async {
                 let client = match client {
                     Some(client) => client,

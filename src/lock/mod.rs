@@ -1,26 +1,44 @@
-//! The semaphore on etcd v3.
+//! The semaphores: rebootd's on etcd v3, locksmith's on etcd v2, and a FleetLock server's.
 
 mod claims;
 mod connection;
 mod credentials;
+mod fleet;
 mod keys;
 mod members;
+mod operator;
 mod semaphore;
+pub mod split;
+mod v2;
 mod watch;
 
 pub use self::connection::Etcd;
+pub use self::fleet::{FleetLock, Grant};
 pub use self::members::Cluster;
+pub use self::operator::Operator;
 pub use self::semaphore::Semaphore;
+pub use self::v2::Locksmith;
+use crate::policy::lock::Refusal;
 use crate::sys::versioned::Unreadable;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("etcd.endpoints is not set")]
     NoEndpoints,
-    #[error("etcd.{key}: {}: {problem}", file.display())]
+    #[error("{key}: {}: {problem}", file.display())]
     Credentials { key: &'static str, file: std::path::PathBuf, problem: String },
     #[error("etcd failed: {0}")]
     Request(String),
+    #[error("{0} does not serve etcd's v2 API, which 3.4 and 3.5 need --enable-v2 for, and 3.6 has dropped")]
+    NoV2(String),
+    #[error("etcd's v2 API refuses these credentials for {0}")]
+    V2Refused(String),
+    #[error("the FleetLock server failed: {0}")]
+    FleetLock(String),
+    #[error("FleetLock has no call for that; use its server's own tools")]
+    NotInFleetLock,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("the etcd key {key} {problem}, and is left as it is")]
     Record { key: String, problem: Unreadable },
     #[error("cannot encode an etcd record: {0}")]

@@ -12,8 +12,20 @@ pub const SESSIONS: &str = "sessions";
 pub const CEPH: &str = "ceph";
 pub const QUORUM: &str = "quorum";
 pub const WORKLOADS: &str = "workloads";
-pub const BUILT_IN: [&str; 10] =
-    [WINDOW, "inhibitors", SESSIONS, "paused", "pods", "nodes", WORKLOADS, CEPH, QUORUM, "alerts"];
+pub const BUILT_IN: [&str; 12] = [
+    WINDOW,
+    "noupdate",
+    "partition",
+    "inhibitors",
+    SESSIONS,
+    "paused",
+    "pods",
+    "nodes",
+    WORKLOADS,
+    CEPH,
+    QUORUM,
+    "alerts",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
@@ -33,6 +45,11 @@ pub struct Pass {
 }
 
 impl Pass {
+    /// Only v3 has claims, and the names of the other holders.
+    pub fn v3_slot(&self) -> Option<&(Group, Token)> {
+        self.slot.as_ref().filter(|(group, _)| group.via.has_v3())
+    }
+
     pub fn waives(&self, gate: &str) -> bool {
         self.waived.contains(&gate.into())
     }

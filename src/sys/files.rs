@@ -1,7 +1,7 @@
 //! Files that survive a power cut, and files that may be absent.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 /// After a crash, `path` holds either its old content or all of `content`.
@@ -20,4 +20,13 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Refuses a longer file without reading it all, as it may be a device that never ends.
+pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if File::open(path)?.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is longer than {} MiB", limit >> 20)));
+    }
+    Ok(content)
 }

@@ -3,24 +3,45 @@
 use std::fmt;
 use std::str::FromStr;
 
-use http::header::{CONTENT_TYPE, USER_AGENT};
-use http::{Method, Request, StatusCode, Uri};
+use http::{HeaderMap, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::Connect;
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::TokioExecutor;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
 
 use super::text::root_cause;
 
 const LONGEST_ANSWER: usize = 16 << 20;
 const LONGEST_QUOTE: usize = 200;
+pub const JSON: (&str, &str) = ("content-type", "application/json");
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Url(Uri);
 
+#[derive(Default)]
+pub struct Request<'a> {
+    pub method: Method,
+    pub headers: &'a [(&'a str, &'a str)],
+    pub body: String,
+    pub tls: Tls,
+}
+
+/// In PEM. With no authority, the system's roots count.
+#[derive(Default)]
+pub struct Tls {
+    pub authority: Option<String>,
+    pub certificate_and_key: Option<(String, String)>,
+}
+
 pub struct Answer {
     pub status: StatusCode,
+    pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -35,37 +56,61 @@ impl Url {
     }
 
     pub async fn get(&self) -> Result<Answer, String> {
-        self.send(Request::builder().method(Method::GET), Vec::new()).await
+        self.send(Request::default()).await
     }
 
     pub async fn post(&self, json: &serde_json::Value) -> Result<Answer, String> {
-        let request = Request::builder().method(Method::POST).header(CONTENT_TYPE, "application/json");
-        self.send(request, json.to_string().into_bytes()).await
+        self.send(Request { method: Method::POST, headers: &[JSON], body: json.to_string(), ..Request::default() })
+            .await
     }
 
-    async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Answer, String> {
-        let request = request.uri(&self.0).header(USER_AGENT, concat!("rebootd/", env!("CARGO_PKG_VERSION")));
+    pub async fn send(&self, Request { method, headers, body, tls }: Request<'_>) -> Result<Answer, String> {
+        let mut head = http::Request::builder().method(method).uri(&self.0);
+        for (name, value) in headers.iter().chain(&[("user-agent", concat!("rebootd/", env!("CARGO_PKG_VERSION")))]) {
+            head = head.header(*name, *value);
+        }
         let exchange = async {
-            let request = request.body(Full::from(body))?;
+            let request = head.body(Full::from(body))?;
             // Plain HTTP must work on a host that has no root certificates.
             if self.0.scheme_str() == Some("http") {
-                return exchange(hyper_util::client::legacy::connect::HttpConnector::new(), request).await;
+                return exchange(HttpConnector::new(), request).await;
             }
-            #[expect(deprecated, reason = "ring is the provider of every TLS client here")]
-            let tls = HttpsConnectorBuilder::new()
-                .with_tls_config(rustls::ClientConfig::builder().with_native_roots()?.with_no_client_auth());
-            exchange(tls.https_only().enable_http1().build(), request).await
+            let connector = HttpsConnectorBuilder::new().with_tls_config(tls.config()?);
+            exchange(connector.https_only().enable_http1().build(), request).await
         };
         exchange.await.map_err(|error| format!("{}: {}", self.origin(), root_cause(&*error)))
     }
 }
 
+impl Tls {
+    fn config(&self) -> Result<ClientConfig, Failure> {
+        let chain = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+        #[expect(deprecated, reason = "ring is the provider of every TLS client here")]
+        let builder = ClientConfig::builder();
+        let builder = match &self.authority {
+            Some(authority) => {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(chain(authority)?);
+                builder.with_root_certificates(roots)
+            }
+            None => builder.with_native_roots()?,
+        };
+        Ok(match &self.certificate_and_key {
+            Some((own, key)) => {
+                builder.with_client_auth_cert(chain(own)?, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?
+            }
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
 async fn exchange(
     connector: impl Connect + Clone + Send + Sync + 'static,
-    request: Request<Full<bytes::Bytes>>,
-) -> Result<Answer, Box<dyn std::error::Error + Send + Sync>> {
+    request: http::Request<Full<bytes::Bytes>>,
+) -> Result<Answer, Failure> {
     let (head, body) = Client::builder(TokioExecutor::new()).build(connector).request(request).await?.into_parts();
-    Ok(Answer { status: head.status, body: Limited::new(body, LONGEST_ANSWER).collect().await?.to_bytes().into() })
+    let body = Limited::new(body, LONGEST_ANSWER).collect().await?.to_bytes().into();
+    Ok(Answer { status: head.status, headers: head.headers, body })
 }
 
 impl Answer {

@@ -1,6 +1,7 @@
 //! Runs an operator's program, with no shell. Dropping the future kills it and all that it started.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -32,6 +33,13 @@ impl Ended {
             line => Err(format!("{} ({})", line.chars().take(LONGEST_QUOTE).collect::<String>(), self.status)),
         }
     }
+}
+
+/// Where a program is, if it is there and may be run.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let folders = if program.contains('/') { "".into() } else { std::env::var_os("PATH")? };
+    let may_run = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
+    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(may_run)
 }
 
 /// Each line of either stream also goes to `on_line`.

@@ -1,6 +1,7 @@
 //! Text for people.
 
 use std::error::Error;
+use std::io::{self, Write};
 
 /// Escapes control characters, so that text from outside cannot add a line or steer a terminal.
 pub fn printable(text: &str) -> String {
@@ -13,6 +14,24 @@ pub fn printable(text: &str) -> String {
         }
     }
     safe
+}
+
+/// Prints one line, which may hold text from outside.
+pub fn say(line: &str) {
+    say_verbatim(&printable(line));
+}
+
+pub fn say_verbatim(line: &str) {
+    // A reader that has left, such as `head`, is no failure of the command.
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+pub fn complain(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The innermost cause, which names the trouble where the outer layers say "transport error".

@@ -2,7 +2,7 @@
 
 use super::{Call, DrainMode, Inspection, Lifecycle, NoticeKind, Run, Stage, Task, Verdict};
 use crate::policy::ids::Token;
-use crate::policy::lock::{Goal, Holder, Outcome};
+use crate::policy::lock::{Goal, Group, Holder, Outcome};
 use crate::policy::node::Baseline;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,10 +36,15 @@ impl Lifecycle {
     fn match_tokens(&mut self, slots: &[Holder], found: Option<Box<Inspection>>) {
         let claimed = found.as_ref().and_then(|found| found.claimed_by.as_ref());
         let known = [claimed, self.state.last_token.as_ref()];
-        if let Some(slot) = slots.iter().find(|slot| known.contains(&Some(&slot.token))) {
-            let cordoned = claimed == Some(&slot.token);
+        let is_ours = |slot: &&Holder| match slot.is_tokenless() {
+            // One that an operator took by hand in this boot stays theirs.
+            true => slot.boot != self.state.boot,
+            false => known.contains(&Some(&slot.token)),
+        };
+        if let Some(slot) = slots.iter().find(is_ours) {
+            let cordoned = claimed.is_some_and(|token| *token == slot.token || slot.is_tokenless());
             self.adopt(slot, found.map(|found| found.baseline), cordoned);
-        } else if let Some(Holder { name, .. }) = slots.first() {
+        } else if let Some(Holder { name, .. }) = slots.iter().find(|slot| !slot.is_tokenless()) {
             let warning = format!(
                 "{name} held a slot under this host's machine ID at start: either the two are clones, \
                  or this host lost its state and needs `rebootd unlock {name}`"
@@ -56,7 +61,7 @@ impl Lifecycle {
         self.state.run = Some(Run {
             token: slot.token.clone(),
             cause: self.cause(),
-            group: self.group().cloned(),
+            group: self.group().map(|group| Group { via: slot.via, ..group.clone() }),
             has_cordoned: cordoned,
             drain: drains.then_some(DrainMode::Evict),
             baseline: baseline.map(|now| if rebooted { Baseline::presumed(now.node) } else { now }),
@@ -64,7 +69,9 @@ impl Lifecycle {
             ..Run::default()
         });
         self.notify(NoticeKind::SlotAdopted, "etcd shows a slot of this host's that its state did not");
-        if rebooted {
+        if slot.is_tokenless() {
+            self.enter(Stage::Locating);
+        } else if rebooted {
             self.verify();
         } else if slot.committed && !ended_here {
             self.enter(Stage::Cordoning);

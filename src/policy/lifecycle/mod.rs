@@ -25,7 +25,7 @@ pub use self::route::Stage;
 pub use self::state::{Abort, Backoff, Call, CephNotes, DrainMode, Notes, Proof, Run, State};
 pub use self::status::Phase;
 use super::ids::{BootId, HostId, Token};
-use super::lock::Group;
+use super::lock::{Group, Via};
 use super::time::Uptime;
 use super::triggers::Sighting;
 
@@ -137,8 +137,11 @@ impl Lifecycle {
         state.waived_gates.clear();
         (state.boot, state.started, state.aborts, state.backoff) = (boot, self.now, 0, None);
 
+        let is_on_v2 = state.run.as_ref().and_then(|run| run.group.as_ref()).is_some_and(|it| it.via == Via::V2);
         match state.run.as_ref().map(|run| run.stage) {
             None => {}
+            // v2 cannot say in which boot a slot was won, so the audit takes over any that was.
+            Some(Stage::Queued | Stage::Withdrawing) if is_on_v2 => (state.run, self.audit) = (None, Audit::ReadRecord),
             Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
             Some(_) => self.verify(),
         }
@@ -237,10 +240,12 @@ impl Lifecycle {
     }
 
     /// Why the settings allow no reboot.
-    fn objection(&self) -> Option<&'static str> {
+    pub fn objection(&self) -> Option<&'static str> {
         match self.rules.mode {
             Mode::Off => Some("strategy is \"off\""),
-            Mode::HalfLocked => Some("a lock is configured without etcd.endpoints: set them, or strategy = \"reboot\""),
+            Mode::HalfLocked => {
+                Some("a lock is configured without etcd.endpoints or fleet_lock.url: set one, or strategy = \"reboot\"")
+            }
             Mode::Unstated if self.state.in_fleet => {
                 Some("this host is a Kubernetes node or has used a lock: set etcd.endpoints, or strategy = \"reboot\"")
             }

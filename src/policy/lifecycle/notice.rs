@@ -43,4 +43,5 @@ pub enum NoticeKind {
     Halted,
     WorkloadsTimedOut,
     SlotReclaimed,
+    Caveat,
 }

@@ -5,6 +5,7 @@
 
 mod admission;
 mod claims;
+mod counter;
 mod record;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::claims::{ClaimMove, Claimant, Claims};
+pub use self::counter::{Counter, CounterMove, PauseNote, Refusal};
 pub use self::record::{Batch, Holder, Pause, Record, Revision};
 use super::ids::{GroupName, HostName, Token};
 
@@ -20,6 +22,36 @@ use super::ids::{GroupName, HostName, Token};
 pub struct Group {
     pub prefix: String,
     pub name: GroupName,
+    pub via: Via,
+    /// It is locksmith's ungrouped semaphore, which is not that of a group named "default".
+    pub is_unnamed: bool,
+}
+
+/// What holds a group's slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Via {
+    #[default]
+    V3,
+    V2,
+    Both,
+    FleetLock,
+}
+
+impl Via {
+    pub fn has_v3(self) -> bool {
+        matches!(self, Self::V3 | Self::Both)
+    }
+
+    pub fn has_v2(self) -> bool {
+        matches!(self, Self::V2 | Self::Both)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseScope {
+    Group,
+    Fleet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -133,7 +165,11 @@ pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move 
     match (goal, held, paused) {
         (Goal::Audit, ..) => {
             let same_id = view.record.holders.iter().filter(|holder| holder.id == me.id);
-            Move::Done(Outcome::Found(same_id.cloned().collect()))
+            let found = Outcome::Found(same_id.cloned().collect());
+            if me.via == Via::Both && !view.record.bridged {
+                return Move::Write(view.write(Record { bridged: true, ..view.record.clone() }), found);
+            }
+            Move::Done(found)
         }
         (Goal::Acquire, Some(_), _) => Move::Done(Outcome::Held),
         (Goal::Acquire, None, _) => admission::decide(me, view),
@@ -153,7 +189,7 @@ pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move 
 }
 
 fn pause(me: &Holder, reason: &str, view: &View) -> Move {
-    let own = Pause { reason: Some(reason.to_owned()), by: me.name.to_string(), since: me.since, ..Pause::default() };
+    let own = Pause::by_holder(me, reason);
     match &view.record.pause {
         Some(pause) => Move::Done(Outcome::Paused(pause.to_string())),
         None => {
@@ -173,7 +209,7 @@ fn commit(token: &Token, view: &View) -> Move {
 
 fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
     let before_reboot = view.record.holder(&me.token).filter(|held| held.boot != me.boot);
-    if let Some(Holder { name, .. }) = before_reboot.filter(|held| held.name != me.name) {
+    if let Some(Holder { name, .. }) = before_reboot.filter(|held| held.name != me.name && !held.is_tokenless()) {
         // A disk cloned in mid-reboot knows the token, but not the name.
         return Move::Done(Outcome::Refused(format!(
             "the slot was taken by {name}, but this host is {}; if it was renamed, run `rebootd unlock {name}`",

@@ -5,7 +5,10 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Via;
 use crate::policy::ids::{BootId, Domain, HostId, HostName, Token};
+
+const TOKENLESS: &str = "tokenless-";
 
 /// Fields that a later version added, kept as they are through every rewrite.
 pub(super) type LaterFields = serde_json::Map<String, serde_json::Value>;
@@ -22,6 +25,8 @@ pub struct Record {
     /// An operator's override of the limit.
     pub max: Option<u32>,
     pub batch: Option<Batch>,
+    /// A host on both APIs has been in the group, so locksmith's semaphore is known to its operator.
+    pub bridged: bool,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -42,6 +47,7 @@ pub struct Holder {
     pub kubernetes: bool,
     /// It has passed its last check, and may be going down.
     pub committed: bool,
+    pub via: Via,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -61,6 +67,24 @@ pub struct Batch {
     pub domain: Domain,
     /// Tickets up to this one belong to it.
     pub through: Revision,
+}
+
+impl Holder {
+    /// A slot that locksmith or `locksmithctl` took. Only its ID is known, so its host may be down.
+    pub fn tokenless(id: &HostId, via: Via) -> Self {
+        let (name, token) = (id.to_string().into(), format!("{TOKENLESS}{id}").into());
+        Self { id: id.clone(), name, token, committed: true, max: u32::MAX, via, ..Self::default() }
+    }
+
+    pub fn is_tokenless(&self) -> bool {
+        self.token.starts_with(TOKENLESS)
+    }
+}
+
+impl Pause {
+    pub fn by_holder(holder: &Holder, reason: &str) -> Self {
+        Self { reason: Some(reason.to_owned()), by: holder.name.to_string(), since: holder.since, ..Self::default() }
+    }
 }
 
 impl Record {

@@ -1,0 +1,123 @@
+//! The variables that systemd would give locksmithd, whether or not it is masked.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::flags::{self, Flags};
+use super::syntax::{self, Assignment};
+use crate::config::files::{is_there, list, read_bytes};
+use crate::config::{Error, Origin};
+
+const UNIT: &str = "locksmithd.service";
+/// The first has the highest priority. An administrator's whole unit can be in the first two.
+const UNIT_FOLDERS: [&str; 4] =
+    ["etc/systemd/system", "run/systemd/system", "usr/local/lib/systemd/system", "usr/lib/systemd/system"];
+/// As the shipped unit lists them, with Container Linux's before Flatcar's.
+const UPDATE_CONFS: [&str; 4] = [
+    "-/usr/share/coreos/update.conf",
+    "-/usr/share/flatcar/update.conf",
+    "-/etc/coreos/update.conf",
+    "-/etc/flatcar/update.conf",
+];
+
+pub struct Variable {
+    /// The error continues a sentence that starts with the name.
+    pub value: Result<String, &'static str>,
+    /// It is spelt in a way that people mean and locksmithd misses, such as in lower case.
+    pub is_missed: bool,
+    pub origin: Origin,
+}
+
+pub type Variables = BTreeMap<String, Variable>;
+
+#[derive(Default)]
+struct Service {
+    environment: Variables,
+    files: Vec<String>,
+    unset: Vec<String>,
+    flags: Variables,
+}
+
+/// Flags beat environment files, which beat `Environment=`.
+pub fn read(root: &Path) -> Result<Variables, Error> {
+    let mut service = Service::default();
+    let own_unit = UNIT_FOLDERS[..2].iter().map(|folder| root.join(folder).join(UNIT)).find(|file| file.is_file());
+    if own_unit.is_none() {
+        service.files.extend(UPDATE_CONFS.map(str::to_owned));
+    }
+    for file in own_unit.into_iter().chain(drop_ins(root)?) {
+        for setting in syntax::service_settings(&text(&file)?) {
+            let origin = Origin::at(&file, setting.line);
+            service.apply(&setting, &origin).map_err(|why| origin.error(format!("{}=: {why}", setting.name)))?;
+        }
+    }
+    let mut variables = service.environment;
+    for name in &service.files {
+        let file = root.join(name.trim_start_matches(['-', '/']));
+        if name.starts_with('-') && !is_there(&file)? {
+            continue;
+        }
+        let found =
+            syntax::environment_file(&text(&file)?).map_err(|(line, why)| Origin::at(&file, line).error(why))?;
+        found.into_iter().for_each(|it| set(&mut variables, &it.name, Ok(it.value), &Origin::at(&file, it.line)));
+    }
+    variables.retain(|name, _| !service.unset.contains(name));
+    variables.extend(service.flags);
+    Ok(variables)
+}
+
+impl Service {
+    fn apply(&mut self, Assignment { name, value, .. }: &Assignment, origin: &Origin) -> Result<(), String> {
+        match (name.to_lowercase().as_str(), value.is_empty()) {
+            ("environment", true) => self.environment.clear(),
+            ("environment", _) => {
+                for (name, value) in syntax::words(value)?.iter().filter_map(|word| word.split_once('=')) {
+                    set(&mut self.environment, name, without_specifiers(value), origin);
+                }
+            }
+            ("environmentfile", true) => self.files.clear(),
+            ("environmentfile", _) if value.contains(['%', '*', '?']) => {
+                return Err("rebootd cannot tell which file that is; name it outright".to_owned());
+            }
+            ("environmentfile", _) => self.files.push(value.clone()),
+            ("unsetenvironment", true) => self.unset.clear(),
+            ("unsetenvironment", _) => self.unset.extend(syntax::words(value)?),
+            ("execstart", _) => {
+                self.flags.clear();
+                for (flag, value) in Flags::parse(syntax::words(value)?.into_iter().skip(1))?.given {
+                    let value = if value.contains('$') { Err(EXPANDED) } else { without_specifiers(&value) };
+                    set(&mut self.flags, &flags::variable("locksmithd", &flag), value, origin);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+const EXPANDED: &str = "has a % or $ that systemd expands, and rebootd cannot";
+
+fn without_specifiers(value: &str) -> Result<String, &'static str> {
+    if value.replace("%%", "").contains('%') { Err(EXPANDED) } else { Ok(value.replace("%%", "%")) }
+}
+
+fn set(variables: &mut Variables, spelt: &str, value: Result<String, &'static str>, origin: &Origin) {
+    let name = spelt.strip_prefix("export ").unwrap_or(spelt).trim().to_uppercase();
+    let origin = Origin { variable: Some(name.clone()), ..origin.clone() };
+    variables.insert(name.clone(), Variable { value, is_missed: name != spelt, origin });
+}
+
+/// In name order. Of two with one name, only that in the higher folder counts.
+fn drop_ins(root: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut by_name = BTreeMap::new();
+    for folder in UNIT_FOLDERS.iter().rev() {
+        let files = list(&root.join(folder).join(format!("{UNIT}.d")), "conf")?;
+        by_name.extend(files.into_iter().map(|file| (file.file_name().map(ToOwned::to_owned), file)));
+    }
+    Ok(by_name.into_values().collect())
+}
+
+/// A byte that is not UTF-8 is most likely in a comment, and systemd reads past it.
+fn text(file: &Path) -> Result<String, Error> {
+    Ok(String::from_utf8_lossy(&read_bytes(file)?).into_owned())
+}

@@ -1,0 +1,159 @@
+//! locksmith's settings, as the layer beneath rebootd's own.
+
+mod environment;
+pub mod flags;
+mod syntax;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::civil::Time;
+use jiff::tz::TimeZone;
+
+use self::environment::{Variable, Variables};
+use super::keys::WINDOWS;
+use super::settings::Strategy;
+use super::{Config, Error, Loaded, Origin};
+use crate::policy::lock::Via;
+use crate::policy::schedule::{Days, LONGEST_WINDOW, Window};
+
+pub const DEFAULT_ENDPOINTS: &str = "http://127.0.0.1:2379,http://127.0.0.1:4001";
+
+/// Bad values, by the key that they were for. One is an error only if no later layer sets that key.
+pub type Problems = BTreeMap<&'static str, Error>;
+
+pub fn read(root: &Path) -> Result<(Loaded, Problems), Error> {
+    let mut variables = environment::read(root)?;
+    variables.retain(|_, variable| variable.value.as_deref() != Ok(""));
+    let mut layer = Layer { variables, loaded: Loaded::default(), problems: Problems::new() };
+    layer.take("REBOOT_STRATEGY", "strategy", strategy);
+    for (flag, key) in flags::SETTINGS {
+        layer.take(&flags::variable("locksmithd", flag), key, |config, variable| setting(config, key, variable));
+    }
+    layer.imply_v2();
+    layer.take_window();
+    Ok((layer.loaded, layer.problems))
+}
+
+struct Layer {
+    variables: Variables,
+    loaded: Loaded,
+    problems: Problems,
+}
+
+impl Layer {
+    fn take(&mut self, name: &str, key: &'static str, read: impl Fn(&mut Config, &Variable) -> Result<(), String>) {
+        let Some(variable) = self.variables.get(name) else { return };
+        self.loaded.origins.insert(key, vec![variable.origin.clone()]);
+        if let Err(why) = read(&mut self.loaded.config, variable) {
+            self.problems.insert(key, complaint(&variable.origin, &why, key));
+        }
+    }
+
+    fn imply_v2(&mut self) {
+        let Loaded { config, origins } = &mut self.loaded;
+        // Also after a bad strategy: whatever replaces it, the other hosts are on v2.
+        let locks = config.strategy == Some(Strategy::EtcdLock) || self.problems.contains_key("strategy");
+        let Some(origin) = origins.get("etcd.endpoints").or(origins.get("strategy").filter(|_| locks)).cloned() else {
+            return;
+        };
+        config.etcd.api = Via::V2;
+        if config.etcd.endpoints.is_empty() {
+            config.etcd.endpoints = DEFAULT_ENDPOINTS.split(',').filter_map(|url| url.parse().ok()).collect();
+        }
+        origins.extend([("etcd.api", origin.clone()), ("etcd.endpoints", origin)]);
+    }
+
+    fn take_window(&mut self) {
+        let either = |name: &str| self.variables.get(&format!("LOCKSMITHD_{name}")).or(self.variables.get(name));
+        let complain = |variable: &Variable, why: String| complaint(&variable.origin, &why, "[[window]]");
+        let window = match (either("REBOOT_WINDOW_START"), either("REBOOT_WINDOW_LENGTH")) {
+            (None, None) => return,
+            (Some(start), Some(length)) => window_start(start).map_err(|why| complain(start, why)).and_then(|it| {
+                let length = window_length(length).map_err(|why| complain(length, why))?;
+                Ok((Window { length, ..it }, start.origin.clone()))
+            }),
+            (Some(half), _) | (_, Some(half)) => Err(complain(half, "needs both a start and a length".to_owned())),
+        };
+        match window {
+            Ok((window, origin)) => {
+                self.loaded.config.schedule.windows.push(window);
+                self.loaded.origins.insert(WINDOWS, vec![origin]);
+            }
+            Err(problem) => drop(self.problems.insert(WINDOWS, problem)),
+        }
+    }
+}
+
+fn complaint(origin: &Origin, why: &str, key: &str) -> Error {
+    let name = origin.variable.as_deref().unwrap_or_default();
+    origin.error(format!("{name} {why}. Correct it there, or set `{key}` in rebootd's own file"))
+}
+
+/// For values that cannot hold a `#` of their own.
+fn without_comment(variable: &Variable) -> Result<&str, String> {
+    let value = variable.value.as_deref().map_err(|why| *why)?;
+    Ok([" #", "\t#"].iter().fold(value, |value, start| value.split(start).next().unwrap_or_default()).trim())
+}
+
+fn strategy(config: &mut Config, variable: &Variable) -> Result<(), String> {
+    match without_comment(variable)? {
+        word if word.eq_ignore_ascii_case("best-effort") => {
+            Err("is best-effort, which locksmith has dropped; choose etcd-lock or reboot".to_owned())
+        }
+        word => config.set("strategy", word),
+    }
+}
+
+fn setting(config: &mut Config, key: &str, variable: &Variable) -> Result<(), String> {
+    let (whole, plain) = (variable.value.as_deref().map_err(|why| *why)?, without_comment(variable)?);
+    // These choose the semaphore, so what was meant and what locksmithd does must not differ.
+    match key {
+        "lock.group" | "etcd.endpoints" if variable.is_missed => {
+            Err("is spelt so that locksmithd ignores it".to_owned())
+        }
+        "lock.group" if whole != plain => Err(format!("is {whole:?} to locksmithd, spaces and comment included")),
+        "etcd.password" => config.set(key, whole),
+        _ => config.set(key, plain),
+    }
+}
+
+fn window_start(variable: &Variable) -> Result<Window, String> {
+    let text = without_comment(variable)?;
+    let (days, time) =
+        text.rsplit_once([' ', '\t']).map_or((Ok(Days::default()), text), |(days, time)| (days.parse(), time));
+    match (days, Time::strptime("%H:%M", time)) {
+        (Ok(days), Ok(start)) => {
+            let timezone = Some(TimeZone::try_system().unwrap_or(TimeZone::UTC));
+            Ok(Window { days, start, timezone, length: Duration::ZERO })
+        }
+        // locksmith reads 2:00pm as 02:00.
+        _ => Err(format!("is {text:?}, which is not like \"14:00\" or \"Thu 02:00\" on the 24-hour clock")),
+    }
+}
+
+fn window_length(variable: &Variable) -> Result<Duration, String> {
+    let text = without_comment(variable)?;
+    let length = humantime::parse_duration(&text.to_lowercase()).ok();
+    let is_usable = |length: &Duration| (Duration::from_secs(1)..=LONGEST_WINDOW).contains(length);
+    length.filter(is_usable).ok_or_else(|| format!("is {text:?}, which is no length from 1s to a week, like \"1h30m\""))
+}
+
+#[cfg(test)]
+mod tests {
+    proptest::proptest! {
+        #[test]
+        fn no_text_makes_a_parser_panic(text in r##"([A=\\'"#; \n\r\[\]x0u-]|é|Service){0,40}"##) {
+            let _ = (super::syntax::environment_file(&text), super::syntax::service_settings(&text));
+            let _ = super::syntax::words(&text).map(super::flags::Flags::parse);
+        }
+
+        #[test]
+        fn any_value_survives_double_quotes(value in "[^\r]{0,30}") {
+            let quoted = value.replace('\\', "\\\\").replace('"', "\\\"");
+            let read = super::syntax::environment_file(&format!("A=\"{quoted}\"\nB=1")).unwrap();
+            proptest::prop_assert_eq!((read.len(), &read[0].value), (2, &value));
+        }
+    }
+}

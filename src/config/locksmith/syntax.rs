@@ -1,0 +1,128 @@
+//! systemd's notations for environment files, unit files and lists of words.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+/// `name=value` on a line, counted from 1.
+#[derive(Debug, PartialEq)]
+pub struct Assignment {
+    pub line: usize,
+    pub name: String,
+    pub value: String,
+}
+
+/// The line, and what is wrong on it.
+type Problem = (usize, &'static str);
+
+const UNCLOSED: &str = "a quote is never closed";
+
+/// An `EnvironmentFile`. As in systemd, a `#` after a value is part of it.
+pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let (mut rest, mut line, mut found) = (text.as_str(), 1, Vec::new());
+    while !rest.is_empty() {
+        let first = rest.split_inclusive('\n').next().unwrap_or_default();
+        let after = match first.split_once('=').filter(|_| !first.trim_start().starts_with(['#', ';'])) {
+            Some((name, _)) => {
+                let (value, after) = value(&rest[name.len() + 1..]).ok_or((line, UNCLOSED))?;
+                found.push(Assignment { line, name: name.trim().to_owned(), value });
+                after
+            }
+            None => &rest[first.len()..],
+        };
+        line += rest[..rest.len() - after.len()].matches('\n').count();
+        rest = after;
+    }
+    Ok(found)
+}
+
+/// Quoted parts, then an unquoted one in which quotes are plain characters. Returns the text after it too.
+fn value(text: &str) -> Option<(String, &str)> {
+    let (mut chars, mut value) = (text.chars(), String::new());
+    // How much of `value` is safe from the trimming of spaces at its end.
+    let (mut kept, mut is_plain) = (0, false);
+    while let Some(c) = chars.next().filter(|c| *c != '\n') {
+        match c {
+            ' ' | '\t' => {
+                value.extend(is_plain.then_some(c));
+                continue;
+            }
+            '\'' | '"' if !is_plain => loop {
+                match chars.next()? {
+                    end if end == c => break,
+                    '\\' if c == '"' => match chars.next()? {
+                        '\n' => {}
+                        escaped @ ('"' | '\\' | '`' | '$') => value.push(escaped),
+                        other => value.extend(['\\', other]),
+                    },
+                    other => value.push(other),
+                }
+            },
+            // systemd would glue this comment to the value. Nobody means that.
+            '#' if !is_plain && kept > 0 => {
+                chars.find(|c| *c == '\n');
+                break;
+            }
+            _ => {
+                value.extend(if c == '\\' { chars.next().filter(|c| *c != '\n') } else { Some(c) });
+                is_plain = true;
+            }
+        }
+        kept = value.len();
+    }
+    value.truncate(kept);
+    Some((value, chars.as_str()))
+}
+
+/// The settings in a unit's `[Service]` section.
+pub fn service_settings(text: &str) -> Vec<Assignment> {
+    let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with(['#', ';']));
+    let (mut in_service, mut found) = (false, Vec::new());
+    while let Some((line, first)) = lines.next() {
+        let mut whole = first.to_owned();
+        while whole.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1 {
+            whole.pop();
+            whole.extend([" ", lines.next().map_or("", |(_, next)| next)]);
+        }
+        if whole.starts_with('[') {
+            in_service = whole.eq_ignore_ascii_case("[Service]");
+        } else if let Some((name, value)) = whole.split_once('=').filter(|_| in_service) {
+            found.push(Assignment { line, name: name.trim().to_owned(), value: value.trim().to_owned() });
+        }
+    }
+    found
+}
+
+/// The words of `Environment=` or `ExecStart=`, without their quotes and escapes.
+pub fn words(text: &str) -> Result<Vec<String>, &'static str> {
+    let (mut chars, mut words) = (text.chars().peekable(), Vec::new());
+    let (mut word, mut quote) = (None::<String>, None);
+    while let Some(c) = chars.next() {
+        let literal = match (c, quote) {
+            (' ' | '\t', None) => {
+                words.extend(word.take());
+                continue;
+            }
+            ('\'' | '"', None) => quote.replace(c).and(None),
+            (_, Some(open)) if c == open => quote.take().and(None),
+            ('\\', _) => Some(escaped(&mut chars).ok_or("it has an escape that systemd does not know")?),
+            _ => Some(c),
+        };
+        word.get_or_insert_default().extend(literal);
+    }
+    words.extend(word);
+    if quote.is_some() { Err(UNCLOSED) } else { Ok(words) }
+}
+
+fn escaped(chars: &mut Peekable<Chars<'_>>) -> Option<char> {
+    let (digits, radix) = match chars.next_if(|c| !c.is_digit(8)) {
+        Some('x') => (2, 16),
+        Some('u') => (4, 16),
+        Some('U') => (8, 16),
+        None => (3, 8),
+        Some(letter) => {
+            return "abfnrtvs\\\"'".find(letter).and_then(|at| "\x07\x08\x0c\n\r\t\x0b \\\"'".chars().nth(at));
+        }
+    };
+    char::from_u32(u32::from_str_radix(&chars.take(digits).collect::<String>(), radix).ok()?)
+}

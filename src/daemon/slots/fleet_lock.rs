@@ -1,0 +1,33 @@
+//! Runs the lock protocol against a FleetLock server, as far as its two calls go.
+
+use super::Pursuit;
+use crate::daemon::worker::Failure;
+use crate::lock::{FleetLock, Grant};
+use crate::policy::lock::{Goal, Outcome};
+
+impl Pursuit<'_> {
+    pub(super) async fn on_fleet_lock(&self, goal: &Goal) -> Result<Outcome, Failure> {
+        let settings = &self.worker.config.fleet_lock;
+        let server = FleetLock::of(settings, &self.group.name, &self.me.id);
+        Ok(match goal {
+            Goal::Acquire => {
+                // Half the interval and up to as much again, by the random token, so that a fleet spreads out.
+                let jitter = u32::from_str_radix(self.me.token.get(..2).unwrap_or_default(), 16).unwrap_or(0);
+                while let Grant::Taken(why) = server.lock().await? {
+                    (self.waiting)(format!("waiting for a slot from the FleetLock server ({why})"));
+                    tokio::time::sleep(settings.interval / 2 + settings.interval * jitter / 256).await;
+                }
+                Outcome::Held
+            }
+            Goal::Commit => match server.lock().await? {
+                Grant::Held => Outcome::Held,
+                Grant::Taken(_) => Outcome::Lost,
+            },
+            Goal::Release | Goal::Withdraw => server.unlock().await.map(|()| Outcome::Freed)?,
+            // The slot that the host keeps is all that can stop the group.
+            Goal::Pause(reason) => Outcome::Paused(reason.clone()),
+            Goal::Audit => Outcome::Found(Vec::new()),
+            Goal::WatchSlot | Goal::WatchSlotAndPause => std::future::pending().await,
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Runs the lock protocol against etcd v3.
+
+use super::Pursuit;
+use crate::daemon::worker::Failure;
+use crate::gates;
+use crate::lock::Semaphore;
+use crate::policy::lifecycle::NoticeKind;
+use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Record, Wake};
+
+impl Pursuit<'_> {
+    pub(super) async fn on_v3(&self, goal: &Goal) -> Result<Outcome, Failure> {
+        let (semaphore, settings) = (Semaphore::new(&self.worker.etcd, self.group), &self.worker.config.lock);
+        loop {
+            let view = semaphore.read((*goal == Goal::Acquire).then_some(&self.me)).await?;
+            let me = Holder { since: jiff::Timestamp::now(), ..self.me.clone() };
+            match lock::decide(goal, &me, settings.spacing, &view) {
+                Move::Done(outcome) => return Ok(outcome),
+                Move::JoinQueue => semaphore.join_queue(&me).await?,
+                Move::Write(write, outcome) => {
+                    if semaphore.write(&write, Some(&me)).await? {
+                        return Ok(outcome);
+                    }
+                }
+                Move::Wait { reason, on } => {
+                    (self.waiting)(reason);
+                    // Only the first waiter looks, so that the API's load does not grow with the queue.
+                    let reclaims = settings.reclaim_deleted && *goal == Goal::Acquire && on == Wake::Group;
+                    tokio::select! {
+                        changed = semaphore.wait(&me, &view, &on) => changed?,
+                        gone = self.await_deleted_holder(&view.record), if reclaims => self.reclaim(gone).await?,
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) async fn holds_v3_from_an_earlier_boot(&self) -> Result<bool, Failure> {
+        let record = Semaphore::new(&self.worker.etcd, self.group).read(None).await?.record;
+        Ok(record.holder(&self.me.token).is_some_and(|held| held.boot != self.me.boot))
+    }
+
+    async fn await_deleted_holder<'a>(&self, record: &'a Record) -> &'a Holder {
+        loop {
+            if let Some(gone) = gates::deleted_holders(&self.worker.config, record).await.pop() {
+                return gone;
+            }
+            tokio::time::sleep(self.worker.config.gates.interval).await;
+        }
+    }
+
+    async fn reclaim(&self, gone: &Holder) -> Result<(), Failure> {
+        crate::lock::Operator::new(&self.worker.config).free(gone, true).await?;
+        self.outbox
+            .notify(NoticeKind::SlotReclaimed, format!("freed the slot of {}, whose Node is deleted", gone.name));
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! The keys of etcd's v2 HTTP API, with failover between endpoints.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{Method, StatusCode};
+use serde::Deserialize;
+
+use crate::lock::{Error, Etcd, credentials};
+use crate::sys::clock::within;
+use crate::sys::http::{Answer, Request, Url};
+
+const NOT_FOUND: u32 = 100;
+const COMPARE_FAILED: u32 = 101;
+const EXISTS: u32 = 105;
+/// After a watch that failed at once.
+const WATCH_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Client(Etcd);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Entry {
+    pub key: String,
+    pub value: String,
+    pub modified_index: u64,
+    pub nodes: Vec<Entry>,
+    /// The store's index at the read.
+    #[serde(skip)]
+    pub store_index: u64,
+}
+
+pub enum Expect {
+    Absent,
+    Index(u64),
+    Anything,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Reply {
+    Entry {
+        node: Entry,
+    },
+    #[serde(rename_all = "camelCase")]
+    Fault {
+        error_code: u32,
+        message: String,
+    },
+}
+
+/// Go's `url.QueryEscape`, which differs from a form's encoding in two characters.
+pub fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace("%7E", "~").replace('*', "%2A")
+}
+
+impl Client {
+    pub fn new(etcd: &Etcd) -> Self {
+        Self(etcd.clone())
+    }
+
+    /// Through the quorum, as a stale read could pass for a slot that is not held.
+    pub async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
+        self.call(Method::GET, key, "quorum=true", "", &[NOT_FOUND]).await
+    }
+
+    /// Whether it was as expected.
+    pub async fn put(&self, key: &str, value: &str, expect: Expect) -> Result<bool, Error> {
+        let query = match expect {
+            Expect::Absent => "prevExist=false".to_owned(),
+            Expect::Index(index) => format!("prevIndex={index}"),
+            Expect::Anything => String::new(),
+        };
+        let form = format!("value={}", escape(value));
+        Ok(self.call(Method::PUT, key, &query, &form, &[NOT_FOUND, COMPARE_FAILED, EXISTS]).await?.is_some())
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<(), Error> {
+        self.call(Method::DELETE, key, "", "", &[NOT_FOUND]).await.map(drop)
+    }
+
+    /// Only a wake-up: the read that follows finds any trouble.
+    pub async fn watch(&self, key: &str, from: u64, limit: Duration) {
+        let Some((_, url)) = self.0.in_turn().next() else { return };
+        let answer = self.send(&url, Method::GET, key, &format!("wait=true&waitIndex={from}"), "", limit).await;
+        if !answer.is_ok_and(|answer| answer.is_ok_and(|it| it.status.is_success() && !it.body.is_empty())) {
+            tokio::time::sleep(WATCH_PAUSE).await;
+        }
+    }
+
+    /// `None` for one of the `expected` error codes.
+    async fn call(
+        &self,
+        method: Method,
+        key: &str,
+        query: &str,
+        form: &str,
+        expected: &[u32],
+    ) -> Result<Option<Entry>, Error> {
+        let (mut failures, mut absent) = (Vec::new(), None);
+        for (index, url) in self.0.in_turn() {
+            let answer = match self.send(&url, method.clone(), key, query, form, self.0.settings.timeout).await? {
+                Ok(answer) if !answer.status.is_server_error() => answer,
+                failed => {
+                    failures.extend(failed.and_then(Answer::success).err());
+                    continue;
+                }
+            };
+            self.0.preferred.set(index);
+            let store_index = answer.headers.get("x-etcd-index").and_then(|it| it.to_str().ok()?.parse().ok());
+            match serde_json::from_slice(&answer.body) {
+                _ if matches!(answer.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                    return Err(Error::V2Refused(key.to_owned()));
+                }
+                Ok(Reply::Entry { node }) => return Ok(Some(Entry { store_index: store_index.unwrap_or(0), ..node })),
+                Ok(Reply::Fault { error_code, .. }) if expected.contains(&error_code) => return Ok(None),
+                Ok(Reply::Fault { message, .. }) => return Err(Error::Request(format!("{key}: {message}"))),
+                // Each member has a flag of its own for v2, so another may serve it.
+                Err(_) if self.0.settings.api.has_v2() => absent = Some(url),
+                Err(_) => return Err(Error::NoV2(url)),
+            }
+        }
+        Err(match absent {
+            Some(url) if failures.is_empty() => Error::NoV2(url),
+            _ if failures.is_empty() => Error::NoEndpoints,
+            _ => Error::Request(failures.join("; ")),
+        })
+    }
+
+    /// The outer error is this host's, and the inner one the endpoint's.
+    async fn send(
+        &self,
+        endpoint: &str,
+        method: Method,
+        key: &str,
+        query: &str,
+        form: &str,
+        limit: Duration,
+    ) -> Result<Result<Answer, String>, Error> {
+        let settings = &self.0.settings;
+        let login = credentials::login(settings)?;
+        let basic = login.map(|(user, secret)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))));
+        let mut headers = vec![("content-type", "application/x-www-form-urlencoded")];
+        headers.extend(basic.as_deref().map(|basic| ("authorization", basic)));
+        let request = Request { method, headers: &headers, body: form.to_owned(), tls: credentials::tls(settings)? };
+        // A group's name is escaped in the key, and the key again in the path.
+        let url = format!("{endpoint}/v2/keys{}?{query}", key.replace('%', "%25"));
+        let answer = within(limit, async { Ok(url.parse::<Url>()?.send(request).await) }).await;
+        Ok(answer.unwrap_or_else(|late| Err(format!("{endpoint}: {late}"))))
+    }
+}

@@ -1,0 +1,125 @@
+//! locksmith's semaphore on etcd v2, under its own key and in its own encoding.
+
+mod client;
+
+use std::time::Duration;
+
+use self::client::{Client, Entry, Expect, escape};
+use super::{Error, Etcd};
+use crate::policy::lock::{Counter, Group, Pause, PauseNote, PauseScope};
+use crate::sys::versioned::{self, Unreadable};
+
+const ROOT: &str = "/coreos.com/updateengine/rebootlock";
+/// A connection that dies in silence goes unnoticed for no longer than this.
+const LONGEST_WATCH: Duration = Duration::from_secs(30);
+
+pub struct Locksmith {
+    client: Client,
+    folder: String,
+}
+
+/// One consistent read of the semaphore.
+pub struct Reading {
+    pub counter: Counter,
+    pub note: PauseNote,
+    modified: u64,
+    store_index: u64,
+}
+
+impl Locksmith {
+    pub fn new(etcd: &Etcd, group: &Group) -> Self {
+        let folder = if group.is_unnamed { ROOT.to_owned() } else { format!("{ROOT}/groups/{}", escape(&group.name)) };
+        Self { client: Client::new(etcd), folder }
+    }
+
+    /// Every group that has a semaphore.
+    pub async fn groups(&self, like: &Group) -> Result<Vec<Group>, Error> {
+        let unnamed = Group { name: "default".into(), is_unnamed: true, ..like.clone() };
+        let has_unnamed = self.client.get(&format!("{ROOT}/semaphore")).await?.is_some();
+        let folders = self.client.get(&format!("{ROOT}/groups")).await?.into_iter().flat_map(|entry| entry.nodes);
+        let named = folders.filter_map(|folder| {
+            let (name, _) = form_urlencoded::parse(folder.key.rsplit('/').next()?.as_bytes()).next()?;
+            Some(Group { name: name.into(), is_unnamed: false, ..like.clone() })
+        });
+        Ok(has_unnamed.then_some(unnamed).into_iter().chain(named).collect())
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}/semaphore", self.folder)
+    }
+
+    /// In a key of its own, as locksmith drops fields that it does not know.
+    fn note_key(&self) -> String {
+        format!("{}/rebootd-pause", self.folder)
+    }
+
+    /// Creates nothing.
+    pub async fn peek(&self) -> Result<Option<Reading>, Error> {
+        let Some(Entry { value, modified_index, store_index, .. }) = self.client.get(&self.key()).await? else {
+            return Ok(None);
+        };
+        let corrupt = |error| Error::Record { key: self.key(), problem: Unreadable::Corrupt(error) };
+        let counter: Counter = serde_json::from_str(&value).map_err(corrupt)?;
+        // `locksmithctl set-max` lifts a pause and leaves its note behind.
+        let note = if counter.max <= 0 { self.client.get(&self.note_key()).await? } else { None };
+        let note = note.map(|entry| versioned::decode(entry.value.as_bytes())).transpose();
+        let note = note.map_err(|problem| Error::Record { key: self.note_key(), problem })?;
+        let note = note.unwrap_or(PauseNote { max: counter.max, ..PauseNote::default() });
+        Ok(Some(Reading { counter, note, modified: modified_index, store_index }))
+    }
+
+    /// Creates a missing key, as locksmith does.
+    pub async fn read(&self) -> Result<Reading, Error> {
+        loop {
+            if let Some(reading) = self.peek().await? {
+                return Ok(reading);
+            }
+            self.client.put(&self.key(), &serde_json::to_string(&Counter::default())?, Expect::Absent).await?;
+        }
+    }
+
+    /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
+    pub async fn write(&self, counter: &Counter, seen: &Reading) -> Result<bool, Error> {
+        self.client.put(&self.key(), &serde_json::to_string(counter)?, Expect::Index(seen.modified)).await
+    }
+
+    /// A write whose condition cannot hold, which etcd refuses differently if it is not permitted.
+    pub async fn probe_write(&self) -> Result<(), Error> {
+        self.client.put(&self.key(), "", Expect::Index(u64::MAX)).await.map(drop)
+    }
+
+    /// Returns once the semaphore may have changed.
+    pub async fn wait(&self, seen: &Reading) {
+        self.client.watch(&self.key(), seen.store_index + 1, LONGEST_WATCH).await;
+    }
+
+    pub async fn set_pause(&self, scope: PauseScope, pause: Option<&Pause>) -> Result<(), Error> {
+        self.amend(|note| match scope {
+            PauseScope::Group => note.group = pause.cloned(),
+            PauseScope::Fleet => note.fleet = pause.cloned(),
+        })
+        .await
+    }
+
+    /// Under a pause, it takes effect at the resume.
+    pub async fn set_max(&self, max: u32) -> Result<(), Error> {
+        self.amend(|note| note.max = max.into()).await
+    }
+
+    /// In an order that never loses the limit, wherever it is cut short.
+    async fn amend(&self, change: impl Fn(&mut PauseNote)) -> Result<(), Error> {
+        loop {
+            let seen = self.read().await?;
+            let mut note = seen.note.clone();
+            change(&mut note);
+            let is_paused = note.group.is_some() || note.fleet.is_some();
+            if is_paused {
+                let text = String::from_utf8_lossy(&versioned::encode(&note)?).into_owned();
+                self.client.put(&self.note_key(), &text, Expect::Anything).await?;
+            }
+            if self.write(&seen.counter.with_max(if is_paused { 0 } else { note.max }), &seen).await? {
+                return if is_paused { Ok(()) } else { self.client.delete(&self.note_key()).await };
+            }
+        }
+    }
+}

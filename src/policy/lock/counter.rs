@@ -1,0 +1,140 @@
+//! locksmith's semaphore: a counter and a list of machine IDs, with no token, queue or commit.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Goal, Holder, Outcome, Pause, Via};
+use crate::policy::ids::HostId;
+
+/// The value of locksmith's key, in its field order. It drops any other field when it writes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counter {
+    /// The free slots. Negative after the limit was lowered under its holders.
+    pub semaphore: i64,
+    pub max: i64,
+    /// Sorted, as locksmith finds a holder by binary search. `None` until the first lock.
+    pub holders: Option<Vec<HostId>>,
+}
+
+/// A limit of 0 is the only pause that locksmithd knows. This says why it was set, and what it replaced.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PauseNote {
+    pub group: Option<Pause>,
+    pub fleet: Option<Pause>,
+    pub max: i64,
+}
+
+/// In locksmith's words, which scripts match.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("semaphore is at {0}")]
+    Full(i64),
+    #[error("holder exists")]
+    Held,
+    #[error("holder does not exist")]
+    NotHeld,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum CounterMove {
+    Done(Outcome),
+    /// If the write applies, this is the outcome.
+    Write(Counter, Outcome),
+    Pause(Pause),
+    Wait(String),
+}
+
+impl Default for Counter {
+    fn default() -> Self {
+        Self { semaphore: 1, max: 1, holders: None }
+    }
+}
+
+impl Counter {
+    pub fn holders(&self) -> &[HostId] {
+        self.holders.as_deref().unwrap_or_default()
+    }
+
+    pub fn lock(&self, id: &HostId) -> Result<Self, Refusal> {
+        // A counter that someone has edited may say more than the holders leave.
+        let free = self.semaphore.min(self.max.saturating_sub_unsigned(self.holders().len() as u64));
+        if free <= 0 {
+            return Err(Refusal::Full(free));
+        }
+        if self.holders().contains(id) {
+            return Err(Refusal::Held);
+        }
+        let mut holders = [self.holders(), std::slice::from_ref(id)].concat();
+        holders.sort();
+        Ok(Self { semaphore: free - 1, max: self.max, holders: Some(holders) })
+    }
+
+    pub fn unlock(&self, id: &HostId) -> Result<Self, Refusal> {
+        let mut holders = self.holders().to_vec();
+        holders.remove(holders.iter().position(|holder| holder == id).ok_or(Refusal::NotHeld)?);
+        Ok(Self { semaphore: self.semaphore.saturating_add(1), max: self.max, holders: Some(holders) })
+    }
+
+    pub fn with_max(&self, max: i64) -> Self {
+        Self { semaphore: self.semaphore.saturating_add(max.saturating_sub(self.max)), max, ..self.clone() }
+    }
+
+    /// The same protocol as [`super::decide`], as far as a counter can carry it.
+    pub fn decide(&self, goal: &Goal, me: &Holder, note: &PauseNote) -> CounterMove {
+        use CounterMove::{Done, Wait, Write};
+        let why = note.group.as_ref().or(note.fleet.as_ref());
+        let pause = (self.max <= 0).then(|| why.map_or("limited to 0".to_owned(), Pause::to_string));
+        match (goal, self.holders().contains(&me.id), pause) {
+            (Goal::Audit, held, _) => {
+                Done(Outcome::Found(held.then(|| Holder::tokenless(&me.id, Via::V2)).into_iter().collect()))
+            }
+            (Goal::Acquire, true, _) => Done(Outcome::Held),
+            (Goal::Acquire, _, Some(pause)) => Wait(format!("the group is {pause}")),
+            (Goal::Acquire, ..) => {
+                self.lock(&me.id).map_or_else(|_| Wait(self.why_full()), |it| Write(it, Outcome::Held))
+            }
+            // Written even with no slot to free: that fences off an acquisition still on its way.
+            (Goal::Release | Goal::Withdraw, ..) => Write(self.unlock(&me.id).unwrap_or(self.clone()), Outcome::Freed),
+            (_, false, _) => Done(Outcome::Lost),
+            (Goal::Pause(_), _, Some(pause)) if note.group.is_some() => Done(Outcome::Paused(pause)),
+            (Goal::Pause(reason), ..) => CounterMove::Pause(Pause::by_holder(me, reason)),
+            (Goal::Commit | Goal::WatchSlotAndPause, _, Some(pause)) => Done(Outcome::Paused(pause)),
+            // The same value again, which orders the reboot against a pause or an unlock.
+            (Goal::Commit, ..) => Write(self.clone(), Outcome::Held),
+            (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => Wait("holding a slot".to_owned()),
+        }
+    }
+
+    fn why_full(&self) -> String {
+        let ids: Vec<_> = self.holders().iter().map(|id| &**id).collect();
+        format!("waiting for a slot in locksmith's semaphore (limit {}), held by {}", self.max, ids.join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn it_stays_as_locksmith_needs_it(steps in prop::collection::vec((0..3, "[a-dA]", -1..4i64), 0..40)) {
+            let mut counter = Counter::default();
+            for (step, id, max) in steps {
+                let changed = [counter.lock(&(&id).into()), counter.unlock(&(&id).into()), Ok(counter.with_max(max))];
+                let Ok(changed) = changed.into_iter().nth(step as usize).unwrap() else { continue };
+                counter = changed;
+                prop_assert!(step != 0 || counter.semaphore >= 0);
+                prop_assert!(counter.holders().is_sorted_by(|one, next| one < next));
+                prop_assert_eq!(counter.semaphore, counter.max - counter.holders().len() as i64);
+            }
+        }
+    }
+
+    #[test]
+    fn a_holder_of_the_last_slot_is_not_told_that_it_is_full() {
+        let me = Holder::tokenless(&"a".into(), Via::V2);
+        let held = Counter::default().lock(&me.id).unwrap();
+        assert_eq!(held.decide(&Goal::Acquire, &me, &PauseNote::default()), CounterMove::Done(Outcome::Held));
+    }
+}
