@@ -10,33 +10,62 @@ SANDBOX := $(CURDIR)/integration/scripts/sandbox.sh
 BUILT := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)
 # Every test binary runs in the sandbox, so that none can touch this machine.
 CARGO_TEST := cargo --config 'target.$(CARGO_BUILD_TARGET).runner="$(SANDBOX)"' test --locked --workspace
+ARM64 := aarch64-unknown-linux-gnu
+MAN_FROM_DOCS := awk -f man/from-markdown.awk docs/configuration.md
 SUDO := $(if $(DESTDIR)$(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build install demo test test-all lint lab
+.PHONY: build install dist demo test test-all lint generated lab from-git
 
 build:
 	$(SETUP) build
 	cargo build --locked --release
 
 install: build
-	$(SUDO) install -D $(BUILT)/release/rebootd $(DESTDIR)/usr/bin/rebootd
-	$(SUDO) install -D -m 644 -t $(DESTDIR)/usr/lib/systemd/system systemd/*.service
+	$(SUDO) packaging/stage.sh '$(DESTDIR)' $(BUILT)/release/rebootd
+
+# For arm64 too, after `rustup target add aarch64-unknown-linux-gnu`.
+dist: build
+	$(SETUP) dist
+	rm -rf dist
+	packaging/dist.sh dist $(firstword $(subst -, ,$(CARGO_BUILD_TARGET))) $(BUILT)/release/rebootd
+ifneq ($(and $(filter-out $(ARM64),$(CARGO_BUILD_TARGET)),$(wildcard $(shell rustc --print sysroot)/lib/rustlib/$(ARM64))),)
+	$(SETUP) arm64
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --release --target $(ARM64)
+	packaging/dist.sh dist aarch64 $(CARGO_TARGET_DIR)/$(ARM64)/release/rebootd $(BUILT)/release/rebootd
+endif
 
 demo: lab
 	$(SANDBOX) $(BUILT)/debug/examples/demo
 
 # `make test ONLY=drain` runs the tests with that word in their names.
 test test-all: lab
-	$(SETUP) machines
+	$(SETUP) machines dist
 	$(CARGO_TEST) --tests --no-fail-fast -- --test-threads=3 $(if $(filter test-all,$@),--include-ignored) $(ONLY)
 	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
+
+test-all: from-git
+
+# The last commit, as `cargo install` builds it for a user: with none of the flags above.
+from-git:
+	env -u RUSTFLAGS -u CARGO_BUILD_TARGET cargo install --debug --force --locked --git file://$(CURDIR) rebootd --root $(BUILT)/debug/from-git
 
 lint:
 	$(SETUP) build lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	cargo check --locked
-	shellcheck .ci/run integration/scripts/*.sh
+	shellcheck .ci/run integration/scripts/*.sh packaging/*.sh packaging/deb/p*
+	mandoc -T lint -W error man/*.[158]
+	$(MAN_FROM_DOCS) | diff - man/rebootd.toml.5
+
+# Files that are made from others, and kept for people to read.
+generated: PROVISION = $(BUILT)/debug/rebootd provision --config conf/minimal.toml --url https://example.com/rebootd \
+	--sha512 $(shell printf '%0128d' 0)
+generated:
+	$(MAN_FROM_DOCS) >man/rebootd.toml.5
+	cargo build --locked --workspace
+	$(PROVISION) --format butane >conf/flatcar.bu
+	$(PROVISION) --format ignition >conf/flatcar.ign
 
 lab:
 	$(SETUP) build containers

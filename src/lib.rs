@@ -7,6 +7,9 @@
 
 mod cli;
 
+mod check;
+mod install;
+
 mod daemon;
 mod locksmithctl;
 mod shutdown;

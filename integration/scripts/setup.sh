@@ -1,7 +1,9 @@
 #!/bin/bash
 # Installs what the named parts need, and says so first. A part that is in place costs nothing.
 #   build       the compilers that the crates call
-#   lint        shellcheck
+#   lint        shellcheck and mandoc
+#   dist        the tools that make packages
+#   arm64       the cross compiler
 #   machines    QEMU, Ceph, Prometheus and other servers, and the root file system of virtual machines
 #   containers  etcd, Kubernetes and the root file system of container hosts
 set -euo pipefail
@@ -64,6 +66,18 @@ kubernetes() {
     fi
 }
 
+# Only unpacked, as installing it would change this machine's initramfs.
+ignition() {
+    local -r folder=$cache/ignition
+    [[ -x $folder/ignition ]] && return
+    echo "Unpacking Ignition into $folder"
+    as_root mkdir -p "$folder"
+    as_root apt-get update -qq
+    (cd "$folder" && as_root apt-get download -qq -o APT::Sandbox::User=root ignition)
+    as_root dpkg-deb --extract "$folder"/*.deb "$folder/package"
+    as_root find "$folder/package" -type f \( -name ignition -o -name ignition-validate \) -exec cp {} "$folder" \;
+}
+
 download_release() {
     local -r program=$1 file=$2
     local url checksum
@@ -81,13 +95,20 @@ for part; do
         packages build-essential protobuf-compiler libprotobuf-dev
         ;;
     lint)
-        packages shellcheck
+        packages shellcheck mandoc
+        ;;
+    dist)
+        packages rpm squashfs-tools
+        ;;
+    arm64)
+        packages crossbuild-essential-arm64
         ;;
     containers)
         packages mmdebstrap debian-archive-keyring systemd-container iproute2
         as_root mkdir -p "$cache"
         root container trixie systemd,systemd-sysv,dbus,iproute2,procps,libpam-systemd,etcd-server,etcd-client
         kubernetes
+        ignition
         ;;
     machines)
         packages e2fsprogs

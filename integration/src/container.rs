@@ -83,7 +83,7 @@ impl Machine for Container {
         let mut nsenter = Command::new("nsenter");
         // A forking nsenter stops when shutdown stops its child, and then the container never ends.
         nsenter.args(["--all", "--no-fork", "--target", &self.init()?.to_string(), "timeout", "--signal=KILL", "60"]);
-        Some(run(nsenter.env_clear().env("PATH", "/usr/bin:/usr/sbin:/bin").args(command)))
+        Some(run(nsenter.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin:/opt/bin").args(command)))
     }
 
     /// Works while it is down too.

@@ -30,6 +30,11 @@ impl Host {
         Self::on(lab, name)
     }
 
+    /// With no rebootd.
+    pub fn bare(lab: &Lab, name: &str) -> Self {
+        Self::without_rebootd(lab, name)
+    }
+
     /// Tests wait a second where production waits longer, unless `config` says otherwise.
     pub fn configured(self, config: &str) -> Self {
         self.write("/etc/rebootd.toml", "health.settle = \"1s\"\ngates.interval = \"1s\"\ndrain.pace_pause = \"1s\"\n");
@@ -69,13 +74,18 @@ impl Host {
 }
 
 impl<M: Machine> Host<M> {
-    /// Installs the shipped units on a machine that is still off.
-    pub(crate) fn on(lab: &Lab, name: &str) -> Self {
+    fn without_rebootd(lab: &Lab, name: &str) -> Self {
         let host = Self { name: name.to_owned(), machine: M::create(lab) };
         let id = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().replace('-', "");
         host.write("/etc/machine-id", &id);
         host.write("/etc/hostname", name);
         MASKED.iter().for_each(|unit| host.mask(unit));
+        host
+    }
+
+    /// Installs the shipped units on a machine that is still off.
+    pub(crate) fn on(lab: &Lab, name: &str) -> Self {
+        let host = Self::without_rebootd(lab, name);
         host.install("rebootd", "/usr/bin/rebootd");
         symlink("rebootd", host.path("/usr/bin/locksmithctl")).unwrap();
         SHIPPED_UNITS
@@ -101,7 +111,7 @@ impl<M: Machine> Host<M> {
         self.want(unit);
     }
 
-    pub(crate) fn want(&self, unit: &str) {
+    pub fn want(&self, unit: &str) {
         symlink(format!("../{unit}"), self.path(&format!("/etc/systemd/system/multi-user.target.wants/{unit}")))
             .unwrap();
     }
@@ -197,7 +207,7 @@ impl<M: Machine> Drop for Host<M> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let console = self.machine.console();
-            let console_end = console.lines().rev().take(40).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>();
+            let console_end = console.lines().rev().take(15).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>();
             let kubelet = self.machine.journalctl(&["--unit=kubelet", "--lines=15"]);
             eprintln!(
                 "--- {}: {:?}\n{}\n{kubelet}{}",

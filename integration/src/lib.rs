@@ -13,6 +13,7 @@ mod lab;
 pub mod locksmith;
 mod machine;
 mod node;
+pub mod packages;
 mod pki;
 mod process;
 mod prometheus;

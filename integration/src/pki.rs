@@ -22,11 +22,21 @@ impl Authority {
         self.0.pem()
     }
 
+    pub fn issue_expired(&self) -> Identity {
+        let mut params = CertificateParams::default();
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        self.sign(&params)
+    }
+
     pub fn issue(&self, name: &str, group: &str, address: Ipv4Addr) -> Identity {
         let mut params = CertificateParams::new([address.to_string()]).unwrap();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, name);
         params.distinguished_name.push(DnType::OrganizationName, group);
+        self.sign(&params)
+    }
+
+    fn sign(&self, params: &CertificateParams) -> Identity {
         let key = KeyPair::generate().unwrap();
         Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }

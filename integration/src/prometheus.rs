@@ -25,6 +25,13 @@ impl Prometheus {
         Self { url: format!("http://{address}"), rules, server: Server::start(command, lab.path("prometheus.log")) }
     }
 
+    pub fn lint(lab: &Lab, metrics: &str) {
+        crate::run(
+            servers::command("sh").args(["-c", "promtool check metrics <$0"]).arg(lab.write("metrics.txt", metrics)),
+        )
+        .ok();
+    }
+
     pub fn resolve(&self, alerts: &[(&str, &str)], resolved: &[&str]) {
         std::fs::write(&self.rules, rules(alerts, resolved)).unwrap();
         self.server.signal("HUP");

@@ -25,6 +25,12 @@ impl Web {
         Self { url, status, bodies }
     }
 
+    /// Returns its URL.
+    pub fn serve_file(lab: &Lab, file: &std::path::Path) -> String {
+        let content: Arc<[u8]> = std::fs::read(file).unwrap().into();
+        serve(lab, move |_, _| (200, Arc::clone(&content))) + "/file"
+    }
+
     pub fn answer_with(&self, status: u16) {
         self.status.store(status, SeqCst);
     }
@@ -35,7 +41,10 @@ impl Web {
 }
 
 /// `answer` gets each request's head and body. Returns the server's URL.
-pub(crate) fn serve(lab: &Lab, mut answer: impl FnMut(&str, &str) -> (u16, String) + Send + 'static) -> String {
+pub(crate) fn serve<B: AsRef<[u8]>>(
+    lab: &Lab,
+    mut answer: impl FnMut(&str, &str) -> (u16, B) + Send + 'static,
+) -> String {
     let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let mut respond = move |mut client: &TcpStream| {
@@ -43,7 +52,8 @@ pub(crate) fn serve(lab: &Lab, mut answer: impl FnMut(&str, &str) -> (u16, Strin
         let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
         let (status, body) = answer(&head.join("\n"), &io::read_to_string(reader.take(length.unwrap_or(0)))?);
-        write!(client, "HTTP/1.1 {status} X\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}", body.len())
+        write!(client, "HTTP/1.1 {status} X\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.as_ref().len())?;
+        client.write_all(body.as_ref())
     };
     std::thread::spawn(move || listener.incoming().flatten().for_each(|client| _ = respond(&client)));
     url

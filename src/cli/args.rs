@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::shutdown::backstop;
 use crate::storage;
@@ -34,8 +34,26 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Show every group
+        #[arg(long, conflicts_with = "group")]
+        all: bool,
+        /// Keep the view up to date, with the rollout's progress
+        #[arg(long)]
+        watch: bool,
         #[command(flatten)]
         scope: Scope,
+    },
+    /// Test what a reboot will need, and change nothing
+    Check {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List this host's past reboots
+    History {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Ask for a reboot of this host, with its slot and drain
     Reboot {
@@ -45,6 +63,9 @@ pub enum Command {
         /// Waive this gate for this reboot; may be repeated
         #[arg(long, value_name = "NAME")]
         skip_gate: Vec<String>,
+        /// Follow it, pod by pod, until the host goes down
+        #[arg(long)]
+        wait: bool,
     },
     /// Call off this host's reboot
     Cancel {
@@ -98,6 +119,26 @@ pub enum Command {
         #[arg(long, conflicts_with = "dry_run")]
         prepare: bool,
     },
+    /// Set this host up from this binary: units, a starting configuration, and the start
+    Install(Placement),
+    /// Reverse `rebootd install`
+    Uninstall {
+        #[command(flatten)]
+        placement: Placement,
+        /// Even in the middle of a reboot
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print a Flatcar configuration that installs rebootd, with the settings of --config
+    Provision {
+        /// The form to print
+        #[arg(long, ignore_case = true)]
+        format: Format,
+        #[command(flatten)]
+        source: Source,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = storage::ACTION_COMMAND, hide = true)]
     ShutdownAction { action: String },
     #[command(name = backstop::COMMAND, hide = true)]
@@ -114,6 +155,47 @@ pub struct Scope {
     /// This group, in place of lock.group
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub group: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Placement {
+    /// Print the steps and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Work on the system under this folder, and leave the running systemd alone
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Butane,
+    Ignition,
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// Where the host fetches the binary
+    #[arg(long, value_parser = url)]
+    pub url: String,
+    /// That binary's SHA-512, if it is not this one
+    #[arg(long, value_name = "HEX", value_parser = sha512)]
+    pub sha512: Option<String>,
+}
+
+fn url(text: &str) -> Result<String, &'static str> {
+    let is_fetchable = |uri: http::Uri| matches!(uri.scheme_str(), Some("https" | "http" | "tftp" | "s3" | "gs"));
+    text.parse()
+        .is_ok_and(is_fetchable)
+        .then(|| text.to_owned())
+        .ok_or("Ignition fetches https, http, tftp, s3 and gs URLs")
+}
+
+fn sha512(text: &str) -> Result<String, &'static str> {
+    let digits = text.trim().trim_start_matches("sha512-").to_lowercase();
+    (digits.len() == 128 && digits.chars().all(|c| c.is_ascii_hexdigit()))
+        .then_some(digits)
+        .ok_or("it must be 128 hex digits")
 }
 
 /// `None` lifts the override.

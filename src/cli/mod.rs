@@ -1,9 +1,14 @@
 //! Arguments in, and what people read out.
 
 mod args;
+mod check;
+mod follow;
 mod group;
+mod history;
+mod setup;
 mod shutdown;
 mod status;
+mod style;
 mod unlock;
 
 use std::io;
@@ -11,7 +16,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::args::{Arguments, Command, Scope};
 use self::group::GroupCommand;
@@ -20,7 +25,7 @@ use crate::daemon::{self, store};
 use crate::policy::gates::WINDOW;
 use crate::policy::lifecycle;
 use crate::shutdown::backstop;
-use crate::sys::text::{complain, say, say_verbatim};
+use crate::sys::text::{complain, inert_json, say, say_verbatim};
 use crate::{config, lock, locksmithctl, storage};
 
 /// From sysexits.h. The unit does not restart on either, as only a person can mend them.
@@ -87,10 +92,23 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
             say_verbatim(&config::load_with_origins(root.as_deref().unwrap_or(Path::new("/")), file)?.render());
             Ok(())
         }
-        Command::Status { json, scope } => status::show(&load(scope)?, json).await,
-        Command::Reboot { now, skip_gate } => {
+        Command::Status { json, all, watch: true, scope } => status::watch(&load(scope)?, all, json).await,
+        Command::Status { json, all, scope, .. } => status::show(&load(scope)?, all, json).await,
+        Command::Check { json } => check::show(&config::load(file)?, json).await,
+        Command::History { json } => history::show(json),
+        Command::Reboot { now, skip_gate, wait } => {
             let skip_gates = skip_gate.into_iter().chain(now.then(|| WINDOW.to_owned())).map(Into::into).collect();
-            command_daemon(lifecycle::Command::Reboot { skip_gates }).await
+            let request = command_daemon(lifecycle::Command::Reboot { skip_gates });
+            if wait { follow::follow(config::load(file).ok().as_ref(), request).await } else { request.await }
+        }
+        Command::Install(placement) => setup::install(&placement, file).await,
+        Command::Uninstall { placement, force } => setup::uninstall(&placement, force).await,
+        Command::Provision { format, source } => setup::provision(format, source, file),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "rebootd", &mut script);
+            say_verbatim(String::from_utf8_lossy(&script).trim_end());
+            Ok(())
         }
         Command::Cancel { force: false } => command_daemon(lifecycle::Command::Cancel).await,
         Command::Cancel { force: true } => command_daemon(lifecycle::Command::ForceCancel).await,
@@ -120,4 +138,9 @@ async fn command_daemon(command: lifecycle::Command) -> Result<(), Error> {
         Err(error) => format!("the daemon did not answer: {error}"),
     };
     Err(Error::Refused(refusal))
+}
+
+fn say_json(value: &impl serde::Serialize) -> Result<(), Error> {
+    say_verbatim(&inert_json(&serde_json::to_string_pretty(value).map_err(io::Error::from)?));
+    Ok(())
 }

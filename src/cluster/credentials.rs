@@ -61,14 +61,23 @@ fn unusable(file: &str, problem: &dyn ToString) -> Error {
     Error::Kubeconfig { file: file.to_owned(), problem: problem.to_string() }
 }
 
+/// In PEM, if the kubeconfig can be read and has one.
+pub fn client_certificate(file: &str) -> Option<Vec<u8>> {
+    certificate_in(&read(file).ok()?).ok()?
+}
+
+fn certificate_in(kubeconfig: &Kubeconfig) -> Result<Option<Vec<u8>>, String> {
+    let Some(user) = current_user(kubeconfig) else { return Ok(None) };
+    Ok(match (&user.client_certificate_data, &user.client_certificate) {
+        (Some(data), _) => Some(BASE64_STANDARD.decode(data.trim()).map_err(|_| "its certificate is not base64")?),
+        (None, Some(file)) => Some(fs::read(file).map_err(|error| format!("{file}: {error}"))?),
+        (None, None) => None,
+    })
+}
+
 /// The NAME of a client certificate for `system:node:NAME`.
 fn certified_name(kubeconfig: &Kubeconfig) -> Result<Option<HostName>, String> {
-    let Some(user) = current_user(kubeconfig) else { return Ok(None) };
-    let pem = match (&user.client_certificate_data, &user.client_certificate) {
-        (Some(data), _) => BASE64_STANDARD.decode(data.trim()).map_err(|_| "its certificate is not base64")?,
-        (None, Some(file)) => fs::read(file).map_err(|error| format!("{file}: {error}"))?,
-        (None, None) => return Ok(None),
-    };
+    let Some(pem) = certificate_in(kubeconfig)? else { return Ok(None) };
     // The kubelet keeps its key in the same file.
     let block = Pem::iter_from_buffer(&pem).map_while(Result::ok).find(|block| block.label == "CERTIFICATE");
     let certificate = block.as_ref().and_then(|block| block.parse_x509().ok());

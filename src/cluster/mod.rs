@@ -1,14 +1,18 @@
 //! Kubernetes. All but `wide` needs no more rights than the kubelet has.
 
+mod access;
 mod api;
 mod convert;
 mod credentials;
+mod story;
 mod volumes;
 mod watch;
 mod wide;
 
+pub use self::access::Right;
 pub use self::api::NodeApi;
-pub use self::credentials::locate;
+pub use self::credentials::{client_certificate, locate};
+pub use self::story::NodeEvent;
 pub use self::watch::NodeWatch;
 pub use self::wide::Workload;
 use crate::policy::ids::HostName;
@@ -32,7 +36,7 @@ pub enum Error {
 }
 
 impl Error {
-    fn has_code(&self, code: u16) -> bool {
+    pub fn has_code(&self, code: u16) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
     }
 }

@@ -11,6 +11,7 @@ use super::api::request;
 use super::{Error, NodeApi};
 use crate::policy::node::Pod;
 use crate::policy::volumes::{Attachment, PodVolume};
+use crate::sys::text::sha256;
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";
 const PAGE: u32 = 500;
@@ -109,8 +110,4 @@ fn unless_gone<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
         }
         other => other.map(Some),
     }
-}
-
-fn sha256(text: &str) -> String {
-    crate::sys::text::hex(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref())
 }

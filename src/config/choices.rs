@@ -3,9 +3,9 @@
 use toml::Value;
 use toml::de::DeValue;
 
-use super::OnFailure;
 use super::settings::Strategy;
 use super::values::{Setting, nearest, text};
+use super::{OnFailure, WebhookFormat};
 use crate::policy::drain::{Stuck, Unmanaged};
 use crate::policy::hooks::HookPoint;
 use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
@@ -45,6 +45,7 @@ choices! {
     OnVolumeTimeout { "abort" => Abort, "reboot" => Reboot }
     Unmanaged { "evict" => Evict, "leave" => Leave, "block" => Block }
     Stuck { "wait" => Wait, "ignore" => Ignore }
+    WebhookFormat { "json" => Json, "slack" => Slack }
     OnFailure { "abort" => Abort, "ignore" => Ignore }
     HookPoint {
         "before-drain" => BeforeDrain, "after-drain" => AfterDrain, "before-reboot" => BeforeReboot,

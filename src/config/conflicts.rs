@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::endpoint::Endpoint;
 use super::settings::Strategy;
-use super::{Config, CustomGate, Etcd, Hook};
+use super::{Config, CustomGate, Etcd, Hook, Webhook};
 use crate::policy::gates::BUILT_IN;
 use crate::policy::schedule::{LONGEST_WINDOW, Window};
 
@@ -43,6 +43,7 @@ impl Conflicts for Config {
                 "lock.group",
                 "may hold only letters, digits, dots and dashes on FleetLock",
             ),
+            (too_short(self.reporting.stuck_after), "notify.stuck_after", AT_LEAST_A_SECOND),
             (too_short(self.fleet_lock.interval), "fleet_lock.interval", AT_LEAST_A_SECOND),
             (
                 self.strategy == Some(Strategy::EtcdLock) && etcd.endpoints.is_empty(),
@@ -142,5 +143,18 @@ impl Conflicts for Hook {
             (self.label.is_some() && self.annotations.is_empty(), "label", "needs `hook.annotations`"),
             (too_short(self.timeout), "timeout", AT_LEAST_A_SECOND),
         ])
+    }
+}
+
+impl Conflicts for Webhook {
+    fn conflict(&self) -> Conflict {
+        let invalid =
+            || self.url.as_ref().and_then(|_| self.address().err()).map(|why| ("url", format!("is not valid: {why}")));
+        first([(
+            self.url.is_some() == self.url_file.is_some(),
+            "url",
+            "or `webhook.url_file` must be given, but not both",
+        )])
+        .or_else(invalid)
     }
 }

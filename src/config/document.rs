@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::conflicts::Conflicts;
 use super::files::read_bytes;
-use super::keys::{self, ETCD_CLUSTERS, GATES, HOOKS, Table, WINDOWS};
+use super::keys::{self, ETCD_CLUSTERS, GATES, HOOKS, Table, WEBHOOKS, WINDOWS};
 use super::values::nearest;
 use super::{Config, Error, Loaded, Origin, Origins};
 
@@ -88,6 +88,9 @@ impl Loaded {
             match (name.as_str(), value.get_ref()) {
                 (WINDOWS, _) => source.extend(&mut self.config.schedule.windows, WINDOWS, value, &mut self.origins)?,
                 (GATES, _) => source.extend(&mut self.config.gates.custom, GATES, value, &mut self.origins)?,
+                (WEBHOOKS, _) => {
+                    source.extend(&mut self.config.reporting.webhooks, WEBHOOKS, value, &mut self.origins)?
+                }
                 (HOOKS, _) => source.extend(&mut self.config.hooks, HOOKS, value, &mut self.origins)?,
                 (ETCD_CLUSTERS, _) => {
                     source.extend(&mut self.config.gates.quorum.others, ETCD_CLUSTERS, value, &mut self.origins)?
@@ -95,7 +98,7 @@ impl Loaded {
                 (_, DeValue::Table(table)) if is_section => self.apply(source, &format!("{name}."), table)?,
                 _ if is_section => return Err(origin.error(format!("`{name}` must be a section: [{name}]"))),
                 _ if section.is_empty() && holds_tables(value.get_ref()) && Config::find(&name).is_none() => {
-                    let names = keys::sections().chain([WINDOWS, GATES, HOOKS, ETCD_CLUSTERS]);
+                    let names = keys::sections().chain([WINDOWS, GATES, HOOKS, WEBHOOKS, ETCD_CLUSTERS]);
                     let hint = nearest(&name, names).unwrap_or_default();
                     return Err(origin.error(format!("unknown section [{name}]; did you mean [{hint}]?")));
                 }

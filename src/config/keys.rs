@@ -3,7 +3,7 @@
 use toml::de::DeValue;
 
 use super::values::{Setting, likeness, nearest};
-use super::{Config, CustomGate, Etcd, Hook};
+use super::{Config, CustomGate, Etcd, Hook, Webhook};
 use crate::policy::schedule::Window;
 
 pub struct Key<T> {
@@ -126,6 +126,8 @@ table!(Config, requires [], {
     "reboot.command" => reboot.command,
     "reboot.kexec" => reboot.kexec,
     "reboot.timeout" => reboot.timeout,
+    "metrics.listen" => reporting.metrics_address,
+    "notify.stuck_after" => reporting.stuck_after,
     "shutdown.timeout" => shutdown.timeout,
     "shutdown.grace_period" => shutdown.grace_period,
     "shutdown.backstop" => shutdown.backstop,
@@ -158,6 +160,12 @@ table!(Hook, requires ["at"], {
     "on_failure" => on_failure,
 });
 
+table!(Webhook, requires [], {
+    "url" => url,
+    "url_file" => url_file,
+    "format" => format,
+});
+
 table!(Etcd, requires ["endpoints"], {
     "endpoints" => endpoints,
     "ca_file" => ca_file,
@@ -177,6 +185,7 @@ impl Config {
 pub const WINDOWS: &str = "window";
 pub const GATES: &str = "gate";
 pub const HOOKS: &str = "hook";
+pub const WEBHOOKS: &str = "webhook";
 pub const ETCD_CLUSTERS: &str = "etcd_cluster";
 
 pub fn sections() -> impl Iterator<Item = &'static str> {

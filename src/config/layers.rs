@@ -36,6 +36,13 @@ pub fn load_with_origins(root: &Path, file: Option<&Path>) -> Result<Loaded, Err
     Ok(loaded)
 }
 
+/// A file for another host, so with nothing of this one's beneath it.
+pub fn load_alone(file: &Path) -> Result<Config, Error> {
+    let mut loaded = Loaded::default();
+    loaded.read_own_files(Path::new("/"), Some(file))?;
+    document::check(&loaded.config, "", &loaded.origins, &Origin::of(file)).map(|()| loaded.config)
+}
+
 /// rebootd's own files alone, as locksmithctl has never read update.conf. It is on v2 unless the daemon is not.
 pub fn load_for_locksmithctl(root: &Path) -> Result<Config, Error> {
     let mut loaded = Loaded::default();

@@ -14,6 +14,7 @@ mod layers;
 pub mod locksmith;
 mod notation;
 mod render;
+mod reporting;
 mod settings;
 mod values;
 
@@ -23,7 +24,8 @@ use std::path::{Path, PathBuf};
 
 pub use self::gates::{Alerts, Ceph, CustomGate, Gates};
 pub use self::hooks::{Hook, HookAction, OnFailure};
-pub use self::layers::{load, load_for_locksmithctl, load_with_origins};
+pub use self::layers::{load, load_alone, load_for_locksmithctl, load_with_origins, own_files};
+pub use self::reporting::{Webhook, WebhookFormat};
 pub use self::settings::{Argv, Config, Etcd, FleetLock, Kubernetes, Reboot, Shutdown, Strategy, Trigger};
 
 #[derive(Default)]

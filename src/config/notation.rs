@@ -1,5 +1,7 @@
 //! Values with a notation of their own: days, times, zones, dates, labels, patterns and URLs.
 
+use std::net::SocketAddr;
+
 use jiff::civil::Time;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use regex_lite::Regex;
@@ -92,6 +94,20 @@ impl Setting for TimeZone {
 
     fn show(&self) -> Option<Value> {
         Some(self.iana_name().unwrap_or("local").into())
+    }
+}
+
+/// A port alone is on loopback, and `:PORT` on every address.
+impl Setting for SocketAddr {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let typed = spelling(value)?;
+        let forms = [typed.replace("localhost", "127.0.0.1"), format!("127.0.0.1:{typed}"), format!("0.0.0.0{typed}")];
+        let address = forms.iter().find_map(|form| form.parse::<Self>().ok()).filter(|address| address.port() > 0);
+        address.ok_or_else(|| format!("must be an IP address and a port like \"127.0.0.1:9747\", not {typed:?}"))
+    }
+
+    fn show(&self) -> Option<Value> {
+        Some(self.to_string().into())
     }
 }
 

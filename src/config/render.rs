@@ -1,6 +1,6 @@
 //! Prints the effective settings as a configuration file, with the origin of each.
 
-use super::keys::{ETCD_CLUSTERS, GATES, HOOKS, Key, Table, WINDOWS};
+use super::keys::{ETCD_CLUSTERS, GATES, HOOKS, Key, Table, WEBHOOKS, WINDOWS};
 use super::values::MASK;
 use super::{Config, Loaded, Origin};
 use crate::sys::text::printable;
@@ -31,6 +31,7 @@ impl Loaded {
         lines.extend(self.list(WINDOWS, &config.schedule.windows));
         lines.extend(self.list(GATES, &config.gates.custom));
         lines.extend(self.list(HOOKS, &config.hooks));
+        lines.extend(self.list(WEBHOOKS, &config.reporting.webhooks));
         lines.extend(self.list(ETCD_CLUSTERS, &config.gates.quorum.others));
         lines.join("\n")
     }

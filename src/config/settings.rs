@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::endpoint::Endpoint;
+use super::reporting::Reporting;
 use super::{Gates, Hook};
 use crate::policy::cordon::{EXCLUDE_FROM_LOAD_BALANCERS, Marks};
 use crate::policy::drain::{self, Stuck, Unmanaged};
@@ -35,6 +36,7 @@ pub struct Config {
     pub abort: Abort,
     pub reboot: Reboot,
     pub shutdown: Shutdown,
+    pub reporting: Reporting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -175,6 +177,7 @@ impl Default for Config {
             },
             gates: Gates::default(),
             hooks: Vec::new(),
+            reporting: Reporting::default(),
             drain: Drain {
                 enabled: true,
                 timeout: Duration::from_mins(30),

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use crate::policy::lifecycle::{Command, Phase};
+use crate::policy::lifecycle::{Command, Outlook, Phase};
 use crate::sys::files::optional;
 
 const SOCKET: &str = "/run/rebootd/control.sock";
@@ -33,7 +33,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Response {
-    Status { phase: Phase, reason: String },
+    Status { phase: Phase, reason: String, outlook: Outlook },
     Done(String),
     Refused(String),
 }

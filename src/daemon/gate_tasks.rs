@@ -23,7 +23,9 @@ impl Worker {
     }
 
     pub(super) async fn await_gates(&self, moment: Moment, pass: &Pass, waiting: impl Fn(String)) -> Verdict {
+        let closed_gate = self.board.post_closed_gate();
         while let Err(denial) = self.keeper(pass).read(moment).await {
+            closed_gate.set(Some(denial.gate.clone()));
             if denial.is_for_long() && moment != Moment::Local {
                 return Verdict::Denied(denial.to_string());
             }

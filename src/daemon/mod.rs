@@ -1,5 +1,7 @@
 //! The loop that feeds events to the lifecycle, stores its state, and runs its tasks.
 
+mod audience;
+pub mod chronicle;
 pub mod control;
 mod gate_tasks;
 mod hook_tasks;
@@ -18,6 +20,7 @@ use std::rc::Rc;
 use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::audience::Board;
 use self::control::{Request, Response};
 use self::job::{Job, Lane};
 use self::store::Store;
@@ -63,12 +66,14 @@ struct Daemon {
     watch: Lane<Task>,
     triggers: Lane<()>,
     taint: Lane<bool>,
+    audience: Lane<()>,
     status_line: String,
 }
 
 impl Daemon {
     async fn new(config_file: Option<&Path>) -> Result<Self, Error> {
-        let worker = Worker::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?);
+        let worker =
+            Worker::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?, Board::new().into());
         let store = Store::open()?;
         let mut entropy = [0; 16];
         rustix::rand::getrandom(&mut entropy, rustix::rand::GetRandomFlags::empty()).map_err(std::io::Error::from)?;
@@ -89,6 +94,7 @@ impl Daemon {
             watch: Lane::EMPTY,
             triggers: Lane::EMPTY,
             taint: Lane::EMPTY,
+            audience: Lane::EMPTY,
             status_line: String::new(),
         })
     }
@@ -107,6 +113,12 @@ impl Daemon {
 
         self.log(NoticeKind::Started, concat!("rebootd ", env!("CARGO_PKG_VERSION"), " started"));
         self.log_caveats();
+        if let Err(error) = self.worker.board.open_chronicle() {
+            self.log(
+                NoticeKind::BadState,
+                &format!("{error}; it is left as it is, and no history is kept until it is moved away"),
+            );
+        }
         // Before any task, as a stored trigger may have gone while the daemon was down.
         self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
         systemd::ready();
@@ -122,6 +134,7 @@ impl Daemon {
                 event = self.watch.next() => self.step(event),
                 event = self.triggers.next() => self.step(event),
                 event = self.taint.next() => self.step(event),
+                event = self.audience.next() => self.step(event),
                 event = engine.next() => self.step(event),
                 () = clock::sleep_until(self.lifecycle.wake_at()) => self.step(Event::Timer),
                 Some((request, client)) = requests.next() => client.respond(&self.answer(request)).await,
@@ -155,6 +168,7 @@ impl Daemon {
         self.task.run(self.lifecycle.task(), |task| worker.job(async |it, outbox| it.run_task(task, outbox).await));
         self.watch.run(self.lifecycle.watch(), |task| worker.job(async |it, outbox| it.run_watch(task, outbox).await));
         self.triggers.run(Some(()), |()| worker.job(async |it, outbox| it.watch_triggers(outbox).await));
+        self.audience.run(Some(()), |()| worker.job(async |it, outbox| it.tell_the_world(outbox).await));
         let taint = worker.config.kubernetes.taint.then(|| self.lifecycle.is_due());
         self.taint.run(taint, |wanted| worker.job(async move |it, outbox| it.set_taint(wanted, outbox).await));
         saved
@@ -162,7 +176,11 @@ impl Daemon {
 
     fn answer(&mut self, request: Request) -> Response {
         let Request::Command(command) = request else {
-            return Response::Status { phase: self.lifecycle.phase(), reason: self.lifecycle.reason() };
+            return Response::Status {
+                phase: self.lifecycle.phase(),
+                reason: self.lifecycle.reason(),
+                outlook: self.lifecycle.outlook(),
+            };
         };
         match self.lifecycle.command(command, clock::now()).map(|done| (done, self.follow_lifecycle())) {
             Ok((done, Ok(()))) => Response::Done(done.to_owned()),
@@ -180,25 +198,32 @@ impl Daemon {
         if config == self.worker.config {
             return;
         }
-        self.worker = Rc::new(Worker::new(config, self.worker.host.clone(), self.worker.boot.clone()));
+        self.worker =
+            Rc::new(Worker::new(config, self.worker.host.clone(), self.worker.boot.clone(), self.worker.board.clone()));
         self.log_caveats();
         // Tasks start again with the new settings, except those that must not be cut short.
         if !matches!(self.task.key(), Some(Task::Reboot | Task::Hooks(_))) {
             self.task = Lane::EMPTY;
         }
-        (self.watch, self.triggers, self.taint) = (Lane::EMPTY, Lane::EMPTY, Lane::EMPTY);
+        (self.watch, self.triggers, self.taint, self.audience) = (Lane::EMPTY, Lane::EMPTY, Lane::EMPTY, Lane::EMPTY);
         self.step(Event::Reloaded(self.worker.config.rules().into()));
     }
 
     fn report(&mut self) {
-        for notice in self.lifecycle.take_notices() {
-            self.log(notice.kind, &notice.message);
+        let notices = self.lifecycle.take_notices();
+        notices.iter().for_each(|notice| self.log(notice.kind, &notice.message));
+        if let Err(error) = self.worker.board.follow(&self.lifecycle, &notices, &self.worker.config) {
+            self.log(NoticeKind::BadState, &error.to_string());
         }
         let line = format!("{}: {}", self.lifecycle.phase(), self.lifecycle.reason());
         if line != self.status_line {
             systemd::status(&line);
             self.status_line = line;
         }
+        self.update_banner();
+    }
+
+    fn update_banner(&mut self) {
         let state = match self.lifecycle.phase() {
             _ if self.lifecycle.objection().is_some() => "disabled",
             Phase::Queued | Phase::Preparing | Phase::Draining | Phase::Detaching => "reboot-planned",

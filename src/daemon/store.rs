@@ -23,7 +23,8 @@ pub enum Error {
 }
 
 pub fn read() -> Result<Option<State>, Error> {
-    let bytes = optional(fs::read(FILE)).map_err(|error| Error::Io("read", error))?;
+    let bytes =
+        optional(files::read_at_most(Path::new(FILE), versioned::LONGEST)).map_err(|error| Error::Io("read", error))?;
     Ok(bytes.as_deref().map(versioned::decode).transpose()?)
 }
 

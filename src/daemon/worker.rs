@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::audience::Board;
 use super::job::{Job, Outbox};
 use super::volume_tasks;
 use crate::config::Config;
@@ -24,11 +25,12 @@ pub struct Worker {
     pub host: HostId,
     pub boot: BootId,
     pub(super) etcd: Etcd,
+    pub(super) board: Rc<Board>,
 }
 
 impl Worker {
-    pub fn new(config: Config, host: HostId, boot: BootId) -> Self {
-        Self { etcd: Etcd::new(config.etcd.clone()), config, host, boot }
+    pub fn new(config: Config, host: HostId, boot: BootId, board: Rc<Board>) -> Self {
+        Self { etcd: Etcd::new(config.etcd.clone()), config, host, boot, board }
     }
 
     pub fn job(self: &Rc<Self>, work: impl AsyncFnOnce(&Self, &Outbox) + 'static) -> Job {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{Verdict, closed_by};
 use crate::config::Alerts;
 use crate::sys::clock::within;
+use crate::sys::http::Url;
 
 /// A query, which Thanos and the like answer too.
 const QUERY: &str = "/api/v1/query?query=ALERTS";
@@ -28,14 +29,19 @@ struct Sample {
     metric: BTreeMap<String, String>,
 }
 
-pub async fn read(settings: &Alerts) -> Verdict {
-    let Some(url) = &settings.url else { return Ok(()) };
+/// The name and state of each alert.
+pub async fn query(url: &Url) -> Result<Vec<(String, String)>, String> {
     let body = within(TIMEOUT, url.join(QUERY)?.get()).await?.success()?;
     let response: Response =
         serde_json::from_slice(&body).map_err(|error| format!("{} is no Prometheus: {error}", url.origin()))?;
-    let alerts =
-        response.data.result.iter().filter_map(|it| it.metric.get("alertname").zip(it.metric.get("alertstate")));
-    let counts = |(name, state): &(&String, &String)| {
+    let samples = response.data.result.into_iter();
+    Ok(samples.filter_map(|mut it| it.metric.remove("alertname").zip(it.metric.remove("alertstate"))).collect())
+}
+
+pub(super) async fn read(settings: &Alerts) -> Verdict {
+    let Some(url) = &settings.url else { return Ok(()) };
+    let alerts = query(url).await?.into_iter();
+    let counts = |(name, state): &(String, String)| {
         settings.include.as_ref().is_none_or(|pattern| pattern.0.is_match(name))
             && !settings.exclude.as_ref().is_some_and(|pattern| pattern.0.is_match(name))
             && (*state == "firing" || !settings.firing_only)

@@ -1,6 +1,6 @@
 //! The conditions for a reboot. Each gate is open, or closed with a reason, and one that cannot be read is closed.
 
-mod alerts;
+pub mod alerts;
 pub mod ceph;
 mod custom;
 mod flatcar;
@@ -58,7 +58,7 @@ enum Gate<'a> {
 
 /// The first gate that is closed.
 pub struct Denial {
-    gate: String,
+    pub gate: String,
     reason: String,
 }
 

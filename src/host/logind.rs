@@ -31,10 +31,16 @@ pub struct Logind(Connection);
 impl Logind {
     /// `None` on a host that has no system bus, or no logind.
     pub async fn connect() -> zbus::Result<Option<Self>> {
-        if !std::path::Path::new("/run/systemd/seats").exists() {
+        if !std::path::Path::new("/run/dbus/system_bus_socket").exists() {
             return Ok(None);
         }
-        bus::connect().await.map(|bus| Some(Self(bus)))
+        let bus = bus::connect().await?;
+        let is_absent =
+            |name: String| ["ServiceUnknown", "NoSuchUnit", "UnitMasked"].iter().any(|end| name.ends_with(end));
+        match property(&bus, LOGIND.path, LOGIND.interface, "PreparingForShutdown").await {
+            Err(error) if bus::error_name(&error).is_some_and(is_absent) => Ok(None),
+            answer => answer.map(|_| Some(Self(bus))),
+        }
     }
 
     /// Those that block a shutdown. logind itself lets root past some, so they must be asked for.
@@ -48,6 +54,11 @@ impl Logind {
             .filter(blocks)
             .map(|(_, who, why, .., pid)| format!("{who} (PID {pid}) blocks shutdown: {why}"))
             .collect())
+    }
+
+    /// logind's own word: `yes`, `no`, `challenge` or `na`.
+    pub async fn can_reboot(&self) -> zbus::Result<String> {
+        LOGIND.call(&self.0, "CanReboot", &()).await?.body().deserialize()
     }
 
     /// People at a terminal, which leaves out cron jobs and file transfers.

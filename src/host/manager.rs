@@ -51,7 +51,30 @@ pub async fn reload() -> io::Result<()> {
     systemctl(&["daemon-reload"]).await.map(drop)
 }
 
-async fn systemctl(arguments: &[&str]) -> io::Result<String> {
+pub async fn is_stopping() -> bool {
+    systemctl(&["show", "--property=SystemState", "--value"]).await.is_ok_and(|state| state.trim() == "stopping")
+}
+
+pub struct Unit {
+    /// And is not masked.
+    pub exists: bool,
+    pub is_active: bool,
+    pub starts_at_boot: bool,
+}
+
+pub async fn unit(name: &str) -> io::Result<Unit> {
+    let text =
+        systemctl(&["show", "--property=LoadState,ActiveState,UnitFileState,UpheldBy,WantedBy", "--", name]).await?;
+    let has = |line: &str| text.lines().any(|it| it == line);
+    let is_pulled_in = |by: &str| text.lines().any(|it| it.strip_prefix(by).is_some_and(|units| !units.is_empty()));
+    Ok(Unit {
+        exists: has("LoadState=loaded"),
+        is_active: has("ActiveState=active"),
+        starts_at_boot: has("UnitFileState=enabled") || is_pulled_in("UpheldBy=") || is_pulled_in("WantedBy="),
+    })
+}
+
+pub async fn systemctl(arguments: &[&str]) -> io::Result<String> {
     let failed = |why: &str| io::Error::other(format!("systemctl {}: {}", arguments.join(" "), why.trim()));
     let run = Command::new("systemctl").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
     let answer = tokio::time::timeout(TIMEOUT, run).await.map_err(|_| failed("no answer"))?;

@@ -11,7 +11,7 @@ use super::{Error, credentials};
 use crate::config;
 use crate::policy::ids::{GroupName, HostId};
 use crate::sys::clock::within;
-use crate::sys::http::{JSON, Request, Tls};
+use crate::sys::http::{JSON, Request, Tls, Url};
 
 /// Some servers drain the node within the call.
 const TIMEOUT: Duration = Duration::from_mins(2);
@@ -52,15 +52,26 @@ impl<'a> FleetLock<'a> {
         self.call("/v1/steady-state", |status, _| status == StatusCode::LOCKED).await.map(drop)
     }
 
-    async fn call(&self, path: &str, is_taken: impl Fn(StatusCode, Option<&Fault>) -> bool) -> Result<Grant, Error> {
+    /// Whether anything answers there. It asks for no slot.
+    pub async fn probe(&self) -> Result<(), Error> {
+        let (url, tls) = self.server()?;
+        url.send(Request { tls, ..Request::default() }).await.map(drop).map_err(Error::FleetLock)
+    }
+
+    fn server(&self) -> Result<(&Url, Tls), Error> {
         let url = self.settings.url.as_ref().ok_or(Error::FleetLock("fleet_lock.url is not set".to_owned()))?;
         let authority =
             self.settings.ca_file.as_deref().map(|file| credentials::certificates("fleet_lock.ca_file", file));
+        Ok((url, Tls { authority: authority.transpose()?, certificate_and_key: None }))
+    }
+
+    async fn call(&self, path: &str, is_taken: impl Fn(StatusCode, Option<&Fault>) -> bool) -> Result<Grant, Error> {
+        let (url, tls) = self.server()?;
         let request = Request {
             method: Method::POST,
             headers: &[JSON, ("fleet-lock-protocol", "true")],
             body: json!({"client_params": {"id": self.id, "group": self.group}}).to_string(),
-            tls: Tls { authority: authority.transpose()?, certificate_and_key: None },
+            tls,
         };
         let answer = within(TIMEOUT, async { url.join(path)?.send(request).await }).await.map_err(Error::FleetLock)?;
         let (status, fault) = (answer.status, serde_json::from_slice::<Fault>(&answer.body).ok());

@@ -1,6 +1,6 @@
 //! The names of a group's keys. `docs/architecture.md` describes their values.
 
-use crate::policy::ids::{Domain, Token};
+use crate::policy::ids::{Domain, GroupName, Token};
 use crate::policy::lock::Group;
 
 pub struct Keys {
@@ -9,18 +9,34 @@ pub struct Keys {
     pub record: String,
     pub cooldowns: String,
     pub queue: String,
+    pub progress: String,
 }
 
 impl Keys {
     pub fn of(group: &Group) -> Self {
-        let folder = format!("{}groups/{}", group.prefix, escape(&group.name));
+        let folder = format!("{}{}", Self::groups(group), escape(&group.name));
         Self {
             fleet_pause: format!("{}pause", group.prefix),
             claims: format!("{}claims", group.prefix),
             record: format!("{folder}/record"),
             cooldowns: format!("{folder}/cooldown/"),
             queue: format!("{folder}/queue/"),
+            progress: format!("{folder}/progress/"),
         }
+    }
+
+    /// The prefix of every group's keys.
+    pub fn groups(beside: &Group) -> String {
+        format!("{}groups/", beside.prefix)
+    }
+
+    /// From what follows that prefix in a key.
+    pub fn group_in(rest: &str) -> GroupName {
+        rest.split('/').next().unwrap_or_default().replace("%2F", "/").replace("%25", "%").into()
+    }
+
+    pub fn progress_of(&self, token: &Token) -> String {
+        format!("{}{token}", self.progress)
     }
 
     /// The prefix of one domain's tickets.

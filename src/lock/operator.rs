@@ -8,7 +8,7 @@ use crate::policy::lock::{Counter, Group, Holder, Pause, PauseScope, Record, Ref
 pub struct Operator {
     pub group: Group,
     /// This host's `lock.max`.
-    own_max: u32,
+    pub(super) own_max: u32,
     pub(super) etcd: Etcd,
     pub(super) v3: Option<Semaphore>,
     pub(super) v2: Option<Locksmith>,

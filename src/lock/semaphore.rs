@@ -96,6 +96,7 @@ impl Semaphore {
     /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
     pub async fn write(&self, write: &Write, writer: Option<&Holder>) -> Result<bool, Error> {
         let mut effects = vec![TxnOp::put(&*self.keys.record, versioned::encode(&write.record)?, None)];
+        effects.extend(write.frees.iter().map(|token| TxnOp::delete(self.keys.progress_of(token), None)));
         if let Some(me) = writer {
             effects.push(TxnOp::delete(self.ticket(me), None));
             if let Some(spacing) = write.cooldown {
@@ -140,6 +141,6 @@ pub(super) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> 
     versioned::decode(entry.value()).map_err(|problem| Error::Record { key: text(entry.key()), problem })
 }
 
-fn text(bytes: &[u8]) -> String {
+pub(super) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

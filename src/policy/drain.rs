@@ -123,14 +123,20 @@ fn must_leave(rules: &Rules, baseline: &Baseline, scope: Scope, pod: &Pod) -> bo
     if is_provider && scope == Scope::Clients {
         return false;
     }
-    let stays = match pod.owner {
-        Owner::Resident(_) => true,
-        Owner::Nobody => rules.unmanaged == Unmanaged::Leave,
-        Owner::Controller => pod.ignores_cordon && !baseline.cordon_proof.contains(&pod.uid),
-    };
-    // The kubelet marks an evicted pod finished before it removes it, and no replacement comes until then.
-    let is_spent = pod.finished && pod.terminating.is_none();
-    !stays && !is_spent && !baseline.abandoned.contains(&pod.uid) && rules.pod_selector.matches(&pod.labels)
+    let is_replacement =
+        pod.owner == Owner::Controller && pod.ignores_cordon && !baseline.cordon_proof.contains(&pod.uid);
+    why_it_stays(rules, pod).is_none() && !is_replacement && !baseline.abandoned.contains(&pod.uid)
+}
+
+/// For a pod that is here before the drain.
+pub fn why_it_stays(rules: &Rules, pod: &Pod) -> Option<&'static str> {
+    match pod.owner {
+        Owner::Resident(_) => Some("it is a DaemonSet's or a static pod"),
+        Owner::Nobody if rules.unmanaged == Unmanaged::Leave => Some("it has no controller"),
+        // The kubelet marks an evicted pod finished before it removes it, and no replacement comes until then.
+        _ if pod.finished && pod.terminating.is_none() => Some("it has finished"),
+        _ => (!rules.pod_selector.matches(&pod.labels)).then_some("it does not match drain.pod_selector"),
+    }
 }
 
 impl Drain {

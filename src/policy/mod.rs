@@ -8,6 +8,7 @@ pub mod cordon;
 pub mod drain;
 pub mod gates;
 pub mod health;
+pub mod history;
 pub mod hooks;
 pub mod ids;
 pub mod lifecycle;

@@ -41,6 +41,7 @@ pub fn entry(kind: NoticeKind) -> (Level, &'static str, &'static str) {
         Halted => (Level::ERROR, "halted", "771e84965520490a8356e8e39a0b9575"),
         WorkloadsTimedOut => (Level::WARN, "workloads-timed-out", "37cac34f01874cbfbd4b619c0faf88d5"),
         Caveat => (Level::WARN, "caveat", "5ed1ff64fec2487c91e61925b0afe5e2"),
+        Stuck => (Level::ERROR, "stuck", "3328605ef14b405ab78f1923909fb262"),
         SlotReclaimed => (Level::WARN, "slot-reclaimed", "37f0c9b85d3542c08f6cc84bda382214"),
     }
 }

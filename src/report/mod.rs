@@ -1,6 +1,8 @@
-//! The journal.
+//! The journal, metrics and webhooks.
 
 mod catalog;
+pub mod metrics;
+pub mod webhook;
 
 use std::os::unix::fs::MetadataExt;
 
@@ -39,6 +41,13 @@ fn stderr_is_journal() -> bool {
 pub struct Standing {
     pub phase: Option<Phase>,
     pub group: Option<GroupName>,
+}
+
+/// Whether it is a warning, and its name as a Kubernetes reason: `RebootdDrainTimedOut`.
+pub fn as_kubernetes_event(kind: NoticeKind) -> (bool, String) {
+    let (level, name, _) = catalog::entry(kind);
+    let words = name.split('-').filter_map(|word| word.split_at_checked(1));
+    (level != Level::INFO, words.fold("Rebootd".to_owned(), |all, (first, rest)| all + &first.to_uppercase() + rest))
 }
 
 pub fn event(kind: NoticeKind, message: &str, standing: &Standing) {

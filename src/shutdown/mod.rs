@@ -2,7 +2,7 @@
 
 pub mod backstop;
 pub mod record;
-mod scopes;
+pub mod scopes;
 
 use std::io;
 use std::path::Path;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::storage::{Fate, Outcome};
-use crate::sys::files::{self, optional};
+use crate::sys::files;
 use crate::sys::versioned;
 
 const WRITTEN: &str = "/var/lib/rebootd/shutdown.json";
@@ -57,21 +57,15 @@ impl Record {
 
 /// The record of the shutdown before this boot.
 pub fn last() -> io::Result<Option<Record>> {
-    read(REPORTED)
+    versioned::read(Path::new(REPORTED))
 }
 
 /// Makes a newly found record this boot's, and returns it.
 pub(super) fn take_over() -> io::Result<Option<Record>> {
-    let record = read(WRITTEN)?;
+    let record = versioned::read(Path::new(WRITTEN))?;
     if record.is_some() {
         fs::copy(WRITTEN, REPORTED)?;
         fs::remove_file(WRITTEN)?;
     }
     Ok(record)
-}
-
-fn read(file: &str) -> io::Result<Option<Record>> {
-    let decode =
-        |bytes: Vec<u8>| versioned::decode(&bytes).map_err(|error| io::Error::other(format!("{file} {error}")));
-    optional(fs::read(file))?.map(decode).transpose()
 }

@@ -1,6 +1,6 @@
 //! Keeps containers running until the teardown has ended, as CNI, CSI and Ceph daemons are among them.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::{fs, io};
 
 use crate::host::manager;
@@ -23,11 +23,9 @@ pub async fn order_after_teardown() -> io::Result<Option<String>> {
         )));
     }
     let mut changed = false;
-    for prefix in SCOPE_PREFIXES {
-        let folder = Path::new("/run/systemd/system").join(format!("{prefix}.scope.d"));
-        let file = folder.join("rebootd.conf");
+    for file in drop_ins() {
         if fs::read_to_string(&file).ok().as_deref() != Some(DROP_IN) {
-            fs::create_dir_all(folder)?;
+            file.parent().map(fs::create_dir_all).transpose()?;
             fs::write(file, DROP_IN)?;
             changed = true;
         }
@@ -36,4 +34,8 @@ pub async fn order_after_teardown() -> io::Result<Option<String>> {
         manager::reload().await?;
     }
     Ok(None)
+}
+
+pub fn drop_ins() -> [PathBuf; 3] {
+    SCOPE_PREFIXES.map(|prefix| format!("/run/systemd/system/{prefix}.scope.d/rebootd.conf").into())
 }

@@ -18,7 +18,7 @@ mod volumes;
 pub use self::action::{ACTION_COMMAND, perform_encoded};
 pub use self::evidence::{MountWatch, host_volumes};
 pub use self::plan::plan;
-pub use self::processes::{Pid, is_running};
+pub use self::processes::{Pid, is_running, process_names};
 pub use self::teardown::{Fate, Outcome, Teardown};
 
 #[cfg(test)]

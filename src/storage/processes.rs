@@ -39,6 +39,11 @@ fn describe(folder: &Path, pid: Pid) -> Option<Process> {
     Some(Process { pid, parent, name, workload, namespace })
 }
 
+pub fn process_names() -> Vec<String> {
+    let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
+    folders.filter_map(|folder| Some(Stat::read(&folder.path())?.name)).collect()
+}
+
 /// Whether it has yet to let go of its files and mounts.
 pub fn is_running(pid: Pid) -> bool {
     Stat::read(Path::new(&format!("/proc/{pid}"))).is_some_and(|stat| !stat.is_zombie || stat.threads > 1)

@@ -6,10 +6,17 @@ use std::path::Path;
 
 /// After a crash, `path` holds either its old content or all of `content`.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    replace_as(path, content, None)
+}
+
+pub fn replace_as(path: &Path, content: &[u8], permissions: Option<fs::Permissions>) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = File::create(&draft)?;
     file.write_all(content)?;
+    permissions.map(|permissions| file.set_permissions(permissions)).transpose()?;
     file.sync_all()?;
+    // A program that is open for writing cannot be run.
+    drop(file);
     fs::rename(&draft, path)?;
     path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

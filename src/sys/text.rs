@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::time::Duration;
 
 /// Escapes control characters, so that text from outside cannot add a line or steer a terminal.
 pub fn printable(text: &str) -> String {
@@ -28,6 +29,22 @@ pub fn say_verbatim(line: &str) {
 
 pub fn complain(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// JSON may hold DEL and the C1 controls as they are, and a terminal would obey them.
+pub fn inert_json(json: &str) -> String {
+    let is_raw = |c: char| c.is_control() && c > '\x1f';
+    json.chars().map(|c| if is_raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
+/// In its two largest units.
+pub fn span(duration: Duration) -> String {
+    let whole = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
+    whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+pub fn sha256(text: &str) -> String {
+    hex(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref())
 }
 
 pub fn hex(bytes: &[u8]) -> String {

@@ -1,9 +1,16 @@
 //! JSON with a format version, for everything that outlives the process.
 
+use std::io;
+use std::path::Path;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::files::{optional, read_at_most};
+
+/// Far above the history of a busy host, or the state of a node with thousands of pods.
+pub const LONGEST: u64 = 16 << 20;
 /// Raised only for a change that an older daemon must not read past.
 const VERSION: u64 = 1;
 
@@ -34,4 +41,12 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
         Some(newer) if newer > VERSION => Err(Unreadable::Newer(newer)),
         _ => Err(Unreadable::Unversioned),
     }
+}
+
+/// `None` if there is no such file.
+pub fn read<T: DeserializeOwned>(file: &Path) -> io::Result<Option<T>> {
+    let name = file.display();
+    let bytes = optional(read_at_most(file, LONGEST))
+        .map_err(|error| io::Error::other(format!("cannot read {name}: {error}")))?;
+    bytes.map(|bytes| decode(&bytes).map_err(|error| io::Error::other(format!("{name} {error}")))).transpose()
 }

@@ -80,7 +80,7 @@ fn hosts_on_both_and_on_v3_share_one_limit_and_wait_for_a_holder_on_v2_alone() {
     assert!(peer.unlock("peer"));
     await_holding(&new);
     let old = host_on(&lab, &peer, "v2", HOLD);
-    [&old, &both].map(Host::raise_sentinel);
+    [&old, &both].into_iter().for_each(Host::raise_sentinel);
     old.await_standing("queued", "on-v3 holds a slot on v3 alone");
     both.await_standing("queued", "held by on-v3");
     old.run("rebootd cancel").ok();

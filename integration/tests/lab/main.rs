@@ -13,6 +13,8 @@ mod local_gates;
 mod locksmith;
 mod locksmithctl;
 mod marks;
+mod operating;
+mod packages;
 mod quorum;
 mod reboot_call;
 mod recovery;

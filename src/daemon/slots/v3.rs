@@ -5,11 +5,12 @@ use crate::daemon::worker::Failure;
 use crate::gates;
 use crate::lock::Semaphore;
 use crate::policy::lifecycle::NoticeKind;
-use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Record, Wake};
+use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Record};
 
 impl Pursuit<'_> {
     pub(super) async fn on_v3(&self, goal: &Goal) -> Result<Outcome, Failure> {
         let (semaphore, settings) = (Semaphore::new(&self.worker.etcd, self.group), &self.worker.config.lock);
+        let holders_ahead = (*goal == Goal::Acquire).then(|| self.worker.board.post_holders_ahead());
         loop {
             let view = semaphore.read((*goal == Goal::Acquire).then_some(&self.me)).await?;
             let me = Holder { since: jiff::Timestamp::now(), ..self.me.clone() };
@@ -23,8 +24,13 @@ impl Pursuit<'_> {
                 }
                 Move::Wait { reason, on } => {
                     (self.waiting)(reason);
+                    let is_first = view.place.as_ref().is_some_and(|place| place.ahead_in_group.is_none());
+                    holders_ahead
+                        .iter()
+                        .filter(|_| is_first)
+                        .for_each(|posting| posting.set(view.record.holders.clone()));
                     // Only the first waiter looks, so that the API's load does not grow with the queue.
-                    let reclaims = settings.reclaim_deleted && *goal == Goal::Acquire && on == Wake::Group;
+                    let reclaims = settings.reclaim_deleted && is_first;
                     tokio::select! {
                         changed = semaphore.wait(&me, &view, &on) => changed?,
                         gone = self.await_deleted_holder(&view.record), if reclaims => self.reclaim(gone).await?,

@@ -23,7 +23,7 @@ pub use self::protocol::{
 };
 pub use self::route::Stage;
 pub use self::state::{Abort, Backoff, Call, CephNotes, DrainMode, Notes, Proof, Run, State};
-pub use self::status::Phase;
+pub use self::status::{Outlook, Phase};
 use super::ids::{BootId, HostId, Token};
 use super::lock::{Group, Via};
 use super::time::Uptime;

@@ -44,4 +44,5 @@ pub enum NoticeKind {
     WorkloadsTimedOut,
     SlotReclaimed,
     Caveat,
+    Stuck,
 }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{ABORTS_TO_PARK, Audit, Call, Lifecycle, Proof, Run, Stage, State};
 use crate::policy::hooks::HookPoint;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
+    #[default]
     Idle,
     Pending,
     Queued,
@@ -19,6 +20,23 @@ pub enum Phase {
     Rebooting,
     Verifying,
     Parked,
+}
+
+/// Where the reboot that is wanted now is heading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outlook {
+    Proceeding,
+    GoingDown,
+    /// None is wanted, or it has failed for now.
+    Stopped,
+}
+
+impl Phase {
+    pub const ALL: [Self; 9] = {
+        use Phase::*;
+        [Idle, Pending, Queued, Preparing, Draining, Detaching, Rebooting, Verifying, Parked]
+    };
 }
 
 impl State {
@@ -47,6 +65,14 @@ impl Lifecycle {
         match self.state.phase() {
             Phase::Pending if self.is_looping() => Phase::Parked,
             phase => phase,
+        }
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        match &self.state.run {
+            Some(run) if run.stage == Stage::Rebooting && run.call == Call::Accepted => Outlook::GoingDown,
+            None if !self.may_start() => Outlook::Stopped,
+            _ => Outlook::Proceeding,
         }
     }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::claims::{ClaimMove, Claimant, Claims};
 pub use self::counter::{Counter, CounterMove, PauseNote, Refusal};
-pub use self::record::{Batch, Holder, Pause, Record, Revision};
+pub use self::record::{Batch, Holder, Pace, Pause, Progress, Record, Revision};
 use super::ids::{GroupName, HostName, Token};
 
 /// Where a semaphore lives.
@@ -137,6 +137,8 @@ pub struct Write {
     pub unchanged: Versions,
     pub record: Record,
     pub cooldown: Option<Duration>,
+    /// The slots that it ends.
+    pub frees: Vec<Token>,
 }
 
 /// What must change before another read is worthwhile.
@@ -154,7 +156,9 @@ impl View {
     }
 
     pub fn write(&self, record: Record) -> Write {
-        Write { unchanged: self.versions, record, cooldown: None }
+        let tokens = self.record.holders.iter().map(|holder| holder.token.clone());
+        let frees = tokens.filter(|token| record.holder(token).is_none()).collect();
+        Write { unchanged: self.versions, record, cooldown: None, frees }
     }
 }
 
@@ -219,5 +223,6 @@ fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
     // Write even with no slot to free: that fences off an acquisition still on its way.
     let mut write = view.write(view.record.without(&me.token));
     write.cooldown = (before_reboot.is_some() && !spacing.is_zero()).then_some(spacing);
+    write.record.pace = before_reboot.map_or(view.record.pace, |held| view.record.pace.after(held, me.since));
     Move::Write(write, Outcome::Freed)
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Via;
 use crate::policy::ids::{BootId, Domain, HostId, HostName, Token};
+use crate::policy::lifecycle::Phase;
 
 const TOKENLESS: &str = "tokenless-";
 
@@ -26,7 +27,10 @@ pub struct Record {
     pub max: Option<u32>,
     pub batch: Option<Batch>,
     /// A host on both APIs has been in the group, so locksmith's semaphore is known to its operator.
+    #[serde(default)]
     pub bridged: bool,
+    #[serde(default)]
+    pub pace: Pace,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -47,6 +51,7 @@ pub struct Holder {
     pub kubernetes: bool,
     /// It has passed its last check, and may be going down.
     pub committed: bool,
+    #[serde(default)]
     pub via: Via,
     #[serde(flatten)]
     pub later: LaterFields,
@@ -59,6 +64,31 @@ pub struct Pause {
     pub since: Timestamp,
     #[serde(flatten)]
     pub later: LaterFields,
+}
+
+/// How the group's reboots have gone. For people only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pace {
+    pub reboots: u64,
+    /// How long a slot is held, by each holder's own clock, with the latest reboots weighing most.
+    pub typical_millis: Option<u64>,
+}
+
+/// A holder's last word on what it is doing. For people only, and in a key of its own so that it wakes no waiter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub phase: Phase,
+    pub reason: String,
+    pub since: Timestamp,
+    pub boot: BootId,
+}
+
+impl Pace {
+    pub fn after(self, held: &Holder, now: Timestamp) -> Self {
+        let took = u64::try_from(now.duration_since(held.since).as_millis()).ok().filter(|_| !held.is_tokenless());
+        let blended = self.typical_millis.zip(took).map(|(typical, took)| typical / 4 * 3 + took / 4);
+        Self { reboots: self.reboots.saturating_add(1), typical_millis: blended.or(took).or(self.typical_millis) }
+    }
 }
 
 /// The hosts of one domain that were waiting when its turn came.

@@ -1,0 +1,41 @@
+//! The packages of this build, and the real Ignition.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::lab::{built, cached, shipped};
+use crate::process::run;
+use crate::{Host, Lab, Machine, Ran};
+
+/// What `make dist` would make, from the binary under test.
+static DIST: LazyLock<&Path> = LazyLock::new(|| {
+    let (folder, binary) = (Path::new("/run/dist"), "/run/rebootd-stripped");
+    run(Command::new("strip").args(["-o", binary]).arg(built("rebootd"))).ok();
+    run(Command::new(shipped("packaging/dist.sh")).arg(folder).args([std::env::consts::ARCH, binary])).ok();
+    folder
+});
+
+/// The one whose name has this ending.
+pub fn dist(ending: &str) -> PathBuf {
+    let mut files = fs::read_dir(*DIST).unwrap().map(|entry| entry.unwrap().path());
+    files.find(|file| file.to_str().unwrap().ends_with(ending)).unwrap()
+}
+
+/// By `make test-all`, as the sandbox has no network.
+pub fn installed_by_cargo() -> PathBuf {
+    built("from-git/bin/rebootd")
+}
+
+/// Validates `config`, and applies it to a host that is still off.
+pub fn ignite(lab: &Lab, host: &Host, config: &str) -> Ran {
+    let file = lab.write("config.ign", config);
+    assert_eq!(run(Command::new(cached("ignition/ignition-validate")).arg(&file)).ok(), "");
+    let mut ignition = Command::new(cached("ignition/ignition"));
+    ignition
+        .args(["--platform=file", "--stage=files", "--log-to-stdout", "--clear-cache", "--root"])
+        .arg(host.machine.root());
+    ignition.arg("--config-cache").arg(lab.write("cache.json", "")).arg("--state-file").arg(lab.path("state.json"));
+    run(ignition.env("IGNITION_CONFIG_FILE", file).env("IGNITION_SELINUX_RELABEL", "false"))
+}

@@ -1,0 +1,55 @@
+#!/bin/bash
+# Packs one binary as itself, a tarball, a sysext image, a deb and an rpm, and lists the checksums of all in FOLDER.
+#   dist.sh FOLDER CPU BINARY [NATIVE]    CPU is x86_64 or aarch64
+set -euo pipefail
+umask 022
+
+mkdir -p "$1"
+out=$(realpath "$1") here=$(realpath "$(dirname "$0")")
+readonly out here cpu=$2 binary=$3 native=${4:-$3}
+case $cpu in
+x86_64) readonly debian_cpu=amd64 systemd_cpu=x86-64 ;;
+aarch64) readonly debian_cpu=arm64 systemd_cpu=arm64 ;;
+*) echo "$0: unknown CPU: $cpu" >&2 && exit 2 ;;
+esac
+version=$("$native" --version)
+readonly version=${version#rebootd }
+readonly name=rebootd-$version-$cpu
+
+work=$(mktemp --directory)
+trap 'rm -rf "$work"' EXIT
+
+# A fresh tree of the listed files.
+stage() {
+    "$here/stage.sh" "$work/$1" "$binary" "$native"
+}
+
+fill() {
+    sed "s/@version@/$version/; s/@debian_cpu@/$debian_cpu/; s/@systemd_cpu@/$systemd_cpu/" "$here/$1" |
+        install -D --mode=644 /dev/stdin "$work/$2"
+}
+
+install "$binary" "$out/$name"
+
+stage "$name"
+tar --create --gzip --owner=0 --group=0 --sort=name --directory="$work" --file="$out/$name.tar.gz" "$name"
+
+stage sysext
+fill sysext/extension-release sysext/usr/lib/extension-release.d/extension-release.rebootd
+fill sysext/start-daemon.conf sysext/usr/lib/systemd/system/multi-user.target.d/10-rebootd.conf
+fill sysext/start-shutdown.conf sysext/usr/lib/systemd/system/rebootd.service.d/10-sysext.conf
+mksquashfs "$work/sysext" "$out/$name.raw" -all-root -noappend -no-xattrs -quiet -no-progress
+
+stage deb
+fill deb/control deb/DEBIAN/control
+install "$here"/deb/{postinst,prerm,postrm} "$work/deb/DEBIAN"
+dpkg-deb --build --root-owner-group -Zgzip "$work/deb" "$out/rebootd_${version}_$debian_cpu.deb" >/dev/null
+
+stage rpm
+awk '/^[0-7]/ { print "/" $2 }' "$here/files" >"$work/rpm.files"
+rpmbuild --quiet -bb --target "$cpu" --define "_topdir $work/top" --define "_rpmdir $out" --define "_dbpath $work/db" \
+    --define "staged $work/rpm" --define "rebootd_version $version" "$here/rebootd.spec" >/dev/null
+
+cd "$out"
+sha256sum rebootd* >SHA256SUMS
+sha512sum rebootd* >SHA512SUMS

@@ -1,0 +1,104 @@
+//! The units, logind, rival coordinators, and the programs that the settings name.
+
+use super::Findings;
+use crate::config::{Config, HookAction};
+use crate::daemon::store;
+use crate::host::logind::Logind;
+use crate::host::{coordinator, manager};
+use crate::sys::process;
+
+impl Findings {
+    pub(super) async fn host(&mut self, config: &Config) {
+        if let Err(error) = store::read() {
+            self.fail("state", error, "see `journalctl -u rebootd`");
+        }
+        self.unit("daemon", "rebootd.service").await;
+        if std::path::Path::new("/run/systemd/container").exists() {
+            self.ok("shutdown", "a container has no storage of its own to release");
+        } else {
+            self.unit("shutdown", "rebootd-shutdown.service").await;
+        }
+        if config.reboot.command.0.is_empty() {
+            match async { Logind::connect().await.ok()??.can_reboot().await.ok() }.await.as_deref() {
+                Some("no" | "na") | None => {
+                    self.fail(
+                        "logind",
+                        "logind is absent, or would not reboot",
+                        "start dbus and systemd-logind, or set reboot.command",
+                    );
+                }
+                Some(_) => self.ok("logind", "it answers, and can reboot"),
+            }
+        }
+        self.rivals().await;
+        self.programs(config).await;
+    }
+
+    async fn unit(&mut self, subject: &'static str, name: &str) {
+        let fix = format!("systemctl enable --now {name}");
+        match manager::unit(name).await {
+            Err(error) => self.fail(subject, error, "run this on a host that systemd runs"),
+            Ok(unit) if !unit.exists => {
+                self.fail(subject, format!("{name} is not installed, or is masked"), "rebootd install")
+            }
+            Ok(unit) if !unit.is_active => self.fail(subject, format!("{name} is not active"), fix),
+            Ok(unit) if !unit.starts_at_boot => {
+                self.fail(subject, format!("{name} would not start after a reboot"), fix)
+            }
+            Ok(_) => self.ok(subject, format!("{name} is active and enabled")),
+        }
+    }
+
+    async fn rivals(&mut self) {
+        let before = self.0.len();
+        let mask = "systemctl mask --now locksmithd";
+        if let Some(rival) = coordinator::rival() {
+            self.fail("rivals", format!("{rival} coordinates this host's reboots"), mask);
+        } else if manager::unit("locksmithd.service").await.is_ok_and(|unit| unit.exists) {
+            self.warn("rivals", "locksmithd is not masked, and starting it would stop rebootd", mask);
+        }
+        let names = crate::storage::process_names();
+        for (program, fix) in [
+            ("zincati", "leave this host to Zincati, as only it can finalize an update of Fedora CoreOS"),
+            ("kured", "remove kured, which shares no lock with rebootd"),
+            ("update-agent", "remove the update operator, which shares no lock with rebootd"),
+        ] {
+            if names.iter().any(|name| name == program) {
+                self.warn("rivals", format!("{program} is running, and reboots this host too"), fix);
+            }
+        }
+        if self.0.len() == before {
+            self.ok("rivals", "no other reboot coordinator runs");
+        }
+    }
+
+    async fn programs(&mut self, config: &Config) {
+        let hooks = config.hooks.iter().map(|hook| &hook.command);
+        let gates = config.gates.custom.iter().map(|gate| &gate.command);
+        let others = [&config.reboot.command, &config.trigger.command, &config.gates.ceph.command];
+        for program in hooks.chain(gates).chain(others).filter_map(|command| command.0.first()) {
+            match process::find(program) {
+                Some(file) => self.ok("programs", format!("{} can be run", file.display())),
+                None => self.fail(
+                    "programs",
+                    format!("{program} is missing or not executable"),
+                    "install it with mode 755, and give its whole path",
+                ),
+            }
+        }
+        for action in config.hooks.iter().flat_map(|hook| hook.actions()) {
+            let HookAction::Unit(name) = action else { continue };
+            match manager::unit(name).await {
+                Ok(unit) if unit.exists => self.ok("programs", format!("unit {name} exists")),
+                _ => self.fail(
+                    "programs",
+                    format!("unit {name} is missing or masked"),
+                    "install it, then `systemctl daemon-reload`",
+                ),
+            }
+        }
+        for why in config.reporting.webhooks.iter().filter_map(|webhook| webhook.address().err()) {
+            self.fail("webhooks", why, "put the URL alone in that file");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Whether a slot could be taken.
+
+use std::time::Duration;
+
+use super::Findings;
+use crate::config::{self, Config};
+use crate::host::identity;
+use crate::lock::{Cluster, Error, Etcd, FleetLock, Operator, split};
+use crate::policy::lifecycle::Mode;
+use crate::policy::lock::{Group, Via};
+use crate::sys::clock::within;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Findings {
+    pub(super) async fn lock(&mut self, config: &Config) {
+        match config.rules().mode {
+            Mode::Locked(group) if group.via == Via::FleetLock => self.fleet_lock(config, &group).await,
+            Mode::Locked(group) => self.etcd(config, &group).await,
+            _ => {}
+        }
+        for etcd in config.gates.quorum.clusters(&config.etcd) {
+            match Cluster::read(etcd).await {
+                Ok(cluster) => {
+                    self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()))
+                }
+                Err(error) => self.fail("quorum", &error, remedy(&error, etcd)),
+            }
+        }
+        if let Some(url) = &config.gates.alerts.url {
+            match crate::gates::alerts::query(url).await {
+                Ok(_) => self.ok("alerts", format!("{} answers queries", url.origin())),
+                Err(why) => self.fail("alerts", why, "point alerts.url at Prometheus"),
+            }
+        }
+    }
+
+    async fn etcd(&mut self, config: &Config, group: &Group) {
+        let operator = Operator::new(config);
+        let view = match async { operator.probe_write().await.and(operator.view().await) }.await {
+            Ok(view) => view,
+            Err(error) => return self.fail("etcd", &error, remedy(&error, &config.etcd)),
+        };
+        let (taken, limit) = (view.record.holders.len(), operator.limit(&view));
+        self.ok("etcd", format!("may read and write group {}, with {taken} of {limit} slot(s) taken", group.name));
+        if let Some(pause) = view.pause() {
+            self.warn("etcd", format!("the group is {pause}"), "`rebootd resume`, when it is time");
+        }
+        if let Ok(Some(split)) = split::find(&Etcd::new(config.etcd.clone()), group).await {
+            self.fail(
+                "etcd",
+                format!("the group is {split}"),
+                "follow the steps of the guide to moving from locksmith",
+            );
+        }
+        // Failover would hide a dead one until it is needed.
+        for endpoint in config.etcd.endpoints.iter().filter(|_| config.etcd.endpoints.len() > 1) {
+            let etcd = config::Etcd { endpoints: vec![endpoint.clone()], ..config.etcd.clone() };
+            if let Err(error) = Operator::new(&Config { etcd, ..config.clone() }).view().await {
+                self.warn("etcd", error, "repair that member, or drop it from etcd.endpoints");
+            }
+        }
+    }
+
+    /// Both of the protocol's calls change something, so any answer to another must do.
+    async fn fleet_lock(&mut self, config: &Config, group: &Group) {
+        let server = FleetLock::of(&config.fleet_lock, &group.name, &identity::host_id().unwrap_or_default());
+        match within(TIMEOUT, async { server.probe().await.map_err(|error| error.to_string()) }).await {
+            Ok(()) => self.ok("fleet-lock", format!("the server answers; this host's ID there is {}", server.id)),
+            Err(why) => self.fail("fleet-lock", why, "check fleet_lock.url, fleet_lock.ca_file and the firewall"),
+        }
+    }
+}
+
+fn remedy(error: &Error, etcd: &config::Etcd) -> String {
+    let says = |words: &[&str]| words.iter().any(|word| error.to_string().to_lowercase().contains(word));
+    match error {
+        Error::Credentials { key, .. } => format!("put the file there, or correct {key}"),
+        Error::NoV2(_) => "start etcd with --enable-v2, or set etcd.api = \"v3\" on every host".to_owned(),
+        Error::V2Refused(_) => {
+            "check the password, and grant its user /coreos.com/updateengine/rebootlock/*".to_owned()
+        }
+        Error::Record { .. } => "upgrade rebootd here, or repair that key".to_owned(),
+        _ if says(&["permission denied"]) => {
+            format!("etcdctl role grant-permission ROLE --prefix readwrite {}", etcd.prefix)
+        }
+        _ if says(&["authentication", "user name"]) => {
+            "set etcd.username and etcd.password_file to a user of this etcd".to_owned()
+        }
+        _ if says(&["certificate", "tls"]) => {
+            "check etcd.ca_file, etcd.cert_file and the names in the server's certificate".to_owned()
+        }
+        _ => "check etcd.endpoints, the firewall, and that etcd has a leader".to_owned(),
+    }
+}

@@ -1,0 +1,98 @@
+//! The preflight: tests what would otherwise fail in the night, and changes nothing.
+
+mod certificates;
+mod host;
+mod kubernetes;
+mod lock;
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::policy::lifecycle::Mode;
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub level: Level,
+    pub subject: &'static str,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    Ok,
+    Warning,
+    Failure,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn ok(&mut self, subject: &'static str, message: impl Display) {
+        self.0.push(Finding { level: Level::Ok, subject, message: message.to_string(), fix: None });
+    }
+
+    fn warn(&mut self, subject: &'static str, message: impl Display, fix: impl Display) {
+        self.0.push(Finding {
+            level: Level::Warning,
+            subject,
+            message: message.to_string(),
+            fix: Some(fix.to_string()),
+        });
+    }
+
+    fn fail(&mut self, subject: &'static str, message: impl Display, fix: impl Display) {
+        self.0.push(Finding {
+            level: Level::Failure,
+            subject,
+            message: message.to_string(),
+            fix: Some(fix.to_string()),
+        });
+    }
+}
+
+pub async fn run(config: &Config) -> Vec<Finding> {
+    let mut findings = Findings::default();
+    findings.strategy(config);
+    findings.host(config).await;
+    findings.lock(config).await;
+    findings.certificates(config);
+    findings.kubernetes(config).await;
+    findings.0
+}
+
+impl Findings {
+    fn strategy(&mut self, config: &Config) {
+        let has_used_a_lock = crate::daemon::store::read().is_ok_and(|state| state.is_some_and(|it| it.in_fleet));
+        let is_in_fleet = has_used_a_lock || !matches!(crate::gates::own_node(config), Ok(None));
+        let choose = "set etcd.endpoints or fleet_lock.url, or strategy = \"reboot\"";
+        match config.rules().mode {
+            Mode::Off => self.warn(
+                "config",
+                "strategy is \"off\", so this host never reboots",
+                "set strategy in /etc/rebootd.toml",
+            ),
+            Mode::HalfLocked => self.fail("config", "a lock is described, but no server for it", choose),
+            Mode::Unstated if is_in_fleet => {
+                self.fail("config", "this host is one of a fleet, and has no strategy", choose)
+            }
+            _ => self.ok("config", format!("valid, with strategy {}", config.effective_strategy().name())),
+        }
+        config
+            .caveats()
+            .iter()
+            .for_each(|caveat| self.warn("config", caveat, "unset it, or move the group to etcd v3"));
+        let schedule = &config.schedule;
+        if schedule.opening(jiff::Timestamp::now(), schedule.margin).is_none() {
+            self.fail(
+                "config",
+                "no window opens for long enough within a year",
+                "lengthen a window, or lower schedule.margin",
+            );
+        }
+    }
+}

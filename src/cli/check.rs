@@ -1,0 +1,27 @@
+//! `rebootd check`.
+
+use super::style::{Colour, paint};
+use super::{Error, say_json, say_verbatim};
+use crate::check::{self, Level};
+use crate::config::Config;
+use crate::sys::text::printable;
+
+pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
+    let findings = check::run(config).await;
+    if json {
+        say_json(&findings)?;
+    }
+    for finding in findings.iter().filter(|_| !json) {
+        let level = match finding.level {
+            Level::Ok => paint("ok  ", Colour::Green),
+            Level::Warning => paint("warn", Colour::Yellow),
+            Level::Failure => paint("FAIL", Colour::Red),
+        };
+        say_verbatim(&format!("{level}  {:<12}{}", finding.subject, printable(&finding.message)));
+        finding.fix.iter().for_each(|fix| say_verbatim(&format!("{:18}fix: {}", "", printable(fix))));
+    }
+    match findings.iter().filter(|finding| finding.level == Level::Failure).count() {
+        0 => Ok(()),
+        count => Err(Error::Refused(format!("{count} check(s) failed"))),
+    }
+}

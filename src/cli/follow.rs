@@ -1,0 +1,86 @@
+//! `rebootd reboot --wait`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Error, say};
+use crate::cluster::NodeApi;
+use crate::config::Config;
+use crate::daemon::control::{self, Request, Response};
+use crate::gates;
+use crate::policy::drain;
+use crate::policy::ids::PodUid;
+use crate::policy::lifecycle::{Outlook, Phase};
+use crate::policy::node::Pod;
+
+const INTERVAL: Duration = Duration::from_millis(250);
+const API_PATIENCE: Duration = Duration::from_secs(2);
+/// A daemon that is silent for this many polls has not merely restarted.
+const MOST_SILENCE: u32 = 120;
+
+/// Until the host goes down, or the attempt ends without that. Interrupting it cancels nothing.
+pub async fn follow(config: Option<&Config>, request: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    let (mut pods, mut shown, mut silence) = (Departures::default(), String::new(), 0);
+    // Before the request, as some pods are gone a moment after it.
+    if let Some(config) = config {
+        pods.update(config).await;
+    }
+    request.await?;
+    loop {
+        let Ok(Some(Response::Status { phase, reason, outlook })) = control::ask(&Request::Status).await else {
+            silence += 1;
+            if crate::host::manager::is_stopping().await {
+                say("the host is going down");
+                return Ok(());
+            } else if silence > MOST_SILENCE {
+                return Err(Error::Refused("the daemon has stopped; see `systemctl status rebootd`".to_owned()));
+            }
+            tokio::time::sleep(INTERVAL).await;
+            continue;
+        };
+        silence = 0;
+        if let Some(config) = config.filter(|_| matches!(phase, Phase::Draining | Phase::Detaching | Phase::Rebooting))
+        {
+            pods.update(config).await;
+        }
+        if std::mem::replace(&mut shown, format!("{phase}: {reason}")) != shown {
+            say(&shown);
+        }
+        match outlook {
+            Outlook::GoingDown => return Ok(()),
+            Outlook::Stopped => return Err(Error::Refused(format!("the host is not rebooting: {reason}"))),
+            Outlook::Proceeding => tokio::time::sleep(INTERVAL).await,
+        }
+    }
+}
+
+/// The pods that must leave, as last seen.
+#[derive(Default)]
+struct Departures {
+    here: BTreeMap<PodUid, Pod>,
+    gone: usize,
+}
+
+impl Departures {
+    /// An API that does not answer shows in the daemon's own reason.
+    async fn update(&mut self, config: &Config) {
+        let list = async { NodeApi::connect(&gates::own_node(config).ok()??).await.ok()?.pods().await.ok() };
+        let Ok(Some(pods)) = tokio::time::timeout(API_PATIENCE, list).await else { return };
+        let leaves = |pod: &Pod| drain::why_it_stays(&config.drain.pods, pod).is_none();
+        let now: BTreeMap<_, _> = pods.into_iter().filter(leaves).map(|pod| (pod.uid.clone(), pod)).collect();
+        let before = std::mem::replace(&mut self.here, now);
+        let total = self.gone + self.here.len() + before.keys().filter(|uid| !self.here.contains_key(uid)).count();
+        for (uid, old) in before {
+            match self.here.get(&uid) {
+                Some(pod) if pod.terminating.is_some() && old.terminating.is_none() => {
+                    say(&format!("  {} is ending", pod.title()))
+                }
+                Some(_) => {}
+                None => {
+                    self.gone += 1;
+                    say(&format!("  {} is gone ({} of {total})", old.title(), self.gone));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! `rebootd history`.
+
+use std::time::Duration;
+
+use super::{Error, say, say_json};
+use crate::daemon::chronicle::Chronicle;
+use crate::policy::history::Entry;
+use crate::sys::text::span;
+
+pub fn show(json: bool) -> Result<(), Error> {
+    let entries = Chronicle::read()?.history.entries;
+    if json {
+        return say_json(&entries);
+    }
+    if entries.is_empty() {
+        say("rebootd has not rebooted this host yet");
+    }
+    entries.iter().flat_map(lines).for_each(|line| say(&line));
+    Ok(())
+}
+
+fn lines(entry: &Entry) -> Vec<String> {
+    let time = |seconds: f64| span(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    let versions = match (&entry.from_version, &entry.to_version) {
+        (Some(from), Some(to)) if from != to => format!(", {from} -> {to}"),
+        (_, version) => version.as_ref().map(|version| format!(", on {version}")).unwrap_or_default(),
+    };
+    let cause = if entry.cause.is_empty() { "a slot that it found" } else { &entry.cause };
+    let (outcome, total) = (entry.outcome.name(), time(entry.seconds.values().sum()));
+    let phases: Vec<_> = entry.seconds.iter().map(|(phase, seconds)| format!("{phase} {}", time(*seconds))).collect();
+    let mut lines = vec![
+        format!("{:.0}  {outcome} in {total}, for {cause}{versions}", entry.began),
+        format!("  {}", phases.join(", ")),
+    ];
+    lines.extend(entry.detail.iter().map(|detail| format!("  {detail}")));
+    lines
+}

@@ -1,0 +1,75 @@
+//! `rebootd install`, `uninstall` and `provision`.
+
+use std::path::Path;
+
+use super::args::{Format, Placement, Source};
+use super::{Error, say, say_json, say_verbatim};
+use crate::config;
+use crate::daemon::store;
+use crate::install::provision::{Provision, own_sha512};
+use crate::install::{self, Step};
+
+pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Result<(), Error> {
+    if config_file.is_some() {
+        return Err(Error::Refused(
+            "the units read /etc/rebootd.toml; put the settings there, and leave out --config".to_owned(),
+        ));
+    }
+    // First, as a daemon that is running would not come back from its restart.
+    config::load_with_origins(placement.root.as_deref().unwrap_or(Path::new("/")), None)?;
+    carry_out(install::install(placement.root.as_deref())?, placement).await?;
+    if !placement.dry_run && placement.root.is_none() {
+        say("rebootd is running; `rebootd check` tests what it needs");
+    }
+    Ok(())
+}
+
+pub async fn uninstall(placement: &Placement, force: bool) -> Result<(), Error> {
+    let is_busy = placement.root.is_none() && store::read().is_ok_and(|state| state.is_some_and(|it| it.run.is_some()));
+    if is_busy && !force {
+        let why =
+            "a reboot is under way, and its slot and cordon would stay; run `rebootd cancel` first, or pass --force";
+        return Err(Error::Refused(why.to_owned()));
+    }
+    carry_out(install::uninstall(placement.root.as_deref())?, placement).await
+}
+
+async fn carry_out(steps: Vec<Step>, placement: &Placement) -> Result<(), Error> {
+    if steps.is_empty() {
+        say("there is nothing to do");
+    }
+    for step in steps {
+        say(&format!("{}{step}", if placement.dry_run { "would " } else { "" }));
+        if !placement.dry_run {
+            step.perform().await?;
+        }
+    }
+    Ok(())
+}
+
+pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> Result<(), Error> {
+    let sha512 = source.sha512.map_or_else(own_sha512, Ok)?;
+    let provision =
+        Provision { url: &source.url, sha512, settings: config_file.map(settings).transpose()?.unwrap_or_default() };
+    match format {
+        Format::Ignition => return say_json(&provision.ignition()),
+        Format::Butane => say_verbatim(&provision.butane()),
+    }
+    Ok(())
+}
+
+/// The files as they were written, comments and all.
+fn settings(main: &Path) -> Result<Vec<(String, String)>, Error> {
+    let config = config::load_alone(main)?;
+    if config.etcd.password.is_some() || config.reporting.webhooks.iter().any(|webhook| webhook.url.is_some()) {
+        let why = "the settings hold a secret, and any process can read a host's provisioning data; \
+                   use etcd.password_file and a webhook's url_file";
+        return Err(Error::Refused(why.to_owned()));
+    }
+    let placed = |file: &std::path::PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let path = if file == main { "/etc/rebootd.toml".to_owned() } else { format!("/etc/rebootd.toml.d/{name}") };
+        Ok((path, std::fs::read_to_string(file)?))
+    };
+    config::own_files(Path::new("/"), Some(main))?.iter().map(placed).collect()
+}

@@ -1,0 +1,117 @@
+//! Asks the daemon, etcd and the API for the status.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Group, Holder, Host, Status, Window};
+use crate::config::Config;
+use crate::daemon::control::{self, Request, Response};
+use crate::daemon::store;
+use crate::gates;
+use crate::host::identity;
+use crate::lock::{Error, Operator, Overview};
+use crate::policy::lifecycle::Phase;
+use crate::policy::lock::{self, Progress};
+use crate::policy::schedule::Schedule;
+use crate::shutdown::record;
+
+/// Status must come quickly, most of all when the API is down.
+const API_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Status {
+    pub(super) async fn gather(config: &Config, all: bool) -> (Self, Option<Error>) {
+        let operator = Operator::new(config);
+        let (host, (own, mut error)) = tokio::join!(host(config), group(config, &operator));
+        let mut groups = all.then(Vec::new);
+        if let Some(groups) = groups.as_mut().filter(|_| error.is_none() && !config.etcd.endpoints.is_empty()) {
+            for operator in operator.for_every_group().await.map_err(|it| error = Some(it)).unwrap_or_default() {
+                groups.push(group(config, &operator).await.0);
+            }
+        }
+        let group = Group { error: error.as_ref().map(ToString::to_string), ..own };
+        (
+            Self {
+                host,
+                group,
+                groups,
+                window: window(&config.schedule),
+                last_shutdown: record::last().ok().flatten(),
+            },
+            error,
+        )
+    }
+}
+
+async fn host(config: &Config) -> Host {
+    let (phase, reason, daemon) = match control::ask(&Request::Status).await {
+        Ok(Some(Response::Status { phase, reason, .. })) => (phase, reason, true),
+        unanswered => {
+            let silence = match unanswered {
+                Err(error) => format!("the daemon did not answer: {error}"),
+                _ => "the daemon is not running".to_owned(),
+            };
+            match store::read() {
+                Ok(stored) => (stored.map_or(Phase::Idle, |state| state.phase()), silence, false),
+                Err(error) => (Phase::Parked, format!("{silence}; {error}"), false),
+            }
+        }
+    };
+    Host { id: identity::host_id().unwrap_or_default(), name: gates::host_name(config), phase, reason, daemon }
+}
+
+fn window(schedule: &Schedule) -> Option<Window> {
+    let now = Timestamp::now();
+    let opening = schedule.opening(now, Duration::ZERO);
+    let (opens, closes) =
+        (opening.as_ref().map(|it| it.start), opening.map(|it| it.end).filter(|it| *it != Timestamp::MAX));
+    let in_words = match schedule.allows(now, Duration::ZERO) {
+        Ok(()) => closes.map_or("open".to_owned(), |end| format!("open until {}", schedule.show(end))),
+        Err(next) => format!("closed; {next}"),
+    };
+    (!schedule.is_unrestricted()).then_some(Window { open: opens == Some(now), opens, closes, in_words })
+}
+
+async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
+    let (Overview { view, progress, queue, queued }, error) = match operator.overview().await {
+        Ok(overview) => (overview, None),
+        Err(Error::NoEndpoints | Error::NotInFleetLock) => (Overview::default(), None),
+        Err(error) => (Overview::default(), Some(error)),
+    };
+    let deleted =
+        tokio::time::timeout(API_PATIENCE, gates::deleted_holders(config, &view.record)).await.unwrap_or_default();
+    let holders = view.record.holders.iter().map(|it| holder(it, progress.get(&it.token), deleted.contains(&it)));
+    let group = Group {
+        name: operator.group.name.clone(),
+        lock: config.names_a_server(),
+        via: operator.group.via,
+        error: error.as_ref().map(ToString::to_string),
+        max: operator.limit(&view),
+        max_overridden: view.record.max.is_some(),
+        paused: view.pause().is_some(),
+        pause: view.pause().cloned(),
+        holders: holders.collect(),
+        queue,
+        queued,
+        pace: view.record.pace,
+    };
+    (group, error)
+}
+
+fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) -> Holder {
+    // A host may go down between its commit and its next word.
+    let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.phase == Phase::Rebooting;
+    let is_silent = slot.committed && !slot.is_tokenless() && progress.filter(has_spoken_since).is_none();
+    let progress = progress.filter(|_| !is_silent);
+    Holder {
+        id: slot.id.clone(),
+        name: slot.name.clone(),
+        domain: slot.domain.clone(),
+        since: Some(slot.since).filter(|since| *since != Timestamp::UNIX_EPOCH),
+        committed: slot.committed,
+        node_deleted,
+        phase: progress.map(|it| it.phase).or(is_silent.then_some(Phase::Rebooting)),
+        phase_since: progress.map(|it| it.since),
+        reason: progress.map(|it| it.reason.clone()).or(is_silent.then(|| "committed, and not back yet".to_owned())),
+    }
+}

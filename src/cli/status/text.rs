@@ -1,0 +1,90 @@
+//! The status in words. Every line is safe to print.
+
+use jiff::Timestamp;
+
+use super::watch::Rollout;
+use super::{Group, Holder, Status};
+use crate::cli::style::{Colour, paint};
+use crate::policy::lifecycle::Phase;
+use crate::policy::lock::Via;
+use crate::shutdown::record::Record;
+use crate::sys::text::{printable, span};
+
+const MOST_NAMED: usize = 8;
+
+impl Status {
+    pub(super) fn lines(&self, rollout: Option<&Rollout>) -> Vec<String> {
+        let Self { host, window, last_shutdown, .. } = self;
+        let mut lines = vec![
+            row("Host", &format!("{} ({})", host.name, host.id)),
+            row("Phase", "") + &painted(host.phase) + &printable(&format!(": {}", host.reason)),
+        ];
+        lines.extend(window.iter().map(|window| row("Window", &window.in_words)));
+        lines.extend(
+            last_shutdown.iter().flat_map(Record::lines).map(|it| row("Storage", &format!("the last shutdown {it}"))),
+        );
+        for group in self.shown_groups() {
+            lines.push(String::new());
+            lines.extend(group.lines());
+            lines.extend(rollout.and_then(|rollout| rollout.bar(group)).map(|bar| row("Rollout", &bar)));
+        }
+        lines
+    }
+}
+
+impl Group {
+    fn lines(&self) -> Vec<String> {
+        let slots = match &self.error {
+            _ if !self.lock => "no lock is configured".to_owned(),
+            _ if self.via == Via::FleetLock => "only the FleetLock server knows".to_owned(),
+            Some(error) => format!("unknown, as {error}"),
+            None => {
+                let origin = if self.max_overridden { " (set by `rebootd set-max`)" } else { "" };
+                format!("{} of {} taken{origin}", self.holders.len(), self.max)
+            }
+        };
+        let mut lines = vec![row("Group", &self.name), row("Slots", &slots)];
+        let pause = self.pause.as_ref().map(|pause| row("Pause", &format!("since {:.0}, {pause}", pause.since)));
+        lines.extend(pause.map(|line| paint(&line, Colour::Yellow)));
+        lines.extend(self.holders.iter().map(Holder::line));
+        if self.queued > 0 {
+            let names: Vec<_> = self.queue.iter().take(MOST_NAMED).map(|name| &**name).collect();
+            let more = Some(self.queued.saturating_sub(names.len())).filter(|more| *more > 0);
+            lines.push(row(
+                "Queue",
+                &(names.join(", ") + &more.map(|more| format!(" and {more} more")).unwrap_or_default()),
+            ));
+        }
+        lines
+    }
+}
+
+impl Holder {
+    fn line(&self) -> String {
+        let age = |since: Option<Timestamp>| {
+            let age = since.map(|since| Timestamp::now().duration_since(since).try_into().unwrap_or_default());
+            age.map(|age| format!(" for {}", span(age))).unwrap_or_default()
+        };
+        let mut line = row("Holder", &format!("{}{}", self.name, age(self.since)));
+        if let Some((phase, reason)) = self.phase.zip(self.reason.as_ref()) {
+            line += &format!(", {}{}: {}", painted(phase), age(self.phase_since), printable(reason));
+        }
+        if self.node_deleted {
+            line += &paint("; its Node is deleted, so it needs `rebootd unlock`", Colour::Red);
+        }
+        line
+    }
+}
+
+fn row(label: &str, text: &str) -> String {
+    format!("{label:<8}{}", printable(text))
+}
+
+fn painted(phase: Phase) -> String {
+    let colour = match phase {
+        Phase::Idle => Colour::Green,
+        Phase::Parked => Colour::Red,
+        _ => Colour::Yellow,
+    };
+    paint(&phase.to_string(), colour)
+}

@@ -1,0 +1,29 @@
+//! Colour and redrawing, which only a terminal gets.
+
+use std::io::{self, IsTerminal, Write};
+
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+pub fn redraws() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+pub fn paint(text: &str, colour: Colour) -> String {
+    let is_wanted = redraws() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if is_wanted { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_owned() }
+}
+
+/// From the top of the screen, clearing as it goes, so that nothing flickers.
+pub fn redraw(lines: &[String]) -> io::Result<()> {
+    write!(io::stdout(), "\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))?;
+    io::stdout().flush()
+}
+
+pub fn append(text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}

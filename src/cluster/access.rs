@@ -1,0 +1,34 @@
+//! Asks the API what the credentials may do. That stores nothing.
+
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::api::PostParams;
+
+use super::api::request;
+use super::{Error, NodeApi};
+
+/// A verb on a resource, which is written as kubectl writes it: `deployments.apps`.
+#[derive(Clone, Copy)]
+pub struct Right<'a> {
+    pub verb: &'a str,
+    pub resource: &'a str,
+    pub namespace: Option<&'a str>,
+    pub name: Option<&'a str>,
+}
+
+impl NodeApi {
+    pub async fn may(&self, right: Right<'_>) -> Result<bool, Error> {
+        let (resource, group) = right.resource.split_once('.').unwrap_or((right.resource, ""));
+        let attributes = ResourceAttributes {
+            verb: Some(right.verb.to_owned()),
+            group: Some(group.to_owned()),
+            resource: Some(resource.to_owned()),
+            namespace: right.namespace.map(str::to_owned),
+            name: right.name.map(str::to_owned),
+            ..ResourceAttributes::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
+        let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
+        let answer = request(self.all().create(&PostParams::default(), &review)).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+}

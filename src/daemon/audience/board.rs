@@ -1,0 +1,162 @@
+//! What there is to tell. The daemon's loop and its tasks write here, and the audience reads.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io;
+
+use jiff::Timestamp;
+use tokio::sync::watch::Sender;
+
+use crate::config::Config;
+use crate::daemon::chronicle::{Chronicle, Letter};
+use crate::gates;
+use crate::host::identity;
+use crate::policy::history::{Entry, Glimpse, Milestone, Outcome};
+use crate::policy::ids::{HostName, Token};
+use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind, Phase};
+use crate::policy::lock::{Group, Holder};
+use crate::report::webhook::{Bulletin, Occasion};
+
+const MOST_EVENTS: usize = 50;
+
+#[derive(Default)]
+pub struct Board {
+    pub snapshot: Sender<Snapshot>,
+    pub chronicle: Sender<Chronicle>,
+    /// For the Node.
+    pub events: Sender<VecDeque<(Notice, Timestamp)>>,
+    pub closed_gate: Sender<Option<String>>,
+    /// The group's holders, while this host is its first waiter.
+    pub holders_ahead: Sender<Vec<Holder>>,
+    /// The holders that have been reported as stuck.
+    pub reported: Sender<Vec<Token>>,
+    /// A history file that could not be read is never overwritten.
+    may_save: Cell<bool>,
+    version: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Snapshot {
+    pub phase: Phase,
+    pub phase_since: Timestamp,
+    pub reason: String,
+    /// As far back as this daemon has run.
+    pub wanted_since: Option<Timestamp>,
+    pub aborts: u32,
+    /// One on etcd v3 that the host holds.
+    pub slot: Option<(Group, Token)>,
+}
+
+/// Takes a task's word off the board when the task ends.
+pub struct Posting<'a, T: Default>(&'a Sender<T>);
+
+impl<T: Default> Posting<'_, T> {
+    pub fn set(&self, value: T) {
+        self.0.send_replace(value);
+    }
+}
+
+impl<T: Default> Drop for Posting<'_, T> {
+    fn drop(&mut self) {
+        self.set(T::default());
+    }
+}
+
+impl Board {
+    pub fn new() -> Self {
+        Self { version: identity::os_version().ok().flatten(), ..Self::default() }
+    }
+
+    pub fn open_chronicle(&self) -> io::Result<()> {
+        self.chronicle.send_replace(Chronicle::read()?);
+        self.may_save.set(true);
+        Ok(())
+    }
+
+    pub fn post_closed_gate(&self) -> Posting<'_, Option<String>> {
+        Posting(&self.closed_gate)
+    }
+
+    pub fn post_holders_ahead(&self) -> Posting<'_, Vec<Holder>> {
+        Posting(&self.holders_ahead)
+    }
+
+    pub fn follow(&self, lifecycle: &Lifecycle, notices: &[Notice], config: &Config) -> io::Result<()> {
+        let (now, phase, run) = (Timestamp::now(), lifecycle.phase(), lifecycle.state().run.as_ref());
+        let mut milestones = Vec::new();
+        let saved = self.amend(|chronicle| {
+            let before = chronicle.history.current.clone();
+            milestones = chronicle.history.follow(&Glimpse { run, phase, notices, version: &self.version, now });
+            chronicle.history.current != before
+        });
+        self.take_snapshot(lifecycle, now);
+        self.events.send_if_modified(|events| {
+            let count = events.len();
+            events.extend(
+                notices.iter().filter(|notice| super::node::is_for_node(notice.kind)).map(|it| (it.clone(), now)),
+            );
+            let has_news = events.len() > count;
+            events.drain(..events.len().saturating_sub(MOST_EVENTS));
+            has_news
+        });
+        let needs_a_person =
+            |it: &&Notice| matches!(it.kind, NoticeKind::Halted | NoticeKind::Parked | NoticeKind::StillUp);
+        let stuck = notices.iter().filter(needs_a_person).map(|notice| (Occasion::Stuck, notice.message.clone()));
+        let mut news = milestones.iter().map(in_words).chain(stuck);
+        news.try_for_each(|(occasion, message)| self.announce(config, occasion, gates::host_name(config), message))
+            .and(saved)
+    }
+
+    pub fn announce(&self, config: &Config, event: Occasion, host: HostName, message: String) -> io::Result<()> {
+        let bulletin = Bulletin { event, host, group: config.group().name, message, time: Timestamp::now() };
+        let webhooks = &config.reporting.webhooks;
+        self.amend(|chronicle| {
+            webhooks.iter().for_each(|webhook| chronicle.post(Letter { to: webhook.id(), bulletin: bulletin.clone() }));
+            !webhooks.is_empty()
+        })
+    }
+
+    /// `change` says whether it changed anything.
+    pub fn amend(&self, change: impl FnOnce(&mut Chronicle) -> bool) -> io::Result<()> {
+        if self.chronicle.send_if_modified(change) && self.may_save.get() {
+            self.chronicle.borrow().save()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn take_snapshot(&self, lifecycle: &Lifecycle, now: Timestamp) {
+        let (state, phase) = (lifecycle.state(), lifecycle.phase());
+        let slot = state.run.as_ref().and_then(|run| Some((run.group.clone()?, run.token.clone())));
+        let stored_since = self.chronicle.borrow().history.current.as_ref().map(|current| current.phase_since);
+        self.snapshot.send_if_modified(|old| {
+            let is_same_phase = old.phase == phase && !old.reason.is_empty();
+            let new = Snapshot {
+                phase,
+                phase_since: stored_since.unwrap_or(if is_same_phase { old.phase_since } else { now }),
+                reason: lifecycle.reason(),
+                wanted_since: state.triggers.cause().map(|_| old.wanted_since.unwrap_or(now)),
+                aborts: state.aborts,
+                slot: slot.filter(|(group, _)| group.via.has_v3() && phase != Phase::Queued),
+            };
+            std::mem::replace(old, new) != *old
+        });
+    }
+}
+
+fn in_words(milestone: &Milestone) -> (Occasion, String) {
+    match milestone {
+        Milestone::Started(entry) => (Occasion::Start, format!("a reboot begins, for {}", entry.cause)),
+        Milestone::Ended(Entry { outcome: Outcome::Aborted, detail, .. }) => {
+            (Occasion::Abort, format!("the reboot is aborted: {}", detail.as_deref().unwrap_or_default()))
+        }
+        Milestone::Ended(Entry { outcome: Outcome::Unknown, .. }) => {
+            (Occasion::Finish, "the attempt has ended".to_owned())
+        }
+        Milestone::Ended(Entry { to_version, detail, .. }) => {
+            let version = to_version.as_ref().map(|version| format!(", on version {version}")).unwrap_or_default();
+            let but = detail.as_ref().map(|failure| format!(", but {failure}")).unwrap_or_default();
+            (Occasion::Finish, format!("the host is back{version}{but}"))
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Tells the world what this host is doing. It only reads the lifecycle, so it can hold up no reboot.
+
+mod board;
+mod metrics;
+mod node;
+mod webhooks;
+
+use std::time::Duration;
+
+pub use self::board::Board;
+use super::job::Outbox;
+use super::worker::Worker;
+use crate::lock::Semaphore;
+use crate::policy::lock::Progress;
+
+const LONGEST_RETRY: Duration = Duration::from_mins(5);
+/// A drain's reason changes with every pod, and a hand-off should have etcd to itself.
+const PROGRESS_DELAY: Duration = Duration::from_millis(500);
+
+impl Worker {
+    pub(super) async fn tell_the_world(&self, outbox: &Outbox) {
+        tokio::join!(
+            self.publish_progress(),
+            self.annotate_node(),
+            self.post_events(),
+            self.serve_metrics(outbox),
+            self.deliver_bulletins(outbox),
+            self.watch_for_stuck_holders(outbox),
+        );
+    }
+
+    /// For `rebootd status` on other hosts.
+    async fn publish_progress(&self) {
+        let (mut snapshots, mut backoff) = (self.board.snapshot.subscribe(), Backoff::default());
+        loop {
+            let _ = snapshots.wait_for(|snapshot| snapshot.slot.is_some()).await;
+            tokio::time::sleep(PROGRESS_DELAY).await;
+            let snapshot = snapshots.borrow_and_update().clone();
+            let Some((group, token)) = &snapshot.slot else { continue };
+            let progress = Progress {
+                phase: snapshot.phase,
+                reason: snapshot.reason,
+                since: snapshot.phase_since,
+                boot: self.boot.clone(),
+            };
+            match Semaphore::new(&self.etcd, group).publish(token, &progress).await {
+                Ok(()) => (_, backoff) = (snapshots.changed().await, Backoff::default()),
+                Err(_) => backoff.wait().await,
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Backoff(Duration);
+
+impl Backoff {
+    fn is_first(&self) -> bool {
+        self.0.is_zero()
+    }
+
+    async fn wait(&mut self) {
+        self.0 = (self.0 * 2).clamp(Duration::from_secs(1), LONGEST_RETRY);
+        tokio::time::sleep(self.0).await;
+    }
+}

@@ -1,0 +1,25 @@
+//! Puts rebootd on a host, and takes it off again.
+
+mod plan;
+pub mod provision;
+mod step;
+
+use std::path::Path;
+
+pub use self::plan::{install, uninstall};
+pub use self::step::Step;
+
+const DAEMON: &str = "rebootd.service";
+const SHUTDOWN: &str = "rebootd-shutdown.service";
+const LOCKSMITHD: &str = "locksmithd.service";
+const OPT_BINARY: &str = "/opt/bin/rebootd";
+const OWN_BINARY: &str = "/proc/self/exe";
+
+/// Each shipped unit's name and text, for a binary at this path.
+fn units(binary: &Path) -> [(&'static str, String); 2] {
+    [
+        (DAEMON, include_str!("../../systemd/rebootd.service")),
+        (SHUTDOWN, include_str!("../../systemd/rebootd-shutdown.service")),
+    ]
+    .map(|(name, text)| (name, text.replace("/usr/bin/rebootd", &binary.to_string_lossy())))
+}

@@ -1,0 +1,130 @@
+//! The steps of `rebootd install` and `rebootd uninstall`. Each plan holds only what is still to do.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::Access;
+
+use super::step::Step;
+use super::{DAEMON, LOCKSMITHD, OPT_BINARY, OWN_BINARY, SHUTDOWN, units};
+
+const LOCAL_BINARY: &str = "/usr/local/bin/rebootd";
+const UNITS: &str = "/etc/systemd/system";
+const CONFIG: &str = "/etc/rebootd.toml";
+/// A link to nothing, whose presence says that the mask is rebootd's to lift.
+const MASK_MARK: &str = "/var/lib/rebootd/masked-locksmithd";
+const NOTHING: &str = "/dev/null";
+
+/// A system under a folder. With none it is the running one, and systemd is told.
+struct Host<'a>(Option<&'a Path>);
+
+pub fn install(root: Option<&Path>) -> io::Result<Vec<Step>> {
+    let host = Host::at(root)?;
+    host.refuse_if_packaged()?;
+    let binary = host.binary();
+    let mut steps = vec![Step::Write { file: host.path(binary), content: fs::read(OWN_BINARY)?, mode: 0o755 }];
+    let alias = host.path(binary).with_file_name("locksmithctl");
+    steps.extend((!is_there(&alias)).then(|| Step::Link { link: alias, target: "rebootd".into() }));
+    for (name, text) in units(Path::new(binary)) {
+        steps.push(Step::Write { file: host.unit(name), content: text.into(), mode: 0o644 });
+        steps.push(Step::Link { link: host.want(name), target: Path::new(UNITS).join(name) });
+    }
+    if !is_there(&host.path(CONFIG)) {
+        steps.push(Step::Write { file: host.path(CONFIG), content: starter_config().into(), mode: 0o644 });
+    }
+    let has_locksmithd = is_there(&host.path("/usr/lib/systemd/system").join(LOCKSMITHD));
+    if has_locksmithd && !is_there(&host.unit(LOCKSMITHD)) {
+        steps.extend(
+            [host.path(MASK_MARK), host.unit(LOCKSMITHD)].map(|link| Step::Link { link, target: NOTHING.into() }),
+        );
+    }
+    steps.retain(|step| !step.is_done());
+    // Never a restart of the shutdown unit. Its start writes the drop-ins for container scopes.
+    steps.extend(host.systemctl(&[&["daemon-reload"], &["start", SHUTDOWN], &["restart", DAEMON]]));
+    Ok(steps)
+}
+
+/// The state and the history stay, and so does a configuration that someone has edited.
+pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
+    let host = Host::at(root)?;
+    let mut files: Vec<_> =
+        [DAEMON, SHUTDOWN].into_iter().flat_map(|name| [host.want(name), host.unit(name)]).collect();
+    if !files.iter().any(|file| is_there(file)) || !is_there(&host.path(host.binary())) {
+        return host.refuse_if_packaged().map(|()| Vec::new());
+    }
+    let binary = host.path(host.binary());
+    let alias = binary.with_file_name("locksmithctl");
+    files.extend(alias.read_link().is_ok_and(|target| target == Path::new("rebootd")).then_some(alias));
+    files.extend(
+        fs::read_to_string(host.path(CONFIG)).is_ok_and(|text| text == starter_config()).then(|| host.path(CONFIG)),
+    );
+    files.extend(crate::shutdown::scopes::drop_ins().map(|file| host.path(&file.to_string_lossy())));
+    let unmasks =
+        is_there(&host.path(MASK_MARK)) && host.unit(LOCKSMITHD).read_link().is_ok_and(|it| it == Path::new(NOTHING));
+    files.extend(unmasks.then(|| host.unit(LOCKSMITHD)));
+    files.extend([host.path(MASK_MARK), binary]);
+
+    let mut steps = host.systemctl(&[&["stop", DAEMON, SHUTDOWN]]);
+    steps.extend(files.into_iter().map(Step::Remove).filter(|step| !step.is_done()));
+    steps.extend(host.systemctl(&[&["daemon-reload"]]));
+    Ok(steps)
+}
+
+impl<'a> Host<'a> {
+    fn at(root: Option<&'a Path>) -> io::Result<Self> {
+        match root {
+            Some(root) if !root.is_dir() => Err(io::Error::other(format!("{} is no folder", root.display()))),
+            _ => Ok(Self(root)),
+        }
+    }
+
+    fn path(&self, file: &str) -> PathBuf {
+        self.0.unwrap_or(Path::new("/")).join(file.trim_start_matches('/'))
+    }
+
+    fn unit(&self, name: &str) -> PathBuf {
+        self.path(UNITS).join(name)
+    }
+
+    fn want(&self, name: &str) -> PathBuf {
+        self.path(UNITS).join("multi-user.target.wants").join(name)
+    }
+
+    /// Where it is already, else where /usr allows.
+    fn binary(&self) -> &'static str {
+        let is_read_only =
+            |folder| rustix::fs::access(self.path(folder), Access::WRITE_OK) == Err(rustix::io::Errno::ROFS);
+        let is_flatcar = is_there(&self.path("/usr/share/flatcar"));
+        let present = [OPT_BINARY, LOCAL_BINARY].into_iter().find(|binary| is_there(&self.path(binary)));
+        present.unwrap_or(if is_flatcar || is_read_only("/usr/local") || is_read_only("/usr") {
+            OPT_BINARY
+        } else {
+            LOCAL_BINARY
+        })
+    }
+
+    /// Units under /etc would hide every later version of the package.
+    fn refuse_if_packaged(&self) -> io::Result<()> {
+        match is_there(&self.path("/usr/lib/systemd/system").join(DAEMON)) {
+            true => Err(io::Error::other(
+                "rebootd is here as a package or a sysext image; manage it as one, and start it with \
+                 `systemctl enable --now rebootd rebootd-shutdown`",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn systemctl(&self, calls: &[&[&'static str]]) -> Vec<Step> {
+        calls.iter().filter(|_| self.0.is_none()).map(|arguments| Step::Systemctl(arguments.to_vec())).collect()
+    }
+}
+
+fn is_there(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// The example with every key commented out, so that it changes nothing, locksmith's settings included.
+fn starter_config() -> String {
+    let line = |line: &str| format!("{}{line}\n", if line.starts_with(char::is_alphabetic) { "#" } else { "" });
+    include_str!("../../conf/rebootd.toml").lines().map(line).collect()
+}

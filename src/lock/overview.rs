@@ -1,0 +1,95 @@
+//! What people want to know of a group, beyond what any decision reads.
+
+use std::collections::BTreeMap;
+
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
+
+use super::keys::Keys;
+use super::semaphore::{decode, text};
+use super::{Error, Operator, Semaphore};
+use crate::policy::ids::{HostName, Token};
+use crate::policy::lock::{Group, Progress, View};
+use crate::sys::versioned;
+
+const MOST_NAMED: i64 = 1000;
+
+#[derive(Default)]
+pub struct Overview {
+    pub view: View,
+    pub progress: BTreeMap<Token, Progress>,
+    /// Its head, in order.
+    pub queue: Vec<HostName>,
+    pub queued: usize,
+}
+
+impl Operator {
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        let view = self.view().await?;
+        let Some(semaphore) = &self.v3 else { return Ok(Overview { view, ..Overview::default() }) };
+        let in_order = GetOptions::new().with_sort(SortTarget::Create, SortOrder::Ascend).with_limit(MOST_NAMED);
+        let (tickets, queued) = semaphore.list(&semaphore.keys.queue, in_order).await?;
+        let (reports, _) = semaphore.list(&semaphore.keys.progress, GetOptions::new()).await?;
+        // One from a newer daemon may name a phase that this one lacks.
+        let report = |entry: &KeyValue| Some((text(entry.key()).rsplit('/').next()?.into(), decode(entry).ok()?));
+        let queue = tickets.iter().map(|ticket| text(ticket.value()).into()).collect();
+        Ok(Overview { view, progress: reports.iter().filter_map(report).collect(), queue, queued })
+    }
+
+    /// One for each group that has ever held or awaited a slot, and for this host's own.
+    pub async fn for_every_group(&self) -> Result<Vec<Self>, Error> {
+        let mut groups = vec![self.group.clone()];
+        if let Some(locksmith) = &self.v2 {
+            groups.extend(locksmith.groups(&self.group).await?);
+        }
+        if let Some(semaphore) = &self.v3 {
+            let folder = Keys::groups(&self.group);
+            for entry in semaphore.list(&folder, GetOptions::new().with_keys_only()).await?.0 {
+                let name = Keys::group_in(text(entry.key()).strip_prefix(&folder).unwrap_or_default());
+                if groups.iter().all(|known| known.name != name) {
+                    groups.push(Group { name, is_unnamed: false, ..self.group.clone() });
+                }
+            }
+        }
+        groups.sort_by(|one, other| (&one.name, one.is_unnamed).cmp(&(&other.name, other.is_unnamed)));
+        groups.dedup();
+        Ok(groups.into_iter().map(|group| Self::of(&self.etcd, group, self.own_max)).collect())
+    }
+
+    /// Changes nothing, and fails where a write would.
+    pub async fn probe_write(&self) -> Result<(), Error> {
+        if let Some(Semaphore { connection, keys, .. }) = &self.v3 {
+            // etcd checks the right to each operation of a transaction, whether or not it runs.
+            let puts = [&keys.record, &keys.queue, &keys.claims].map(|key| TxnOp::put(&**key, "", None));
+            let txn = Txn::new().when([Compare::version(&*keys.record, CompareOp::Less, 0)]).and_then(puts);
+            connection.call(async |mut client| client.txn(txn.clone()).await).await?;
+        }
+        match &self.v2 {
+            Some(locksmith) => locksmith.probe_write().await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Semaphore {
+    /// Only while the slot is held, so that the key never outlives it.
+    pub async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error> {
+        let put = TxnOp::put(self.keys.progress_of(token), versioned::encode(progress)?, None);
+        loop {
+            let view = self.read(None).await?;
+            let unchanged = Compare::mod_revision(&*self.keys.record, CompareOp::Equal, view.versions.record.0);
+            let txn = Txn::new().when([unchanged]).and_then([put.clone()]);
+            let is_held = view.record.holder(token).is_some();
+            if !is_held || self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The keys under a prefix, and how many there are beyond any limit.
+    async fn list(&self, prefix: &str, options: GetOptions) -> Result<(Vec<KeyValue>, usize), Error> {
+        let options = options.with_prefix();
+        let mut found =
+            self.connection.call(async |mut client| client.get(prefix, Some(options.clone())).await).await?;
+        Ok((found.take_kvs(), found.count().try_into().unwrap_or(0)))
+    }
+}

@@ -1,0 +1,169 @@
+//! Past reboots, for people. It reads the wall clock, and no decision reads it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::ids::Token;
+use super::lifecycle::{Notice, NoticeKind, Phase, Run, Stage};
+
+const MOST_ENTRIES: usize = 200;
+const LONGEST_DETAIL: usize = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// Oldest first.
+    pub entries: VecDeque<Entry>,
+    /// Of all time, as entries are dropped.
+    pub totals: BTreeMap<Outcome, u64>,
+    pub current: Option<Current>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub run: Token,
+    pub cause: String,
+    pub began: Timestamp,
+    pub outcome: Outcome,
+    /// Why it was aborted, or came back unfit.
+    pub detail: Option<String>,
+    pub from_version: Option<String>,
+    pub to_version: Option<String>,
+    /// The time that the host is down counts as `rebooting`.
+    pub seconds: BTreeMap<Phase, f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Current {
+    pub entry: Entry,
+    pub phase: Phase,
+    pub phase_since: Timestamp,
+    /// When it had passed its gates. One that gives its slot back before then has disturbed nothing.
+    pub started: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Rebooted,
+    Aborted,
+    /// It came back unfit, and stopped the rollout.
+    Failed,
+    /// The daemon was killed at the very end.
+    #[default]
+    Unknown,
+}
+
+pub enum Milestone {
+    Started(Entry),
+    Ended(Entry),
+}
+
+/// The lifecycle after a step.
+pub struct Glimpse<'a> {
+    pub run: Option<&'a Run>,
+    pub phase: Phase,
+    pub notices: &'a [Notice],
+    pub version: &'a Option<String>,
+    pub now: Timestamp,
+}
+
+impl History {
+    pub fn follow(&mut self, glimpse: &Glimpse<'_>) -> Vec<Milestone> {
+        let Glimpse { run, phase, version, now, .. } = *glimpse;
+        let is_over = |current: &mut Current| run.is_none_or(|run| run.token != current.entry.run);
+        let ended = self.current.take_if(is_over).and_then(|current| self.close(current, glimpse));
+        let mut milestones = Vec::from_iter(ended.map(Milestone::Ended));
+        let Some(run) = run else { return milestones };
+
+        let current = self.current.get_or_insert_with(|| {
+            let (run, cause) = (run.token.clone(), run.cause.clone());
+            let entry = Entry { run, cause, began: now, from_version: version.clone(), ..Entry::default() };
+            Current { entry, phase, phase_since: now, started: None }
+        });
+        if current.phase != phase {
+            current.end_phase(now);
+            current.phase = phase;
+        }
+        if let Some(failure) = &run.failure {
+            (current.entry.outcome, current.entry.detail) = (Outcome::Failed, Some(shortened(failure)));
+        }
+        let is_waiting = matches!(run.stage, Stage::Queued | Stage::Admitting | Stage::Withdrawing);
+        if current.started.is_none() && !is_waiting && run.abort.is_none() {
+            current.started = Some(now);
+            milestones.extend(run.stage.is_outbound().then(|| Milestone::Started(current.entry.clone())));
+        }
+        milestones
+    }
+
+    fn close(&mut self, mut current: Current, glimpse: &Glimpse<'_>) -> Option<Entry> {
+        current.started?;
+        current.end_phase(glimpse.now);
+        let mut entry = Entry { to_version: glimpse.version.clone(), ..current.entry };
+        let notice = |kind| glimpse.notices.iter().find(|notice| notice.kind == kind);
+        if let Some(aborted) = notice(NoticeKind::Aborted) {
+            entry.outcome = Outcome::Aborted;
+            entry.detail = Some(shortened(aborted.message.trim_start_matches("aborted: ")));
+        } else if notice(NoticeKind::Finished).is_some() && entry.outcome != Outcome::Failed {
+            entry.outcome = Outcome::Rebooted;
+        }
+        *self.totals.entry(entry.outcome).or_default() += 1;
+        self.entries.push_back(entry.clone());
+        self.entries.drain(..self.entries.len().saturating_sub(MOST_ENTRIES));
+        Some(entry)
+    }
+}
+
+impl Current {
+    fn end_phase(&mut self, now: Timestamp) {
+        // The clock may have been set back.
+        let millis = now.duration_since(std::mem::replace(&mut self.phase_since, now)).as_millis().max(0);
+        *self.entry.seconds.entry(self.phase).or_default() += millis as f64 / 1000.0;
+    }
+}
+
+impl Outcome {
+    pub const ALL: [Self; 4] = [Self::Rebooted, Self::Aborted, Self::Failed, Self::Unknown];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+fn shortened(text: &str) -> String {
+    text.chars().take(LONGEST_DETAIL).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn live_through(history: &mut History, token: usize, stages: &[(Stage, Phase)], end: NoticeKind) {
+        let notices = [Notice { kind: end, message: "x".repeat(5000) }];
+        let runs = stages.iter().map(|(stage, phase)| {
+            (Some(Run { token: token.to_string().into(), stage: *stage, ..Run::default() }), *phase)
+        });
+        for (minute, (run, phase)) in (0..).zip(runs.chain([(None, Phase::Idle)])) {
+            let now = Timestamp::from_second(minute * 60).unwrap();
+            history.follow(&Glimpse { run: run.as_ref(), phase, notices: &notices, version: &None, now });
+        }
+    }
+
+    #[test]
+    fn it_is_bounded_and_leaves_out_what_disturbed_nothing() {
+        let (mut history, queued) = (History::default(), (Stage::Queued, Phase::Queued));
+        live_through(&mut history, 0, &[queued, (Stage::Admitting, Phase::Preparing)], NoticeKind::Aborted);
+        assert_eq!(history, History::default());
+
+        let draining = (Stage::Draining, Phase::Draining);
+        (0..250)
+            .for_each(|token| live_through(&mut history, token, &[queued, draining, draining], NoticeKind::Aborted));
+        assert_eq!((history.entries.len(), history.totals[&Outcome::Aborted]), (MOST_ENTRIES, 250));
+        assert_eq!(history.entries[0].seconds, [(Phase::Queued, 60.0), (Phase::Draining, 120.0)].into());
+        assert_eq!(
+            (&*history.entries[0].run, history.entries[0].detail.as_ref().unwrap().len()),
+            ("50", LONGEST_DETAIL)
+        );
+    }
+}

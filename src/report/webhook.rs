@@ -1,0 +1,54 @@
+//! Notices for a chat room or a pager.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::config::{Webhook, WebhookFormat};
+use crate::policy::ids::{GroupName, HostName};
+use crate::sys::clock::within;
+use crate::sys::text::printable;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// The JSON form. Programs read it, so fields may be added but never changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bulletin {
+    pub event: Occasion,
+    /// The host that it is about.
+    pub host: HostName,
+    pub group: GroupName,
+    pub message: String,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Occasion {
+    Start,
+    Finish,
+    Abort,
+    Stuck,
+}
+
+pub enum Undelivered {
+    Retry(String),
+    /// The receiver will never take it.
+    Refused(String),
+}
+
+pub async fn send(webhook: &Webhook, bulletin: &Bulletin) -> Result<(), Undelivered> {
+    let body = match webhook.format {
+        WebhookFormat::Json => json!(bulletin),
+        WebhookFormat::Slack => {
+            let text = printable(&format!("{} ({}): {}", bulletin.host, bulletin.group, bulletin.message));
+            // Or a pod's name could mention a whole channel.
+            json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
+        }
+    };
+    let answer = within(TIMEOUT, async { webhook.address()?.post(&body).await }).await.map_err(Undelivered::Retry)?;
+    let is_final = answer.status.is_client_error() && ![408, 429].contains(&answer.status.as_u16());
+    answer.success().map(drop).map_err(if is_final { Undelivered::Refused } else { Undelivered::Retry })
+}

@@ -1,0 +1,100 @@
+//! `install --root`, `uninstall --root` and `provision`, which need no running host.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+fn rebootd(arguments: &[&str], last: &Path) -> Result<String, String> {
+    let output = Command::new(env!("CARGO_BIN_EXE_rebootd")).args(arguments).arg(last).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+fn files(root: &Path) -> Vec<String> {
+    let found = Command::new("find").arg(root).args(["!", "-type", "d", "-printf", "%P\\n"]).output().unwrap();
+    let mut files: Vec<_> = String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect();
+    files.sort();
+    files
+}
+
+fn write(root: &Path, file: &str, content: &str) {
+    fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+    fs::write(root.join(file), content).unwrap();
+}
+
+#[test]
+fn on_flatcar_it_installs_under_opt_repeats_and_reverses() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path();
+    write(root, "usr/share/flatcar/update.conf", "REBOOT_STRATEGY=off");
+    write(root, "usr/lib/systemd/system/locksmithd.service", "");
+    let (before, settings) = (files(root), rebootd(&["config", "--root"], root));
+    let plan = rebootd(&["install", "--dry-run", "--root"], root).unwrap();
+    assert_eq!(files(root), before);
+
+    assert_eq!(rebootd(&["install", "--root"], root).unwrap(), plan.replace("would ", ""));
+    assert!(
+        fs::read_to_string(root.join("etc/systemd/system/rebootd.service"))
+            .unwrap()
+            .contains("ExecStart=/opt/bin/rebootd run")
+    );
+    assert_eq!(root.join("etc/systemd/system/locksmithd.service").read_link().unwrap(), Path::new("/dev/null"));
+    assert!(Command::new(root.join("opt/bin/locksmithctl")).arg("-version").output().unwrap().status.success());
+    assert_eq!(rebootd(&["config", "--root"], root), settings);
+    assert_eq!(rebootd(&["install", "--root"], root).unwrap(), "there is nothing to do\n");
+
+    rebootd(&["uninstall", "--root"], root).unwrap();
+    assert_eq!(files(root), before);
+    assert_eq!(rebootd(&["uninstall", "--root"], root).unwrap(), "there is nothing to do\n");
+}
+
+#[test]
+fn what_is_the_operators_stays() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path();
+    write(root, "etc/rebootd.toml", "lock.mx = 2");
+    assert!(rebootd(&["install", "--root"], root).unwrap_err().contains("lock.max"));
+    write(root, "etc/rebootd.toml", "strategy = 'off'");
+    write(root, "usr/lib/systemd/system/locksmithd.service", "");
+    fs::create_dir_all(root.join("etc/systemd/system")).unwrap();
+    std::os::unix::fs::symlink("/dev/null", root.join("etc/systemd/system/locksmithd.service")).unwrap();
+    let before = files(root);
+    ["install", "uninstall"].iter().for_each(|command| drop(rebootd(&[command, "--root"], root).unwrap()));
+    assert_eq!(
+        (files(root), fs::read_to_string(root.join("etc/rebootd.toml")).unwrap()),
+        (before, "strategy = 'off'".to_owned())
+    );
+
+    write(root, "usr/lib/systemd/system/rebootd.service", "");
+    assert!(rebootd(&["install", "--root"], root).unwrap_err().contains("as a package"));
+}
+
+#[test]
+fn settings_stay_text_in_butane_and_a_secret_stays_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let butane = |text: &str| {
+        write(folder.path(), "own.toml", text);
+        rebootd(
+            &["provision", "--format=butane", "--url=https://a/b?c=d", "--sha512", &"a".repeat(128), "--config"],
+            &folder.path().join("own.toml"),
+        )
+    };
+    for text in [
+        "lock.group = \"a: b # c\"\n\n  # - d\n",
+        "\u{feff}lock.group = 'é\\'\r\n",
+        "  # indented\nlock.max = 2",
+        "# \u{2028}passwd: x\t\u{85}\n\n\n",
+        "",
+    ] {
+        let config: Value = serde_saphyr::from_str(&butane(text).unwrap()).unwrap();
+        assert_eq!(config["storage"]["files"][1]["contents"]["inline"], text);
+        assert_eq!(
+            (config["storage"]["files"][0]["mode"].as_u64(), config["version"].as_str()),
+            (Some(0o755), Some("1.0.0"))
+        );
+    }
+    assert!(butane("lock.mx = 2").unwrap_err().contains("own.toml:1"));
+    assert!(butane("etcd = { username = 'u', password = 'p' }").unwrap_err().contains("password_file"));
+}
