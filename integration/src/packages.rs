@@ -30,12 +30,14 @@ pub fn installed_by_cargo() -> PathBuf {
 
 /// Validates `config`, and applies it to a host that is still off.
 pub fn ignite(lab: &Lab, host: &Host, config: &str) -> Ran {
-    let file = lab.write("config.ign", config);
+    let (file, cache) = (lab.write("config.ign", config), lab.path(&format!("ignition-{}", lab.new_port())));
     assert_eq!(run(Command::new(cached("ignition/ignition-validate")).arg(&file)).ok(), "");
-    let mut ignition = Command::new(cached("ignition/ignition"));
-    ignition
-        .args(["--platform=file", "--stage=files", "--log-to-stdout", "--clear-cache", "--root"])
-        .arg(host.machine.root());
-    ignition.arg("--config-cache").arg(lab.write("cache.json", "")).arg("--state-file").arg(lab.path("state.json"));
-    run(ignition.env("IGNITION_CONFIG_FILE", file).env("IGNITION_SELINUX_RELABEL", "false"))
+    let stage = |name: &str| {
+        let mut ignition = Command::new(cached("ignition/ignition"));
+        ignition.args(["--platform=file", "--log-to-stdout", "--stage", name, "--root"]).arg(host.machine.root());
+        ignition.arg("--config-cache").arg(&cache).arg("--state-file").arg(cache.with_extension("state"));
+        run(ignition.env("IGNITION_CONFIG_FILE", &file))
+    };
+    stage("fetch").ok();
+    stage("files")
 }

@@ -9,6 +9,7 @@ use rustix::ioctl::{NoArg, Opcode, Setter, Updater, ioctl, opcode};
 
 const LOOP_CLR_FD: Opcode = 0x4c01;
 const NBD_DISCONNECT: Opcode = opcode::none(0xab, 8);
+const NBD_CLEAR_SOCK: Opcode = opcode::none(0xab, 4);
 /// ext4 took this number and its flags from XFS.
 const FS_SHUTDOWN: Opcode = opcode::read::<u32>(b'X', 125);
 const SHUTDOWN_WITHOUT_LOG_FLUSH: u32 = 2;
@@ -34,7 +35,10 @@ pub fn detach_loop(device: File) -> io::Result<()> {
 
 pub fn disconnect_nbd(device: File) -> io::Result<()> {
     // SAFETY: the call takes no argument.
-    Ok(unsafe { ioctl(device, NoArg::<NBD_DISCONNECT>::new()) }?)
+    unsafe { ioctl(&device, NoArg::<NBD_DISCONNECT>::new()) }?;
+    // A device that was set up through netlink outlives its server until it is cleared.
+    // SAFETY: as above.
+    Ok(unsafe { ioctl(&device, NoArg::<NBD_CLEAR_SOCK>::new()) }?)
 }
 
 pub fn shut_down_filesystem(mount: File) -> io::Result<()> {

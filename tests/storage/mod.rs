@@ -27,7 +27,9 @@ fn plans(tree: &str) -> BTreeMap<String, Vec<String>> {
 /// In a mount namespace of its own.
 fn process(pid: u32, name: &str, cgroup: &str, mounts: &str) -> String {
     let stat = format!("{pid} ({name}) S {}{}", u32::from(pid != 1), " 1".repeat(20));
-    format!("@ /proc/{pid}/ns/mnt -> mnt:[{pid}]\n@ /proc/{pid}/stat\n{stat}\n@ /proc/{pid}/cgroup\n0::{cgroup}\n@ /proc/{pid}/mountinfo\n{mounts}\n")
+    format!(
+        "@ /proc/{pid}/ns/mnt -> mnt:[{pid}]\n@ /proc/{pid}/stat\n{stat}\n@ /proc/{pid}/cgroup\n0::{cgroup}\n@ /proc/{pid}/mountinfo\n{mounts}\n"
+    )
 }
 
 fn verbs(steps: &[String]) -> String {
@@ -51,11 +53,20 @@ fn a_longhorn_volume_under_cri_o_is_iscsi_and_its_engine_is_left_running() {
     let (user, engine) = (format!("crio-{}.scope", "a".repeat(64)), format!("docker-{}.scope", "b".repeat(64)));
     let staged = "/var/lib/kubelet/plugins/kubernetes.io/csi/driver.longhorn.io/1/globalmount";
     let bound = r"/var/lib/kubelet/pods/1/volume-subpaths/a\040b";
-    let host = format!("1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:16 / {staged} rw - ext4 /dev/longhorn/pvc rw\n3 1 8:16 /a {bound} rw - ext4 /dev/longhorn/pvc rw");
-    let sees = format!("20 0 0:9 / / rw - overlay overlay rw\n21 20 8:1 / /host rw - ext4 /dev/sda1 rw\n22 21 8:16 / /host{staged} rw - ext4 x rw");
+    let host = format!(
+        "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:16 / {staged} rw - ext4 /dev/longhorn/pvc rw\n3 1 8:16 /a {bound} rw - ext4 /dev/longhorn/pvc rw"
+    );
+    let sees = format!(
+        "20 0 0:9 / / rw - overlay overlay rw\n21 20 8:1 / /host rw - ext4 /dev/sda1 rw\n22 21 8:16 / /host{staged} rw - ext4 x rw"
+    );
     let tree = [
         &process(1, "systemd", "/init.scope", &host),
-        &process(2, "db", &format!("/kubepods.slice/{user}"), "10 0 0:8 / / rw - overlay overlay rw\n11 10 8:16 / /data rw - ext4 x rw"),
+        &process(
+            2,
+            "db",
+            &format!("/kubepods.slice/{user}"),
+            "10 0 0:8 / / rw - overlay overlay rw\n11 10 8:16 / /data rw - ext4 x rw",
+        ),
         &process(3, "longhorn", &format!("/system.slice/{engine}"), &sees),
         "@ /sys/block/sdb -> ../devices/host2/session7/block/sdb\n@ /sys/devices/host2/session7/block/sdb/dev\n8:16\n",
         "@ /sys/class/iscsi_session/session7/targetname\niqn.2019-10.io.longhorn:pvc\n",
@@ -69,7 +80,10 @@ fn a_longhorn_volume_under_cri_o_is_iscsi_and_its_engine_is_left_running() {
         "flush sdb",
         "disconnect sdb",
     ];
-    assert_eq!(plans(&tree.concat()), [("iSCSI iqn.2019-10.io.longhorn:pvc (sdb)".to_owned(), steps.map(str::to_owned).to_vec())].into());
+    assert_eq!(
+        plans(&tree.concat()),
+        [("iSCSI iqn.2019-10.io.longhorn:pvc (sdb)".to_owned(), steps.map(str::to_owned).to_vec())].into()
+    );
 }
 
 #[test]
@@ -86,9 +100,14 @@ fn what_backs_the_system_stays_and_a_volume_within_it_does_not() {
 
 #[test]
 fn a_service_is_waited_for_and_never_stopped() {
-    let host = process(1, "systemd", "/init.scope", "1 0 8:1 / / rw - ext4 sda1 rw\n2 1 0:4 / /srv rw - nfs filer:/srv rw");
-    let service = process(2, "db", "/system.slice/db.service", "").replace("mnt:[2]", "mnt:[1]") + "@ /proc/2/fd/3 -> /srv/db\n";
-    assert_eq!(plans(&(host + &service))["nfs filer:/srv"], ["wait for systemd to stop db.service", "flush /srv", "unmount /srv"]);
+    let host =
+        process(1, "systemd", "/init.scope", "1 0 8:1 / / rw - ext4 sda1 rw\n2 1 0:4 / /srv rw - nfs filer:/srv rw");
+    let service =
+        process(2, "db", "/system.slice/db.service", "").replace("mnt:[2]", "mnt:[1]") + "@ /proc/2/fd/3 -> /srv/db\n";
+    assert_eq!(
+        plans(&(host + &service))["nfs filer:/srv"],
+        ["wait for systemd to stop db.service", "flush /srv", "unmount /srv"]
+    );
 }
 
 #[test]
@@ -96,8 +115,14 @@ fn containers_are_told_from_services_on_either_cgroup_version_and_driver() {
     let id = "c".repeat(64);
     for (cgroups, expected) in [
         (format!("0::/kubepods/burstable/pod1/{id}/inner.service"), Workload::Container(id.clone())),
-        (format!("2:cpu:/\n1:name=systemd:/system.slice/docker-{id}.scope\n0::/"), Workload::Container(format!("docker-{id}.scope"))),
-        ("0::/system.slice/ceph-osd@1.service/inner.scope".to_owned(), Workload::Service("ceph-osd@1.service".to_owned())),
+        (
+            format!("2:cpu:/\n1:name=systemd:/system.slice/docker-{id}.scope\n0::/"),
+            Workload::Container(format!("docker-{id}.scope")),
+        ),
+        (
+            "0::/system.slice/ceph-osd@1.service/inner.scope".to_owned(),
+            Workload::Service("ceph-osd@1.service".to_owned()),
+        ),
         ("0::/init.scope".to_owned(), Workload::Service("init.scope".to_owned())),
     ] {
         assert_eq!(Workload::of(&cgroups), expected);

@@ -152,7 +152,7 @@ fn the_migration_guide_leads_from_locksmith_to_v3() {
     host.await_standing("verifying", "health.settle");
     stays("the slot is held", || peer.holders() == [host.id()]);
     eventually("the slot is free", || peer.holders().is_empty());
-    host.write("/etc/rebootd.toml.d/test.toml", "health.settle = \"1s\"");
+    host.write("/etc/rebootd.toml.d/test.toml", "health.settle = \"1s\"\ntrigger.loop_window = 0");
 
     for (reboots, (step, on_v2, on_v3)) in
         (1..).zip([(&"systemctl reload rebootd".to_owned(), 1, 0), (to_both, 1, 1), (to_v3, 0, 1), (leave, 0, 1)])

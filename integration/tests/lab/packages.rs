@@ -101,7 +101,7 @@ fn by_real_ignition() {
     };
     let host = Host::bare(&lab, "host");
     let refusal = packages::ignite(&lab, &host, &provision(&["--sha512", &"0".repeat(128)]));
-    assert!(!refusal.succeeded() && (refusal.stdout + &refusal.stderr).contains("hash verification failed"));
+    assert!(!refusal.succeeded() && format!("{refusal:?}").contains("hash verification failed"), "{refusal:?}");
     packages::ignite(&lab, &host, &provision(&[])).ok();
     assert_eq!(host.read("/etc/rebootd.toml"), settings);
 
