@@ -14,7 +14,7 @@ ARM64 := aarch64-unknown-linux-gnu
 MAN_FROM_DOCS := awk -f man/from-markdown.awk docs/configuration.md
 SUDO := $(if $(DESTDIR)$(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build install dist demo test test-all lint generated lab from-git
+.PHONY: build install dist demo test test-all lint generated lab from-git bench soak simulate
 
 build:
 	$(SETUP) build
@@ -49,10 +49,23 @@ test-all: from-git
 from-git:
 	env -u RUSTFLAGS -u CARGO_BUILD_TARGET cargo install --debug --force --locked --git file://$(CURDIR) rebootd --root $(BUILT)/debug/from-git
 
+# `make bench ONLY=drain` runs one.
+bench: lab
+	cargo build --locked --release --features bench
+	ulimit -n 65536; REBOOTD_LAB_PREFER=$(BUILT)/release $(SANDBOX) $(BUILT)/debug/examples/bench $(ONLY)
+
+soak: lab build
+	REBOOTD_LAB_PREFER=$(BUILT)/release SOAK_REBOOTS=$${SOAK_REBOOTS:-1000} $(CARGO_TEST) --test soak -- --nocapture
+
+# The simulator, the exhaustive search and the fuzzers, optimized and at length.
+simulate:
+	SIM_SEEDS=$${SIM_SEEDS:-1000000} SEARCH_FAULTS=$${SEARCH_FAULTS:-2} PROPTEST_CASES=$${PROPTEST_CASES:-100000} \
+		$(CARGO_TEST) --config profile.dev.package.rebootd.opt-level=3 --lib -- --nocapture $(ONLY)
+
 lint:
 	$(SETUP) build lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	cargo check --locked
 	shellcheck .ci/run integration/scripts/*.sh packaging/*.sh packaging/deb/p*
 	mandoc -T lint -W error man/*.[158]

@@ -36,8 +36,9 @@ tar --create --gzip --owner=0 --group=0 --sort=name --directory="$work" --file="
 
 stage sysext
 fill sysext/extension-release sysext/usr/lib/extension-release.d/extension-release.rebootd
-fill sysext/start-daemon.conf sysext/usr/lib/systemd/system/multi-user.target.d/10-rebootd.conf
-fill sysext/start-shutdown.conf sysext/usr/lib/systemd/system/rebootd.service.d/10-sysext.conf
+fill sysext/start.conf sysext/usr/lib/systemd/system/multi-user.target.d/10-rebootd.conf
+fill sysext/rebootd-sysext.service sysext/usr/lib/systemd/system/rebootd-sysext.service
+ln --symbolic /dev/null "$work/sysext/usr/lib/systemd/system/locksmithd.service"
 mksquashfs "$work/sysext" "$out/$name.raw" -all-root -noappend -no-xattrs -quiet -no-progress
 
 stage deb

@@ -30,6 +30,11 @@ if [ -d /run/systemd/system ]; then
 fi
 
 %preun
+# Its slot never expires, so the whole group would stop.
+if [ "$1" = 0 ] && grep -qs '"run":{' /var/lib/rebootd/state.json; then
+    echo "rebootd is in the middle of a reboot; run 'rebootd cancel' first" >&2
+    exit 1
+fi
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
     systemctl disable --now rebootd.service rebootd-shutdown.service || :
 fi

@@ -31,5 +31,15 @@ pub use cli::main;
 
 // Inside the crate, so that the policy need not be public.
 #[cfg(test)]
+#[path = "../tests/formats/mod.rs"]
+mod formats;
+#[cfg(test)]
+#[path = "../tests/search/mod.rs"]
+mod search;
+#[cfg(test)]
 #[path = "../tests/simulator/mod.rs"]
 mod simulator;
+
+#[cfg(feature = "bench")]
+#[path = "../benches/internal/mod.rs"]
+pub mod bench;

@@ -50,6 +50,10 @@ fn the_example_parses_with_and_without_its_commented_keys() {
 fn its_output_is_a_configuration_that_means_the_same() {
     let printed = effective(&uncommented_example());
     assert_eq!(effective(&printed), printed);
+    assert_eq!(
+        effective(&effective("strategy = 'off'\nwebhook.url = 'https://a/secret'")),
+        effective("strategy = 'off'")
+    );
 }
 
 #[test]
@@ -92,7 +96,7 @@ fn a_drop_in_adds_to_a_list_or_empties_it() {
     let hook = b"[[hook]]\nat = 'on-abort'\nunit = 'a'";
     let hooks =
         |drop_in| read(&[("main.toml", hook), ("main.toml.d/1.toml", drop_in)]).unwrap().matches("[[hook]]").count();
-    assert_eq!((hooks(hook), hooks(b"hook = []")), (2, 0));
+    assert_eq!((hooks(b"[[hook]]\nat = 'on-abort'\nunit = 'b'"), hooks(hook), hooks(b"hook = []")), (2, 1, 0));
 }
 
 #[test]

@@ -72,6 +72,27 @@ fn what_is_the_operators_stays() {
 }
 
 #[test]
+fn an_upgrade_enables_nothing_and_no_link_leads_out_of_the_root() {
+    let [image, outside] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (root, units) = (image.path(), image.path().join("etc/systemd/system"));
+    rebootd(&["install", "--root"], root).unwrap();
+    write(root, "opt/bin/rebootd", "a stray copy");
+    fs::remove_file(units.join("multi-user.target.wants/rebootd.service")).unwrap();
+    assert_eq!(rebootd(&["install", "--root"], root).unwrap(), "there is nothing to do\n");
+    fs::remove_file(root.join("usr/local/bin/rebootd")).unwrap();
+    rebootd(&["uninstall", "--root"], root).unwrap();
+    assert_eq!(files(root), ["opt/bin/rebootd"]);
+
+    fs::remove_dir_all(root.join("usr/local")).unwrap();
+    std::os::unix::fs::symlink(outside.path(), root.join("usr/local")).unwrap();
+    assert!(
+        rebootd(&["install", "--root"], root).unwrap_err().contains("a link leads") && files(outside.path()).is_empty()
+    );
+    std::os::unix::fs::symlink("/dev/null", units.join("rebootd.service")).unwrap();
+    assert!(rebootd(&["install", "--root"], root).unwrap_err().contains("is masked"));
+}
+
+#[test]
 fn settings_stay_text_in_butane_and_a_secret_stays_out() {
     let folder = tempfile::tempdir().unwrap();
     let butane = |text: &str| {
@@ -96,5 +117,6 @@ fn settings_stay_text_in_butane_and_a_secret_stays_out() {
         );
     }
     assert!(butane("lock.mx = 2").unwrap_err().contains("own.toml:1"));
+    write(folder.path(), "own.toml.d/later.toml", "etcd = { username = '', password = '' }");
     assert!(butane("etcd = { username = 'u', password = 'p' }").unwrap_err().contains("password_file"));
 }

@@ -57,6 +57,9 @@ fn a_lock_implies_v2_locksmiths_endpoints_and_its_unnamed_group() {
     let lock = (CONF, "GROUP=beta\nREBOOT_STRATEGY=etcd-lock");
     assert_means(&[lock], "etcd = { api = 'v2', endpoints = 'http://127.0.0.1:2379,http://127.0.0.1:4001' }");
     assert_means(&[lock, (OWN, "etcd.endpoints = 'a'")], "etcd = { api = 'v2', endpoints = 'a' }");
+    let masked = ("etc/systemd/system/locksmithd.service", "");
+    assert_eq!(values(&[lock, masked, (DROP_IN, "[Service]\nenvironmentfile=")]), values(&[lock]));
+    assert_eq!(values(&[lock, (OWN, "etcd.api = 'v3'")])["lock"].get("group"), None);
     assert_eq!(values(&[lock])["lock"].get("group"), None);
 }
 
@@ -134,6 +137,9 @@ fn what_is_ambiguous_gets_a_message_unless_rebootds_own_file_settles_it() {
         ("REBOOT_STRATEGY=best-effort", "choose etcd-lock or reboot", "strategy = 'etcd-lock'"),
         ("REBOOT_STRATEGY=of", "did you mean \"off\"", "strategy = 'off'"),
         ("LOCKSMITHD_GROUP=db # ours", "is \"db # ours\" to locksmithd", "lock.group = 'db'"),
+        ("LOCKSMITHD_GROUP='db' # ours", "takes as part of it", "lock.group = 'db'"),
+        ("REBOOT_STRATEGY=off\nexport REBOOT_STRATEGY=", "goes by an earlier line", "strategy = 'off'"),
+        ("REBOOT_STRATEGY=off LOCKSMITHD_ETCD_PASSWORD=x", "has a second setting on its line.", "strategy = 'off'"),
         ("locksmithd_group=db", "locksmithd ignores it", "lock.group = 'db'"),
     ] {
         let complaint = read(&[(CONF, content)]).unwrap_err();
@@ -144,6 +150,13 @@ fn what_is_ambiguous_gets_a_message_unless_rebootds_own_file_settles_it() {
         read(&[(CONF, "\nA=\"b\nREBOOT_STRATEGY=off")]).unwrap_err().contains("update.conf:2: a quote is never closed")
     );
     assert!(read(&[(DROP_IN, "[Service]\nEnvironment=LOCKSMITHD_GROUP=%H")]).unwrap_err().contains("systemd expands"));
+    for (drop_in, expected) in [
+        ("[service]\nenvironment=LOCKSMITHD_GROUP=db", "locksmithd ignores it"),
+        ("[Service]\nExecStart=/locksmithd $OPTIONS", "flags written out"),
+        ("[Service]\nExecStart=/usr/bin/nice /locksmithd -group=db", "flags written out"),
+    ] {
+        assert!(read(&[(DROP_IN, drop_in)]).unwrap_err().contains(expected), "{drop_in}");
+    }
     assert!(read(&[(CONF, "R\0E\0")]).unwrap_err().contains("UTF-16"));
     assert!(read(&[(CONF, &"#".repeat(2 << 20))]).unwrap_err().contains("longer than 1 MiB"));
 }

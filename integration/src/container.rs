@@ -28,6 +28,10 @@ impl Container {
         self.power.cut(|| self.init());
     }
 
+    pub fn set_link(&self, is_up: bool) {
+        ip(&format!("link set {} {}", self.id, if is_up { "up" } else { "down" }));
+    }
+
     pub(crate) fn bind(&self, outside: &Path, inside: &str) {
         self.binds.lock().unwrap().push(format!("--bind={}:{inside}", outside.display()));
     }

@@ -1,8 +1,11 @@
 //! A real etcd cluster.
 
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::lab::cached;
@@ -67,12 +70,40 @@ impl Etcd {
     }
 
     pub fn ctl(&self, arguments: &[&str]) -> Ran {
+        run(self.etcdctl().args(arguments))
+    }
+
+    fn etcdctl(&self) -> Command {
         let mut command = Command::new(cached("container/usr/bin/etcdctl"));
         command.args(["--endpoints", &self.urls.join(",")]);
         for (flag, file) in ["--cacert", "--cert", "--key"].iter().zip(self.tls.iter().flatten()) {
             command.arg(flag).arg(file);
         }
-        run(command.args(arguments))
+        command
+    }
+
+    /// It gives `None` while etcd does not answer.
+    pub fn reader(&self, key: &str) -> impl Fn() -> Option<String> + Send + use<> {
+        let command = Mutex::new(self.etcdctl());
+        command.lock().unwrap().args(["--command-timeout=1s", "get", "--print-value-only", key]);
+        move || Some(run(&mut command.lock().unwrap())).filter(Ran::succeeded).map(Ran::ok)
+    }
+
+    /// Calls `see` with each revision of a key and its value, until the sandbox ends.
+    pub fn follow(&self, key: &str, mut see: impl FnMut(i64, &str) + Send + 'static) {
+        let mut command = self.etcdctl();
+        command.args(["watch", "--write-out=json", "--rev=1", key]).stdout(Stdio::piped()).stderr(Stdio::null());
+        std::thread::spawn(move || {
+            let mut watch = command.spawn().unwrap();
+            for line in BufReader::new(watch.stdout.take().unwrap()).lines() {
+                let response: Value = serde_json::from_str(&line.unwrap()).unwrap();
+                for entry in response["Events"].as_array().into_iter().flatten().map(|event| &event["kv"]) {
+                    let value = BASE64_STANDARD.decode(entry["value"].as_str().unwrap()).unwrap();
+                    see(entry["mod_revision"].as_i64().unwrap(), str::from_utf8(&value).unwrap());
+                }
+            }
+            watch.wait()
+        });
     }
 
     pub fn get(&self, key: &str) -> String {
@@ -113,5 +144,9 @@ impl Etcd {
     /// The member still accepts connections, and answers nothing.
     pub fn freeze(&self, member: usize) {
         self.members[member].signal("STOP");
+    }
+
+    pub fn thaw(&self, member: usize) {
+        self.members[member].signal("CONT");
     }
 }

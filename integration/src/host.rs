@@ -64,6 +64,23 @@ impl Host {
         self
     }
 
+    pub fn with_small_state_disk(self, lab: &Lab) -> Self {
+        let disk = lab.path(&self.name);
+        fs::create_dir(&disk).unwrap();
+        crate::run(
+            std::process::Command::new("mount").args(["-t", "tmpfs", "-o", "size=1m,mode=755", "state"]).arg(&disk),
+        )
+        .ok();
+        self.machine.bind(&disk, "/var/lib/rebootd");
+        self
+    }
+
+    /// For a host [`Self::with_small_state_disk`].
+    pub fn fill_state_disk(&self, lab: &Lab, is_full: bool) {
+        let filler = lab.path(&self.name).join("filler");
+        assert_eq!(fs::write(filler, vec![0; usize::from(is_full) << 20]).is_err(), is_full);
+    }
+
     pub fn booted(self) -> Self {
         self.machine.power_on();
         eventually(&format!("{} has booted", self.name), || {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::api::ListParams;
@@ -23,7 +24,7 @@ pub struct Kubernetes {
     pub(crate) client: kube::Client,
     pub(crate) runtime: Runtime,
     api_server: Server,
-    _controllers: [Server; 2],
+    controllers: [Server; 2],
     _etcd: Etcd,
 }
 
@@ -70,7 +71,7 @@ impl Kubernetes {
             start("kube-controller-manager", format!("{common} --controllers={CONTROLLERS} --node-monitor-period=1s")),
             start("kube-scheduler", common),
         ];
-        Self { url, admin, client, runtime, api_server, _controllers: controllers, _etcd: etcd }
+        Self { url, admin, client, runtime, api_server, controllers, _etcd: etcd }
     }
 
     /// The files with which a kubelet reaches this cluster, where kubeadm puts them.
@@ -103,6 +104,35 @@ impl Kubernetes {
         let file = self.admin.with_extension("json");
         std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).unwrap();
         self.kubectl(&["apply", "--validate=false", "--filename", file.to_str().unwrap()]).ok();
+    }
+
+    /// `None` if it is refused, or the API is down.
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> Option<Value> {
+        self.runtime.block_on(self.send(method, path, body)).ok()
+    }
+
+    pub fn create_many(&self, path: &str, objects: impl Iterator<Item = Value>) {
+        let create = async |object| drop(self.send("POST", path, &object).await.unwrap());
+        self.runtime.block_on(futures::stream::iter(objects).for_each_concurrent(16, create));
+    }
+
+    async fn send(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
+        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.client
+            .request(
+                http::Request::builder()
+                    .method(method)
+                    .uri(path)
+                    .header("content-type", kind)
+                    .body(body.into())
+                    .unwrap(),
+            )
+            .await
+    }
+
+    pub fn stop_controllers(&mut self) {
+        self.controllers.iter_mut().for_each(Server::kill);
     }
 
     pub fn node(&self, name: &str) -> Option<Node> {

@@ -21,6 +21,15 @@ pub struct Lab {
 
 impl Lab {
     pub fn start() -> Self {
+        Self::start_in(Path::new("/run"))
+    }
+
+    /// Where an fsync costs what it does in production.
+    pub fn start_on_disk() -> Self {
+        Self::start_in(&cached(""))
+    }
+
+    fn start_in(parent: &Path) -> Self {
         static LABS: AtomicU8 = AtomicU8::new(1);
         let sandboxed = env::var("REBOOTD_LAB_SANDBOX").is_ok_and(|value| value == "inside");
         assert!(sandboxed, "the lab runs only inside integration/scripts/sandbox.sh; use `make test`");
@@ -28,7 +37,7 @@ impl Lab {
             number: LABS.fetch_add(1, Relaxed),
             last_address: AtomicU8::new(1),
             last_port: AtomicU16::new(2000),
-            folder: TempDir::with_prefix_in("lab-", "/run").unwrap(),
+            folder: TempDir::with_prefix_in("lab-", parent).unwrap(),
             authority: Authority::generate(),
         };
         let bridge = lab.bridge();
@@ -99,9 +108,11 @@ pub(crate) fn cached(name: &str) -> PathBuf {
     path
 }
 
-/// A program from the same build as this one.
-pub(crate) fn built(name: &str) -> PathBuf {
-    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+/// A program from the same build as this one, or from the folder `REBOOTD_LAB_PREFER` if that has it.
+pub fn built(name: &str) -> PathBuf {
+    let preferred =
+        env::var_os("REBOOTD_LAB_PREFER").map(|folder| Path::new(&folder).join(name)).filter(|it| it.exists());
+    let path = preferred.unwrap_or_else(|| env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name));
     assert!(path.exists(), "{} is missing; `make test` builds it", path.display());
     path
 }

@@ -33,7 +33,7 @@ pub use self::etcd::{Etcd, Security};
 pub use self::fleet_lock::FleetLock;
 pub use self::host::Host;
 pub use self::kubernetes::Kubernetes;
-pub use self::lab::Lab;
+pub use self::lab::{Lab, built};
 pub use self::machine::Machine;
 pub use self::process::{Ran, run};
 pub use self::prometheus::Prometheus;
@@ -42,7 +42,7 @@ pub use self::shares::{Iscsi, Nfs};
 pub use self::units::verify_units;
 pub use self::vm::Vm;
 pub use self::wait::{eventually, set_patience, stays};
-pub use self::web::{Web, fetch};
+pub use self::web::{Web, fetch, serve};
 pub use self::witness::Witness;
 
 /// The `sh` blocks of a Markdown page, each as a script that stops at its first failure.

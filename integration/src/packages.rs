@@ -32,11 +32,15 @@ pub fn installed_by_cargo() -> PathBuf {
 pub fn ignite(lab: &Lab, host: &Host, config: &str) -> Ran {
     let (file, cache) = (lab.write("config.ign", config), lab.path(&format!("ignition-{}", lab.new_port())));
     assert_eq!(run(Command::new(cached("ignition/ignition-validate")).arg(&file)).ok(), "");
+    // Debian's build relabels for SELinux at its end, and the lab has none.
+    host.write("/etc/selinux/config", "SELINUXTYPE=none");
+    let _ = std::os::unix::fs::symlink("/bin/true", lab.path("setfiles"));
+    let path = format!("{}:/usr/bin:/bin", lab.path("").display());
     let stage = |name: &str| {
         let mut ignition = Command::new(cached("ignition/ignition"));
         ignition.args(["--platform=file", "--log-to-stdout", "--stage", name, "--root"]).arg(host.machine.root());
         ignition.arg("--config-cache").arg(&cache).arg("--state-file").arg(cache.with_extension("state"));
-        run(ignition.env("IGNITION_CONFIG_FILE", &file))
+        run(ignition.env("IGNITION_CONFIG_FILE", &file).env("PATH", &path))
     };
     stage("fetch").ok();
     stage("files")

@@ -41,10 +41,7 @@ impl Web {
 }
 
 /// `answer` gets each request's head and body. Returns the server's URL.
-pub(crate) fn serve<B: AsRef<[u8]>>(
-    lab: &Lab,
-    mut answer: impl FnMut(&str, &str) -> (u16, B) + Send + 'static,
-) -> String {
+pub fn serve<B: AsRef<[u8]>>(lab: &Lab, mut answer: impl FnMut(&str, &str) -> (u16, B) + Send + 'static) -> String {
     let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let mut respond = move |mut client: &TcpStream| {

@@ -46,12 +46,12 @@ impl Findings {
         if let Some(pause) = view.pause() {
             self.warn("etcd", format!("the group is {pause}"), "`rebootd resume`, when it is time");
         }
-        if let Ok(Some(split)) = split::find(&Etcd::new(config.etcd.clone()), group).await {
-            self.fail(
-                "etcd",
-                format!("the group is {split}"),
-                "follow the steps of the guide to moving from locksmith",
-            );
+        match split::find(&Etcd::new(config.etcd.clone()), group).await {
+            Ok(Some(split)) => {
+                self.fail("etcd", format!("the group is {split}"), "move it from v2 to both, and then to v3")
+            }
+            Err(error) => self.fail("etcd", &error, remedy(&error, &config.etcd)),
+            Ok(None) => {}
         }
         // Failover would hide a dead one until it is needed.
         for endpoint in config.etcd.endpoints.iter().filter(|_| config.etcd.endpoints.len() > 1) {

@@ -41,7 +41,7 @@ impl GroupCommand {
             (_, Some(pause)) => format!("every group is still {pause}; `rebootd resume --all` lifts that"),
             _ if self.operator.limit(&view) == 0 => format!("group {name} is not paused, but its limit is 0"),
             _ if all => "the pause of every group is lifted".to_owned(),
-            _ => format!("group {name} is resumed"),
+            _ => format!("group {name} is resumed, with a limit of {}", self.operator.limit(&view)),
         });
         Ok(())
     }

@@ -82,7 +82,10 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
     let file = file.as_deref();
     let load = |scope: Scope| {
         let mut config = config::load(file)?;
-        config.lock.group = scope.group.map(Into::into).or(config.lock.group);
+        if let Some(name) = scope.group.filter(|name| config.lock.group.as_deref() != Some(name)) {
+            // "default" is what status calls locksmith's unnamed group too.
+            config.lock.group = (name != "default").then(|| name.into());
+        }
         Ok::<_, Error>(config)
     };
     let group = |scope| load(scope).map(GroupCommand::new);

@@ -19,7 +19,7 @@ pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Resul
     config::load_with_origins(placement.root.as_deref().unwrap_or(Path::new("/")), None)?;
     carry_out(install::install(placement.root.as_deref())?, placement).await?;
     if !placement.dry_run && placement.root.is_none() {
-        say("rebootd is running; `rebootd check` tests what it needs");
+        say("rebootd is installed; `rebootd check` tests what it needs");
     }
     Ok(())
 }
@@ -60,13 +60,13 @@ pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> 
 
 /// The files as they were written, comments and all.
 fn settings(main: &Path) -> Result<Vec<(String, String)>, Error> {
-    let config = config::load_alone(main)?;
-    if config.etcd.password.is_some() || config.reporting.webhooks.iter().any(|webhook| webhook.url.is_some()) {
-        let why = "the settings hold a secret, and any process can read a host's provisioning data; \
-                   use etcd.password_file and a webhook's url_file";
-        return Err(Error::Refused(why.to_owned()));
-    }
+    config::load_alone(main)?;
     let placed = |file: &std::path::PathBuf| {
+        if config::holds_a_secret(file)? {
+            let why =
+                "any process can read a host's provisioning data; use etcd.password_file and a webhook's url_file";
+            return Err(Error::Refused(format!("{} holds a secret, and {why}", file.display())));
+        }
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let path = if file == main { "/etc/rebootd.toml".to_owned() } else { format!("/etc/rebootd.toml.d/{name}") };
         Ok((path, std::fs::read_to_string(file)?))

@@ -30,7 +30,7 @@ impl Source<'_> {
     }
 
     /// A later file adds to a list of tables, or empties it with `[]`.
-    fn extend<T: Table + Conflicts>(
+    fn extend<T: Table + Conflicts + PartialEq>(
         &self,
         list: &mut Vec<T>,
         name: &'static str,
@@ -55,8 +55,11 @@ impl Source<'_> {
                 origins.insert(set(&mut entry, &prefix, key, value.get_ref(), &origin)?, vec![origin]);
             }
             check(&entry, &prefix, &origins, &start)?;
-            list.push(entry);
-            starts.push(start);
+            // So that the output of `rebootd config` can lie beneath the drop-ins that it came from.
+            if !list.iter().zip(&*starts).any(|(known, origin)| *known == entry && origin.file != start.file) {
+                list.push(entry);
+                starts.push(start);
+            }
         }
         Ok(())
     }

@@ -43,6 +43,13 @@ pub fn load_alone(file: &Path) -> Result<Config, Error> {
     document::check(&loaded.config, "", &loaded.origins, &Origin::of(file)).map(|()| loaded.config)
 }
 
+/// Whether or not a later file takes it back.
+pub fn holds_a_secret(file: &Path) -> Result<bool, Error> {
+    let mut loaded = Loaded::default();
+    loaded.read(file)?;
+    Ok(loaded.config.etcd.password.is_some() || loaded.config.reporting.webhooks.iter().any(|it| it.url.is_some()))
+}
+
 /// rebootd's own files alone, as locksmithctl has never read update.conf. It is on v2 unless the daemon is not.
 pub fn load_for_locksmithctl(root: &Path) -> Result<Config, Error> {
     let mut loaded = Loaded::default();
@@ -51,7 +58,7 @@ pub fn load_for_locksmithctl(root: &Path) -> Result<Config, Error> {
         let has_lock = !loaded.config.etcd.endpoints.is_empty();
         loaded.config.etcd.api = if has_lock { locksmith::read(root)?.0.config.etcd.api } else { Via::V2 };
     }
-    Ok(Config { strategy: Some(Strategy::EtcdLock), ..loaded.config })
+    Ok(loaded.config)
 }
 
 /// The main file, which may be absent if it is the default one, and then its drop-ins.

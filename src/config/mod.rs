@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::gates::{Alerts, Ceph, CustomGate, Gates};
 pub use self::hooks::{Hook, HookAction, OnFailure};
-pub use self::layers::{load, load_alone, load_for_locksmithctl, load_with_origins, own_files};
+pub use self::layers::{holds_a_secret, load, load_alone, load_for_locksmithctl, load_with_origins, own_files};
 pub use self::reporting::{Webhook, WebhookFormat};
 pub use self::settings::{Argv, Config, Etcd, FleetLock, Kubernetes, Reboot, Shutdown, Strategy, Trigger};
 
@@ -32,6 +32,7 @@ pub use self::settings::{Argv, Config, Etcd, FleetLock, Kubernetes, Reboot, Shut
 pub struct Loaded {
     pub config: Config,
     origins: Origins,
+    has_locksmiths_lock: bool,
 }
 
 /// One for each key that is set, and one for each entry of a list.

@@ -10,7 +10,9 @@ impl Loaded {
         let config = &self.config;
         let mut effective = config.clone();
         effective.strategy = Some(config.effective_strategy());
-        effective.lock.group = Some(config.group()).filter(|group| !group.is_unnamed).map(|group| group.name);
+        // Near locksmith, "default" would name another semaphore than no group does.
+        let is_near_locksmith = config.etcd.api.has_v2() || self.has_locksmiths_lock;
+        effective.lock.group = effective.lock.group.or((!is_near_locksmith).then(|| config.group().name));
         effective.etcd.endpoints = config.etcd.urls().iter().filter_map(|url| url.parse().ok()).collect();
 
         let mut lines: Vec<_> = config.caveats().iter().map(|caveat| format!("# Note: {caveat}.")).collect();
@@ -39,7 +41,12 @@ impl Loaded {
     fn list<T: Table>(&self, name: &str, entries: &[T]) -> Vec<String> {
         let lines = |(index, entry)| {
             let heading = format!("\n[[{name}]]{}", self.comment(name, index));
-            std::iter::once(heading).chain(T::KEYS.iter().map(move |key| line(key, key.name, entry)))
+            // It would not load without its secret.
+            let is_masked = T::KEYS.iter().any(|key| (key.show)(entry).is_some_and(|it| it.as_str() == Some(MASK)));
+            let lines = std::iter::once(heading).chain(T::KEYS.iter().map(move |key| line(key, key.name, entry)));
+            lines.map(
+                move |line| if is_masked && !line.starts_with('#') { format!("# {}", line.trim_start()) } else { line },
+            )
         };
         entries.iter().enumerate().flat_map(lines).collect()
     }

@@ -38,9 +38,9 @@ impl Default for Reporting {
 impl Webhook {
     /// Reads the file anew, so that rotation needs no reload.
     pub fn address(&self) -> Result<Url, String> {
-        let Some(file) = &self.url_file else { return self.url.as_ref().map_or("", Secret::expose).trim().parse() };
+        let Some(file) = &self.url_file else { return parse(self.url.as_ref().map_or("", Secret::expose)) };
         let text = std::fs::read_to_string(file).map_err(|error| error.to_string());
-        text.and_then(|text| text.trim_start_matches('\u{feff}').trim().parse())
+        text.and_then(|text| parse(text.trim_start_matches('\u{feff}')))
             .map_err(|why| format!("{}: {why}", file.display()))
     }
 
@@ -49,4 +49,9 @@ impl Webhook {
         let file = self.url_file.as_ref().map(|file| file.to_string_lossy()).unwrap_or_default();
         crate::sys::text::sha256(&format!("{}{file}", self.url.as_ref().map_or("", Secret::expose)))
     }
+}
+
+/// No scheme is assumed, as plain HTTP would give the URL away.
+fn parse(text: &str) -> Result<Url, String> {
+    if text.contains("://") { text.trim().parse() } else { Err("it must start with https:// or http://".to_owned()) }
 }

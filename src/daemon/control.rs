@@ -95,5 +95,20 @@ async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<(
 async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
     let mut line = Vec::new();
     BufReader::new(stream.take(LONGEST_LINE)).read_until(b'\n', &mut line).await?;
+    if line.len() as u64 == LONGEST_LINE {
+        return Err(io::Error::other(format!("it is longer than {} KiB", LONGEST_LINE >> 10)));
+    }
     Ok(serde_json::from_slice(&line)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_message_past_the_limit_is_refused_before_its_end() {
+        let (mut near, mut far) = UnixStream::pair().unwrap();
+        near.write_all(&[b' '; LONGEST_LINE as usize + 1]).await.unwrap();
+        assert_eq!(receive::<Request>(&mut far).await.unwrap_err().to_string(), "it is longer than 64 KiB");
+    }
 }

@@ -7,12 +7,14 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::worker::{Failure, Worker};
+use crate::cluster::NodeApi;
 use crate::gates::{self, Closed, Keeper, ceph, quorum};
 use crate::host::logind::Logind;
 use crate::host::{identity, update_engine};
 use crate::policy::first_of;
-use crate::policy::gates::{CEPH, Moment, Pass, QUORUM, SESSIONS, WINDOW};
+use crate::policy::gates::{CEPH, Moment, Pass, QUORUM, SESSIONS, WINDOW, WORKLOADS};
 use crate::policy::lifecycle::{Notes, Verdict};
+use crate::policy::node::{NodeRef, Share, shares};
 
 /// A waiter reads its gates far less often than a holder, as there may be thousands.
 const QUEUE_SLOWDOWN: u32 = 20;
@@ -67,15 +69,33 @@ impl Worker {
         }
     }
 
+    pub(super) async fn recount(
+        &self,
+        pass: &Pass,
+        node: &NodeRef,
+        waiting: impl Fn(String),
+    ) -> Result<Vec<Share>, Failure> {
+        let (here, keeper) = (shares(&NodeApi::connect(node).await?.pods().await?), self.keeper(pass));
+        let is_new = |share: &&Share| pass.shares.iter().all(|known| known.controller != share.controller);
+        let new: Vec<_> = here.iter().filter(is_new).cloned().collect();
+        if self.config.gates.workloads.enabled && !pass.waives(WORKLOADS) && !new.is_empty() {
+            self.poll(async || gates::workloads::admit(&keeper, &new).await, waiting).await;
+        }
+        Ok(here)
+    }
+
     pub(super) async fn take_notes(&self, pass: &Pass) -> Result<Notes, Failure> {
         let (config, mut notes) = (&self.config, Notes::default());
         if let Some(incoming) = update_engine::staged_version().await.filter(|_| config.health.halt_on_rollback) {
             // An update to the same version is a reinstall, and no rollback could be told from it.
             notes.outgoing_version = identity::os_version()?.filter(|running| *running != incoming);
         }
-        if config.gates.ceph.is_enabled() && !pass.waives(CEPH) {
-            let (ceph, sets_noout) = ceph::take_notes(config).await.map_err(|Closed(why)| why)?;
-            (notes.ceph, notes.sets_noout) = (Some(ceph), sets_noout);
+        if config.gates.ceph.is_enabled() {
+            match ceph::take_notes(config).await {
+                Ok((ceph, sets_noout)) => (notes.ceph, notes.sets_noout) = (Some(ceph), sets_noout),
+                Err(_) if pass.waives(CEPH) => {}
+                Err(Closed(why)) => return Err(why.into()),
+            }
         }
         notes.in_quorum = config.gates.quorum.clusters(&config.etcd).next().is_some() && !pass.waives(QUORUM);
         Ok(notes)
@@ -88,17 +108,29 @@ impl Worker {
                 quorum::rejoined(&self.config).await?;
             }
             let Some(notes) = &notes.ceph else { return Ok(()) };
+            if self.config.gates.ceph.rook_namespace.is_some() && self.is_kept_cordoned().await? {
+                return Ok(());
+            }
             recovery.read(&self.config, notes).await.map_err(|Closed(why)| Closed(format!("waiting for Ceph: {why}")))
         };
         self.poll(read, waiting).await
     }
 
-    pub(super) async fn await_workloads(
-        &self,
-        shares: &[crate::policy::node::Share],
-        waiting: impl Fn(String),
-    ) -> Verdict {
-        self.poll(async || gates::workloads::recovered(&self.config, shares).await, waiting).await
+    pub(super) async fn await_workloads(&self, shares: &[Share], waiting: impl Fn(String)) -> Verdict {
+        let read = async || {
+            if self.is_kept_cordoned().await? {
+                Ok(())
+            } else {
+                gates::workloads::recovered(&self.config, shares).await
+            }
+        };
+        self.poll(read, waiting).await
+    }
+
+    /// By an administrator, as rebootd's own cordon is lifted by now. No pod can come back then.
+    async fn is_kept_cordoned(&self) -> Result<bool, Closed> {
+        let Some(node) = gates::own_node(&self.config)? else { return Ok(false) };
+        Ok(NodeApi::connect(&node).await?.node().await?.cordoned)
     }
 
     async fn poll(&self, mut read: impl AsyncFnMut() -> Result<(), Closed>, waiting: impl Fn(String)) -> Verdict {

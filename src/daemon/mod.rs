@@ -11,7 +11,7 @@ mod slots;
 pub mod store;
 mod triggers;
 mod volume_tasks;
-mod worker;
+pub mod worker;
 
 use std::path::Path;
 use std::pin::pin;

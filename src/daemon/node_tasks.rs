@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 
 use super::job::Outbox;
 use super::volume_tasks::{self, Reader};
@@ -84,16 +84,21 @@ impl Worker {
                 },
                 () = clock::sleep_until(wake) => {}
             }
+            // A decision looks at every pod, so one covers all the answers that have come.
+            while let Some(Some((pod, removal, answer))) = requests.next().now_or_never() {
+                drain.answered(&pod, removal, answer, clock::now());
+            }
         }
     }
 
-    /// Whatever keeps the replicas from being seen, the pause stands in for them.
     async fn read_replicas(&self, controller: Controller) -> (Controller, Reading, Uptime) {
         tokio::time::sleep(REPLICA_POLL).await;
         let began = clock::now();
         let reading = match async { gates::cluster_api(&self.config).await?.workload(&controller).await }.await {
             Ok(found) => Reading::Seen(found.map_or(Replicas { ready: 0, desired: 0 }, |workload| workload.replicas)),
-            Err(_) => Reading::Hidden,
+            Err(cluster::Error::NotPermitted(_)) => Reading::Hidden,
+            // A reading that failed shows no replacement.
+            Err(_) => Reading::Seen(Replicas { ready: 0, desired: usize::MAX }),
         };
         (controller, reading, began)
     }

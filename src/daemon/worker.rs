@@ -72,6 +72,7 @@ impl Worker {
             Task::Cordon(node, token) => {
                 self.patch(&node, |node| cordon::cordon(node, &token, &kubernetes.labels_while_out())).await?
             }
+            Task::Recount(pass, node) => Verdict::Counted(self.recount(&pass, &node, waiting).await?),
             Task::Drain(baseline, removal, scope) => {
                 Verdict::Drain(self.drain(baseline, removal, scope, waiting).await?)
             }

@@ -76,7 +76,14 @@ impl Keeper<'_> {
         let all = [Window, NoUpdate, Partition, Inhibitors, Paused, Pods, Nodes, Quorum, Workloads, Ceph, Alerts]
             .into_iter()
             .chain(custom);
-        for gate in all.filter(|gate| self.applies(*gate, moment) && !self.pass.waives(gate.name())) {
+        for gate in all.filter(|gate| self.applies(*gate, moment)) {
+            if self.pass.waives(gate.name()) {
+                // Only for its claim, so that other holders keep clear of this one.
+                if moment == Moment::Admission && matches!(gate, Quorum | Workloads | Ceph) {
+                    let _ = Box::pin(self.ask(gate, moment)).await;
+                }
+                continue;
+            }
             let deny = |Closed(reason)| Denial { gate: gate.name().to_owned(), reason };
             Box::pin(self.ask(gate, moment)).await.map_err(deny)?;
         }

@@ -11,10 +11,14 @@ pub(super) async fn read(keeper: &Keeper<'_>) -> Verdict {
         return Ok(());
     }
     let Some(node) = own_node(config)? else { return Ok(()) };
-    let here = shares(&NodeApi::connect(&node).await?.pods().await?);
-    keeper.claim(selected(config, &here).await?.into_iter().map(|workload| workload.title).collect()).await?;
+    // After the drain, only the pass still knows them.
+    admit(keeper, &[shares(&NodeApi::connect(&node).await?.pods().await?), keeper.pass.shares.clone()].concat()).await
+}
+
+pub async fn admit(keeper: &Keeper<'_>, shares: &[Share]) -> Verdict {
+    keeper.claim(selected(keeper.config, shares).await?.into_iter().map(|workload| workload.title).collect()).await?;
     // Read again, as the last holder may have evicted between the first reading and the claim.
-    recovered(config, &here).await
+    recovered(keeper.config, shares).await
 }
 
 pub async fn recovered(config: &Config, shares: &[Share]) -> Verdict {

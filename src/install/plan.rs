@@ -26,8 +26,13 @@ pub fn install(root: Option<&Path>) -> io::Result<Vec<Step>> {
     let alias = host.path(binary).with_file_name("locksmithctl");
     steps.extend((!is_there(&alias)).then(|| Step::Link { link: alias, target: "rebootd".into() }));
     for (name, text) in units(Path::new(binary)) {
+        if host.unit(name).is_symlink() {
+            return Err(io::Error::other(format!("{name} is masked or linked here; `systemctl unmask {name}` first")));
+        }
+        // Only the first time, as an upgrade must not enable what an administrator has disabled.
+        let enable = Step::Link { link: host.want(name), target: Path::new(UNITS).join(name) };
+        steps.extend((!is_there(&host.unit(name))).then_some(enable));
         steps.push(Step::Write { file: host.unit(name), content: text.into(), mode: 0o644 });
-        steps.push(Step::Link { link: host.want(name), target: Path::new(UNITS).join(name) });
     }
     if !is_there(&host.path(CONFIG)) {
         steps.push(Step::Write { file: host.path(CONFIG), content: starter_config().into(), mode: 0o644 });
@@ -39,20 +44,21 @@ pub fn install(root: Option<&Path>) -> io::Result<Vec<Step>> {
         );
     }
     steps.retain(|step| !step.is_done());
+    let is_enabled = |name| is_there(&host.want(name)) || !is_there(&host.unit(name));
+    steps.extend(host.systemctl(&[&["daemon-reload"]]));
     // Never a restart of the shutdown unit. Its start writes the drop-ins for container scopes.
-    steps.extend(host.systemctl(&[&["daemon-reload"], &["start", SHUTDOWN], &["restart", DAEMON]]));
-    Ok(steps)
+    steps.extend(host.systemctl(&[&["start", SHUTDOWN]]).into_iter().filter(|_| is_enabled(SHUTDOWN)));
+    steps.extend(host.systemctl(&[&[if is_enabled(DAEMON) { "restart" } else { "try-restart" }, DAEMON]]));
+    host.confine(steps)
 }
 
 /// The state and the history stay, and so does a configuration that someone has edited.
 pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
     let host = Host::at(root)?;
-    let mut files: Vec<_> =
-        [DAEMON, SHUTDOWN].into_iter().flat_map(|name| [host.want(name), host.unit(name)]).collect();
-    if !files.iter().any(|file| is_there(file)) || !is_there(&host.path(host.binary())) {
+    let Some(binary) = host.installed_binary().map(|binary| host.path(binary)) else {
         return host.refuse_if_packaged().map(|()| Vec::new());
-    }
-    let binary = host.path(host.binary());
+    };
+    let mut files = vec![host.want(DAEMON), host.want(SHUTDOWN), host.unit(SHUTDOWN)];
     let alias = binary.with_file_name("locksmithctl");
     files.extend(alias.read_link().is_ok_and(|target| target == Path::new("rebootd")).then_some(alias));
     files.extend(
@@ -62,12 +68,13 @@ pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
     let unmasks =
         is_there(&host.path(MASK_MARK)) && host.unit(LOCKSMITHD).read_link().is_ok_and(|it| it == Path::new(NOTHING));
     files.extend(unmasks.then(|| host.unit(LOCKSMITHD)));
-    files.extend([host.path(MASK_MARK), binary]);
+    // The daemon's unit last, as it is what a repeat goes by.
+    files.extend([host.path(MASK_MARK), binary, host.unit(DAEMON)]);
 
     let mut steps = host.systemctl(&[&["stop", DAEMON, SHUTDOWN]]);
     steps.extend(files.into_iter().map(Step::Remove).filter(|step| !step.is_done()));
     steps.extend(host.systemctl(&[&["daemon-reload"]]));
-    Ok(steps)
+    host.confine(steps)
 }
 
 impl<'a> Host<'a> {
@@ -90,13 +97,30 @@ impl<'a> Host<'a> {
         self.path(UNITS).join("multi-user.target.wants").join(name)
     }
 
+    /// By the unit, as a stray copy of the binary is no installation.
+    fn installed_binary(&self) -> Option<&'static str> {
+        let unit = fs::read_to_string(self.unit(DAEMON)).ok()?;
+        [OPT_BINARY, LOCAL_BINARY].into_iter().find(|binary| unit.contains(&format!("\nExecStart={binary} ")))
+    }
+
+    /// An image's absolute links lead to this machine's own folders.
+    fn confine(&self, steps: Vec<Step>) -> io::Result<Vec<Step>> {
+        let root = self.path("/").canonicalize()?;
+        for path in steps.iter().filter_map(Step::path) {
+            let folder = path.ancestors().skip(1).find(|folder| is_there(folder));
+            if !folder.is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real.starts_with(&root))) {
+                return Err(io::Error::other(format!("a link leads {} out of {}", path.display(), root.display())));
+            }
+        }
+        Ok(steps)
+    }
+
     /// Where it is already, else where /usr allows.
     fn binary(&self) -> &'static str {
         let is_read_only =
             |folder| rustix::fs::access(self.path(folder), Access::WRITE_OK) == Err(rustix::io::Errno::ROFS);
         let is_flatcar = is_there(&self.path("/usr/share/flatcar"));
-        let present = [OPT_BINARY, LOCAL_BINARY].into_iter().find(|binary| is_there(&self.path(binary)));
-        present.unwrap_or(if is_flatcar || is_read_only("/usr/local") || is_read_only("/usr") {
+        self.installed_binary().unwrap_or(if is_flatcar || is_read_only("/usr/local") || is_read_only("/usr") {
             OPT_BINARY
         } else {
             LOCAL_BINARY

@@ -26,6 +26,13 @@ impl Step {
         }
     }
 
+    pub fn path(&self) -> Option<&PathBuf> {
+        match self {
+            Self::Write { file: path, .. } | Self::Link { link: path, .. } | Self::Remove(path) => Some(path),
+            Self::Systemctl(_) => None,
+        }
+    }
+
     pub async fn perform(&self) -> io::Result<()> {
         let done = match self {
             Self::Systemctl(arguments) => return manager::systemctl(arguments).await.map(drop),

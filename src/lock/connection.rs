@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use etcd_client::Client;
 
+use super::queue::Ahead;
 use super::{Error, credentials};
 use crate::config;
 use crate::sys::text::root_cause;
@@ -17,11 +18,13 @@ pub struct Etcd {
     pub(super) settings: config::Etcd,
     /// The endpoint to try first, shared so that a dead one costs its timeout only once.
     pub(super) preferred: Rc<Cell<usize>>,
+    /// It outlives a connection, or every waiter would search the queue after a restart of etcd.
+    pub(super) ahead: Rc<RefCell<Ahead>>,
 }
 
 impl Etcd {
     pub fn new(settings: config::Etcd) -> Self {
-        Self { settings, preferred: Rc::default() }
+        Self { settings, preferred: Rc::default(), ahead: Rc::default() }
     }
 
     /// Each endpoint's index and URL, the preferred one first.
@@ -34,7 +37,7 @@ impl Etcd {
 
 /// Connects on first use, and disconnects when dropped.
 pub struct Connection {
-    etcd: Etcd,
+    pub(super) etcd: Etcd,
     open: RefCell<Option<(usize, Client)>>,
 }
 
@@ -45,7 +48,7 @@ impl Connection {
 
     /// Tries each endpoint in turn, so `request` must be safe to apply twice.
     pub async fn call<T>(&self, request: impl AsyncFn(Client) -> Result<T, etcd_client::Error>) -> Result<T, Error> {
-        let Etcd { settings, preferred } = &self.etcd;
+        let Etcd { settings, preferred, .. } = &self.etcd;
         let urls = settings.urls();
         if urls.is_empty() {
             return Err(Error::NoEndpoints);

@@ -10,6 +10,7 @@ pub struct Keys {
     pub cooldowns: String,
     pub queue: String,
     pub progress: String,
+    tails: String,
 }
 
 impl Keys {
@@ -22,6 +23,7 @@ impl Keys {
             cooldowns: format!("{folder}/cooldown/"),
             queue: format!("{folder}/queue/"),
             progress: format!("{folder}/progress/"),
+            tails: format!("{folder}/tail/"),
         }
     }
 
@@ -42,6 +44,11 @@ impl Keys {
     /// The prefix of one domain's tickets.
     pub fn lane(&self, domain: Option<&Domain>) -> String {
         format!("{}{}/", self.queue, domain.map(|domain| escape(domain)).unwrap_or_default())
+    }
+
+    /// It names the last ticket to have joined a domain's lane.
+    pub fn tail(&self, domain: Option<&Domain>) -> String {
+        self.lane(domain).replacen(&self.queue, &self.tails, 1)
     }
 
     pub fn ticket(&self, domain: Option<&Domain>, token: &Token) -> String {

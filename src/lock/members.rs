@@ -25,9 +25,10 @@ pub struct Member {
 impl Cluster {
     pub async fn read(settings: &config::Etcd) -> Result<Self, Error> {
         let list = Connection::new(&Etcd::new(settings.clone())).call(async |mut it| it.member_list().await).await?;
-        let mut voters = Vec::new();
+        let (mut voters, mut unplaced) = (Vec::new(), None);
         for member in list.members().iter().filter(|member| !member.is_learner()) {
             let addresses = resolve(&[member.peer_urls(), member.client_urls()].concat()).await;
+            unplaced = unplaced.or(addresses.is_empty().then(|| member.name().to_owned()));
             // Every member may list loopback too. It counts only for one that lists nothing else.
             let outer: Vec<_> = addresses.iter().filter(|address| !address.is_loopback()).collect();
             voters.push(Member {
@@ -40,6 +41,9 @@ impl Cluster {
                 },
             });
         }
+        if let Some(name) = unplaced.filter(|_| !voters.iter().any(|voter| voter.is_on_this_host)) {
+            return Err(Error::Request(format!("no URL of member {name} resolves, so it may be on this host")));
+        }
         Ok(Self { id: list.header().map_or(0, |header| header.cluster_id()), voters })
     }
 }
@@ -49,15 +53,16 @@ impl Member {
     pub async fn probe(&self) -> Result<(), String> {
         let connection = Connection::new(&Etcd::new(self.settings.clone()));
         let probe = async |mut client: etcd_client::Client| {
-            let status = client.status().await?;
-            if status.header().is_none_or(|header| header.member_id() != self.id) {
+            // A linearizable read needs the leader and a quorum.
+            let read = client.get(&*self.settings.prefix, None).await?;
+            if read.header().is_none_or(|header| header.member_id() != self.id) {
                 // As an error, so that its next URL is tried.
                 return Err(etcd_client::Error::InvalidArgs("another member answers there".to_owned()));
             }
-            // A linearizable read needs the leader and a quorum.
-            client.get(&*self.settings.prefix, None).await.map(|_| status)
+            // Some releases tell this only to root.
+            Ok(client.status().await.ok())
         };
-        let status = connection.call(probe).await.map_err(|error| error.to_string())?;
+        let Some(status) = connection.call(probe).await.map_err(|error| error.to_string())? else { return Ok(()) };
         match status.errors().first() {
             Some(alarm) => Err(alarm.clone()),
             None if status.raft_index().saturating_sub(status.raft_applied_index()) > MOST_LAG => {

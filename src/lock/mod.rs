@@ -8,6 +8,7 @@ mod keys;
 mod members;
 mod operator;
 mod overview;
+mod queue;
 mod semaphore;
 pub mod split;
 mod v2;

@@ -118,7 +118,7 @@ impl Operator {
             false => Ok(counter.lock(&holder.id)?),
         };
         let taken = self.update_counter(take).await;
-        if taken.is_err() {
+        if matches!(taken, Err(Error::Refused(_))) {
             self.update_record(|record| Ok(record.without(&holder.token))).await?;
         }
         taken
@@ -146,7 +146,11 @@ impl Operator {
     pub async fn set_counters_max(&self, max: i64) -> Result<(), Error> {
         let limit = u32::try_from(max.max(0)).unwrap_or(u32::MAX);
         self.update_record(|record| Ok(Record { max: Some(limit), ..record })).await?;
-        self.update_counter(|counter| Ok(counter.with_max(max))).await
+        self.update_counter(|counter| Ok(counter.with_max(max))).await?;
+        match &self.v2 {
+            Some(locksmith) if max > 0 => locksmith.forget_pause().await,
+            _ => Ok(()),
+        }
     }
 
     fn as_counter(&self, view: &View) -> Counter {

@@ -73,13 +73,13 @@ impl Operator {
 impl Semaphore {
     /// Only while the slot is held, so that the key never outlives it.
     pub async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error> {
-        let put = TxnOp::put(self.keys.progress_of(token), versioned::encode(progress)?, None);
         loop {
             let view = self.read(None).await?;
             let unchanged = Compare::mod_revision(&*self.keys.record, CompareOp::Equal, view.versions.record.0);
-            let txn = Txn::new().when([unchanged]).and_then([put.clone()]);
-            let is_held = view.record.holder(token).is_some();
-            if !is_held || self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded() {
+            let Some(held) = view.record.holder(token) else { return Ok(()) };
+            let value = versioned::encode(&Progress { committed: held.committed, ..progress.clone() })?;
+            let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(self.keys.progress_of(token), value, None)]);
+            if self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded() {
                 return Ok(());
             }
         }

@@ -3,19 +3,14 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use etcd_client::{
-    Compare, CompareOp, GetOptions, KeyValue, PutOptions, SortOrder, SortTarget, Txn, TxnOp, TxnOpResponse,
-};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse};
 use serde::de::DeserializeOwned;
 
 use super::connection::Connection;
 use super::keys::Keys;
 use super::{Error, Etcd};
-use crate::policy::lock::{Group, Holder, Pause, Place, Revision, Versions, View, Waiter, Write};
+use crate::policy::lock::{Group, Holder, Pause, Revision, Versions, View, Write};
 use crate::sys::versioned;
-
-/// How long a dead waiter keeps its place in the queue.
-pub(super) const TICKET_LIFE: Duration = Duration::from_secs(30);
 
 pub struct Semaphore {
     pub(super) connection: Connection,
@@ -36,8 +31,12 @@ impl Semaphore {
             TxnOp::get(&*self.keys.fleet_pause, None),
             TxnOp::get(&*self.keys.cooldowns, Some(GetOptions::new().with_prefix().with_limit(1))),
         ];
-        gets.extend(waiter.map(|me| TxnOp::get(self.ticket(me), None)));
-        let (revision, [record, fleet_pause, cooldown, ticket]) = self.get(gets).await?;
+        if let Some(me) = waiter {
+            gets.extend(
+                [self.ticket(me)].into_iter().chain(self.remembered_waiter(me)).map(|key| TxnOp::get(key, None)),
+            );
+        }
+        let (revision, [record, fleet_pause, cooldown, ticket, remembered]) = self.get(gets).await?;
 
         let changed = |entry: &Option<KeyValue>| Revision(entry.as_ref().map_or(0, KeyValue::mod_revision));
         let mut view = View {
@@ -50,25 +49,9 @@ impl Semaphore {
         };
         self.ticket_lease.set(ticket.as_ref().map(KeyValue::lease));
         if let (Some(me), Some(ticket)) = (waiter, ticket) {
-            view.place = Some(self.place(me, Revision(ticket.create_revision()), &view).await?);
+            view.place = Some(self.place(me, Revision(ticket.create_revision()), remembered, &view).await?);
         }
         Ok(view)
-    }
-
-    async fn place(&self, me: &Holder, ticket: Revision, view: &View) -> Result<Place, Error> {
-        let newest = |prefix: String, through: i64| {
-            let options = GetOptions::new().with_prefix().with_max_create_revision(through).with_limit(1);
-            TxnOp::get(prefix, Some(options.with_sort(SortTarget::Create, SortOrder::Descend)))
-        };
-        let mut gets = vec![
-            newest(self.keys.lane(me.domain.as_ref()), ticket.0 - 1),
-            newest(self.keys.queue.clone(), ticket.0 - 1),
-        ];
-        gets.extend(view.record.batch.iter().map(|batch| newest(self.keys.lane(Some(&batch.domain)), batch.through.0)));
-        let (_, found) = self.get(gets).await?;
-        let [ahead_in_domain, ahead_in_group, last_in_batch] =
-            found.map(|entry| entry.map(|entry| Waiter { key: text(entry.key()), name: text(entry.value()).into() }));
-        Ok(Place { ticket, ahead_in_domain, ahead_in_group, last_in_batch })
     }
 
     /// The first key that each of `gets` finds, all at one revision.
@@ -84,13 +67,6 @@ impl Semaphore {
         });
         let revision = Revision(response.header().map_or(0, |header| header.revision()));
         Ok((revision, std::array::from_fn(|_| found.next().flatten())))
-    }
-
-    pub async fn join_queue(&self, me: &Holder) -> Result<(), Error> {
-        let leased = self.lease(TICKET_LIFE).await?;
-        let put =
-            async |mut client: etcd_client::Client| client.put(self.ticket(me), &*me.name, Some(leased.clone())).await;
-        self.connection.call(put).await.map(drop)
     }
 
     /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
@@ -126,7 +102,7 @@ impl Semaphore {
         Ok(self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded())
     }
 
-    async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
+    pub(super) async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
         let seconds = i64::try_from(life.as_secs()).unwrap_or(i64::MAX);
         let lease = self.connection.call(async |mut client| client.lease_grant(seconds, None).await).await?;
         Ok(PutOptions::new().with_lease(lease.id()))

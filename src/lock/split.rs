@@ -8,7 +8,7 @@ use crate::policy::lock::{Group, Record, Via};
 /// How the group is split, if it is.
 pub async fn find(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
     match group.via {
-        Via::V2 => Ok(v3_holder(etcd, group).await),
+        Via::V2 => v3_holder(etcd, group).await,
         Via::V3 => {
             // On v3, locksmith's unnamed group and its group "default" are one.
             let unnamed = (&*group.name == "default").then(|| Group { is_unnamed: true, ..group.clone() });
@@ -23,26 +23,45 @@ pub async fn find(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
     }
 }
 
-/// An etcd that has no v3, or refuses these credentials there, shows none.
-async fn v3_holder(etcd: &Etcd, group: &Group) -> Option<String> {
-    let record = Semaphore::new(etcd, group).read(None).await.ok()?.record;
-    let name = &record.holders.iter().find(|holder| holder.via == Via::V3)?.name;
-    Some(format!("split: {name} holds a slot on v3 alone, and this host is on v2; set etcd.api = \"both\""))
+/// `None` if `other` is an API that this etcd does not offer to this host: it fails on either side of
+/// an answer from the host's own. etcd 2 has no v3, and a port that speaks only gRPC has no v2.
+async fn unless_absent<T>(
+    other: impl AsyncFn() -> Result<T, Error>,
+    own: impl Future<Output = Result<(), Error>>,
+) -> Result<Option<T>, Error> {
+    let answer = match other().await {
+        Err(Error::Request(_)) => own.await.map(|()| other())?.await,
+        answer => answer,
+    };
+    match answer {
+        Err(Error::Request(_) | Error::NoV2(_) | Error::V2Refused(_)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+async fn v3_holder(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
+    let (locksmith, semaphore) = (Locksmith::new(etcd, group), Semaphore::new(etcd, group));
+    let view = unless_absent(async || semaphore.read(None).await, async { locksmith.peek().await.map(drop) }).await?;
+    let alone = view.into_iter().flat_map(|view| view.record.holders).find(|holder| holder.via == Via::V3);
+    Ok(alone.map(|it| {
+        format!("split: {} holds a slot on v3 alone, and this host is on v2; set etcd.api = \"both\"", it.name)
+    }))
 }
 
 async fn v2_user(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
     let (locksmith, semaphore) = (Locksmith::new(etcd, group), Semaphore::new(etcd, group));
-    match locksmith.peek().await {
-        Ok(None) | Err(Error::NoV2(_) | Error::V2Refused(_)) => return Ok(None),
-        found => drop(found?),
+    let found = unless_absent(async || locksmith.peek().await, async { semaphore.read(None).await.map(drop) }).await?;
+    if found.flatten().is_none() {
+        return Ok(None);
     }
     // A host on both holds v3 around v2, so one of these two reads shows it.
     let before = semaphore.read(None).await?.record;
     let counter = locksmith.peek().await?.map(|reading| reading.counter).unwrap_or_default();
     let after = semaphore.read(None).await?.record;
-    if !after.bridged {
+    if !after.bridged || counter.max <= 0 {
+        let state = if after.bridged { "is paused" } else { "exists on this etcd" };
         return Ok(Some(format!(
-            "split: locksmith's semaphore exists on this etcd, and this host is on v3; set etcd.api = \"both\", \
+            "split: locksmith's semaphore {state}, and this host is on v3; set etcd.api = \"both\", \
              or delete the v2 key {} if no host uses it",
             locksmith.key()
         )));

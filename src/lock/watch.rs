@@ -2,7 +2,7 @@
 
 use etcd_client::{Client, WatchOptions, WatchStream};
 
-use super::semaphore::TICKET_LIFE;
+use super::queue::TICKET_LIFE;
 use super::{Error, Semaphore};
 use crate::policy::lock::{Holder, View, Wake};
 

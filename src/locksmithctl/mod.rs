@@ -106,7 +106,10 @@ async fn lock(operator: &Operator, id: Option<&String>) -> Result<(), String> {
     // With this boot's ID, the daemon here leaves the slot alone until the next.
     let boot = identity::boot_id().ok().filter(|_| identity::host_id().is_ok_and(|own| own == id)).unwrap_or_default();
     let holder = Holder { boot, since: jiff::Timestamp::now(), ..Holder::tokenless(&id, operator.group.via) };
-    operator.lock(&holder).await.map_err(failure("Error locking"))
+    operator.lock(&holder).await.map_err(|error| match error {
+        lock::Error::Request(_) => format!("Error locking: {error}; the slot may be held all the same"),
+        _ => format!("Error locking: {error}"),
+    })
 }
 
 async fn lock_and_reboot(flags: &Flags) -> Result<(), String> {
@@ -128,6 +131,9 @@ async fn lock_and_reboot(flags: &Flags) -> Result<(), String> {
 /// A flag beats its variable, which beats rebootd's own files.
 async fn connect(flags: &Flags) -> Result<(Operator, Counter), String> {
     let mut config = config::load_for_locksmithctl(Path::new("/")).map_err(|error| format!("{NO_CLIENT}: {error}"))?;
+    if config.effective_strategy() == config::Strategy::FleetLock {
+        return Err(format!("{NO_CLIENT}: this host is on FleetLock; use `rebootd`"));
+    }
     if config.etcd.endpoints.is_empty() {
         config.set("etcd.endpoints", DEFAULT_ENDPOINTS)?;
     }

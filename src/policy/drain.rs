@@ -12,7 +12,9 @@ use super::pacing::{self, Pacer};
 use super::selector::Selector;
 use super::time::Uptime;
 
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// Between any two retries, so that many refused pods cost the API no more than ten do.
+const RETRY_SPACING: Duration = Duration::from_millis(50);
 const MAX_IN_FLIGHT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,6 +103,7 @@ pub struct Drain {
     removal: Removal,
     scope: Scope,
     progress: BTreeMap<PodUid, Progress>,
+    last_retry: Uptime,
     /// The driver gives it the readings that it asks for, about once a second.
     pub pacer: Pacer,
 }
@@ -142,7 +145,15 @@ pub fn why_it_stays(rules: &Rules, pod: &Pod) -> Option<&'static str> {
 impl Drain {
     pub fn new(rules: Rules, baseline: Baseline, removal: Removal, scope: Scope) -> Self {
         let pacing = pacing::Rules { enabled: rules.pacing.enabled && removal != Removal::Delete, ..rules.pacing };
-        Self { rules, baseline, removal, scope, progress: BTreeMap::new(), pacer: Pacer::new(pacing) }
+        Self {
+            rules,
+            baseline,
+            removal,
+            scope,
+            progress: BTreeMap::new(),
+            last_retry: Uptime::default(),
+            pacer: Pacer::new(pacing),
+        }
     }
 
     /// Takes the API's answer to a request that [`Self::decide`] asked for.
@@ -154,7 +165,8 @@ impl Drain {
         } else if answer.is_ok() {
             progress.leaving_since.get_or_insert(now);
         } else {
-            progress.retry_at = now + RETRY_AFTER;
+            self.last_retry = (now + RETRY_AFTER).max(self.last_retry + RETRY_SPACING);
+            progress.retry_at = self.last_retry;
         }
         progress.refusal = answer.err();
     }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use super::ids::{GateName, HostName, Token};
 use super::lock::Group;
+use super::node::Share;
 
 pub const WINDOW: &str = "window";
 pub const SESSIONS: &str = "sessions";
@@ -42,6 +43,8 @@ pub enum Moment {
 pub struct Pass {
     pub slot: Option<(Group, Token)>,
     pub waived: BTreeSet<GateName>,
+    /// The workloads that it was admitted with.
+    pub shares: Vec<Share>,
 }
 
 impl Pass {

@@ -49,6 +49,11 @@ pub async fn send(webhook: &Webhook, bulletin: &Bulletin) -> Result<(), Undelive
         }
     };
     let answer = within(TIMEOUT, async { webhook.address()?.post(&body).await }).await.map_err(Undelivered::Retry)?;
-    let is_final = answer.status.is_client_error() && ![408, 429].contains(&answer.status.as_u16());
-    answer.success().map(drop).map_err(if is_final { Undelivered::Refused } else { Undelivered::Retry })
+    // Never its body, which may repeat the URL.
+    let why = format!("the answer is {}", answer.status);
+    match answer.status.as_u16() {
+        200..300 => Ok(()),
+        408 | 429 | 500.. => Err(Undelivered::Retry(why)),
+        _ => Err(Undelivered::Refused(why)),
+    }
 }

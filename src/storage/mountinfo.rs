@@ -7,7 +7,10 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::devices::DeviceNumber;
+use crate::sys::files::read_at_most;
 
+/// The kernel allows 100,000 mounts by default, and an overlay's line can take some kilobytes.
+const LONGEST: u64 = 1 << 30;
 const NETWORK_FILESYSTEMS: [&str; 4] = ["ceph", "fuse.ceph-fuse", "nfs", "nfs4"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +51,7 @@ pub struct MountTable {
 impl MountTable {
     /// `process` is its folder in /proc.
     pub fn read(process: &Path) -> io::Result<Self> {
-        Self::parse(&std::fs::read(process.join("mountinfo"))?)
+        Self::parse(&read_at_most(&process.join("mountinfo"), LONGEST)?)
     }
 
     pub fn parse(text: &[u8]) -> io::Result<Self> {

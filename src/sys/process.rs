@@ -35,9 +35,10 @@ impl Ended {
     }
 }
 
-/// Where a program is, if it is there and may be run.
+/// Where a service would find a program, if it is there and may be run. A login shell looks in more places.
 pub fn find(program: &str) -> Option<PathBuf> {
-    let folders = if program.contains('/') { "".into() } else { std::env::var_os("PATH")? };
+    let folders =
+        if program.contains('/') { "" } else { "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" };
     let may_run = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
     std::env::split_paths(&folders).map(|folder| folder.join(program)).find(may_run)
 }
@@ -104,19 +105,37 @@ struct Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         let Some(leader) = self.leader else { return };
-        let _ = kill_process_group(leader, Signal::KILL);
-        let mark = format!("{TREE_VARIABLE}={}", self.invocation);
-        let is_marked = |pid: &i32| {
-            fs::read(format!("/proc/{pid}/environ"))
-                .is_ok_and(|all| all.split(|byte| *byte == 0).any(|it| it == mark.as_bytes()))
-        };
         // More than once, as one may fork while it is being found.
         for _ in 0..3 {
-            let pids = fs::read_dir("/proc")
+            self.members(leader)
                 .into_iter()
-                .flatten()
-                .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
-            pids.filter(is_marked).filter_map(Pid::from_raw).for_each(|pid| _ = kill_process(pid, Signal::KILL));
+                .filter_map(Pid::from_raw)
+                .for_each(|pid| _ = kill_process(pid, Signal::KILL));
+            let _ = kill_process_group(leader, Signal::KILL);
         }
+    }
+}
+
+impl Tree {
+    /// The leader, each process that has inherited the variable, and all their descendants.
+    fn members(&self, leader: Pid) -> Vec<i32> {
+        let folders = fs::read_dir("/proc").into_iter().flatten();
+        let pids: Vec<i32> = folders.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let read = |pid: i32, file: &str| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        let parent =
+            |pid| String::from_utf8_lossy(&read(pid, "stat")).rsplit(") ").next()?.split(' ').nth(1)?.parse().ok();
+        let parents: Vec<(i32, Option<i32>)> = pids.iter().map(|pid| (*pid, parent(*pid))).collect();
+        let mark = format!("{TREE_VARIABLE}={}", self.invocation);
+        let is_marked = |pid: &i32| read(*pid, "environ").split(|byte| *byte == 0).any(|it| it == mark.as_bytes());
+
+        let (mut members, mut open) = (Vec::new(), pids.into_iter().filter(is_marked).collect::<Vec<_>>());
+        open.push(leader.as_raw_pid());
+        while let Some(pid) = open.pop() {
+            if !members.contains(&pid) {
+                members.push(pid);
+                open.extend(parents.iter().filter(|(_, parent)| *parent == Some(pid)).map(|(child, _)| *child));
+            }
+        }
+        members
     }
 }

@@ -3,7 +3,7 @@
 use crate::policy::ids::{Domain, Token};
 use crate::policy::lock::{Holder, Pause, Place, Record, Revision, Versions, View, Waiter, Write};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Etcd {
     pub down: bool,
     pub record: Record,

@@ -1,5 +1,6 @@
 //! What goes wrong, what operators do meanwhile, and how it all heals.
 
+use std::iter::repeat_n;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -76,7 +77,7 @@ const FAULTS: [(Fault, usize); 25] = [
 impl World {
     pub fn maybe_fault(&mut self) {
         if self.rng.u32(..self.calm) == 0 {
-            let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
+            let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| repeat_n(*fault, *weight)).collect();
             let (fault, index) = (weighted[self.rng.usize(..weighted.len())], self.rng.usize(..self.hosts.len()));
             // A lasting fault is more often mended than begun, or nothing would ever get done.
             let begins = self.rng.u8(..5) == 0;

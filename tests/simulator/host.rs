@@ -142,9 +142,11 @@ impl Host {
     fn follow(&mut self) {
         let Some(daemon) = &mut self.daemon else { return };
         if !self.disk_full {
-            self.disk = Some(daemon.state().clone());
-            if let Some(run) = daemon.state().run.as_ref().filter(|run| run.stage.is_outbound()) {
-                (self.baseline, self.checks_waived) = (run.baseline.clone(), false);
+            let outbound = daemon.state().run.as_ref().filter(|run| run.stage.is_outbound());
+            self.checks_waived &= outbound.is_none();
+            if self.disk.as_ref() != Some(daemon.state()) {
+                self.disk = Some(daemon.state().clone());
+                outbound.inspect(|run| self.baseline.clone_from(&run.baseline));
             }
         } else if self.disk.as_ref() != Some(daemon.state()) {
             daemon.step(Event::Unsaved("the disk is full".to_owned()), self.uptime);

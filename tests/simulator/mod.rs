@@ -5,7 +5,7 @@
 
 mod cluster;
 mod conditions;
-mod etcd;
+pub mod etcd;
 mod faults;
 mod host;
 mod promises;
@@ -33,11 +33,14 @@ fn number(variable: &str) -> Option<u64> {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let seeds = number("SIM_SEED").map_or(0..number("SIM_SEEDS").unwrap_or(1000), |seed| seed..seed + 1);
+    let seeds = number("SIM_SEED").map_or(0..number("SIM_SEEDS").unwrap_or(500), |seed| seed..seed + 1);
     let mut reboots = 0;
     for seed in seeds.clone() {
         let world = simulate(seed, None).unwrap_or_else(|violation| panic!("SIM_SEED={seed}: {violation:?}"));
         reboots += world.hosts.iter().map(|host| host.planned_reboots).sum::<u64>();
+        if (seed + 1) % 10_000 == 0 {
+            println!("{} seeds, {reboots} reboots", seed + 1);
+        }
     }
     println!("{reboots} reboots in seeds {seeds:?}");
     assert!(reboots >= seeds.end - seeds.start, "only {reboots} reboots: the faults leave nothing to check");

@@ -83,7 +83,7 @@ impl World {
     fn decide(&mut self, index: usize, running: &mut Running) -> Result<Option<Verdict>, Violation> {
         let host = &mut self.hosts[index];
         let (node, pods) = (&host.member.node, &host.member.pods);
-        let rules = Config::default().drain.pods;
+        let rules = || Config::default().drain.pods;
         let mut patch = |patch: Patch| {
             running.next = Some((Effect::Patch(patch), Some(Verdict::Done)));
             None
@@ -115,6 +115,7 @@ impl World {
             Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::Rejoin(_) => {
                 Some(Verdict::Done)
             }
+            Task::Recount(..) => Some(Verdict::Counted(crate::policy::node::shares(pods))),
             Task::Cordon(_, token) => patch(cordon::cordon(node, &token, &Marks::new())),
             Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
                 patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, &token) })
@@ -124,7 +125,7 @@ impl World {
             Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => Some(Verdict::Done),
             Task::AwaitVolumes(baseline, _) => host.member.holds(&baseline).is_none().then_some(Verdict::Done),
             Task::Drain(baseline, removal, scope) => {
-                self.drain(index, running.drain.get_or_insert_with(|| Drain::new(rules, baseline, removal, scope)))
+                self.drain(index, running.drain.get_or_insert_with(|| Drain::new(rules(), baseline, removal, scope)))
             }
             Task::Check { pass, drained, volumes } => {
                 host.overruled = false;
@@ -135,7 +136,7 @@ impl World {
                 }
                 Some(match drained.filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
                     Some(baseline) if volumes && host.member.holds(&baseline).is_some() => Verdict::Attached,
-                    Some(baseline) => Verdict::Drain(drain::check(&rules, &baseline, Scope::All, node, pods)),
+                    Some(baseline) => Verdict::Drain(drain::check(&rules(), &baseline, Scope::All, node, pods)),
                     None => Verdict::Done,
                 })
             }

@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use super::mountinfo::MountTable;
 use super::processes::Workload;
 
-/// From the lab's virtual machine, with every kind of volume in use.
+/// From the lab's virtual machine, with every kind of volume in use. A tree has no device nodes, and so
+/// does not show who has the raw block volume open.
 const CAPTURED: &str = include_str!("every-kind.txt");
 
 fn plans(tree: &str) -> BTreeMap<String, Vec<String>> {

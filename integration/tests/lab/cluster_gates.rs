@@ -79,6 +79,48 @@ fn replicas_on_one_node_never_all_go_at_once_by_default() {
 }
 
 #[test]
+fn with_only_the_kubelets_credentials_a_pause_stands_in_for_the_replacements() {
+    let node = OneNode::start("drain.pace_pause = \"1h\"");
+    node.cluster.apply(&[stateful_set("redis", 3)]);
+    node.cluster.await_ready_pods("redis", 3);
+    node.host.raise_sentinel();
+    node.host.await_standing("draining", "redis-0 stays until");
+    stays("two replicas serve", || node.cluster.ready_pods("redis") == 2);
+    node.reconfigure("");
+    node.host.await_reboots(1);
+}
+
+#[test]
+fn a_workload_that_arrives_after_the_admission_is_gated_paced_and_rechecked() {
+    let hook = "hook = { at = 'before-drain', command = ['sh', '-c', 'until [ -e /go ]; do sleep 0.2; done'] }";
+    let site = Nodes::start([NODE], |_| {
+        format!("workloads.enabled = true\ngates.recheck = 'workloads'\ndrain.pace_timeout = '3s'\n{hook}")
+    });
+    let [host] = &site.hosts;
+    host.raise_sentinel();
+    host.await_standing("preparing", "before-drain hook");
+    site.cluster.apply(&[stateful_set("redis", 2)]);
+    site.cluster.await_ready_pods("redis", 2);
+    site.cluster.kubectl(&["annotate", "pod", "redis-0", "lab/unready="]).ok();
+    site.cluster.await_ready_pods("redis", 1);
+    host.write("/go", "");
+    host.await_standing("draining", "StatefulSet default/redis has 1 of 2 replicas ready");
+    site.cluster.kubectl(&["annotate", "pod", "redis-0", "lab/unready-"]).ok();
+    host.await_event("waiting", "redis-0 stays until");
+    host.await_standing("rebooting", "gate workloads is closed: StatefulSet default/redis has 0 of 2");
+}
+
+#[test]
+fn a_gate_that_closes_during_a_hook_stops_the_drain_before_it_begins() {
+    let node = OneNode::start("hook = { at = 'before-drain', command = ['touch', '/usr/.noupdate'] }");
+    node.host.raise_sentinel();
+    node.host.await_standing("preparing", "gate noupdate is closed");
+    assert!(!node.cluster.is_cordoned(NODE));
+    node.host.run("rm /usr/.noupdate").ok();
+    node.host.await_reboots(1);
+}
+
+#[test]
 fn a_degraded_workload_blocks_and_one_that_never_recovers_has_a_deadline() {
     let config = "workloads = { enabled = true, selector = \"app=web\", timeout = \"4s\" }";
     let site = Nodes::start([NODE], |_| format!("{HOLD}{config}"));

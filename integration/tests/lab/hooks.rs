@@ -44,7 +44,7 @@ fn a_timeout_ends_the_whole_tree_and_a_failure_is_retried_ignored_or_aborts() {
     let hooks = [
         shell_hook(
             "before-drain",
-            "(setsid sleep 777 &); env -i sleep 777",
+            "(setsid sleep 777 &); setsid --wait env -i sleep 777; :",
             "timeout = \"1s\"\non_failure = \"ignore\"",
         ),
         shell_hook("before-drain", "echo try >>/tries; echo '$(touch /injected)' >&2; exit 4", "retries = 1"),

@@ -89,6 +89,11 @@ fn hosts_on_both_and_on_v3_share_one_limit_and_wait_for_a_holder_on_v2_alone() {
     await_holding(&both);
     new.raise_sentinel();
     new.await_standing("queued", "held by on-both");
+
+    // A pause that only v2 knows of is not lost on the way to v3.
+    lab.workstation(&(peer.etcd.config() + "etcd.api = 'v2'"), &["pause"]).ok();
+    release(&both);
+    new.await_standing("queued", "locksmith's semaphore is paused");
 }
 
 #[test]
@@ -168,4 +173,14 @@ fn the_migration_guide_leads_from_locksmith_to_v3() {
         assert_eq!(seen, (on_v2, on_v3), "{step}");
     }
     assert!(!host.run("rebootd config").ok().contains("update.conf"));
+}
+
+#[test]
+fn a_host_on_v3_needs_no_port_that_speaks_http() {
+    let lab = Lab::start();
+    let elsewhere = format!("--listen-client-http-urls=http://{}:{}", lab.address(), lab.new_port());
+    let etcd = lab::Etcd::start_with(&lab, 1, lab::Security::Plain, &[&elsewhere]);
+    let host = Host::new(&lab, "host").configured(&etcd.config()).booted();
+    host.run("rebootd check && rebootd reboot").ok();
+    host.await_reboots(1);
 }

@@ -114,6 +114,10 @@ fn on_a_host_that_is_on_v3_it_is_too_and_the_daemon_frees_its_slot_after_the_reb
     host.run("setpriv --reuid=nobody locksmithctl reboot").fails_with(1, "Must be root to initiate reboot.");
     assert_eq!(host.run("locksmithctl set-max 2").ok(), "Old-Max: 1\nMax: 2");
 
+    // With the daemon in the queue too, where its domain keeps it.
+    host.write("/etc/rebootd.toml.d/z.toml", "lock.domain = 'rack'");
+    host.run("systemctl restart rebootd && rebootd reboot").ok();
+    host.await_standing("queued", "another domain");
     host.run("systemd-run locksmithctl reboot").ok();
     host.await_event("finished", "");
     assert_eq!((host.reboots(), etcd.holders("default")), (1, vec!["other".to_owned()]));

@@ -55,6 +55,7 @@ fn by_the_sysext_image_which_replaces_locksmithctl() {
     let etcd = Etcd::start(&lab, 1);
     let host = Host::bare(&lab, "host").configured(&etcd.config());
     host.write("/usr/bin/locksmithctl", "Flatcar's own");
+    host.write("/usr/lib/systemd/system/locksmithd.service", "[Service]\nExecStart=/bin/true");
     // A container has no loop device with which to mount the image itself.
     fs::create_dir(host.path("/var/lib/extensions")).unwrap();
     run(Command::new("unsquashfs").arg("-dest").arg(host.path("/var/lib/extensions/rebootd")).arg(dist(".raw"))).ok();
@@ -62,7 +63,8 @@ fn by_the_sysext_image_which_replaces_locksmithctl() {
     let host = host.booted();
     completes_a_reboot(&host, &etcd);
     assert_eq!(host.run("locksmithctl status").ok(), "Available: 1\nMax: 1");
-    assert!(host.run("systemctl show rebootd-shutdown --property=WantedBy").ok().contains("rebootd.service"));
+    assert!(host.run("systemctl show rebootd-shutdown --property=WantedBy").ok().contains("rebootd-sysext.service"));
+    host.run("systemctl stop rebootd && sleep 2 && ! systemctl is-active rebootd && ! systemctl start locksmithd").ok();
 }
 
 #[test]

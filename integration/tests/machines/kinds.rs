@@ -74,5 +74,8 @@ fn every_kind_is_released() {
         let read = format!("cat /var/lib/kubelet/plugins/kubernetes.io/lab/{volume}/globalmount/{volume}.last");
         eventually(&format!("{volume} has the last words"), || site.host.run(&read).stdout.trim() == LAST_WORDS);
     }
-    assert!(!site.host.machine.journalctl(&["--dmesg"]).contains("recovery complete"), "a journal was replayed");
+    // Not the root disk, on which the NVMe target keeps its file open to the end.
+    let kernel = site.host.machine.journalctl(&["--dmesg", "--grep=EXT4-fs"]);
+    let of_volumes: Vec<_> = kernel.lines().filter(|line| !line.contains("(nvme0n1)")).collect();
+    assert!(of_volumes.len() >= 6 && !of_volumes.concat().contains("recovery"), "a journal was replayed: {kernel}");
 }

@@ -69,7 +69,12 @@ fn window(schedule: &Schedule) -> Option<Window> {
         Ok(()) => closes.map_or("open".to_owned(), |end| format!("open until {}", schedule.show(end))),
         Err(next) => format!("closed; {next}"),
     };
-    (!schedule.is_unrestricted()).then_some(Window { open: opens == Some(now), opens, closes, in_words })
+    (!schedule.is_unrestricted()).then_some(Window {
+        open: opens == Some(now),
+        opens: opens.filter(|it| *it > now),
+        closes,
+        in_words,
+    })
 }
 
 async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
@@ -93,14 +98,16 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
         holders: holders.collect(),
         queue,
         queued,
+        cooling_down: view.cooling_down,
         pace: view.record.pace,
+        spacing: config.lock.spacing * u32::from(operator.group == config.group()),
     };
     (group, error)
 }
 
 fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) -> Holder {
     // A host may go down between its commit and its next word.
-    let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.phase == Phase::Rebooting;
+    let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.committed;
     let is_silent = slot.committed && !slot.is_tokenless() && progress.filter(has_spoken_since).is_none();
     let progress = progress.filter(|_| !is_silent);
     Holder {
@@ -111,6 +118,7 @@ fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) 
         committed: slot.committed,
         node_deleted,
         phase: progress.map(|it| it.phase).or(is_silent.then_some(Phase::Rebooting)),
+        said: progress.map(|it| it.said),
         phase_since: progress.map(|it| it.since),
         reason: progress.map(|it| it.reason.clone()).or(is_silent.then(|| "committed, and not back yet".to_owned())),
     }

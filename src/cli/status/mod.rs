@@ -55,14 +55,19 @@ struct Group {
     /// The head of the queue, in order.
     queue: Vec<HostName>,
     queued: usize,
+    /// `lock.spacing` has yet to pass.
+    cooling_down: bool,
     #[serde(skip)]
     pace: Pace,
+    /// Known only for this host's own group.
+    #[serde(skip)]
+    spacing: std::time::Duration,
 }
 
 #[derive(Serialize)]
 struct Window {
     open: bool,
-    /// Both are `None` if no window opens within a year.
+    /// `None` while it is open, and if none opens within a year.
     opens: Option<Timestamp>,
     closes: Option<Timestamp>,
     #[serde(skip)]
@@ -79,10 +84,11 @@ struct Holder {
     committed: bool,
     /// As far as this host's credentials can tell.
     node_deleted: bool,
-    /// These three are its own last word, if it has given one.
+    /// These are its own last word, if it has given one. It may be down since.
     phase: Option<Phase>,
     phase_since: Option<Timestamp>,
     reason: Option<String>,
+    said: Option<Timestamp>,
 }
 
 pub async fn show(config: &Config, all: bool, json: bool) -> Result<(), Error> {

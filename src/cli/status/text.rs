@@ -40,7 +40,8 @@ impl Group {
             Some(error) => format!("unknown, as {error}"),
             None => {
                 let origin = if self.max_overridden { " (set by `rebootd set-max`)" } else { "" };
-                format!("{} of {} taken{origin}", self.holders.len(), self.max)
+                let wait = if self.cooling_down { "; waiting out lock.spacing" } else { "" };
+                format!("{} of {} taken{origin}{wait}", self.holders.len(), self.max)
             }
         };
         let mut lines = vec![row("Group", &self.name), row("Slots", &slots)];
@@ -68,6 +69,9 @@ impl Holder {
         let mut line = row("Holder", &format!("{}{}", self.name, age(self.since)));
         if let Some((phase, reason)) = self.phase.zip(self.reason.as_ref()) {
             line += &format!(", {}{}: {}", painted(phase), age(self.phase_since), printable(reason));
+        }
+        if self.said.is_some_and(|said| Timestamp::now().duration_since(said).as_mins() > 0) {
+            line += &format!(" (no word{})", age(self.said));
         }
         if self.node_deleted {
             line += &paint("; its Node is deleted, so it needs `rebootd unlock`", Colour::Red);

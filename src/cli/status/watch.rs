@@ -63,7 +63,7 @@ fn estimate(group: &Group) -> Option<Duration> {
     let typical = Duration::from_millis(group.pace.typical_millis?);
     let age = |since: Timestamp| Timestamp::now().duration_since(since).try_into().unwrap_or_default();
     let rests = group.holders.iter().map(|holder| typical.saturating_sub(holder.since.map(age).unwrap_or_default()));
-    let waiters = typical.saturating_mul(group.queued.try_into().ok()?);
+    let waiters = typical.saturating_add(group.spacing).saturating_mul(group.queued.try_into().ok()?);
     let slots = group.max.min((group.holders.len() + group.queued).try_into().ok()?);
     rests.fold(waiters, Duration::saturating_add).checked_div(slots)
 }

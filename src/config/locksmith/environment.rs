@@ -25,6 +25,7 @@ pub struct Variable {
     pub value: Result<String, &'static str>,
     /// It is spelt in a way that people mean and locksmithd misses, such as in lower case.
     pub is_missed: bool,
+    pub has_comment: bool,
     pub origin: Origin,
 }
 
@@ -41,7 +42,7 @@ struct Service {
 /// Flags beat environment files, which beat `Environment=`.
 pub fn read(root: &Path) -> Result<Variables, Error> {
     let mut service = Service::default();
-    let own_unit = UNIT_FOLDERS[..2].iter().map(|folder| root.join(folder).join(UNIT)).find(|file| file.is_file());
+    let own_unit = UNIT_FOLDERS[..2].iter().map(|folder| root.join(folder).join(UNIT)).find(|file| is_unit(file));
     if own_unit.is_none() {
         service.files.extend(UPDATE_CONFS.map(str::to_owned));
     }
@@ -59,7 +60,7 @@ pub fn read(root: &Path) -> Result<Variables, Error> {
         }
         let found =
             syntax::environment_file(&text(&file)?).map_err(|(line, why)| Origin::at(&file, line).error(why))?;
-        found.into_iter().for_each(|it| set(&mut variables, &it.name, Ok(it.value), &Origin::at(&file, it.line)));
+        found.iter().for_each(|it| set(&mut variables, it, Ok(it.value.clone()), &Origin::at(&file, it.line)));
     }
     variables.retain(|name, _| !service.unset.contains(name));
     variables.extend(service.flags);
@@ -67,26 +68,36 @@ pub fn read(root: &Path) -> Result<Variables, Error> {
 }
 
 impl Service {
-    fn apply(&mut self, Assignment { name, value, .. }: &Assignment, origin: &Origin) -> Result<(), String> {
-        match (name.to_lowercase().as_str(), value.is_empty()) {
-            ("environment", true) => self.environment.clear(),
-            ("environment", _) => {
+    fn apply(&mut self, setting: &Assignment, origin: &Origin) -> Result<(), String> {
+        let (name, value) = (setting.name.as_str(), &setting.value);
+        let is_missed = setting.is_missed || name != "Environment";
+        let named = |name: &str, is_missed| Assignment { name: name.to_owned(), is_missed, ..Assignment::default() };
+        match (name, value.is_empty()) {
+            (_, false) if name.eq_ignore_ascii_case("Environment") => {
                 for (name, value) in syntax::words(value)?.iter().filter_map(|word| word.split_once('=')) {
-                    set(&mut self.environment, name, without_specifiers(value), origin);
+                    set(&mut self.environment, &named(name, is_missed), without_specifiers(value), origin);
                 }
             }
-            ("environmentfile", true) => self.files.clear(),
-            ("environmentfile", _) if value.contains(['%', '*', '?']) => {
+            _ if setting.is_missed => {}
+            ("Environment", _) => self.environment.clear(),
+            ("EnvironmentFile", true) => self.files.clear(),
+            ("EnvironmentFile", _) if value.contains(['%', '*', '?']) => {
                 return Err("rebootd cannot tell which file that is; name it outright".to_owned());
             }
-            ("environmentfile", _) => self.files.push(value.clone()),
-            ("unsetenvironment", true) => self.unset.clear(),
-            ("unsetenvironment", _) => self.unset.extend(syntax::words(value)?),
-            ("execstart", _) => {
-                self.flags.clear();
-                for (flag, value) in Flags::parse(syntax::words(value)?.into_iter().skip(1))?.given {
+            ("EnvironmentFile", _) => self.files.push(value.clone()),
+            ("UnsetEnvironment", true) => self.unset.clear(),
+            ("UnsetEnvironment", _) => self.unset.extend(syntax::words(value)?),
+            ("ExecStart", true) => self.flags.clear(),
+            ("ExecStart", _) => {
+                let words = syntax::words(value)?;
+                let Flags { given, rest } = Flags::parse(words.iter().skip(1).cloned())
+                    .unwrap_or(Flags { rest: words.clone(), ..Flags::default() });
+                if !rest.is_empty() || !words.first().is_some_and(|program| program.ends_with("locksmithd")) {
+                    return Err("rebootd can read only locksmithd itself with its flags written out".to_owned());
+                }
+                for (flag, value) in given {
                     let value = if value.contains('$') { Err(EXPANDED) } else { without_specifiers(&value) };
-                    set(&mut self.flags, &flags::variable("locksmithd", &flag), value, origin);
+                    set(&mut self.flags, &named(&flags::variable("locksmithd", &flag), false), value, origin);
                 }
             }
             _ => {}
@@ -95,16 +106,27 @@ impl Service {
     }
 }
 
+/// An empty file is a mask, as a link to /dev/null is.
+fn is_unit(file: &Path) -> bool {
+    file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+}
+
 const EXPANDED: &str = "has a % or $ that systemd expands, and rebootd cannot";
 
 fn without_specifiers(value: &str) -> Result<String, &'static str> {
     if value.replace("%%", "").contains('%') { Err(EXPANDED) } else { Ok(value.replace("%%", "%")) }
 }
 
-fn set(variables: &mut Variables, spelt: &str, value: Result<String, &'static str>, origin: &Origin) {
-    let name = spelt.strip_prefix("export ").unwrap_or(spelt).trim().to_uppercase();
+fn set(variables: &mut Variables, spelt: &Assignment, mut value: Result<String, &'static str>, origin: &Origin) {
+    let name = spelt.name.strip_prefix("export ").unwrap_or(&spelt.name).trim().to_uppercase();
+    let is_missed = spelt.is_missed || name != spelt.name;
+    // Only "off" is safe to take at its word against a line that locksmithd does read.
+    let overrides = variables.get(&name).is_some_and(|earlier| !earlier.is_missed && earlier.value != value);
+    if is_missed && overrides && !value.as_ref().is_ok_and(|it| it.eq_ignore_ascii_case("off")) {
+        value = Err("is spelt so that locksmithd ignores it, and goes by an earlier line");
+    }
     let origin = Origin { variable: Some(name.clone()), ..origin.clone() };
-    variables.insert(name.clone(), Variable { value, is_missed: name != spelt, origin });
+    variables.insert(name, Variable { value, is_missed, has_comment: spelt.has_comment, origin });
 }
 
 /// In name order. Of two with one name, only that in the higher folder counts.
@@ -112,7 +134,12 @@ fn drop_ins(root: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut by_name = BTreeMap::new();
     for folder in UNIT_FOLDERS.iter().rev() {
         let files = list(&root.join(folder).join(format!("{UNIT}.d")), "conf")?;
-        by_name.extend(files.into_iter().map(|file| (file.file_name().map(ToOwned::to_owned), file)));
+        by_name.extend(
+            files
+                .into_iter()
+                .filter(|file| file.extension().is_some_and(|end| end == "conf"))
+                .map(|file| (file.file_name().map(ToOwned::to_owned), file)),
+        );
     }
     Ok(by_name.into_values().collect())
 }

@@ -52,13 +52,13 @@ impl Layer {
     }
 
     fn imply_v2(&mut self) {
-        let Loaded { config, origins } = &mut self.loaded;
+        let Loaded { config, origins, has_locksmiths_lock } = &mut self.loaded;
         // Also after a bad strategy: whatever replaces it, the other hosts are on v2.
         let locks = config.strategy == Some(Strategy::EtcdLock) || self.problems.contains_key("strategy");
         let Some(origin) = origins.get("etcd.endpoints").or(origins.get("strategy").filter(|_| locks)).cloned() else {
             return;
         };
-        config.etcd.api = Via::V2;
+        (config.etcd.api, *has_locksmiths_lock) = (Via::V2, true);
         if config.etcd.endpoints.is_empty() {
             config.etcd.endpoints = DEFAULT_ENDPOINTS.split(',').filter_map(|url| url.parse().ok()).collect();
         }
@@ -94,7 +94,10 @@ fn complaint(origin: &Origin, why: &str, key: &str) -> Error {
 /// For values that cannot hold a `#` of their own.
 fn without_comment(variable: &Variable) -> Result<&str, String> {
     let value = variable.value.as_deref().map_err(|why| *why)?;
-    Ok([" #", "\t#"].iter().fold(value, |value, start| value.split(start).next().unwrap_or_default()).trim())
+    let value = [" #", "\t#"].iter().fold(value, |value, start| value.split(start).next().unwrap_or_default()).trim();
+    // The message must not quote it, as the second may be the password.
+    let has_second = value.split_whitespace().skip(1).any(|word| word.contains('='));
+    if has_second { Err("has a second setting on its line".to_owned()) } else { Ok(value) }
 }
 
 fn strategy(config: &mut Config, variable: &Variable) -> Result<(), String> {
@@ -107,14 +110,15 @@ fn strategy(config: &mut Config, variable: &Variable) -> Result<(), String> {
 }
 
 fn setting(config: &mut Config, key: &str, variable: &Variable) -> Result<(), String> {
-    let (whole, plain) = (variable.value.as_deref().map_err(|why| *why)?, without_comment(variable)?);
+    let whole = variable.value.as_deref().map_err(|why| *why)?;
+    let plain = if key == "etcd.password" { whole } else { without_comment(variable)? };
     // These choose the semaphore, so what was meant and what locksmithd does must not differ.
     match key {
         "lock.group" | "etcd.endpoints" if variable.is_missed => {
             Err("is spelt so that locksmithd ignores it".to_owned())
         }
         "lock.group" if whole != plain => Err(format!("is {whole:?} to locksmithd, spaces and comment included")),
-        "etcd.password" => config.set(key, whole),
+        "lock.group" if variable.has_comment => Err("has a comment that locksmithd takes as part of it".to_owned()),
         _ => config.set(key, plain),
     }
 }

@@ -4,11 +4,15 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 /// `name=value` on a line, counted from 1.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Assignment {
     pub line: usize,
     pub name: String,
     pub value: String,
+    /// systemd would glue the comment after its quotes to the value.
+    pub has_comment: bool,
+    /// Its section is in a letter case that systemd does not know.
+    pub is_missed: bool,
 }
 
 /// The line, and what is wrong on it.
@@ -24,8 +28,8 @@ pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
         let first = rest.split_inclusive('\n').next().unwrap_or_default();
         let after = match first.split_once('=').filter(|_| !first.trim_start().starts_with(['#', ';'])) {
             Some((name, _)) => {
-                let (value, after) = value(&rest[name.len() + 1..]).ok_or((line, UNCLOSED))?;
-                found.push(Assignment { line, name: name.trim().to_owned(), value });
+                let (value, has_comment, after) = value(&rest[name.len() + 1..]).ok_or((line, UNCLOSED))?;
+                found.push(Assignment { line, name: name.trim().to_owned(), value, has_comment, is_missed: false });
                 after
             }
             None => &rest[first.len()..],
@@ -36,8 +40,8 @@ pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
     Ok(found)
 }
 
-/// Quoted parts, then an unquoted one in which quotes are plain characters. Returns the text after it too.
-fn value(text: &str) -> Option<(String, &str)> {
+/// Quoted parts, then an unquoted one in which quotes are plain characters. Also whether a comment followed, and the text after it.
+fn value(text: &str) -> Option<(String, bool, &str)> {
     let (mut chars, mut value) = (text.chars(), String::new());
     // How much of `value` is safe from the trimming of spaces at its end.
     let (mut kept, mut is_plain) = (0, false);
@@ -58,10 +62,9 @@ fn value(text: &str) -> Option<(String, &str)> {
                     other => value.push(other),
                 }
             },
-            // systemd would glue this comment to the value. Nobody means that.
             '#' if !is_plain && kept > 0 => {
                 chars.find(|c| *c == '\n');
-                break;
+                return Some((value, true, chars.as_str()));
             }
             _ => {
                 value.extend(if c == '\\' { chars.next().filter(|c| *c != '\n') } else { Some(c) });
@@ -71,13 +74,13 @@ fn value(text: &str) -> Option<(String, &str)> {
         kept = value.len();
     }
     value.truncate(kept);
-    Some((value, chars.as_str()))
+    Some((value, false, chars.as_str()))
 }
 
 /// The settings in a unit's `[Service]` section.
 pub fn service_settings(text: &str) -> Vec<Assignment> {
     let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with(['#', ';']));
-    let (mut in_service, mut found) = (false, Vec::new());
+    let (mut section, mut found) = (String::new(), Vec::new());
     while let Some((line, first)) = lines.next() {
         let mut whole = first.to_owned();
         while whole.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1 {
@@ -85,9 +88,11 @@ pub fn service_settings(text: &str) -> Vec<Assignment> {
             whole.extend([" ", lines.next().map_or("", |(_, next)| next)]);
         }
         if whole.starts_with('[') {
-            in_service = whole.eq_ignore_ascii_case("[Service]");
-        } else if let Some((name, value)) = whole.split_once('=').filter(|_| in_service) {
-            found.push(Assignment { line, name: name.trim().to_owned(), value: value.trim().to_owned() });
+            section = whole;
+        } else if let Some((name, value)) = whole.split_once('=').filter(|_| section.eq_ignore_ascii_case("[Service]"))
+        {
+            let (name, value) = (name.trim().to_owned(), value.trim().to_owned());
+            found.push(Assignment { line, name, value, has_comment: false, is_missed: section != "[Service]" });
         }
     }
     found

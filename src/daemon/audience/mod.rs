@@ -42,6 +42,8 @@ impl Worker {
                 reason: snapshot.reason,
                 since: snapshot.phase_since,
                 boot: self.boot.clone(),
+                said: jiff::Timestamp::now(),
+                committed: false,
             };
             match Semaphore::new(&self.etcd, group).publish(token, &progress).await {
                 Ok(()) => (_, backoff) = (snapshots.changed().await, Backoff::default()),

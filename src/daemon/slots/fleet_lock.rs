@@ -21,7 +21,10 @@ impl Pursuit<'_> {
             }
             Goal::Commit => match server.lock().await? {
                 Grant::Held => Outcome::Held,
-                Grant::Taken(_) => Outcome::Lost,
+                // airlock says the same when its own etcd fails, so this is no proof that the slot is lost.
+                Grant::Taken(why) => {
+                    Outcome::Refused(format!("the FleetLock server does not confirm the slot ({why})"))
+                }
             },
             Goal::Release | Goal::Withdraw => server.unlock().await.map(|()| Outcome::Freed)?,
             // The slot that the host keeps is all that can stop the group.

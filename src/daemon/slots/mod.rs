@@ -87,7 +87,8 @@ impl Pursuit<'_> {
                 Outcome::Held => v3().await,
                 other => Ok(other),
             },
-            Goal::Withdraw if self.holds_v3_from_an_earlier_boot().await? => Ok(Outcome::Held),
+            // That slot is to be verified first, and its v2 half stays with it.
+            Goal::Withdraw if self.holds_v3_from_an_earlier_boot().await? => v3().await,
             Goal::Release | Goal::Withdraw | Goal::Pause(_) => {
                 v2().await?;
                 v3().await

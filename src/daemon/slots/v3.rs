@@ -42,7 +42,8 @@ impl Pursuit<'_> {
 
     pub(super) async fn holds_v3_from_an_earlier_boot(&self) -> Result<bool, Failure> {
         let record = Semaphore::new(&self.worker.etcd, self.group).read(None).await?.record;
-        Ok(record.holder(&self.me.token).is_some_and(|held| held.boot != self.me.boot))
+        let is_own = |held: &&Holder| held.token == self.me.token || (held.is_tokenless() && held.id == self.me.id);
+        Ok(record.holders.iter().filter(is_own).any(|held| held.boot != self.me.boot))
     }
 
     async fn await_deleted_holder<'a>(&self, record: &'a Record) -> &'a Holder {

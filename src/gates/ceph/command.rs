@@ -87,8 +87,7 @@ struct Bucket {
 
 impl<'a> Ceph<'a> {
     pub fn of(settings: &'a config::Ceph) -> Option<Self> {
-        let short_name = || identity::host_name().split('.').next().unwrap_or_default().to_owned();
-        let host = settings.host.clone().unwrap_or_else(short_name);
+        let host = settings.host.clone().unwrap_or_else(|| short(&identity::host_name()));
         (!settings.command.0.is_empty()).then_some(Self { command: &settings.command.0, host })
     }
 
@@ -101,13 +100,12 @@ impl<'a> Ceph<'a> {
         Ok(checks.filter(|(_, check)| !check.muted).map(|(code, check)| (code, check.summary.message)).collect())
     }
 
-    pub async fn placement_groups_are_clean(&self) -> Verdict {
+    /// How many placement groups are not clean, and how many there are.
+    pub async fn unclean(&self) -> Result<(u64, u64), Closed> {
         let PlacementGroups { num_pgs, pgs_by_state } = self.json::<Status>(&["status"]).await?.pgmap;
-        let is_clean = |it: &&InState| it.state_name.starts_with("active+clean");
-        match pgs_by_state.iter().filter(is_clean).map(|it| it.count).sum::<u64>() {
-            clean if clean == num_pgs && clean > 0 => Ok(()),
-            clean => Err(Closed(format!("{clean} of {num_pgs} placement groups are clean"))),
-        }
+        let clean: u64 =
+            pgs_by_state.iter().filter(|it| it.state_name.starts_with("active+clean")).map(|it| it.count).sum();
+        Ok((num_pgs.saturating_sub(clean), num_pgs))
     }
 
     pub async fn osd_map(&self) -> Result<OsdMap, Closed> {
@@ -121,12 +119,19 @@ impl<'a> Ceph<'a> {
 
     pub async fn ok_to_stop(&self) -> Verdict {
         let all: BTreeMap<String, BTreeMap<String, Vec<serde_json::Value>>> = self.json(&["node", "ls"]).await?;
+        let names = [short(&self.host), short(&identity::host_name())];
         let named = |kind: &str| {
-            let own =
-                all.get(kind).into_iter().flatten().filter(|(host, _)| host.split('.').next() == Some(&self.host));
-            own.flat_map(|(_, names)| names).filter_map(|name| Some(name.as_str()?.to_owned())).collect()
+            let own = all.get(kind).into_iter().flatten().filter(|(host, _)| names.contains(&short(host)));
+            let text = |name: &serde_json::Value| name.as_str().map_or_else(|| name.to_string(), str::to_owned);
+            own.flat_map(|(_, names)| names).map(text).collect::<Vec<_>>()
         };
-        let osds = self.own_osds().await?.iter().map(u32::to_string).collect();
+        let osds: Vec<_> = self.own_osds().await?.iter().map(u32::to_string).collect();
+        if osds.is_empty() && !named("osd").is_empty() {
+            return Err(Closed(format!(
+                "this host has OSDs, but the CRUSH map has none under {}; set ceph.host",
+                self.host
+            )));
+        }
         let daemons: [(_, Vec<String>); 3] = [("osd", osds), ("mon", named("mon")), ("mds", named("mds"))];
         for (kind, names) in daemons.iter().filter(|(_, names)| !names.is_empty()) {
             let words: Vec<_> = [*kind, "ok-to-stop"].into_iter().chain(names.iter().map(String::as_str)).collect();
@@ -150,4 +155,8 @@ impl<'a> Ceph<'a> {
         let output = within(TIMEOUT, async { process::run(&all, &[], &|_| {}).await?.success() }).await;
         Ok(output.map_err(|why| format!("`ceph {}`: {why}", words.join(" ")))?)
     }
+}
+
+fn short(host: &str) -> String {
+    host.split('.').next().unwrap_or_default().to_owned()
 }

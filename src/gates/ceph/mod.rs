@@ -29,16 +29,17 @@ pub(super) async fn read(keeper: &Keeper<'_>, moment: Moment) -> Verdict {
         Some(ceph) => ceph.warnings().await?,
         None => rook::Status::read(config).await?.recent()?.warnings(),
     };
-    let is_tolerated = |code: &String| {
-        config.gates.ceph.tolerate.iter().any(|it| it.eq_ignore_ascii_case(code))
-            || (moment == Moment::LastCheck && code == OWN_WARNING)
-    };
+    let is_tolerated = |code: &String| tolerates(config, code) || (moment == Moment::LastCheck && code == OWN_WARNING);
     closed_by(warnings.iter().filter(|(code, _)| !is_tolerated(code)).map(|(code, text)| format!("{code}: {text}")))?;
     // Rook's disruption budgets stand in for this where there is no command.
     match ceph {
         Some(ceph) => ceph.ok_to_stop().await,
         None => Ok(()),
     }
+}
+
+fn tolerates(config: &Config, code: &str) -> bool {
+    config.gates.ceph.tolerate.iter().any(|it| it.eq_ignore_ascii_case(code))
 }
 
 /// The notes, and whether rebootd is to set `noout`.
@@ -48,7 +49,7 @@ pub async fn take_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
     let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.osd)).map(|it| it.osd).collect();
     let is_set = map.crush_node_flags.get(&ceph.host).is_some_and(|flags| flags.iter().any(|flag| flag == "noout"));
     let sets_noout = config.gates.ceph.rook_namespace.is_none() && !own.is_empty() && !is_set;
-    Ok((CephNotes { epoch: map.epoch, osds }, sets_noout))
+    Ok((CephNotes { epoch: map.epoch, osds, unclean: ceph.unclean().await?.0 }, sets_noout))
 }
 
 pub async fn set_noout(config: &Config, wanted: bool) -> Verdict {
@@ -70,7 +71,10 @@ impl Recovery {
             closed_by(
                 ceph.osd_map().await?.osds.iter().filter(is_away).map(|it| format!("osd.{} is not back", it.osd)),
             )?;
-            return ceph.placement_groups_are_clean().await;
+            return match ceph.unclean().await? {
+                (unclean, all @ 1..) if unclean <= notes.unclean && unclean < all => Ok(()),
+                (unclean, all) => Err(Closed(format!("{} of {all} placement groups are clean", all - unclean))),
+            };
         }
         if config.gates.ceph.rook_namespace.is_none() {
             return Ok(());
@@ -82,7 +86,11 @@ impl Recovery {
         let is_unclean =
             |code: &str| ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN"].iter().any(|it| code.starts_with(it));
         closed_by(
-            status.warnings().iter().filter(|(code, _)| is_unclean(code)).map(|(code, text)| format!("{code}: {text}")),
+            status
+                .warnings()
+                .iter()
+                .filter(|(code, _)| is_unclean(code) && !tolerates(config, code))
+                .map(|(code, text)| format!("{code}: {text}")),
         )
     }
 }

@@ -48,7 +48,11 @@ impl Status {
     }
 
     pub fn warnings(self) -> Warnings {
-        if self.details.is_empty() && self.health != "HEALTH_OK" {
+        // Rook lists muted checks too.
+        if self.health == "HEALTH_OK" {
+            return Warnings::new();
+        }
+        if self.details.is_empty() {
             return [(self.health, "Rook gives no details".to_owned())].into();
         }
         self.details.into_iter().map(|(code, detail)| (code, detail.message)).collect()

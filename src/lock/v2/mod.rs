@@ -101,6 +101,10 @@ impl Locksmith {
         .await
     }
 
+    pub async fn forget_pause(&self) -> Result<(), Error> {
+        self.client.delete(&self.note_key()).await
+    }
+
     /// Under a pause, it takes effect at the resume.
     pub async fn set_max(&self, max: u32) -> Result<(), Error> {
         self.amend(|note| note.max = max.into()).await
@@ -118,7 +122,7 @@ impl Locksmith {
                 self.client.put(&self.note_key(), &text, Expect::Anything).await?;
             }
             if self.write(&seen.counter.with_max(if is_paused { 0 } else { note.max }), &seen).await? {
-                return if is_paused { Ok(()) } else { self.client.delete(&self.note_key()).await };
+                return if is_paused { Ok(()) } else { self.forget_pause().await };
             }
         }
     }

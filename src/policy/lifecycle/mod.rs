@@ -129,6 +129,8 @@ impl Lifecycle {
     }
 
     fn on_new_boot(&mut self, boot: BootId) {
+        // Even after a run, as `locksmithctl reboot` may have taken a slot beside it.
+        self.audit = Audit::ReadRecord;
         let state = &mut self.state;
         let called = state.run.as_ref().is_some_and(|run| run.stage.is_outbound() && run.call != Call::NotMade);
         state.reboot_streak += u32::from(called && !state.triggers.by_operator());
@@ -141,7 +143,7 @@ impl Lifecycle {
         match state.run.as_ref().map(|run| run.stage) {
             None => {}
             // v2 cannot say in which boot a slot was won, so the audit takes over any that was.
-            Some(Stage::Queued | Stage::Withdrawing) if is_on_v2 => (state.run, self.audit) = (None, Audit::ReadRecord),
+            Some(Stage::Queued | Stage::Withdrawing) if is_on_v2 => state.run = None,
             Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
             Some(_) => self.verify(),
         }

@@ -11,7 +11,7 @@ use crate::policy::gates::{Moment, Pass};
 use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::ids::{GateName, Token};
 use crate::policy::lock::{self, Goal, Group};
-use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::node::{Baseline, NodeRef, Share};
 use crate::policy::triggers::Sighting;
 
 /// The settings that the lifecycle reads.
@@ -88,6 +88,8 @@ pub enum Task {
     /// Find this host's Node, if it has one, and take its baseline.
     Inspect,
     Cordon(NodeRef, Token),
+    /// Count the replicas that are here, and pass the workloads gate for any that are new.
+    Recount(Pass, NodeRef),
     Drain(Baseline, Removal, Scope),
     /// Wait for the volumes of the pods that have gone, and then this long.
     AwaitVolumes(Baseline, Duration),
@@ -117,6 +119,7 @@ pub enum Verdict {
     Lock(lock::Outcome),
     Inspected(Option<Box<Inspection>>),
     Noted(Notes),
+    Counted(Vec<Share>),
     Drain(drain::Outcome),
     /// A gate, a hook or the version says no, for this reason.
     Denied(String),

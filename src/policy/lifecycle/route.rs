@@ -14,10 +14,16 @@ pub enum Stage {
     Queued,
     Admitting,
     WarningUsers,
+    /// The gates again, after a wait for users.
+    Readmitting,
     Inspecting,
     Noting,
+    /// The gates of the last check, after the hooks.
+    Confirming,
     SettingNoout,
     Cordoning,
+    /// Replicas may have arrived up to the cordon.
+    Recounting,
     /// Load balancers get time to notice.
     Shedding,
     Draining,
@@ -49,15 +55,18 @@ pub enum Stage {
 
 use Stage::*;
 
-const WAY_OUT: [Stage; 14] = [
+const WAY_OUT: [Stage; 17] = [
     Queued,
     Admitting,
     WarningUsers,
+    Readmitting,
     Inspecting,
     Noting,
     Hooks(BeforeDrain),
+    Confirming,
     SettingNoout,
     Cordoning,
+    Recounting,
     Shedding,
     Draining,
     Detaching,
@@ -90,7 +99,9 @@ impl Stage {
             Rechecking => Some(Rebooting),
             PausingGroup => Some(Halted),
             Halted => Some(AwaitingNode),
-            _ => [WAY_OUT, WAY_BACK].iter().find_map(|way| way.iter().skip_while(|it| **it != self).nth(1).copied()),
+            _ => [&WAY_OUT[..], &WAY_BACK]
+                .iter()
+                .find_map(|way| way.iter().skip_while(|it| **it != self).nth(1).copied()),
         }
     }
 
@@ -121,7 +132,9 @@ impl Run {
             Hooks(OnAbort) => aborted && noted.is_some(),
             Hooks(AfterReboot | AfterUncordon) => checks_node,
             Queued | PausingGroup => locked,
-            WarningUsers => !rules.session_delay.is_zero(),
+            WarningUsers | Readmitting => !rules.session_delay.is_zero(),
+            Confirming => rules.hooks.contains(&BeforeDrain),
+            Recounting => drains && first_call,
             SettingNoout | ClearingNoout => noted.is_some_and(|notes| notes.sets_noout),
             Cordoning | Detaching | Uncordoning => drains,
             Shedding => drains && first_call && !rules.load_balancer_delay.is_zero(),
@@ -142,7 +155,7 @@ impl Run {
     /// How long its present stage may take. Any other stage shows what it waits for, or has timeouts of its own.
     pub(super) fn time_allowed(&self, rules: &Rules) -> Option<Duration> {
         match self.stage {
-            Admitting | Rechecking => Some(rules.gate_patience),
+            Admitting | Readmitting | Confirming | Recounting | Rechecking => Some(rules.gate_patience),
             WarningUsers => Some(rules.session_delay),
             Inspecting | Noting | SettingNoout | Cordoning | Draining => Some(rules.drain_timeout),
             Shedding => Some(rules.load_balancer_delay),

@@ -78,6 +78,8 @@ impl Lifecycle {
 
     fn back_off(&mut self, cause: String) {
         self.state.aborts = self.state.aborts.saturating_add(1);
+        // The next attempt may be a day later, when nobody is watching.
+        self.state.waived_gates.clear();
         self.notify(NoticeKind::Aborted, format!("aborted: {cause}"));
         self.state.backoff = Some(Backoff { until: self.now + self.pause_after_abort(), cause });
         if self.state.aborts >= ABORTS_TO_PARK {
@@ -105,7 +107,9 @@ impl Lifecycle {
         let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else { return };
         let reason = self.reason();
         match stage {
-            Stage::Admitting | Stage::Rechecking => self.on_denied(stage, reason),
+            Stage::Admitting | Stage::Readmitting | Stage::Confirming | Stage::Recounting | Stage::Rechecking => {
+                self.on_denied(stage, reason)
+            }
             Stage::Inspecting | Stage::Noting | Stage::SettingNoout | Stage::Cordoning | Stage::Draining => {
                 self.on_drain_timeout();
             }

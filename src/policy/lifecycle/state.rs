@@ -89,6 +89,8 @@ pub struct CephNotes {
     pub epoch: u64,
     /// This host's OSDs that were up in it.
     pub osds: Vec<u32>,
+    /// Placement groups that were not clean, under a tolerated warning.
+    pub unclean: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -119,7 +119,8 @@ impl Lifecycle {
 fn activity(run: &Run) -> &'static str {
     match run.stage {
         Stage::Queued => "asking for a slot",
-        Stage::Admitting | Stage::Rechecking => "reading the gates",
+        Stage::Admitting | Stage::Readmitting | Stage::Confirming | Stage::Rechecking => "reading the gates",
+        Stage::Recounting => "counting the replicas on the Node",
         Stage::WarningUsers => "looking for logged-in users",
         Stage::Noting => "noting the host's version and Ceph daemons",
         Stage::Hooks(_) => "running hooks",

@@ -23,7 +23,7 @@ impl Lifecycle {
         let (baseline, token) = (run.baseline.clone(), run.token.clone());
         Some(match run.stage {
             Stage::Queued => lock_task(run, Goal::Acquire)?,
-            Stage::Admitting => Task::AwaitGates(Moment::Admission, self.pass()),
+            Stage::Admitting | Stage::Readmitting => Task::AwaitGates(Moment::Admission, self.pass()),
             Stage::WarningUsers => Task::AwaitLogouts(self.pass()),
             Stage::Inspecting | Stage::Locating => Task::Inspect,
             Stage::Noting => Task::TakeNotes(self.pass()),
@@ -36,12 +36,13 @@ impl Lifecycle {
             }),
             Stage::SettingNoout => Task::Noout(true),
             Stage::Cordoning => Task::Cordon(baseline?.node, token),
+            Stage::Recounting => Task::Recount(self.pass(), baseline?.node),
             Stage::Draining if run.drain == Some(DrainMode::Delete) => {
                 Task::Drain(baseline?, Removal::Delete, run.scope)
             }
             Stage::Draining => Task::Drain(baseline?, Removal::Evict, run.scope),
             Stage::Detaching => Task::AwaitVolumes(baseline?, self.rules.volumes.delay),
-            Stage::Rechecking => Task::AwaitGates(Moment::LastCheck, self.pass()),
+            Stage::Confirming | Stage::Rechecking => Task::AwaitGates(Moment::LastCheck, self.pass()),
             Stage::Rebooting if run.call == Call::Accepted => return None,
             Stage::Rebooting => match self.last_steps {
                 LastSteps::Check => Task::Check {
@@ -89,7 +90,8 @@ impl Lifecycle {
 
     fn pass(&self) -> Pass {
         let slot = self.state.run.as_ref().and_then(|run| Some((run.group.clone()?, run.token.clone())));
-        Pass { slot, waived: self.state.waived_gates.clone() }
+        let shares = self.state.run.iter().flat_map(|run| &run.baseline).flat_map(|it| it.shares.clone()).collect();
+        Pass { slot, waived: self.state.waived_gates.clone(), shares }
     }
 }
 

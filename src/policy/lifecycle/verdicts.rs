@@ -31,6 +31,10 @@ impl Lifecycle {
                 self.state.run.iter_mut().for_each(|run| run.notes = Some(notes.clone()));
                 self.advance();
             }
+            (Some(_), Verdict::Counted(shares)) => {
+                self.state.run.iter_mut().flat_map(|run| &mut run.baseline).for_each(|it| it.shares = shares.clone());
+                self.advance();
+            }
             (Some(_), Verdict::Attached) => self.enter(Stage::Detaching),
         }
     }
@@ -44,6 +48,8 @@ impl Lifecycle {
                 return self.leave_detaching();
             }
             Stage::Rebooting => return self.on_check_passed(),
+            // Nobody was logged in, so the gates have only just been read.
+            Stage::WarningUsers if self.waiting_for.is_none() => return self.enter(Stage::Inspecting),
             _ => {}
         }
         self.advance();
@@ -52,7 +58,7 @@ impl Lifecycle {
     pub(super) fn on_denied(&mut self, stage: Stage, reason: String) {
         match stage {
             // Nothing has been disturbed, so it costs no backoff.
-            Stage::Queued | Stage::Admitting => self.abort(Abort::CalledOff(reason)),
+            Stage::Queued | Stage::Admitting | Stage::Readmitting => self.abort(Abort::CalledOff(reason)),
             Stage::Rebooting => self.enter(Stage::Rechecking),
             Stage::Hooks(HookPoint::OnAbort) => self.advance(),
             _ if stage.is_outbound() => self.abort(Abort::Failed(reason)),

@@ -56,3 +56,25 @@ impl Claims {
         self.holders.iter().take_while(move |other| other.token != *token)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claimant(name: &str, things: &[&str]) -> Claimant {
+        let things = things.iter().map(|thing| (*thing).to_owned()).collect();
+        Claimant { name: name.into(), token: name.into(), things, ..Claimant::default() }
+    }
+
+    #[test]
+    fn a_thing_has_one_claimant_and_claimants_keep_their_order() {
+        let mut claims = Claims::default();
+        for me in [claimant("a", &["ceph"]), claimant("b", &[]), claimant("a", &["etcd"])] {
+            let ClaimMove::Write(changed) = claims.decide(&me) else { panic!("{me:?}") };
+            claims = changed;
+        }
+        assert_eq!(claims.decide(&claimant("a", &["ceph", "etcd"])), ClaimMove::Held);
+        assert_eq!(claims.decide(&claimant("b", &["db", "etcd"])), ClaimMove::Taken("etcd".to_owned(), "a".into()));
+        assert_eq!([claims.before(&"a".into()).count(), claims.before(&"b".into()).count()], [0, 1]);
+    }
+}

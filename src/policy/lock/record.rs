@@ -81,6 +81,9 @@ pub struct Progress {
     pub reason: String,
     pub since: Timestamp,
     pub boot: BootId,
+    pub said: Timestamp,
+    /// Whether its slot was, when it said this.
+    pub committed: bool,
 }
 
 impl Pace {

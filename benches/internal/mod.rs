@@ -1,0 +1,18 @@
+//! Compiled into the library by the `bench` feature, so that nothing need be public for it.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark that fails should stop")]
+
+mod planning;
+mod queue;
+
+pub fn main() {
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["queue", endpoint, hosts] => {
+            tokio::task::LocalSet::new().block_on(&runtime, queue::run(endpoint, hosts.parse().unwrap()));
+        }
+        ["planning", folder] => planning::run(folder.as_ref()),
+        _ => panic!("usage: rebootd-bench queue ENDPOINT HOSTS | planning FOLDER"),
+    }
+}

@@ -1,0 +1,93 @@
+//! The drain beside `kubectl drain`. The pods have no grace period, so that no kubelet's speed counts.
+
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use lab::workloads::{budget as budget_of, deployment, pod, with};
+use lab::{Host, Kubernetes, Lab, eventually};
+use serde_json::json;
+
+use crate::{logged, megabytes};
+
+pub const NODE: &str = "node";
+pub const NEVER_REBOOTS: &str = "reboot.command = 'true'\nhealth.settle = 0\ndrain.pace = false\n";
+const KUBECTL_DRAIN: [&str; 3] = ["drain", NODE, "--force"];
+/// Spread evenly over kubectl's five seconds between tries, and over any shorter time.
+const TRIALS: u32 = 11;
+
+pub fn node(lab: &Lab, cluster: &Kubernetes, config: &str) -> Host {
+    let host = Host::new(lab, NODE).configured(&format!("{NEVER_REBOOTS}{config}")).in_cluster(lab, cluster).booted();
+    cluster.await_schedulable(NODE);
+    host
+}
+
+pub fn fill(cluster: &Kubernetes, count: usize) {
+    let quick = |number| with(pod(&format!("pod-{number}"), NODE), "/spec/terminationGracePeriodSeconds", json!(0));
+    cluster.create_many("/api/v1/namespaces/default/pods", (0..count).map(quick));
+}
+
+pub fn call_off(host: &Host) {
+    host.await_standing("rebooting", "accepted");
+    host.run("rebootd cancel --force").ok();
+    host.await_standing("idle", "");
+}
+
+pub fn speed() {
+    for count in [110, 1100] {
+        let lab = Lab::start();
+        let cluster = Kubernetes::start(&lab);
+        let host = node(&lab, &cluster, "strategy = 'reboot'");
+        host.run("systemctl stop kubelet").ok();
+        fill(&cluster, count);
+        host.run("rebootd reboot").ok();
+        call_off(&host);
+        let (ours, memory) =
+            (logged(&host, "drained") - crate::seconds(&host.events("commanded")[0]), megabytes(&host, "VmHWM"));
+
+        fill(&cluster, count);
+        let began = Instant::now();
+        cluster.kubectl(&KUBECTL_DRAIN).ok();
+        let theirs = began.elapsed().as_secs_f64();
+        println!(
+            "{count} pods: rebootd {ours:.2} s at a peak of {memory:.1} MB, kubectl {theirs:.2} s: {:.2} times",
+            ours / theirs
+        );
+    }
+}
+
+pub fn budget() {
+    let lab = Lab::start();
+    let cluster = Kubernetes::start(&lab);
+    let host = node(&lab, &cluster, "strategy = 'reboot'");
+    let mean = |drain: &(dyn Fn() + Sync), undo: &dyn Fn()| {
+        let delays = (0..TRIALS).map(|trial| {
+            let delay = after_opening(&cluster, Duration::from_secs(5) * trial / TRIALS, drain);
+            undo();
+            delay
+        });
+        delays.sum::<Duration>() / TRIALS
+    };
+    let ours = mean(&|| drop(host.run("rebootd reboot").ok()), &|| call_off(&host));
+    let theirs =
+        mean(&|| drop(cluster.kubectl(&KUBECTL_DRAIN).ok()), &|| drop(cluster.kubectl(&["uncordon", NODE]).ok()));
+    println!(
+        "from a budget opening to the eviction: rebootd {ours:.0?}, kubectl {theirs:.0?}: {:.2} times",
+        ours.div_duration_f64(theirs)
+    );
+}
+
+fn after_opening(cluster: &Kubernetes, offset: Duration, drain: &(dyn Fn() + Sync)) -> Duration {
+    cluster.apply(&[deployment("web", 1), budget_of("web", 1)]);
+    cluster.await_ready_pods("web", 1);
+    scope(|threads| {
+        threads.spawn(drain);
+        eventually("the drain has begun", || cluster.is_cordoned(NODE));
+        sleep(Duration::from_millis(500) + offset);
+        cluster.request("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web", &json!({})).unwrap();
+        let opened = Instant::now();
+        while cluster.ready_pods("web") == 1 {
+            sleep(Duration::from_millis(10));
+        }
+        opened.elapsed()
+    })
+}

@@ -1,0 +1,71 @@
+//! Memory, size, requests and wake-ups.
+
+use std::time::Duration;
+
+use lab::{Etcd, Host, Kubernetes, Lab, built, fetch};
+use serde_json::json;
+
+use crate::drain::{call_off, fill, node};
+use crate::{daemon, megabytes};
+
+/// One beat of the watchdog falls in it, or two.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
+pub fn gates() {
+    let lab = Lab::start();
+    let mut cluster = Kubernetes::start(&lab);
+    let host = node(&lab, &cluster, "strategy = 'reboot'");
+    // They would only fight over Nodes that have no kubelet.
+    cluster.stop_controllers();
+    let images: Vec<_> =
+        (0..30).map(|image| json!({"names": [format!("example.com/{image}@sha256:{image:064}")]})).collect();
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "images": images});
+    cluster.create_many(
+        "/api/v1/nodes",
+        (1..5000).map(|number| json!({"metadata": {"name": format!("node-{number}")}, "status": status})),
+    );
+    let attachment = |number: usize| {
+        let spec = json!({"attacher": "lab", "nodeName": format!("node-{}", number % 4999 + 1), "source": {"persistentVolumeName": format!("pv-{number}")}});
+        json!({"metadata": {"name": format!("csi-{number:064}")}, "spec": spec})
+    };
+    cluster.create_many("/apis/storage.k8s.io/v1/volumeattachments", (0..20_000).map(attachment));
+
+    // Credentials that may list both.
+    cluster
+        .kubectl(&["create", "clusterrolebinding", "all", "--clusterrole=cluster-admin", "--group=system:nodes"])
+        .ok();
+    host.write("/etc/rebootd.toml.d/z.toml", "gates.max_unavailable = 1");
+    host.run("systemctl restart rebootd && rebootd reboot").ok();
+    host.await_standing("rebooting", "accepted");
+    println!("with 5,000 Nodes and 20,000 VolumeAttachments: a peak of {:.1} MB resident", megabytes(&host, "VmHWM"));
+}
+
+pub fn idle() {
+    println!("the static binary: {:.1} MB", built("rebootd").metadata().unwrap().len() as f64 / 1e6);
+    let lab = Lab::start();
+    let (etcd, cluster) = (Etcd::start(&lab, 1), Kubernetes::start(&lab));
+    let host = node(&lab, &cluster, &etcd.config());
+    watch("idle after its start", &host, &etcd);
+    fill(&cluster, 110);
+    host.run("rebootd reboot").ok();
+    call_off(&host);
+    watch("idle after draining 110 pods", &host, &etcd);
+}
+
+fn watch(when: &str, host: &Host, etcd: &Etcd) {
+    let counts = || {
+        let page = fetch("GET", &format!("{}/metrics", etcd.urls[0]), "", "").unwrap().1;
+        let requests = page.lines().filter(|line| line.starts_with("grpc_server_started_total"));
+        let requests: f64 = requests.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+        (requests, daemon(host, "voluntary_ctxt_switches"))
+    };
+    std::thread::sleep(Duration::from_secs(20));
+    let before = counts();
+    std::thread::sleep(IDLE_TIME);
+    let after = counts();
+    let (resident, own) = (megabytes(host, "VmRSS"), megabytes(host, "RssAnon"));
+    let (requests, wake_ups) = (after.0 - before.0, after.1 - before.1);
+    println!(
+        "{when}: {resident:.1} MB resident, {own:.1} of it not the binary; in a minute, {requests} etcd requests and {wake_ups} wake-ups"
+    );
+}

@@ -1,0 +1,48 @@
+//! `make bench`. Each benchmark prints its figures beside what they are compared with, from the same run.
+
+mod drain;
+mod footprint;
+mod lock;
+mod rollout;
+
+use std::time::Duration;
+
+use lab::Host;
+
+const BENCHMARKS: [(&str, fn()); 7] = [
+    ("queue", lock::queue),
+    ("planning", lock::planning),
+    ("rollout", rollout::run),
+    ("drain", drain::speed),
+    ("budget", drain::budget),
+    ("gates", footprint::gates),
+    ("idle", footprint::idle),
+];
+
+fn main() {
+    lab::set_patience(Duration::from_hours(1));
+    let only: Vec<_> = std::env::args().skip(1).collect();
+    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|it| it == name)) {
+        println!("== {name}");
+        run();
+    }
+}
+
+/// A field of the daemon's `/proc/PID/status`.
+fn daemon(host: &Host, field: &str) -> f64 {
+    let line = host.run(&format!("grep ^{field}: /proc/$(systemctl show rebootd -P MainPID)/status")).ok();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+fn megabytes(host: &Host, field: &str) -> f64 {
+    daemon(host, field) * 1024.0 / 1e6
+}
+
+/// When the newest such event was logged, in seconds.
+fn logged(host: &Host, event: &str) -> f64 {
+    seconds(host.events(event).last().unwrap())
+}
+
+fn seconds(entry: &serde_json::Value) -> f64 {
+    entry["__REALTIME_TIMESTAMP"].as_str().unwrap().parse::<f64>().unwrap() / 1e6
+}

@@ -1,0 +1,73 @@
+//! The promises, read from the recorded facts alone. That all ends at rest is the rest of "progress".
+
+use serde_json::{Value, json};
+
+use crate::recorder::Fact;
+use crate::site::LIMIT;
+
+pub fn violations(history: &[Fact]) -> Vec<String> {
+    let (mut found, mut record) = (Vec::new(), &Value::Null);
+    let is_triggered =
+        |wanted: &String| history.iter().any(|fact| matches!(fact, Fact::Trigger { boot } if boot == wanted));
+    for (index, fact) in history.iter().enumerate() {
+        let mut demand = |holds: bool, promise: &str| found.extend((!holds).then(|| format!("{promise}: {fact:?}")));
+        match fact {
+            Fact::Record(next) => {
+                let (limit, is_paused) =
+                    (record["max"].as_u64().map_or(LIMIT, |max| max as usize), record["pause"].is_object());
+                for slot in holders(next) {
+                    let before = holders(record).iter().find(|old| old["token"] == slot["token"]);
+                    demand(before.is_some() || (holders(record).len() < limit && !is_paused), "limit");
+                    demand(!is_paused || before.is_some_and(|old| old["committed"] == slot["committed"]), "order");
+                }
+                record = next;
+            }
+            Fact::Call { boot, gate_open, committed, drained } => {
+                demand(*committed != Some(false) && *drained != Some(false), "order");
+                demand(*gate_open, "fail closed");
+                // A trigger is raised once a boot, so this also rules out a second reboot for one.
+                demand(is_triggered(boot), "progress");
+            }
+            Fact::Release { boot: taken_in, node_shows } => {
+                let was_called =
+                    history[..index].iter().any(|fact| matches!(fact, Fact::Call { boot, .. } if boot == taken_in));
+                demand(!was_called || node_shows.as_ref() != Some(taken_in), "proof of return");
+            }
+            Fact::Cordon(is_there) => demand(*is_there, "ownership"),
+            Fact::Standing(line) => {
+                demand(line.split_once(": ").is_some_and(|(_, reason)| !reason.is_empty()), "no silent wait")
+            }
+            Fact::Fault(_) | Fact::Trigger { .. } => {}
+        }
+    }
+    found
+}
+
+fn holders(record: &Value) -> &[Value] {
+    record["holders"].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Adds one false fact for each promise to a history that passed.
+pub fn assert_that_it_can_fail(history: &[Fact]) {
+    let boot =
+        history.iter().find_map(|fact| if let Fact::Call { boot, .. } = fact { Some(boot) } else { None }).unwrap();
+    let call = |boot: &str, gate_open, drained| Fact::Call {
+        boot: boot.to_owned(),
+        gate_open,
+        committed: None,
+        drained: Some(drained),
+    };
+    let crowd =
+        |size| Fact::Record(json!({"holders": (0..size).map(|token| json!({"token": token})).collect::<Vec<_>>()}));
+    for (promise, facts) in [
+        ("limit", vec![crowd(LIMIT), crowd(LIMIT + 1)]),
+        ("order", vec![call(boot, true, false)]),
+        ("fail closed", vec![call(boot, false, true)]),
+        ("progress", vec![call("unasked", true, true)]),
+        ("proof of return", vec![Fact::Release { boot: boot.clone(), node_shows: Some(boot.clone()) }]),
+        ("ownership", vec![Fact::Cordon(false)]),
+        ("no silent wait", vec![Fact::Standing("queued: ".to_owned())]),
+    ] {
+        assert!(violations(&[history, &facts].concat()).iter().any(|it| it.starts_with(promise)), "{promise}");
+    }
+}

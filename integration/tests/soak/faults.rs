@@ -1,0 +1,114 @@
+//! What goes wrong. Each fault is mended before the next, but for the administrator's cordon.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use lab::{Host, Machine};
+use serde_json::{Value, json};
+
+use crate::recorder::Fact;
+use crate::site::Site;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    PowerCut,
+    FrozenDaemon,
+    Partition,
+    FullDisk,
+    Reload,
+    EtcdRestart,
+    FrozenEtcd,
+    EtcdOutage,
+    Compaction,
+    ApiRestart,
+    Pause,
+    SetMax,
+    Cordon,
+}
+
+use Fault::*;
+
+const WEIGHTS: [(Fault, usize); 14] = [
+    (Kill, 16),
+    (PowerCut, 4),
+    (FrozenDaemon, 4),
+    (Partition, 4),
+    (FullDisk, 4),
+    (Reload, 2),
+    (EtcdRestart, 3),
+    (FrozenEtcd, 2),
+    (EtcdOutage, 1),
+    (Compaction, 2),
+    (ApiRestart, 1),
+    (Pause, 2),
+    (SetMax, 2),
+    (Cordon, 4),
+];
+
+pub struct Mischief<'a> {
+    site: &'a Site,
+    rng: fastrand::Rng,
+    cordoned: Option<&'a Host>,
+}
+
+impl<'a> Mischief<'a> {
+    pub fn new(site: &'a Site, seed: u64) -> Self {
+        Self { site, rng: fastrand::Rng::with_seed(seed), cordoned: None }
+    }
+
+    pub fn strike(&mut self) {
+        let faults: Vec<_> = WEIGHTS.iter().flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
+        let (site, fault) = (self.site, self.rng.choice(faults).unwrap());
+        let (host, member) = (self.rng.choice(&site.hosts).unwrap(), self.rng.usize(..3));
+        let a_while = Duration::from_millis(self.rng.u64(200..3000));
+        site.recorder.note(Fact::Fault(format!("{fault:?} of {} or member {member} for {a_while:?}", host.name)));
+        let signal = |name: &str| {
+            drop(host.machine.enter(&["systemctl", "kill", "--kill-whom=main", "--signal", name, "rebootd"]))
+        };
+        let during = |set: &dyn Fn(bool)| {
+            set(true);
+            sleep(a_while);
+            set(false);
+        };
+        let mut etcd = site.etcd.lock().unwrap();
+        let config = etcd.config();
+        let order = |words: &[&str]| {
+            lab::eventually("etcd takes the order", || site.lab.workstation(&config, words).succeeded())
+        };
+        match fault {
+            Kill => signal("KILL"),
+            Reload => signal("HUP"),
+            FrozenDaemon => during(&|on| signal(if on { "STOP" } else { "CONT" })),
+            PowerCut => during(&|on| if on { host.machine.cut_power() } else { host.machine.power_on() }),
+            Partition => during(&|on| host.machine.set_link(!on)),
+            FullDisk => during(&|on| host.fill_state_disk(&site.lab, on)),
+            EtcdRestart => etcd.restart(member),
+            FrozenEtcd => during(&|on| if on { etcd.freeze(member) } else { etcd.thaw(member) }),
+            EtcdOutage => (0..3).for_each(|member| etcd.restart(member)),
+            Compaction => drop(etcd.ctl(&["compact", &site.recorder.revision.lock().unwrap().to_string()])),
+            ApiRestart => site.cluster.write().unwrap().restart_api(),
+            Pause => during(&|on| order(&[if on { "pause" } else { "resume" }])),
+            SetMax => during(&|on| order(&["set-max", if on { "1" } else { "default" }])),
+            Cordon if self.lift_cordon() => self.cordoned = self.set_cordon(host, true).then_some(host),
+            Cordon => {}
+        }
+        sleep(a_while / 2);
+    }
+
+    /// Whether none is left. The administrator waits until rebootd has left the Node.
+    pub fn lift_cordon(&mut self) -> bool {
+        self.cordoned = self.cordoned.filter(|host| !self.set_cordon(host, false));
+        self.cordoned.is_none()
+    }
+
+    fn set_cordon(&self, host: &Host, wanted: bool) -> bool {
+        let (cluster, path) = (self.site.cluster.read().unwrap(), format!("/api/v1/nodes/{}", host.name));
+        let Some(node) = cluster.request("GET", &path, &Value::Null) else { return false };
+        if !wanted {
+            self.site.recorder.note(Fact::Cordon(node["spec"]["unschedulable"] == true));
+        }
+        let patch = json!({"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"unschedulable": wanted.then_some(true)}});
+        node["metadata"]["annotations"]["rebootd/claim"].is_null() && cluster.request("PATCH", &path, &patch).is_some()
+    }
+}

@@ -1,0 +1,81 @@
+//! Six nodes with an application, a three-member etcd and the API server.
+
+use std::sync::{Arc, Mutex, RwLock};
+
+use lab::workloads::{budget, daemon_set, deployment};
+use lab::{Etcd, Host, Kubernetes, Lab, Machine};
+
+use crate::recorder::{Fact, Recorder};
+
+pub const LIMIT: usize = 3;
+const HOSTS: usize = 6;
+pub const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
+pub const GATE: &str = "/etc/gate-open";
+
+/// Fields drop in this order.
+pub struct Site {
+    pub hosts: Vec<Host>,
+    pub recorder: Arc<Recorder>,
+    pub cluster: Arc<RwLock<Kubernetes>>,
+    pub etcd: Mutex<Etcd>,
+    pub lab: Lab,
+}
+
+impl Site {
+    pub fn start() -> Self {
+        let lab = Lab::start();
+        let (etcd, cluster) = (Etcd::start(&lab, 3), Arc::new(RwLock::new(Kubernetes::start(&lab))));
+        let recorder = Recorder::start(&lab, &etcd, &cluster);
+        let config = format!(
+            "{}lock.max = {LIMIT}\netcd.timeout = '2s'\nabort.backoff = '1s'\ntrigger.loop_window = 0\nhealth.settle = 0\n\
+             reboot.command = ['bash', '/reboot']\n[[gate]]\nname = 'own'\nlocal = true\ncommand = ['cat', '{GATE}']",
+            etcd.config()
+        );
+        let api = cluster.read().unwrap();
+        let boot = |number| {
+            let host = Host::new(&lab, &format!("node-{number}")).configured(&config).in_cluster(&lab, &api);
+            host.write("/reboot", &recorder.reboot_script(&host.name));
+            host.write(GATE, "");
+            host.with_small_state_disk(&lab).booted()
+        };
+        let hosts: Vec<_> = (0..HOSTS).map(boot).collect();
+        hosts.iter().for_each(|host| api.await_schedulable(&host.name));
+        api.apply(&[deployment("web", HOSTS), budget("web", HOSTS / 2), daemon_set("agent")]);
+        api.await_ready_pods("web", HOSTS);
+        drop(api);
+        Self { hosts, recorder, cluster, etcd: etcd.into(), lab }
+    }
+
+    /// One reboot in five must first wait at a gate that cannot be read.
+    pub fn trigger_if_idle(&self, host: &Host) {
+        let Some(standing) = host.standing() else { return };
+        self.recorder.note(Fact::Standing(standing.clone()));
+        if standing.contains("gate own is closed") {
+            host.write(GATE, "");
+        } else if standing.starts_with("idle") {
+            let closes =
+                if self.recorder.reboots().is_multiple_of(5) { format!("rm -f {GATE}") } else { ":".to_owned() };
+            let script =
+                format!("[ ! -e /run/reboot-required ] && {BOOT_ID} && {closes} && touch /run/reboot-required");
+            let boot = host.machine.enter(&["sh", "-c", &script]).map(|ran| ran.stdout.trim().to_owned());
+            boot.filter(|boot| !boot.is_empty())
+                .into_iter()
+                .for_each(|boot| self.recorder.note(Fact::Trigger { boot }));
+        }
+    }
+
+    /// What is left to do once the faults have ended.
+    pub fn unrest(&self) -> Option<String> {
+        let cluster = self.cluster.read().unwrap();
+        let busy = self.hosts.iter().find(|host| {
+            host.write(GATE, "");
+            let is_idle = host.standing().is_some_and(|standing| standing.starts_with("idle"));
+            let is_answered =
+                host.machine.enter(&["test", "!", "-e", "/run/reboot-required"]).is_some_and(|it| it.succeeded());
+            let node = cluster.node(&host.name).unwrap();
+            let is_claimed = node.metadata.annotations.is_some_and(|all| all.contains_key("rebootd/claim"));
+            !is_idle || !is_answered || is_claimed || cluster.is_cordoned(&host.name)
+        });
+        busy.map(|host| host.name.clone()).or_else(|| self.etcd.lock().unwrap().holders("default").pop())
+    }
+}
