@@ -12,13 +12,15 @@ BUILT := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)
 CARGO_TEST := cargo --config 'target.$(CARGO_BUILD_TARGET).runner="$(SANDBOX)"' test --locked --workspace
 ARM64 := aarch64-unknown-linux-gnu
 MAN_FROM_DOCS := awk -f man/from-markdown.awk docs/configuration.md
+# Packed relocations save half a megabyte. They need glibc 2.36 at the build, so they are not in Cargo.toml.
+SMALL := -C link-arg=-Wl,-z,pack-relative-relocs
 SUDO := $(if $(DESTDIR)$(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build install dist demo test test-all lint generated lab from-git bench soak simulate
+.PHONY: build install dist demo test test-all lint generated lab in-machines not-in-machines from-git bench soak simulate
 
 build:
 	$(SETUP) build
-	cargo build --locked --release
+	cargo rustc --locked --release --bin rebootd -- $(SMALL)
 
 install: build
 	$(SUDO) packaging/stage.sh '$(DESTDIR)' $(BUILT)/release/rebootd
@@ -30,7 +32,8 @@ dist: build
 	packaging/dist.sh dist $(firstword $(subst -, ,$(CARGO_BUILD_TARGET))) $(BUILT)/release/rebootd
 ifneq ($(and $(filter-out $(ARM64),$(CARGO_BUILD_TARGET)),$(wildcard $(shell rustc --print sysroot)/lib/rustlib/$(ARM64))),)
 	$(SETUP) arm64
-	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --release --target $(ARM64)
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+		cargo rustc --locked --release --bin rebootd --target $(ARM64) -- $(SMALL)
 	packaging/dist.sh dist aarch64 $(CARGO_TARGET_DIR)/$(ARM64)/release/rebootd $(BUILT)/release/rebootd
 endif
 
@@ -38,10 +41,18 @@ demo: lab
 	$(SANDBOX) $(BUILT)/debug/examples/demo
 
 # `make test ONLY=drain` runs the tests with that word in their names.
+# A virtual machine keeps one core busy while the other tests mostly wait, so the two kinds run side by side.
 test test-all: lab
 	$(SETUP) machines dist
-	$(CARGO_TEST) --tests --no-fail-fast -- --test-threads=3 $(if $(filter test-all,$@),--include-ignored) $(ONLY)
+	$(MAKE) --jobs=2 --keep-going in-machines not-in-machines PICK='$(if $(filter test-all,$@),--include-ignored) $(ONLY)'
 	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
+
+in-machines:
+	$(CARGO_TEST) --test machines -- --test-threads=1 $(PICK)
+
+not-in-machines:
+	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --test lab --test soak --no-fail-fast \
+		-- --test-threads=4 $(PICK)
 
 test-all: from-git
 
@@ -50,9 +61,9 @@ from-git:
 	env -u RUSTFLAGS -u CARGO_BUILD_TARGET cargo install --debug --force --locked --git file://$(CURDIR) rebootd --root $(BUILT)/debug/from-git
 
 # `make bench ONLY=drain` runs one.
-bench: lab
-	cargo build --locked --release --features bench
-	ulimit -n 65536; REBOOTD_LAB_PREFER=$(BUILT)/release $(SANDBOX) $(BUILT)/debug/examples/bench $(ONLY)
+bench: lab build
+	cargo build --locked --release --features bench --bin rebootd-bench
+	ulimit -n $$(ulimit -Hn); REBOOTD_LAB_PREFER=$(BUILT)/release $(SANDBOX) $(BUILT)/debug/examples/bench $(ONLY)
 
 soak: lab build
 	REBOOTD_LAB_PREFER=$(BUILT)/release SOAK_REBOOTS=$${SOAK_REBOOTS:-1000} $(CARGO_TEST) --test soak -- --nocapture
@@ -66,7 +77,7 @@ lint:
 	$(SETUP) build lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	cargo check --locked
+	cargo check --locked --workspace --all-targets --all-features
 	shellcheck .ci/run integration/scripts/*.sh packaging/*.sh packaging/deb/p*
 	mandoc -T lint -W error man/*.[158]
 	$(MAN_FROM_DOCS) | diff - man/rebootd.toml.5
@@ -81,5 +92,6 @@ generated:
 	$(PROVISION) --format ignition >conf/flatcar.ign
 
 lab:
-	$(SETUP) build containers
+	$(SETUP) build
 	cargo build --locked --workspace --all-targets
+	$(SETUP) containers

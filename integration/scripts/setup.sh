@@ -12,9 +12,12 @@ readonly cache=${REBOOTD_LAB_CACHE:-/var/cache/rebootd-lab}
 readonly kubernetes_version=1.34.3
 readonly kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet)
 
-# Two runs at once would remove each other's half-built roots.
-exec 9<"$0"
-flock 9
+# Before any change, as two runs at once would remove each other's half-built roots. It lasts to the end.
+take_turn() {
+    [[ -z ${turn:-} ]] || return 0
+    exec {turn}<"$0"
+    flock "$turn"
+}
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo --preserve-env=http_proxy,https_proxy "$@"; fi
@@ -27,6 +30,7 @@ packages() {
         [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
     done
     ((${#missing[@]})) || return 0
+    take_turn
     echo "Installing with apt: ${missing[*]}"
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
@@ -104,6 +108,7 @@ for part; do
         packages crossbuild-essential-arm64
         ;;
     containers)
+        take_turn
         packages mmdebstrap debian-archive-keyring systemd-container iproute2
         as_root mkdir -p "$cache"
         root container trixie systemd,systemd-sysv,dbus,iproute2,procps,libpam-systemd,etcd-server,etcd-client
@@ -111,6 +116,7 @@ for part; do
         ignition
         ;;
     machines)
+        take_turn
         packages e2fsprogs
         root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs,prometheus
         root machine trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,procps,iptables,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,busybox-static,e2fsprogs,cryptsetup-bin,dmsetup,nfs-common,open-iscsi,lvm2,fdisk,ceph-fuse,rbd-nbd

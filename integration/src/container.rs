@@ -1,10 +1,15 @@
 //! A container that boots real systemd, and starts again when logind reboots it.
 
 use std::fs;
+use std::io::{BufReader, Write};
 use std::net::Ipv4Addr;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
+use std::time::Duration;
+
+use serde_json::Value;
 
 use crate::lab::ip;
 use crate::machine::{Machine, Overlay, Power};
@@ -88,6 +93,14 @@ impl Machine for Container {
         // A forking nsenter stops when shutdown stops its child, and then the container never ends.
         nsenter.args(["--all", "--no-fork", "--target", &self.init()?.to_string(), "timeout", "--signal=KILL", "60"]);
         Some(run(nsenter.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin:/opt/bin").args(command)))
+    }
+
+    /// Through its socket, as tests ask several times a second.
+    fn ask_daemon(&self) -> Option<Value> {
+        let mut daemon = UnixStream::connect(format!("/proc/{}/root/run/rebootd/control.sock", self.init()?)).ok()?;
+        daemon.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
+        daemon.write_all(b"\"status\"\n").ok()?;
+        Some(serde_json::from_reader::<_, Value>(BufReader::new(daemon)).ok()?["status"].take())
     }
 
     /// Works while it is down too.

@@ -176,12 +176,9 @@ impl<M: Machine> Host<M> {
         self.machine.power().boots().len() - 1
     }
 
-    /// `phase: reason`, as `rebootd status --json` gives them. `None` while the daemon is down.
+    /// `phase: reason`. `None` while the daemon is down.
     pub fn standing(&self) -> Option<String> {
-        // With no configuration, the command asks only the daemon and not etcd.
-        let ran = self.machine.enter(&["rebootd", "--config=/dev/null", "status", "--json"])?;
-        let status: Value = serde_json::from_str(&ran.stdout).ok()?;
-        let host = Some(&status["host"]).filter(|host| host["daemon"] == true)?;
+        let host = self.machine.ask_daemon()?;
         Some(format!("{}: {}", host["phase"].as_str()?, host["reason"].as_str()?))
     }
 

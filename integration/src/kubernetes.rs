@@ -39,7 +39,8 @@ impl Kubernetes {
 
         let start = |program: &str, flags: String| {
             let mut command = Command::new(cached(&format!("bin/{program}")));
-            command.args(flags.split_whitespace());
+            // The lab has more memory than time for the collector.
+            command.args(flags.split_whitespace()).env("GOGC", "400");
             Server::start(command, lab.path(&format!("{program}.log")))
         };
         let mut api_server = start(

@@ -16,6 +16,7 @@ pub mod worker;
 use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,8 +30,12 @@ use crate::config;
 use crate::host::coordinator::{self, Banner, Coordinator};
 use crate::host::{identity, sentinels, systemd, update_engine};
 use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Phase, Task};
+use crate::policy::time::Uptime;
 use crate::report::{self, Standing};
-use crate::sys::clock;
+use crate::sys::{clock, memory};
+
+/// By then, an idle host has sent its last Events and notices.
+const LAST_WORDS_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -68,6 +73,8 @@ struct Daemon {
     taint: Lane<bool>,
     audience: Lane<()>,
     status_line: String,
+    /// When to give memory back.
+    shed_at: Option<Uptime>,
 }
 
 impl Daemon {
@@ -96,6 +103,7 @@ impl Daemon {
             taint: Lane::EMPTY,
             audience: Lane::EMPTY,
             status_line: String::new(),
+            shed_at: None,
         })
     }
 
@@ -142,6 +150,10 @@ impl Daemon {
                 () = clock::sleep_until(heartbeat) => {
                     systemd::alive();
                     heartbeat = next_heartbeat();
+                }
+                () = clock::sleep_until(self.shed_at) => {
+                    self.shed_at = None;
+                    memory::shed();
                 }
                 _ = hangup.recv() => self.reload(config_file),
                 _ = terminate.recv() => return Ok(()),
@@ -219,6 +231,7 @@ impl Daemon {
         if line != self.status_line {
             systemd::status(&line);
             self.status_line = line;
+            self.shed_at = (self.lifecycle.phase() == Phase::Idle).then(|| clock::now() + LAST_WORDS_TIME);
         }
         self.update_banner();
     }

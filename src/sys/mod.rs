@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod files;
 pub mod http;
+pub mod memory;
 pub mod process;
 pub mod resolver;
 pub mod text;

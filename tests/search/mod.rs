@@ -3,6 +3,7 @@
 //! The lifecycle, the lock protocol and the cordon are the real ones. `SEARCH_FAULTS=N` allows more faults.
 
 mod model;
+mod tasks;
 
 use std::collections::HashSet;
 

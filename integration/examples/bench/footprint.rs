@@ -50,6 +50,9 @@ pub fn idle() {
     host.run("rebootd reboot").ok();
     call_off(&host);
     watch("idle after draining 110 pods", &host, &etcd);
+    host.write("/etc/systemd/system/rebootd.service.d/bench.conf", "[Service]\nWatchdogSec=0");
+    host.run("systemctl daemon-reload && systemctl restart rebootd").ok();
+    watch("idle with no watchdog", &host, &etcd);
 }
 
 fn watch(when: &str, host: &Host, etcd: &Etcd) {

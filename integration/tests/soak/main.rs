@@ -29,7 +29,7 @@ fn the_promises_hold_in_a_soak() {
         threads.spawn(|| {
             while !is_over.load(SeqCst) {
                 site.hosts.iter().for_each(|host| site.trigger_if_idle(host));
-                std::thread::sleep(Duration::from_secs(1));
+                std::thread::sleep(Duration::from_millis(300));
             }
         });
         let striking = threads.spawn(|| {

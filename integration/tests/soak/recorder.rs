@@ -35,6 +35,7 @@ pub enum Fact {
 
 pub struct Recorder {
     facts: Mutex<Vec<Fact>>,
+    standings: Mutex<BTreeSet<String>>,
     cluster: Arc<RwLock<Kubernetes>>,
     /// Everything up to it is recorded, and so may be compacted.
     pub revision: Mutex<i64>,
@@ -47,6 +48,7 @@ impl Recorder {
     pub fn start(lab: &Lab, etcd: &Etcd, cluster: &Arc<RwLock<Kubernetes>>) -> Arc<Self> {
         let this = Arc::new(Self {
             facts: Mutex::default(),
+            standings: Mutex::default(),
             cluster: Arc::clone(cluster),
             revision: 1.into(),
             url: Mutex::default(),
@@ -100,6 +102,13 @@ impl Recorder {
 
     pub fn note(&self, fact: Fact) {
         self.facts.lock().unwrap().push(fact);
+    }
+
+    /// Each only once.
+    pub fn note_standing(&self, line: &str) {
+        if self.standings.lock().unwrap().insert(line.to_owned()) {
+            self.note(Fact::Standing(line.to_owned()));
+        }
     }
 
     pub fn facts(&self) -> Vec<Fact> {

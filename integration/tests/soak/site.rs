@@ -7,7 +7,7 @@ use lab::{Etcd, Host, Kubernetes, Lab, Machine};
 
 use crate::recorder::{Fact, Recorder};
 
-pub const LIMIT: usize = 3;
+pub const LIMIT: usize = 4;
 const HOSTS: usize = 6;
 pub const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 pub const GATE: &str = "/etc/gate-open";
@@ -40,7 +40,7 @@ impl Site {
         };
         let hosts: Vec<_> = (0..HOSTS).map(boot).collect();
         hosts.iter().for_each(|host| api.await_schedulable(&host.name));
-        api.apply(&[deployment("web", HOSTS), budget("web", HOSTS / 2), daemon_set("agent")]);
+        api.apply(&[deployment("web", HOSTS), budget("web", 2), daemon_set("agent")]);
         api.await_ready_pods("web", HOSTS);
         drop(api);
         Self { hosts, recorder, cluster, etcd: etcd.into(), lab }
@@ -49,7 +49,7 @@ impl Site {
     /// One reboot in five must first wait at a gate that cannot be read.
     pub fn trigger_if_idle(&self, host: &Host) {
         let Some(standing) = host.standing() else { return };
-        self.recorder.note(Fact::Standing(standing.clone()));
+        self.recorder.note_standing(&standing);
         if standing.contains("gate own is closed") {
             host.write(GATE, "");
         } else if standing.starts_with("idle") {

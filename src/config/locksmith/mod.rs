@@ -126,7 +126,7 @@ fn setting(config: &mut Config, key: &str, variable: &Variable) -> Result<(), St
 fn window_start(variable: &Variable) -> Result<Window, String> {
     let text = without_comment(variable)?;
     let (days, time) =
-        text.rsplit_once([' ', '\t']).map_or((Ok(Days::default()), text), |(days, time)| (days.parse(), time));
+        text.rsplit_once(char::is_whitespace).map_or((Ok(Days::default()), text), |(days, time)| (days.parse(), time));
     match (days, Time::strptime("%H:%M", time)) {
         (Ok(days), Ok(start)) => {
             let timezone = Some(TimeZone::try_system().unwrap_or(TimeZone::UTC));

@@ -120,6 +120,7 @@ pub struct Waiter {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 pub enum Move {
     Done(Outcome),
     JoinQueue,
