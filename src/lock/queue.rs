@@ -80,13 +80,16 @@ impl Semaphore {
             let options = GetOptions::new().with_prefix().with_max_create_revision(through).with_limit(1);
             TxnOp::get(prefix, Some(options.with_sort(SortTarget::Create, SortOrder::Descend)))
         };
-        let mut gets = vec![
-            newest(self.keys.lane(me.domain.as_ref()), ticket.0 - 1),
-            newest(self.keys.queue.clone(), ticket.0 - 1),
-        ];
+        let mut gets = vec![newest(self.keys.queue.clone(), ticket.0 - 1)];
         gets.extend(view.record.batch.iter().map(|batch| newest(self.keys.lane(Some(&batch.domain)), batch.through.0)));
-        let [ahead_in_domain, ahead_in_group, last_in_batch] =
-            self.get(gets).await?.1.map(|entry| entry.map(as_waiter));
+        let [ahead_in_group, last_in_batch] = self.get(gets).await?.1.map(|entry| entry.map(as_waiter));
+        let lane = self.keys.lane(me.domain.as_ref());
+        let [ahead_in_domain] = match &ahead_in_group {
+            Some(other) if !other.key.starts_with(&lane) => {
+                self.get(vec![newest(lane, ticket.0 - 1)]).await?.1.map(|it| it.map(as_waiter))
+            }
+            nearest => [nearest.clone()],
+        };
         Ok(Place { ticket, ahead_in_domain, ahead_in_group, last_in_batch })
     }
 

@@ -1,5 +1,7 @@
 //! One host's window, gates, hooks and Ceph flag.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -37,14 +39,7 @@ impl Conditions {
 
     pub fn read(&self, moment: Moment, pass: &Pass, now: Timestamp) -> Result<(), String> {
         if self.has_window && !pass.waives(WINDOW) {
-            let window = Window {
-                start: time(0, 1, 0, 0),
-                days: "Thu".parse().unwrap(),
-                length: Duration::from_hours(6 * 24),
-                timezone: None,
-            };
-            let schedule = Schedule { windows: vec![window], ..Config::default().schedule };
-            schedule.allows(now, Duration::ZERO)?;
+            read_window(now)?;
         }
         let is_closed = self.local_gate_closed || (self.cluster_gate_closed && moment != Moment::Local);
         if is_closed { Err("a gate is closed".to_owned()) } else { Ok(()) }
@@ -60,4 +55,15 @@ impl Conditions {
     pub fn hook(&self, token: &Token, at: HookPoint) -> Option<bool> {
         self.hook_log.iter().rfind(|(run, point, _)| (run, *point) == (token, at)).map(|(.., succeeded)| *succeeded)
     }
+}
+
+/// It opens and closes on the minute, and reading it would take half the simulator's time.
+fn read_window(now: Timestamp) -> Result<(), String> {
+    thread_local!(static BY_MINUTE: RefCell<HashMap<i64, Result<(), String>>> = RefCell::default());
+    let read = || {
+        let (days, length) = ("Thu".parse().unwrap(), Duration::from_hours(6 * 24));
+        let window = Window { start: time(0, 1, 0, 0), days, length, timezone: None };
+        Schedule { windows: vec![window], ..Config::default().schedule }.allows(now, Duration::ZERO)
+    };
+    BY_MINUTE.with_borrow_mut(|known| known.entry(now.as_second() / 60).or_insert_with(read).clone())
 }

@@ -6,8 +6,12 @@ use std::process::{Command, Stdio};
 use lab::{Etcd, Lab, built, run};
 
 pub fn queue() {
-    for hosts in ["5", "5000"] {
+    for hosts in std::env::var("BENCH_HOSTS").unwrap_or("5 5000".to_owned()).split(' ') {
         let lab = Lab::start_on_disk();
+        // All these hosts share one address, whose ports would run out. It affects only the sandbox's network.
+        for (setting, value) in [("tcp_max_tw_buckets", "0"), ("ip_local_port_range", "10000 65000")] {
+            std::fs::write(format!("/proc/sys/net/ipv4/{setting}"), value).unwrap();
+        }
         let mut etcd = Etcd::start(&lab, 1);
         let mut command = Command::new(built("rebootd-bench"));
         let mut child = command.args(["queue", &etcd.urls[0], hosts]).stdout(Stdio::piped()).spawn().unwrap();
