@@ -93,9 +93,7 @@ fn with_only_the_kubelets_credentials_a_pause_stands_in_for_the_replacements() {
 #[test]
 fn a_workload_that_arrives_after_the_admission_is_gated_paced_and_rechecked() {
     let hook = "hook = { at = 'before-drain', command = ['sh', '-c', 'until [ -e /go ]; do sleep 0.2; done'] }";
-    let site = Nodes::start([NODE], |_| {
-        format!("workloads.enabled = true\ngates.recheck = 'workloads'\ndrain.pace_timeout = '3s'\n{hook}")
-    });
+    let site = Nodes::start([NODE], |_| format!("workloads.enabled = true\ndrain.pace_timeout = '3s'\n{hook}"));
     let [host] = &site.hosts;
     host.raise_sentinel();
     host.await_standing("preparing", "before-drain hook");
@@ -105,6 +103,8 @@ fn a_workload_that_arrives_after_the_admission_is_gated_paced_and_rechecked() {
     site.cluster.await_ready_pods("redis", 1);
     host.write("/go", "");
     host.await_standing("draining", "StatefulSet default/redis has 1 of 2 replicas ready");
+    host.write("/etc/rebootd.toml.d/z.toml", "gates.recheck = 'workloads'");
+    host.run("systemctl reload rebootd").ok();
     site.cluster.kubectl(&["annotate", "pod", "redis-0", "lab/unready-"]).ok();
     host.await_event("waiting", "redis-0 stays until");
     host.await_standing("rebooting", "gate workloads is closed: StatefulSet default/redis has 0 of 2");

@@ -60,6 +60,10 @@ fn status_shows_holders_queue_pause_and_every_group_as_plain_text() {
     eventually("it shows progress", || {
         hosts[2].read("/watch").contains("[########----------------] 1 of 3 done, about")
     });
+    eventually("the next holder has spoken", || {
+        hosts[2].read("/watch").rsplit("Host ").next().unwrap().contains("accepted")
+    });
+    println!("Host {}", hosts[2].read("/watch").rsplit("Host ").next().unwrap());
     eventually("only the holder has a progress key", || {
         etcd.ctl(&["get", "--prefix", "--keys-only", "/rebootd/groups/default/progress"]).ok().lines().count() == 1
     });
