@@ -45,7 +45,6 @@ demo: lab
 test test-all: lab
 	$(SETUP) machines dist
 	$(MAKE) --jobs=2 --keep-going in-machines not-in-machines PICK='$(if $(filter test-all,$@),--include-ignored) $(ONLY)'
-	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
 
 in-machines:
 	$(CARGO_TEST) --test machines -- --test-threads=1 $(PICK)
@@ -53,6 +52,7 @@ in-machines:
 not-in-machines:
 	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --test lab --test soak --no-fail-fast \
 		-- --test-threads=4 $(PICK)
+	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
 
 test-all: from-git
 

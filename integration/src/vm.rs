@@ -67,7 +67,9 @@ impl Machine for Vm {
             run(Command::new("mke2fs").args(["-t", "ext4", "-d"]).arg(self.root()).arg(&disk).arg("3G")).ok();
             fs::copy(cached("machine/vmlinuz"), &kernel).unwrap();
         }
-        let mut qemu = servers::command("qemu-system-x86_64");
+        // Ahead of the other tests, or its kubelet would miss its own deadlines.
+        let mut qemu = servers::command("nice");
+        qemu.args(["--adjustment=-10", "qemu-system-x86_64"]);
         qemu.args("-machine q35 -accel tcg -m 1536 -nodefaults -display none -serial stdio -no-reboot".split(' '));
         qemu.arg("-kernel").arg(kernel).args(["-append", KERNEL_OPTIONS]);
         // The kernel has NVMe and ext4 built in, so it needs no initramfs.

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use super::group::GroupCommand;
 use super::{Error, say};
 use crate::lock::FleetLock;
-use crate::policy::cordon::{AUTOSCALER_MARKS, CLAIM};
+use crate::policy::cordon::{AUTOSCALER_MARKS, CLAIM, PHASE};
 use crate::policy::lock::{Holder, Record, Via};
 
 impl GroupCommand {
@@ -81,7 +81,7 @@ fn left_behind(holder: &Holder) -> String {
          Where that says \"cordon\":true, the cordon is rebootd's:\n  \
          kubectl uncordon {node}\n\
          Then remove the claim, and those of the marks that it lists under \"restore\":\n  \
-         kubectl annotate node {node} {CLAIM}- {marks}-"
+         kubectl annotate node {node} {CLAIM}- {PHASE}- {marks}-"
     )
 }
 

@@ -9,6 +9,8 @@ use super::node::Node;
 
 /// Says what rebootd changed. It is written in the same patch as the changes.
 pub const CLAIM: &str = "rebootd/claim";
+/// Only for people, so it is no part of the claim.
+pub const PHASE: &str = "rebootd/phase";
 /// Lets an administrator take over a cordon that rebootd set.
 pub const KEEP_CORDON: &str = "rebootd/keep-cordon";
 /// Set to "true" while draining, as an empty node looks like one to remove.

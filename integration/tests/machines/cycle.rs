@@ -12,8 +12,6 @@ fn the_reboot_waits_until_the_kernel_has_let_go_of_the_volume() {
     site.ceph.create_image("rbd-a");
     site.boot_and_run(&[writer(&["rbd-a"])]);
 
-    // An upgrade tears nothing down.
-    site.host.run("rebootd install && grep rbd0 /proc/mounts && ls /run/systemd/system/cri-containerd-.scope.d/*").ok();
     site.host.raise_sentinel();
     site.host.await_standing("detaching", "volume rbd rbd/rbd-a (rbd0) is");
     assert!(site.cluster.pods("writer").is_empty() && site.cluster.is_cordoned(NODE));

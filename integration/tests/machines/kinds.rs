@@ -52,6 +52,8 @@ fn every_kind_is_released() {
     let staged = "/var/lib/kubelet/plugins/kubernetes.io/lab/nfs/globalmount";
     site.host.run(&format!("mke2fs -qt ext4 {staged}/image 8M && mount -o loop {staged}/image /mnt")).ok();
     site.host.run(&format!("echo {LAST_WORDS} >/mnt/loop.last")).ok();
+    // An upgrade tears nothing down, so all ten are still there for the shutdown.
+    site.host.run("rebootd install && ls /run/systemd/system/cri-containerd-.scope.d/rebootd.conf").ok();
     println!("{}", site.host.run("rebootd shutdown --dry-run").ok());
     if let Ok(file) = std::env::var("CAPTURE_TO") {
         std::fs::write(file, site.host.run(include_str!("../../scripts/capture.sh")).ok()).unwrap();

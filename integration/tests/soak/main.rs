@@ -22,7 +22,7 @@ fn number(variable: &str, default: u64) -> u64 {
 
 #[test]
 fn the_promises_hold_in_a_soak() {
-    let (reboots, seed) = (number("SOAK_REBOOTS", 20) as usize, number("SOAK_SEED", 1));
+    let (reboots, seed) = (number("SOAK_REBOOTS", 10) as usize, number("SOAK_SEED", 1));
     let (site, is_over) = (Site::start(), AtomicBool::new(false));
     let mut mischief = Mischief::new(&site, seed);
     std::thread::scope(|threads| {

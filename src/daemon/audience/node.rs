@@ -4,10 +4,10 @@ use super::Backoff;
 use crate::cluster::{NodeApi, NodeEvent};
 use crate::daemon::worker::{Failure, Worker};
 use crate::gates;
+use crate::policy::cordon::PHASE;
 use crate::policy::lifecycle::NoticeKind::{self, *};
 use crate::report;
 
-const PHASE: &str = "rebootd/phase";
 const EVENT_TRIES: usize = 8;
 
 /// Not what may come many times a second, or says nothing of a reboot.
