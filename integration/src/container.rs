@@ -96,11 +96,12 @@ impl Machine for Container {
     }
 
     /// Through its socket, as tests ask several times a second.
-    fn ask_daemon(&self) -> Option<Value> {
+    fn ask_daemon(&self) -> Option<String> {
         let mut daemon = UnixStream::connect(format!("/proc/{}/root/run/rebootd/control.sock", self.init()?)).ok()?;
         daemon.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
         daemon.write_all(b"\"status\"\n").ok()?;
-        Some(serde_json::from_reader::<_, Value>(BufReader::new(daemon)).ok()?["status"].take())
+        let status = &serde_json::from_reader::<_, Value>(BufReader::new(daemon)).ok()?["status"];
+        Some(format!("{}: {}", status["phase"].as_str()?, status["reason"].as_str()?))
     }
 
     /// Works while it is down too.

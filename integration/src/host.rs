@@ -178,8 +178,7 @@ impl<M: Machine> Host<M> {
 
     /// `phase: reason`. `None` while the daemon is down.
     pub fn standing(&self) -> Option<String> {
-        let host = self.machine.ask_daemon()?;
-        Some(format!("{}: {}", host["phase"].as_str()?, host["reason"].as_str()?))
+        self.machine.ask_daemon()
     }
 
     #[track_caller]

@@ -6,8 +6,6 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use serde_json::Value;
-
 use crate::lab::cached;
 use crate::process::{run, spawn};
 use crate::{Lab, Ran, eventually};
@@ -22,12 +20,8 @@ pub trait Machine {
     fn enter(&self, command: &[&str]) -> Option<Ran>;
     fn journalctl(&self, arguments: &[&str]) -> String;
 
-    /// The daemon's `phase` and `reason`. `None` while it is down.
-    fn ask_daemon(&self) -> Option<Value> {
-        // With no configuration, the command asks only the daemon and not etcd.
-        let ran = self.enter(&["rebootd", "--config=/dev/null", "status", "--json"])?;
-        Some(serde_json::from_str::<Value>(&ran.stdout).ok()?["host"].take()).filter(|host| host["daemon"] == true)
-    }
+    /// The daemon's `phase: reason`. `None` while it is down.
+    fn ask_daemon(&self) -> Option<String>;
 
     fn console(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.root().with_file_name("console.log")).unwrap_or_default()).into()

@@ -93,6 +93,14 @@ impl Machine for Vm {
         Some(Ran { command, code: code.parse().ok(), stdout: stdout.to_owned(), stderr: stderr.to_owned() })
     }
 
+    /// Through systemd, and slowly, as asking takes from the one emulated core.
+    fn ask_daemon(&self) -> Option<String> {
+        std::thread::sleep(Duration::from_millis(500));
+        let shown = self.enter(&["systemctl", "show", "--property=StatusText,ActiveState", "rebootd"])?.stdout;
+        let line = shown.lines().find_map(|line| line.strip_prefix("StatusText="))?;
+        shown.lines().any(|line| line == "ActiveState=active").then(|| line.to_owned())
+    }
+
     fn journalctl(&self, arguments: &[&str]) -> String {
         self.enter(&[&["journalctl", "--quiet"], arguments].concat()).map(|ran| ran.stdout).unwrap_or_default()
     }

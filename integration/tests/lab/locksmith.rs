@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use lab::locksmith::Locksmith;
-use lab::{Host, Lab, eventually, stays};
+use lab::{Host, Lab, eventually};
 use serde_json::json;
 
 use crate::setups::{HOLD, await_holding, release};
@@ -143,7 +143,7 @@ fn the_migration_guide_leads_from_locksmith_to_v3() {
     let lab = Lab::start();
     let peer = Locksmith::start(&lab);
     let host = Host::new(&lab, "host").with_update_engine();
-    host.write("/etc/rebootd.toml.d/test.toml", "health.settle = \"8s\"");
+    host.write("/etc/rebootd.toml.d/test.toml", "health.settle = 0\nhook = { at = 'after-reboot', command = ['sh', '-c', 'until [ -e /well ]; do sleep 0.2; done'] }");
     peer.run_on(&host);
     let host = host.booted();
     eventually("locksmithd coordinates", || {
@@ -154,23 +154,21 @@ fn the_migration_guide_leads_from_locksmith_to_v3() {
     // The slot that locksmithd took for the last reboot.
     assert!(peer.lock(&host.id()));
     host.run(replace).ok();
-    host.await_standing("verifying", "health.settle");
-    stays("the slot is held", || peer.holders() == [host.id()]);
+    host.await_standing("verifying", "after-reboot hook");
+    assert_eq!(peer.holders(), [host.id()]);
+    host.write("/well", "");
     eventually("the slot is free", || peer.holders().is_empty());
-    host.write("/etc/rebootd.toml.d/test.toml", "health.settle = \"1s\"\ntrigger.loop_window = 0");
+    host.write("/etc/rebootd.toml.d/test.toml", &format!("{HOLD}health.settle = 0\ntrigger.loop_window = 0"));
 
-    for (reboots, (step, on_v2, on_v3)) in
-        (1..).zip([(&"systemctl reload rebootd".to_owned(), 1, 0), (to_both, 1, 1), (to_v3, 0, 1), (leave, 0, 1)])
-    {
+    let reload = "systemctl reload rebootd".to_owned();
+    for (step, on_v2, on_v3) in [(&reload, 1, 0), (to_both, 1, 1), (to_v3, 0, 1), (leave, 0, 1)] {
+        let reloads = host.events("reloaded").len();
         host.run(step).ok();
-        let mut seen = (0, 0);
+        eventually("it has reloaded", || host.events("reloaded").len() > reloads);
         host.apply_update();
-        eventually("the host has rebooted", || {
-            seen = seen.max((peer.holders().len(), peer.etcd.holders("default").len()));
-            host.reboots() == reboots
-        });
-        host.await_reboots(reboots);
-        assert_eq!(seen, (on_v2, on_v3), "{step}");
+        await_holding(&host);
+        assert_eq!((peer.holders().len(), peer.etcd.holders("default").len()), (on_v2, on_v3), "{step}");
+        release(&host);
     }
     assert!(!host.run("rebootd config").ok().contains("update.conf"));
 }
