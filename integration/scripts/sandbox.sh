@@ -12,6 +12,9 @@ if [[ ${REBOOTD_LAB_SANDBOX:-} == entering ]]; then
     mount -t tmpfs -o mode=755 lab /run
     ip link set lo up
     unset {http,https,all,no}_proxy {HTTP,HTTPS,ALL,NO}_PROXY
+    # Not compiled in, as checkouts share the build cache.
+    REBOOTD_LAB_CHECKOUT=$(realpath "$(dirname "$0")/../..")
+    export REBOOTD_LAB_CHECKOUT
     # Not exec, as PID 1 must reap orphans.
     REBOOTD_LAB_SANDBOX=inside "$@"
     exit

@@ -80,7 +80,11 @@ impl Ceph {
 
     /// Runs one of Ceph's programs against this cluster.
     pub fn run(&self, line: &str) -> Ran {
-        run(servers::command("timeout").arg("90").args(line.split(' ')).env("CEPH_CONF", &self.config))
+        let attempt =
+            |_| run(servers::command("timeout").arg("90").args(line.split(' ')).env("CEPH_CONF", &self.config));
+        // Without authentication, `ceph` can ask before it knows the cluster's ID. Its command was then never sent.
+        let was_sent = |ran: &Ran| !ran.stderr.contains("EPERM: problem getting command descriptions");
+        (0..10).map(attempt).find(was_sent).unwrap_or_else(|| panic!("the monitor refuses `{line}`"))
     }
 
     /// A new image with an empty ext4, which is quicker to make here than in an emulator.

@@ -119,5 +119,5 @@ pub fn built(name: &str) -> PathBuf {
 
 /// A file of the project, as it ships.
 pub(crate) fn shipped(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
+    Path::new(&env::var_os("REBOOTD_LAB_CHECKOUT").expect("the sandbox sets it")).join(name)
 }
