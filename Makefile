@@ -14,9 +14,10 @@ ARM64 := aarch64-unknown-linux-gnu
 MAN_FROM_DOCS := awk -f man/from-markdown.awk docs/configuration.md
 # Packed relocations save half a megabyte. They need glibc 2.36 at the build, so they are not in Cargo.toml.
 SMALL := -C link-arg=-Wl,-z,pack-relative-relocs
+OPTIMIZED := opt-level=3 debug-assertions=false overflow-checks=true incremental=false
 SUDO := $(if $(DESTDIR)$(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build install dist demo test test-all lint generated lab in-machines not-in-machines from-git bench soak simulate
+.PHONY: build install dist demo test test-all lint generated lab in-machines not-in-machines from-git bench soak simulate fuzz
 
 build:
 	$(SETUP) build
@@ -50,8 +51,8 @@ in-machines:
 	$(CARGO_TEST) --test machines -- --test-threads=1 $(PICK)
 
 not-in-machines:
-	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --test lab --test soak --no-fail-fast \
-		-- --test-threads=4 $(PICK)
+	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- $(PICK)
+	$(CARGO_TEST) --test lab --test soak --no-fail-fast -- --test-threads=4 $(PICK)
 	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
 
 test-all: from-git
@@ -68,17 +69,27 @@ bench: lab build
 soak: lab build
 	REBOOTD_LAB_PREFER=$(BUILT)/release SOAK_REBOOTS=$${SOAK_REBOOTS:-1000} $(CARGO_TEST) --test soak -- --nocapture
 
-# The simulator, the exhaustive search and the fuzzers, optimized and at length.
+# The simulator, the exhaustive search and the property tests, optimized and at length.
 simulate:
-	SIM_SEEDS=$${SIM_SEEDS:-1000000} SEARCH_FAULTS=$${SEARCH_FAULTS:-2} PROPTEST_CASES=$${PROPTEST_CASES:-100000} \
-		$(CARGO_TEST) --config profile.dev.package.rebootd.opt-level=3 --lib -- --nocapture $(ONLY)
+	SIM_SEEDS=$${SIM_SEEDS:-1000000} SEARCH_FAULTS=$${SEARCH_FAULTS:-3} PROPTEST_CASES=$${PROPTEST_CASES:-100000} \
+		$(CARGO_TEST) $(addprefix --config profile.dev.package.rebootd.,$(OPTIMIZED)) --lib -- --nocapture $(ONLY)
+
+# The corpus grows from run to run. An input that fails is left beside it.
+fuzz:
+	$(SETUP) build
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/tests/fuzz/instrument.sh \
+		cargo build --locked --workspace --features fuzz,libfuzzer-sys/link_libfuzzer --bin rebootd-fuzz \
+		--config profile.dev.package.libfuzzer-sys.opt-level=2
+	mkdir -p $(BUILT)/fuzz/corpus
+	TMPDIR=/run $(SANDBOX) $(BUILT)/debug/rebootd-fuzz $(BUILT)/fuzz/corpus \
+		-artifact_prefix=$(BUILT)/fuzz/ -max_total_time=$${FUZZ_SECONDS:-600} -timeout=10
 
 lint:
 	$(SETUP) build lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	cargo check --locked --workspace --all-targets --all-features
-	shellcheck .ci/run integration/scripts/*.sh packaging/*.sh packaging/deb/p*
+	shellcheck .ci/run integration/scripts/*.sh packaging/*.sh packaging/deb/p* tests/fuzz/*.sh
 	mandoc -T lint -W error man/*.[158]
 	$(MAN_FROM_DOCS) | diff - man/rebootd.toml.5
 

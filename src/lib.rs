@@ -9,12 +9,14 @@ mod cli;
 
 mod check;
 mod install;
+mod locksmithctl;
 
 mod daemon;
-mod locksmithctl;
-mod shutdown;
 
 mod gates;
+mod shutdown;
+
+mod this_host;
 
 mod cluster;
 mod host;
@@ -24,8 +26,9 @@ mod storage;
 
 mod config;
 
-mod policy;
 mod sys;
+
+mod policy;
 
 pub use cli::main;
 
@@ -43,3 +46,9 @@ mod simulator;
 #[cfg(feature = "bench")]
 #[path = "../benches/internal/mod.rs"]
 pub mod bench;
+#[cfg(any(test, feature = "fuzz"))]
+#[path = "../tests/fuzz/mod.rs"]
+pub mod fuzz;
+#[cfg(any(test, feature = "fuzz"))]
+#[path = "../tests/formats/samples.rs"]
+mod samples;

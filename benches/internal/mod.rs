@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that fails should stop")]
 
+mod fleet;
 mod planning;
 mod queue;
 
@@ -9,10 +10,11 @@ pub fn main() {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["queue", endpoint, hosts] => {
-            tokio::task::LocalSet::new().block_on(&runtime, queue::run(endpoint, hosts.parse().unwrap()));
+        ["queue", endpoint, hosts, racks] => {
+            tokio::task::LocalSet::new()
+                .block_on(&runtime, queue::run(endpoint, hosts.parse().unwrap(), racks.parse().unwrap()));
         }
         ["planning", folder] => planning::run(folder.as_ref()),
-        _ => panic!("usage: rebootd-bench queue ENDPOINT HOSTS | planning FOLDER"),
+        _ => panic!("usage: rebootd-bench queue ENDPOINT HOSTS RACKS | planning FOLDER"),
     }
 }

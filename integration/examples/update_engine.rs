@@ -31,8 +31,11 @@ struct Engine;
 
 #[zbus::interface(name = "com.coreos.update1.Manager")]
 impl Engine {
-    fn get_status(&self) -> (i64, f64, &'static str, &'static str, i64) {
-        status(if Path::new(MARKER).exists() { NEED_REBOOT } else { "UPDATE_STATUS_IDLE" })
+    fn get_status(&self) -> zbus::fdo::Result<(i64, f64, &'static str, &'static str, i64)> {
+        if Path::new("/run/update-engine-broken").exists() {
+            return Err(zbus::fdo::Error::Failed("it is broken".to_owned()));
+        }
+        Ok(status(if Path::new(MARKER).exists() { NEED_REBOOT } else { "UPDATE_STATUS_IDLE" }))
     }
 
     async fn attempt_update(&self, #[zbus(connection)] bus: &Connection) {

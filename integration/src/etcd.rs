@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
@@ -91,18 +92,25 @@ impl Etcd {
 
     /// Calls `see` with each revision of a key and its value, until the sandbox ends.
     pub fn follow(&self, key: &str, mut see: impl FnMut(i64, &str) + Send + 'static) {
-        let mut command = self.etcdctl();
-        command.args(["watch", "--write-out=json", "--rev=1", key]).stdout(Stdio::piped()).stderr(Stdio::null());
+        let (base, key, mut next) = (self.etcdctl(), key.to_owned(), 1);
         std::thread::spawn(move || {
-            let mut watch = command.spawn().unwrap();
-            for line in BufReader::new(watch.stdout.take().unwrap()).lines() {
-                let response: Value = serde_json::from_str(&line.unwrap()).unwrap();
-                for entry in response["Events"].as_array().into_iter().flatten().map(|event| &event["kv"]) {
-                    let value = BASE64_STANDARD.decode(entry["value"].as_str().unwrap()).unwrap();
-                    see(entry["mod_revision"].as_i64().unwrap(), str::from_utf8(&value).unwrap());
+            // etcdctl gives up when its member has no leader.
+            loop {
+                let mut command = Command::new(base.get_program());
+                command.args(base.get_args()).args(["watch", "--write-out=json", &format!("--rev={next}"), &key]);
+                let mut watch = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+                for line in BufReader::new(watch.stdout.take().unwrap()).lines() {
+                    let response: Value = serde_json::from_str(&line.unwrap()).unwrap();
+                    for entry in response["Events"].as_array().into_iter().flatten().map(|event| &event["kv"]) {
+                        let value = BASE64_STANDARD.decode(entry["value"].as_str().unwrap()).unwrap();
+                        let revision = entry["mod_revision"].as_i64().unwrap();
+                        see(revision, str::from_utf8(&value).unwrap());
+                        next = revision + 1;
+                    }
                 }
+                watch.wait().unwrap();
+                std::thread::sleep(Duration::from_millis(200));
             }
-            watch.wait()
         });
     }
 

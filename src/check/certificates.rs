@@ -1,13 +1,13 @@
 //! Certificates that have expired, or soon will.
 
-use std::fs;
-
 use jiff::{SignedDuration, Timestamp};
 use x509_parser::pem::Pem;
 
 use super::Findings;
+use crate::cluster;
 use crate::config::Config;
-use crate::{cluster, gates};
+use crate::sys::files::read_text;
+use crate::this_host;
 
 const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
@@ -16,10 +16,10 @@ impl Findings {
         let clusters = std::iter::once(&config.etcd).chain(&config.gates.quorum.others);
         let files = clusters.flat_map(|etcd| [&etcd.ca_file, &etcd.cert_file]).chain([&config.fleet_lock.ca_file]);
         // One that cannot be read has failed where it is used.
-        for (file, pem) in files.flatten().filter_map(|file| Some((file, fs::read(file).ok()?))) {
-            self.expiry(&file.display().to_string(), &pem);
+        for (file, pem) in files.flatten().filter_map(|file| Some((file, read_text(file).ok()?))) {
+            self.expiry(&file.display().to_string(), pem.as_bytes());
         }
-        let kubelets = gates::own_node(config).ok().flatten().map(|node| node.kubeconfig);
+        let kubelets = this_host::node(config).ok().flatten().map(|node| node.kubeconfig);
         for file in kubelets.into_iter().chain(config.gates.kubeconfig.iter().map(|file| file.display().to_string())) {
             cluster::client_certificate(&file)
                 .iter()

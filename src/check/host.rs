@@ -4,7 +4,7 @@ use super::Findings;
 use crate::config::{Config, HookAction};
 use crate::daemon::store;
 use crate::host::logind::Logind;
-use crate::host::{coordinator, manager};
+use crate::host::{coordinator, systemctl};
 use crate::sys::process;
 
 impl Findings {
@@ -36,7 +36,7 @@ impl Findings {
 
     async fn unit(&mut self, subject: &'static str, name: &str) {
         let fix = format!("systemctl enable --now {name}");
-        match manager::unit(name).await {
+        match systemctl::unit(name).await {
             Err(error) => self.fail(subject, error, "run this on a host that systemd runs"),
             Ok(unit) if !unit.exists => {
                 self.fail(subject, format!("{name} is not installed, or is masked"), "rebootd install")
@@ -54,7 +54,7 @@ impl Findings {
         let mask = "systemctl mask --now locksmithd";
         if let Some(rival) = coordinator::rival() {
             self.fail("rivals", format!("{rival} coordinates this host's reboots"), mask);
-        } else if manager::unit("locksmithd.service").await.is_ok_and(|unit| unit.exists) {
+        } else if systemctl::unit("locksmithd.service").await.is_ok_and(|unit| unit.exists) {
             self.warn("rivals", "locksmithd is not masked, and starting it would stop rebootd", mask);
         }
         let names = crate::storage::process_names();
@@ -88,7 +88,7 @@ impl Findings {
         }
         for action in config.hooks.iter().flat_map(|hook| hook.actions()) {
             let HookAction::Unit(name) = action else { continue };
-            match manager::unit(name).await {
+            match systemctl::unit(name).await {
                 Ok(unit) if unit.exists => self.ok("programs", format!("unit {name} exists")),
                 _ => self.fail(
                     "programs",

@@ -1,19 +1,19 @@
-//! The rights that the features in use need, and what a drain would do now.
+//! The kubelet's credentials, and what a drain would do with them now.
 
 use futures::{StreamExt, stream};
 
 use super::Findings;
 use crate::cluster::{Error, NodeApi, Right};
 use crate::config::Config;
-use crate::gates;
 use crate::policy::drain::{self, Removal, Unmanaged};
-use crate::policy::node::{NodeRef, Owner};
+use crate::policy::node::{NodeRef, Owner, Pod};
+use crate::this_host;
 
 const DRY_RUNS_AT_ONCE: usize = 16;
 
 impl Findings {
     pub(super) async fn kubernetes(&mut self, config: &Config) {
-        let checked = match gates::own_node(config) {
+        let checked = match this_host::node(config) {
             Ok(Some(node)) => self.own_node(config, &node).await,
             Ok(None) => {
                 self.ok("kubernetes", "this host has no kubeconfig, so nothing is drained");
@@ -23,9 +23,6 @@ impl Findings {
         };
         if let Err(error) = checked {
             self.fail("kubernetes", error, "run as root, and check kubernetes.kubeconfig, kubernetes.node and the API");
-        }
-        if let Err(error) = self.gate_rights(config).await {
-            self.fail("gates", error, "apply conf/rbac.yaml, and point gates.kubeconfig at its account");
         }
     }
 
@@ -46,30 +43,17 @@ impl Findings {
             return Ok(());
         }
         let rules = &config.drain.pods;
-        let dry_runs = stream::iter(&pods).map(async |pod| match drain::why_it_stays(rules, pod) {
-            Some(why) => (pod, Ok(format!("would leave {}: {why}", pod.title()))),
-            None if pod.owner == Owner::Nobody && rules.unmanaged == Unmanaged::Block => {
-                (pod, Err(("it has no controller".to_owned(), false)))
-            }
-            None => {
-                let answer = api.remove(pod, Removal::DryRun, None).await;
-                (
-                    pod,
-                    answer
-                        .map(|()| format!("would evict {}", pod.title()))
-                        .map_err(|it| (it.to_string(), it.has_code(403))),
-                )
-            }
-        });
+        let dry_runs = stream::iter(&pods).map(async |pod| (pod.title(), dry_run(&api, rules, pod).await));
         for (pod, fate) in dry_runs.buffered(DRY_RUNS_AT_ONCE).collect::<Vec<_>>().await {
             match fate {
-                Ok(fate) => self.ok("drain", fate),
-                Err((why, true)) => {
+                Fate::Stays(why) => self.ok("drain", format!("would leave {pod}: {why}")),
+                Fate::Evicted => self.ok("drain", format!("would evict {pod}")),
+                Fate::Forbidden(why) => {
                     self.fail("drain", why, "use the kubelet's own kubeconfig, or grant create on pods/eviction")
                 }
-                Err((why, _)) => self.warn(
+                Fate::Blocks(why) => self.warn(
                     "drain",
-                    format!("would be blocked by {}: {why}", pod.title()),
+                    format!("would be blocked by {pod}: {why}"),
                     "add replicas, loosen its budget or move it; see also drain.unmanaged and drain.on_timeout",
                 ),
             }
@@ -77,35 +61,7 @@ impl Findings {
         Ok(())
     }
 
-    async fn gate_rights(&mut self, config: &Config) -> Result<(), Error> {
-        let gates = &config.gates;
-        let needs = [
-            (gates.max_unavailable.is_some(), "list", "nodes"),
-            (config.lock.reclaim_deleted, "get", "nodes"),
-            (config.kubernetes.taint, "patch", "nodes"),
-            (gates.workloads.enabled, "list", "pods"),
-            (gates.workloads.enabled, "get", "deployments.apps"),
-            (gates.workloads.enabled, "get", "replicasets.apps"),
-            (gates.workloads.enabled, "get", "statefulsets.apps"),
-            (
-                gates.ceph.rook_namespace.is_some() && gates.ceph.command.0.is_empty(),
-                "list",
-                "cephclusters.ceph.rook.io",
-            ),
-        ];
-        let right = |(_, verb, resource): (bool, &'static str, &'static str)| {
-            let namespace = gates.ceph.rook_namespace.as_deref().filter(|_| resource.starts_with("ceph"));
-            Right { verb, resource, namespace, name: None }
-        };
-        let rights: Vec<_> = needs.into_iter().filter(|(is_needed, ..)| *is_needed).map(right).collect();
-        let fix = "apply conf/rbac.yaml, and point gates.kubeconfig at its account";
-        if !rights.is_empty() && self.has_rights("gates", &gates::cluster_api(config).await?, &rights, fix).await? {
-            self.ok("gates", "their credentials have the rights that they need");
-        }
-        Ok(())
-    }
-
-    async fn has_rights(
+    pub(super) async fn has_rights(
         &mut self,
         subject: &'static str,
         api: &NodeApi,
@@ -119,5 +75,26 @@ impl Findings {
             }
         }
         Ok(self.0.len() == before)
+    }
+}
+
+enum Fate {
+    Stays(&'static str),
+    Evicted,
+    Blocks(String),
+    Forbidden(Error),
+}
+
+async fn dry_run(api: &NodeApi, rules: &drain::Rules, pod: &Pod) -> Fate {
+    if let Some(why) = drain::why_it_stays(rules, pod) {
+        return Fate::Stays(why);
+    }
+    if pod.owner == Owner::Nobody && rules.unmanaged == Unmanaged::Block {
+        return Fate::Blocks("it has no controller".to_owned());
+    }
+    match api.remove(pod, Removal::DryRun, None).await {
+        Ok(()) => Fate::Evicted,
+        Err(error) if error.has_code(403) => Fate::Forbidden(error),
+        Err(error) => Fate::Blocks(error.to_string()),
     }
 }

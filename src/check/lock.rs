@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Findings;
 use crate::config::{self, Config};
 use crate::host::identity;
-use crate::lock::{Cluster, Error, Etcd, FleetLock, Operator, split};
+use crate::lock::{Error, Etcd, FleetLock, Operator, split};
 use crate::policy::lifecycle::Mode;
 use crate::policy::lock::{Group, Via};
 use crate::sys::clock::within;
@@ -18,20 +18,6 @@ impl Findings {
             Mode::Locked(group) if group.via == Via::FleetLock => self.fleet_lock(config, &group).await,
             Mode::Locked(group) => self.etcd(config, &group).await,
             _ => {}
-        }
-        for etcd in config.gates.quorum.clusters(&config.etcd) {
-            match Cluster::read(etcd).await {
-                Ok(cluster) => {
-                    self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()))
-                }
-                Err(error) => self.fail("quorum", &error, remedy(&error, etcd)),
-            }
-        }
-        if let Some(url) = &config.gates.alerts.url {
-            match crate::gates::alerts::query(url).await {
-                Ok(_) => self.ok("alerts", format!("{} answers queries", url.origin())),
-                Err(why) => self.fail("alerts", why, "point alerts.url at Prometheus"),
-            }
         }
     }
 
@@ -72,7 +58,7 @@ impl Findings {
     }
 }
 
-fn remedy(error: &Error, etcd: &config::Etcd) -> String {
+pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
     let says = |words: &[&str]| words.iter().any(|word| error.to_string().to_lowercase().contains(word));
     match error {
         Error::Credentials { key, .. } => format!("put the file there, or correct {key}"),

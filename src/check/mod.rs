@@ -1,6 +1,7 @@
 //! The preflight: tests what would otherwise fail in the night, and changes nothing.
 
 mod certificates;
+mod gates;
 mod host;
 mod kubernetes;
 mod lock;
@@ -11,6 +12,7 @@ use serde::Serialize;
 
 use crate::config::Config;
 use crate::policy::lifecycle::Mode;
+use crate::this_host;
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -62,13 +64,14 @@ pub async fn run(config: &Config) -> Vec<Finding> {
     findings.lock(config).await;
     findings.certificates(config);
     findings.kubernetes(config).await;
+    findings.gates(config).await;
     findings.0
 }
 
 impl Findings {
     fn strategy(&mut self, config: &Config) {
         let has_used_a_lock = crate::daemon::store::read().is_ok_and(|state| state.is_some_and(|it| it.in_fleet));
-        let is_in_fleet = has_used_a_lock || !matches!(crate::gates::own_node(config), Ok(None));
+        let is_in_fleet = has_used_a_lock || !matches!(this_host::node(config), Ok(None));
         let choose = "set etcd.endpoints or fleet_lock.url, or strategy = \"reboot\"";
         match config.rules().mode {
             Mode::Off => self.warn(

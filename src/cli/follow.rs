@@ -7,11 +7,11 @@ use super::{Error, say};
 use crate::cluster::NodeApi;
 use crate::config::Config;
 use crate::daemon::control::{self, Request, Response};
-use crate::gates;
 use crate::policy::drain;
 use crate::policy::ids::PodUid;
 use crate::policy::lifecycle::{Outlook, Phase};
 use crate::policy::node::Pod;
+use crate::this_host;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const API_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,7 +29,7 @@ pub async fn follow(config: Option<&Config>, request: impl Future<Output = Resul
     loop {
         let Ok(Some(Response::Status { phase, reason, outlook })) = control::ask(&Request::Status).await else {
             silence += 1;
-            if crate::host::manager::is_stopping().await {
+            if crate::host::systemctl::is_stopping().await {
                 say("the host is going down");
                 return Ok(());
             } else if silence > MOST_SILENCE {
@@ -43,7 +43,9 @@ pub async fn follow(config: Option<&Config>, request: impl Future<Output = Resul
         {
             pods.update(config).await;
         }
-        if std::mem::replace(&mut shown, format!("{phase}: {reason}")) != shown {
+        let line = format!("{phase}: {reason}");
+        if line != shown {
+            shown = line;
             say(&shown);
         }
         match outlook {
@@ -64,7 +66,7 @@ struct Departures {
 impl Departures {
     /// An API that does not answer shows in the daemon's own reason.
     async fn update(&mut self, config: &Config) {
-        let list = async { NodeApi::connect(&gates::own_node(config).ok()??).await.ok()?.pods().await.ok() };
+        let list = async { NodeApi::connect(&this_host::node(config).ok()??).await.ok()?.pods().await.ok() };
         let Ok(Some(pods)) = tokio::time::timeout(API_PATIENCE, list).await else { return };
         let leaves = |pod: &Pod| drain::why_it_stays(&config.drain.pods, pod).is_none();
         let now: BTreeMap<_, _> = pods.into_iter().filter(leaves).map(|pod| (pod.uid.clone(), pod)).collect();

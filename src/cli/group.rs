@@ -6,6 +6,9 @@ use crate::host::identity;
 use crate::lock::Operator;
 use crate::policy::lock::{Pause, PauseScope};
 
+/// Every waiter reads it, and shows it in one line.
+const LONGEST_REASON: usize = 500;
+
 pub struct GroupCommand {
     pub config: Config,
     pub operator: Operator,
@@ -17,6 +20,9 @@ impl GroupCommand {
     }
 
     pub async fn pause(&self, reason: Option<String>, all: bool) -> Result<(), Error> {
+        if reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
+            return Err(Error::Refused(format!("--reason is longer than {LONGEST_REASON} characters")));
+        }
         let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
         let by = user.map(|user| format!("{user}@")).unwrap_or_default() + &identity::host_name();
         let pause = Pause { reason, by, since: jiff::Timestamp::now(), ..Pause::default() };

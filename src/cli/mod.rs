@@ -22,10 +22,11 @@ use self::args::{Arguments, Command, Scope};
 use self::group::GroupCommand;
 use crate::daemon::control::{self, Request, Response};
 use crate::daemon::{self, store};
-use crate::policy::gates::WINDOW;
+use crate::policy::gates::Gate;
 use crate::policy::lifecycle;
 use crate::shutdown::backstop;
-use crate::sys::text::{complain, inert_json, say, say_verbatim};
+use crate::sys::console::{complain, say, say_verbatim};
+use crate::sys::text::inert_json;
 use crate::{config, lock, locksmithctl, storage};
 
 /// From sysexits.h. The unit does not restart on either, as only a person can mend them.
@@ -100,7 +101,7 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
         Command::Check { json } => check::show(&config::load(file)?, json).await,
         Command::History { json } => history::show(json),
         Command::Reboot { now, skip_gate, wait } => {
-            let skip_gates = skip_gate.into_iter().chain(now.then(|| WINDOW.to_owned())).map(Into::into).collect();
+            let skip_gates = skip_gate.into_iter().map(Into::into).chain(now.then(|| Gate::Window.name())).collect();
             let request = command_daemon(lifecycle::Command::Reboot { skip_gates });
             if wait { follow::follow(config::load(file).ok().as_ref(), request).await } else { request.await }
         }

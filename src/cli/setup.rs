@@ -25,11 +25,14 @@ pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Resul
 }
 
 pub async fn uninstall(placement: &Placement, force: bool) -> Result<(), Error> {
-    let is_busy = placement.root.is_none() && store::read().is_ok_and(|state| state.is_some_and(|it| it.run.is_some()));
-    if is_busy && !force {
-        let why =
-            "a reboot is under way, and its slot and cordon would stay; run `rebootd cancel` first, or pass --force";
-        return Err(Error::Refused(why.to_owned()));
+    if placement.root.is_none() && !force {
+        let why = match store::read() {
+            Ok(state) => state.and_then(|it| it.run).map(|_| {
+                "a reboot is under way, and its slot and cordon would stay; run `rebootd cancel` first, or pass --force".to_owned()
+            }),
+            Err(error) => Some(format!("a reboot may be under way: {error}; pass --force to uninstall all the same")),
+        };
+        why.map_or(Ok(()), |why| Err(Error::Refused(why)))?;
     }
     carry_out(install::uninstall(placement.root.as_deref())?, placement).await
 }

@@ -80,8 +80,11 @@ fn left_behind(holder: &Holder) -> String {
          kubectl get node {node} -o jsonpath='{{.metadata.annotations.{CLAIM}}}'\n\
          Where that says \"cordon\":true, the cordon is rebootd's:\n  \
          kubectl uncordon {node}\n\
-         Then remove the claim, and those of the marks that it lists under \"restore\":\n  \
-         kubectl annotate node {node} {CLAIM}- {PHASE}- {marks}-"
+         It lists the \"labels\" and \"annotations\" that rebootd set. Give each back what it \"was\", or remove it if that is null:\n  \
+         kubectl label node {node} LABEL-\n  \
+         kubectl annotate node {node} {marks}-\n\
+         Then remove the claim:\n  \
+         kubectl annotate node {node} {CLAIM}- {PHASE}-"
     )
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::{coordination::v1 as coordination, core::v1 as core};
 use kube::api::{Api, DeleteParams, EvictParams, ListParams, PatchParams, PostParams, Preconditions};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Error, convert, credentials};
 use crate::policy::cordon::Patch;
@@ -47,8 +47,7 @@ impl NodeApi {
         if let Some(cordoned) = patch.cordoned {
             body["spec"] = json!({"unschedulable": cordoned.then_some(true)});
         }
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        match request(self.all::<core::Node>().patch(&self.name, &params, &kube::api::Patch::Merge(body))).await {
+        match request(self.merge(body)).await {
             Err(error) if error.has_code(409) => Ok(false),
             other => other.map(|_| true),
         }
@@ -67,6 +66,12 @@ impl NodeApi {
         }
         let post_options = PostParams { dry_run: removal == Removal::DryRun, field_manager: None };
         request(pods.evict(&pod.name, &EvictParams { delete_options: Some(delete), post_options })).await.map(drop)
+    }
+
+    /// Patches the Node under rebootd's name, by which `managedFields` tells its changes from others'.
+    pub(super) async fn merge(&self, body: Value) -> kube::Result<core::Node> {
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        self.all().patch(&self.name, &params, &kube::api::Patch::Merge(body)).await
     }
 
     pub(super) fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -90,5 +95,20 @@ pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> R
     match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
         Ok(answer) => Ok(answer?),
         Err(_) => Err(Error::Unreachable(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
+    }
+}
+
+/// Visits a list, with one page of it in memory at a time.
+pub(super) async fn each<K>(api: &Api<K>, mut page: ListParams, mut visit: impl FnMut(K)) -> Result<(), Error>
+where
+    K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    loop {
+        let list = request(api.list(&page)).await?;
+        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+        list.items.into_iter().for_each(&mut visit);
+        if page.continue_token.is_none() {
+            return Ok(());
+        }
     }
 }

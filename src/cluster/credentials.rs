@@ -1,6 +1,5 @@
 //! Finds the kubelet's kubeconfig, and the name of the Node that it speaks for.
 
-use std::fs;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,6 +10,7 @@ use super::Error;
 use crate::config;
 use crate::policy::ids::HostName;
 use crate::policy::node::NodeRef;
+use crate::sys::files::{LONGEST_TEXT, optional, read_at_most, read_text};
 
 const USUAL_PLACES: [&str; 4] = [
     "/etc/kubernetes/kubelet.conf",                   // kubeadm
@@ -22,7 +22,7 @@ const USUAL_PLACES: [&str; 4] = [
 /// `None` only if nothing is configured and no kubeconfig is in a usual place.
 pub fn locate(settings: &config::Kubernetes, host_name: &HostName) -> Result<Option<NodeRef>, Error> {
     // A place that cannot be examined is no proof of absence, so reading it gets to fail.
-    let is_absent = |file: &Path| matches!(crate::sys::files::optional(file.symlink_metadata()), Ok(None));
+    let is_absent = |file: &Path| matches!(optional(file.symlink_metadata()), Ok(None));
     let usual = || USUAL_PLACES.into_iter().map(Path::new).find(|file| !is_absent(file));
     let Some(file) = settings.kubeconfig.as_deref().or_else(usual) else {
         return settings.node.clone().map_or(Ok(None), |node| Err(Error::NoKubeconfig(node)));
@@ -49,6 +49,8 @@ pub async fn client(file: &str) -> Result<kube::Client, Error> {
 }
 
 fn read(file: &str) -> Result<Kubeconfig, Error> {
+    // Only for its limit. kube must read the file itself, to resolve the paths in it.
+    read_at_most(Path::new(file), LONGEST_TEXT).map_err(|error| unusable(file, &error))?;
     Kubeconfig::read_from(file).map_err(|error| match error {
         // The parser's message quotes the file, keys and all.
         KubeconfigError::Parse(_) => unusable(file, &"it is not a valid kubeconfig"),
@@ -70,7 +72,7 @@ fn certificate_in(kubeconfig: &Kubeconfig) -> Result<Option<Vec<u8>>, String> {
     let Some(user) = current_user(kubeconfig) else { return Ok(None) };
     Ok(match (&user.client_certificate_data, &user.client_certificate) {
         (Some(data), _) => Some(BASE64_STANDARD.decode(data.trim()).map_err(|_| "its certificate is not base64")?),
-        (None, Some(file)) => Some(fs::read(file).map_err(|error| format!("{file}: {error}"))?),
+        (None, Some(file)) => Some(read_text(file).map_err(|error| format!("{file}: {error}"))?.into_bytes()),
         (None, None) => None,
     })
 }

@@ -7,11 +7,11 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::api::request;
+use super::api::{each, request};
 use super::{Error, NodeApi};
 use crate::policy::node::Pod;
 use crate::policy::volumes::{Attachment, PodVolume};
-use crate::sys::text::sha256;
+use crate::sys::digest::sha256;
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";
 const PAGE: u32 = 500;
@@ -59,23 +59,17 @@ impl NodeApi {
     /// The attachments to this node that may exist: those of `ids`, and any other that a list shows.
     pub async fn possible_attachments(&self, ids: &BTreeSet<String>) -> Result<Vec<Attachment>, Error> {
         let mut possible: Vec<_> = ids.iter().filter_map(|id| self.attachment_for(id)).collect();
-        let mut page = ListParams::default().limit(PAGE);
-        loop {
-            // No field selector picks a node's, so every page is read and dropped.
-            let list = match request(self.all::<VolumeAttachment>().list(&page)).await {
-                Err(error) if error.has_code(403) => return Ok(possible),
-                other => other?,
-            };
-            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            for attachment in list.items.into_iter().filter(|it| it.spec.node_name == *self.name) {
-                let name = attachment.metadata.name.unwrap_or_default();
-                if possible.iter().all(|known| known.name != name) {
-                    possible.push(Attachment { name, persistent_volume: None, id: None });
-                }
+        // No field selector picks a node's, so every page is read and dropped.
+        let all = self.all::<VolumeAttachment>();
+        let listed = each(&all, ListParams::default().limit(PAGE), |attachment| {
+            let name = attachment.metadata.name.unwrap_or_default();
+            if attachment.spec.node_name == *self.name && possible.iter().all(|known| known.name != name) {
+                possible.push(Attachment { name, persistent_volume: None, id: None });
             }
-            if page.continue_token.is_none() {
-                return Ok(possible);
-            }
+        });
+        match listed.await {
+            Err(error) if !error.has_code(403) => Err(error),
+            _ => Ok(possible),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::endpoint::Endpoint;
 use super::settings::Strategy;
 use super::{Config, CustomGate, Etcd, Hook, Webhook};
-use crate::policy::gates::BUILT_IN;
+use crate::policy::gates::Gate;
 use crate::policy::schedule::{LONGEST_WINDOW, Window};
 
 const AT_LEAST_A_SECOND: &str = "must be at least 1s";
@@ -128,7 +128,7 @@ impl Conflicts for Window {
 impl Conflicts for CustomGate {
     fn conflict(&self) -> Conflict {
         first([
-            (BUILT_IN.contains(&&*self.name), "name", "is that of a built-in gate"),
+            (Gate::ALL.map(Gate::name).contains(&self.name), "name", "is that of a built-in gate"),
             (self.command.0.is_empty() == self.url.is_none(), "command", "or `gate.url` must be given, but not both"),
             (too_short(self.timeout), "timeout", AT_LEAST_A_SECOND),
         ])

@@ -1,5 +1,7 @@
 //! What follows from the settings, in the policy's terms.
 
+use std::time::Duration;
+
 use super::Config;
 use super::settings::Strategy;
 use crate::policy::lifecycle::{Mode, Rules};
@@ -42,8 +44,12 @@ impl Config {
             gate_patience: self.gates.patience,
             session_delay: self.gates.session_delay,
             hooks: self.hooks.iter().filter_map(|hook| hook.at).collect(),
-            load_balancer_delay: self.kubernetes.load_balancer_delay
-                * u32::from(self.kubernetes.exclude_from_load_balancers),
+            load_balancer_delay: if self.kubernetes.exclude_from_load_balancers {
+                self.kubernetes.load_balancer_delay
+            } else {
+                Duration::ZERO
+            },
+            taint: self.kubernetes.taint,
             workloads_timeout: self.gates.workloads.enabled.then_some(self.gates.workloads.timeout),
             drain: self.drain.enabled,
             drain_timeout: self.drain.timeout,

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::notation::Pattern;
 use super::{Argv, Etcd};
-use crate::policy::gates::{BUILT_IN, MaxUnavailable};
+use crate::policy::availability::MaxUnavailable;
+use crate::policy::gates::{Gate, Reach};
 use crate::policy::ids::GateName;
 use crate::policy::selector::Selector;
 use crate::sys::http::Url;
@@ -100,7 +101,7 @@ impl Default for CustomGate {
 
 impl Gates {
     pub fn names(&self) -> Vec<GateName> {
-        BUILT_IN.into_iter().map(GateName::from).chain(self.custom.iter().map(|gate| gate.name.clone())).collect()
+        Gate::ALL.into_iter().map(Gate::name).chain(self.custom.iter().map(|gate| gate.name.clone())).collect()
     }
 }
 
@@ -114,5 +115,11 @@ impl Quorum {
     /// The lock's etcd if it is `enabled`, and each listed one.
     pub fn clusters<'a>(&'a self, lock: &'a Etcd) -> impl Iterator<Item = &'a Etcd> {
         Some(lock).filter(|lock| self.enabled && !lock.endpoints.is_empty()).into_iter().chain(&self.others)
+    }
+}
+
+impl CustomGate {
+    pub fn reach(&self) -> Reach {
+        Reach { is_local: self.local, drain_may_close: true }
     }
 }

@@ -9,9 +9,10 @@ use toml::Value;
 use toml::de::DeValue;
 
 use super::values::{Listed, Setting, list, nearest, text};
+use crate::policy::availability::MaxUnavailable;
 use crate::policy::cordon::Marks;
-use crate::policy::gates::MaxUnavailable;
 use crate::policy::schedule::{Dates, Days};
+use crate::policy::selector::{is_label_key, is_label_value};
 use crate::sys::http::Url;
 
 #[derive(Clone, Debug)]
@@ -130,11 +131,9 @@ impl Setting for Marks {
             }
             None => list(value, spelling),
         };
-        let is_word =
-            |word: &str| word.len() <= 63 && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         let label = |pair: &str| {
             let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
-            let is_valid = key.splitn(2, '/').all(|part| !part.is_empty() && is_word(part)) && is_word(value);
+            let is_valid = is_label_key(key) && is_label_value(value);
             is_valid.then(|| (key.to_owned(), value.to_owned()))
         };
         let bad = |pair: &str| format!("has {pair:?}, which is no label like \"example.com/key=value\"");

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::settings::Secret;
+use crate::sys::files::read_text;
 use crate::sys::http::Url;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,15 +40,14 @@ impl Webhook {
     /// Reads the file anew, so that rotation needs no reload.
     pub fn address(&self) -> Result<Url, String> {
         let Some(file) = &self.url_file else { return parse(self.url.as_ref().map_or("", Secret::expose)) };
-        let text = std::fs::read_to_string(file).map_err(|error| error.to_string());
-        text.and_then(|text| parse(text.trim_start_matches('\u{feff}')))
-            .map_err(|why| format!("{}: {why}", file.display()))
+        let text = read_text(file).map_err(|error| error.to_string());
+        text.and_then(|text| parse(&text)).map_err(|why| format!("{}: {why}", file.display()))
     }
 
     /// Names it in the history file without giving its URL away.
     pub fn id(&self) -> String {
         let file = self.url_file.as_ref().map(|file| file.to_string_lossy()).unwrap_or_default();
-        crate::sys::text::sha256(&format!("{}{file}", self.url.as_ref().map_or("", Secret::expose)))
+        crate::sys::digest::sha256(&format!("{}{file}", self.url.as_ref().map_or("", Secret::expose)))
     }
 }
 

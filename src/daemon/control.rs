@@ -56,7 +56,14 @@ pub fn listen() -> io::Result<impl Stream<Item = (Request, Client)>> {
     fs::set_permissions(SOCKET, Permissions::from_mode(0o666))?;
 
     let connections = stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
-    let requests = connections.map(|accepted| async { admit(accepted.ok()?.0).await });
+    let requests = connections.map(async |accepted| {
+        let Ok((client, _)) = accepted else {
+            // Out of descriptors, most likely, which asking again at once would not cure.
+            tokio::time::sleep(CLIENT_PATIENCE).await;
+            return None;
+        };
+        admit(client).await
+    });
     Ok(requests.buffer_unordered(MOST_CLIENTS).filter_map(std::future::ready))
 }
 

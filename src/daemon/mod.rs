@@ -1,16 +1,14 @@
 //! The loop that feeds events to the lifecycle, stores its state, and runs its tasks.
 
 mod audience;
+mod banner;
 pub mod chronicle;
 pub mod control;
-mod gate_tasks;
-mod hook_tasks;
 mod job;
-mod node_tasks;
-mod slots;
 pub mod store;
+mod taint;
+mod tasks;
 mod triggers;
-mod volume_tasks;
 pub mod worker;
 
 use std::path::Path;
@@ -27,8 +25,8 @@ use self::job::{Job, Lane};
 use self::store::Store;
 use self::worker::Worker;
 use crate::config;
-use crate::host::coordinator::{self, Banner, Coordinator};
-use crate::host::{identity, sentinels, systemd, update_engine};
+use crate::host::coordinator::{self, Coordinator};
+use crate::host::{identity, notify, sentinels, update_engine};
 use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Phase, Task};
 use crate::policy::time::Uptime;
 use crate::report::{self, Standing};
@@ -58,7 +56,7 @@ pub async fn run(config_file: Option<&Path>) -> Result<(), Error> {
     ended.inspect_err(|error| {
         let kind = if matches!(error, Error::Config(_)) { NoticeKind::BadConfig } else { NoticeKind::BadState };
         report::event(kind, &error.to_string(), &Standing::default());
-        systemd::status(&error.to_string());
+        notify::status(&error.to_string());
     })
 }
 
@@ -115,7 +113,7 @@ impl Daemon {
         let mut engine = Job::start(async |outbox| {
             update_engine::watch(|sighting| outbox.send(Event::Trigger(sighting))).await;
         });
-        let watchdog = systemd::watchdog_interval();
+        let watchdog = notify::watchdog_interval();
         let next_heartbeat = || watchdog.map(|interval| clock::now() + interval);
         let mut heartbeat = next_heartbeat();
 
@@ -129,7 +127,7 @@ impl Daemon {
         }
         // Before any task, as a stored trigger may have gone while the daemon was down.
         self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
-        systemd::ready();
+        notify::ready();
 
         loop {
             tokio::select! {
@@ -148,7 +146,7 @@ impl Daemon {
                 Some((request, client)) = requests.next() => client.respond(&self.answer(request)).await,
                 // From this loop, so that the watchdog notices if it hangs.
                 () = clock::sleep_until(heartbeat) => {
-                    systemd::alive();
+                    notify::alive();
                     heartbeat = next_heartbeat();
                 }
                 () = clock::sleep_until(self.shed_at) => {
@@ -181,8 +179,9 @@ impl Daemon {
         self.watch.run(self.lifecycle.watch(), |task| worker.job(async |it, outbox| it.run_watch(task, outbox).await));
         self.triggers.run(Some(()), |()| worker.job(async |it, outbox| it.watch_triggers(outbox).await));
         self.audience.run(Some(()), |()| worker.job(async |it, outbox| it.tell_the_world(outbox).await));
-        let taint = worker.config.kubernetes.taint.then(|| self.lifecycle.is_due());
-        self.taint.run(taint, |wanted| worker.job(async move |it, outbox| it.set_taint(wanted, outbox).await));
+        self.taint.run(self.lifecycle.taint(), |wanted| {
+            worker.job(async move |it, outbox| it.set_taint(wanted, outbox).await)
+        });
         saved
     }
 
@@ -229,23 +228,11 @@ impl Daemon {
         }
         let line = format!("{}: {}", self.lifecycle.phase(), self.lifecycle.reason());
         if line != self.status_line {
-            systemd::status(&line);
+            notify::status(&line);
             self.status_line = line;
             self.shed_at = (self.lifecycle.phase() == Phase::Idle).then(|| clock::now() + LAST_WORDS_TIME);
         }
-        self.update_banner();
-    }
-
-    fn update_banner(&mut self) {
-        let state = match self.lifecycle.phase() {
-            _ if self.lifecycle.objection().is_some() => "disabled",
-            Phase::Queued | Phase::Preparing | Phase::Draining | Phase::Detaching => "reboot-planned",
-            Phase::Rebooting => "rebooting",
-            Phase::Idle | Phase::Pending | Phase::Verifying | Phase::Parked => "running",
-        };
-        let strategy =
-            if state == "disabled" { config::Strategy::Off } else { self.worker.config.effective_strategy() };
-        if let Err(error) = self.coordinator.show(Banner { strategy: strategy.name(), state }) {
+        if let Err(error) = self.coordinator.show(banner::of(&self.lifecycle, &self.worker.config)) {
             self.log(NoticeKind::BadState, &format!("cannot update the login banner: {error}"));
         }
     }

@@ -8,12 +8,12 @@ use super::job::Outbox;
 use super::worker::{Failure, Worker};
 use crate::cluster::{NodeApi, NodeWatch};
 use crate::config::Trigger;
-use crate::gates;
 use crate::host::{sentinels, update_engine};
 use crate::policy::lifecycle::{Event, NoticeKind};
 use crate::policy::time::Uptime;
 use crate::policy::triggers::{Sighting, Source, Stamp};
 use crate::sys::{clock, process};
+use crate::this_host;
 
 const ANNOTATION: &str = "rebootd/reboot";
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(5);
@@ -39,7 +39,8 @@ impl Worker {
         let annotation = async {
             let mut last_trouble = String::new();
             while let Err(error) = self.watch_annotation(&report).await {
-                if std::mem::replace(&mut last_trouble, error.to_string()) != last_trouble {
+                if error.to_string() != last_trouble {
+                    last_trouble = error.to_string();
                     outbox.notify(NoticeKind::Retrying, format!("cannot watch the annotation {ANNOTATION}: {error}"));
                 }
                 sleep(RETRY).await;
@@ -54,10 +55,10 @@ impl Worker {
             return Ok(());
         }
         loop {
-            let node = gates::own_node(&self.config)?.ok_or("this host is no Kubernetes node")?;
+            let node = this_host::node(&self.config)?.ok_or("this host is no Kubernetes node")?;
             let mut watch = NodeWatch::without_pods(&NodeApi::connect(&node).await?).await?;
             loop {
-                report(match watch.node.annotations.get(ANNOTATION).filter(|it| !it.eq_ignore_ascii_case("false")) {
+                report(match watch.node.flag(ANNOTATION) {
                     Some(value) => Sighting::Raised(Source::Annotation, value.clone()),
                     None => Sighting::Cleared(Source::Annotation),
                 });

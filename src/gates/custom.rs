@@ -1,13 +1,14 @@
 //! Open while an operator's command exits 0, or a URL answers 2xx.
 
-use super::{Keeper, Verdict, host_name};
+use super::{Keeper, Verdict};
 use crate::config::CustomGate;
 use crate::sys::clock::within;
 use crate::sys::process;
+use crate::this_host;
 
 pub async fn read(gate: &CustomGate, keeper: &Keeper<'_>) -> Verdict {
     let variables = [
-        ("REBOOTD_HOST", host_name(keeper.config).to_string()),
+        ("REBOOTD_HOST", this_host::name(keeper.config).to_string()),
         ("REBOOTD_GROUP", keeper.config.group().name.to_string()),
     ];
     let answer = async {

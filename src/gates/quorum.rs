@@ -4,12 +4,12 @@ use futures::future::join_all;
 
 use super::{Closed, Keeper, Verdict};
 use crate::config::Config;
-use crate::lock::Cluster;
+use crate::lock::Membership;
 
 pub(super) async fn read(keeper: &Keeper<'_>) -> Verdict {
     let settings = &keeper.config.gates.quorum;
     for etcd in settings.clusters(&keeper.config.etcd) {
-        let Cluster { id, voters } = Cluster::read(etcd).await?;
+        let Membership { id, voters } = Membership::read(etcd).await?;
         let others: Vec<_> = voters.iter().filter(|voter| !voter.is_on_this_host).collect();
         if others.len() == voters.len() {
             continue;
@@ -33,7 +33,7 @@ pub(super) async fn read(keeper: &Keeper<'_>) -> Verdict {
 
 pub async fn rejoined(config: &Config) -> Verdict {
     for etcd in config.gates.quorum.clusters(&config.etcd) {
-        for own in Cluster::read(etcd).await?.voters.iter().filter(|voter| voter.is_on_this_host) {
+        for own in Membership::read(etcd).await?.voters.iter().filter(|voter| voter.is_on_this_host) {
             own.probe().await.map_err(|why| format!("etcd member {} is not back: {why}", own.name))?;
         }
     }

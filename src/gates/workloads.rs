@@ -1,16 +1,17 @@
 //! Closed while a workload with pods on this node lacks ready replicas.
 
-use super::{Closed, Keeper, Verdict, closed_by, cluster_api, own_node};
+use super::{Closed, Keeper, Verdict, closed_by};
 use crate::cluster::{NodeApi, Workload};
 use crate::config::Config;
 use crate::policy::node::{Share, shares};
+use crate::this_host;
 
 pub(super) async fn read(keeper: &Keeper<'_>) -> Verdict {
     let config = keeper.config;
     if !config.gates.workloads.enabled {
         return Ok(());
     }
-    let Some(node) = own_node(config)? else { return Ok(()) };
+    let Some(node) = this_host::node(config)? else { return Ok(()) };
     // After the drain, only the pass still knows them.
     admit(keeper, &[shares(&NodeApi::connect(&node).await?.pods().await?), keeper.pass.shares.clone()].concat()).await
 }
@@ -29,7 +30,7 @@ pub async fn recovered(config: &Config, shares: &[Share]) -> Verdict {
 }
 
 async fn selected(config: &Config, shares: &[Share]) -> Result<Vec<Workload>, Closed> {
-    let (api, mut workloads) = (cluster_api(config).await?, Vec::new());
+    let (api, mut workloads) = (this_host::cluster_api(config).await?, Vec::new());
     for share in shares.iter().filter(|share| config.gates.workloads.selector.matches(&share.labels)) {
         workloads.extend(api.workload(&share.controller).await?);
     }

@@ -20,6 +20,25 @@ pub async fn connect() -> zbus::Result<Connection> {
     tokio::time::timeout(TIMEOUT, connecting).await.map_err(silent)?
 }
 
+/// `None` on a host that has no system bus.
+pub async fn connect_if_present() -> zbus::Result<Option<Connection>> {
+    if !std::path::Path::new("/run/dbus/system_bus_socket").exists() {
+        return Ok(None);
+    }
+    connect().await.map(Some)
+}
+
+/// `None` where the bus says that there is no such service or object. Any other failure proves nothing.
+pub fn unless_absent<T>(answer: zbus::Result<T>) -> zbus::Result<Option<T>> {
+    let is_absent = |name: String| {
+        ["ServiceUnknown", "NoSuchUnit", "UnitMasked", "UnknownObject"].iter().any(|end| name.ends_with(end))
+    };
+    match answer {
+        Err(error) if error_name(&error).is_some_and(is_absent) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 /// The name of the error that the other side answered with. `None` if it gave no answer.
 pub fn error_name(error: &zbus::Error) -> Option<String> {
     match error {

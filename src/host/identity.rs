@@ -1,9 +1,7 @@
 //! Who this host is, and which boot it is in.
 
-use std::fs;
-
 use crate::policy::ids::{BootId, HostId, HostName};
-use crate::sys::files::optional;
+use crate::sys::files::{optional, read_text};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: {problem}")]
@@ -26,8 +24,7 @@ pub fn host_name() -> HostName {
 
 /// What changes with an update of the operating system. `None` if the host gives no version.
 pub fn os_version() -> Result<Option<String>, Error> {
-    let read =
-        |file: &'static str| optional(fs::read_to_string(file)).map_err(|it| Error { file, problem: it.to_string() });
+    let read = |file: &'static str| optional(read_text(file)).map_err(|it| Error { file, problem: it.to_string() });
     let text = read("/etc/os-release")?
         .map_or_else(|| read("/usr/lib/os-release"), |text| Ok(Some(text)))?
         .unwrap_or_default();
@@ -36,7 +33,7 @@ pub fn os_version() -> Result<Option<String>, Error> {
 }
 
 fn read_id(file: &'static str) -> Result<String, Error> {
-    let text = fs::read_to_string(file).map_err(|error| Error { file, problem: error.to_string() })?;
+    let text = read_text(file).map_err(|error| Error { file, problem: error.to_string() })?;
     match text.trim() {
         "" | "uninitialized" => Err(Error { file, problem: "it holds no ID".to_owned() }),
         id => Ok(id.to_owned()),

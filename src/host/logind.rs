@@ -31,16 +31,9 @@ pub struct Logind(Connection);
 impl Logind {
     /// `None` on a host that has no system bus, or no logind.
     pub async fn connect() -> zbus::Result<Option<Self>> {
-        if !std::path::Path::new("/run/dbus/system_bus_socket").exists() {
-            return Ok(None);
-        }
-        let bus = bus::connect().await?;
-        let is_absent =
-            |name: String| ["ServiceUnknown", "NoSuchUnit", "UnitMasked"].iter().any(|end| name.ends_with(end));
-        match property(&bus, LOGIND.path, LOGIND.interface, "PreparingForShutdown").await {
-            Err(error) if bus::error_name(&error).is_some_and(is_absent) => Ok(None),
-            answer => answer.map(|_| Some(Self(bus))),
-        }
+        let Some(bus) = bus::connect_if_present().await? else { return Ok(None) };
+        let answer = property(&bus, LOGIND.path, LOGIND.interface, "PreparingForShutdown").await;
+        Ok(bus::unless_absent(answer)?.map(|_| Self(bus)))
     }
 
     /// Those that block a shutdown. logind itself lets root past some, so they must be asked for.
@@ -67,11 +60,12 @@ impl Logind {
         let mut sessions = Vec::new();
         for (_, _, user, _, object) in all {
             let text = async |name| {
-                String::try_from(property(&self.0, &object, "org.freedesktop.login1.Session", name).await.ok()?).ok()
+                let value = property(&self.0, &object, "org.freedesktop.login1.Session", name).await;
+                bus::unless_absent(value).map(|value| String::try_from(value?).ok())
             };
             // One that ends meanwhile has no properties.
             if let (Some(terminal), Some(class), Some(state)) =
-                (text("TTY").await, text("Class").await, text("State").await)
+                (text("TTY").await?, text("Class").await?, text("State").await?)
                 && !terminal.is_empty()
                 && class.starts_with("user")
                 && state != "closing"

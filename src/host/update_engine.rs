@@ -9,6 +9,7 @@ use zbus::{Connection, MatchRule, Message, MessageStream};
 
 use super::bus::{self, Remote};
 use crate::policy::triggers::{Sighting, Source, Stamp};
+use crate::sys::backoff::Backoff;
 
 const ENGINE: Remote =
     Remote { name: "com.coreos.update1", path: "/com/coreos/update1", interface: "com.coreos.update1.Manager" };
@@ -22,16 +23,15 @@ type Status = (i64, f64, String, String, i64);
 
 /// Reports the engine's status now and on each change. No engine, and no bus, are both normal.
 pub async fn watch(report: impl Fn(Sighting)) -> Infallible {
-    let mut pause = Duration::from_millis(250);
+    let mut backoff = Backoff::between(Duration::from_millis(250), LONGEST_RECONNECT);
     loop {
         if let Ok(bus) = bus::connect().await {
-            pause = Duration::from_millis(250);
+            backoff.reset();
             if let Err(error) = listen(&bus, &report).await {
                 tracing::warn!("lost the system bus, and will reconnect: {error}");
             }
         }
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_RECONNECT.min(pause * 2);
+        backoff.wait().await;
     }
 }
 
@@ -41,10 +41,11 @@ pub async fn ask() -> Option<Sighting> {
 }
 
 /// The version of the update that waits for a reboot, if one does.
-pub async fn staged_version() -> Option<String> {
-    let reply = ENGINE.call(&bus::connect().await.ok()?, "GetStatus", &()).await.ok()?;
-    let (_, _, operation, version, _): Status = reply.body().deserialize().ok()?;
-    (operation == NEED_REBOOT).then_some(version)
+pub async fn staged_version() -> zbus::Result<Option<String>> {
+    let Some(bus) = bus::connect_if_present().await? else { return Ok(None) };
+    let Some(reply) = bus::unless_absent(ENGINE.call(&bus, "GetStatus", &()).await)? else { return Ok(None) };
+    let (_, _, operation, version, _): Status = reply.body().deserialize()?;
+    Ok((operation == NEED_REBOOT).then_some(version))
 }
 
 /// The engine's signal, from this process.

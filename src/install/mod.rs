@@ -3,6 +3,7 @@
 mod plan;
 pub mod provision;
 mod step;
+mod yaml;
 
 use std::path::Path;
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use crate::host::manager;
+use crate::host::systemctl;
 use crate::sys::files::{self, optional};
 
 pub enum Step {
@@ -35,7 +35,7 @@ impl Step {
 
     pub async fn perform(&self) -> io::Result<()> {
         let done = match self {
-            Self::Systemctl(arguments) => return manager::systemctl(arguments).await.map(drop),
+            Self::Systemctl(arguments) => return systemctl::run(arguments).await.map(drop),
             // By a rename, so that a running daemon keeps its binary, and a shutdown meanwhile finds a whole one.
             Self::Write { file, content, mode } => make_folder_of(file)
                 .and_then(|()| files::replace_as(file, content, Some(Permissions::from_mode(*mode)))),

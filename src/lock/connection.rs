@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use etcd_client::Client;
 
-use super::queue::Ahead;
+use super::queue::Memory;
 use super::{Error, credentials};
 use crate::config;
 use crate::sys::text::root_cause;
@@ -19,12 +19,12 @@ pub struct Etcd {
     /// The endpoint to try first, shared so that a dead one costs its timeout only once.
     pub(super) preferred: Rc<Cell<usize>>,
     /// It outlives a connection, or every waiter would search the queue after a restart of etcd.
-    pub(super) ahead: Rc<RefCell<Ahead>>,
+    pub(super) memory: Rc<RefCell<Option<Memory>>>,
 }
 
 impl Etcd {
     pub fn new(settings: config::Etcd) -> Self {
-        Self { settings, preferred: Rc::default(), ahead: Rc::default() }
+        Self { settings, preferred: Rc::default(), memory: Rc::default() }
     }
 
     /// Each endpoint's index and URL, the preferred one first.

@@ -1,6 +1,5 @@
 //! TLS files and passwords. They are read for each connection, so rotation needs no reload.
 
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
 
 use super::Error;
 use crate::config;
+use crate::sys::files::read_text;
 use crate::sys::http::Tls;
 
 /// etcd drops clients that ping more often than every five seconds.
@@ -71,8 +71,5 @@ fn pem(key: &'static str, file: &Path, label: &str) -> Result<String, Error> {
 }
 
 fn read(key: &'static str, file: &Path) -> Result<String, Error> {
-    match fs::read_to_string(file) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(error) => Err(Error::Credentials { key, file: file.to_owned(), problem: error.to_string() }),
-    }
+    read_text(file).map_err(|error| Error::Credentials { key, file: file.to_owned(), problem: error.to_string() })
 }

@@ -60,3 +60,19 @@ impl Keys {
 fn escape(name: &str) -> String {
     name.replace('%', "%25").replace('/', "%2F")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn they_stay_as_older_daemons_know_them() {
+        let keys = Keys::of(&Group { prefix: "/p/".to_owned(), name: "a/b".into(), ..Group::default() });
+        let (rack, token) = (&"5%".into(), &"t".into());
+        assert_eq!([&*keys.fleet_pause, &keys.claims], ["/p/pause", "/p/claims"]);
+        let own =
+            [keys.ticket(Some(rack), token), keys.tail(None), keys.progress_of(token), keys.record, keys.cooldowns];
+        let ends = ["queue/5%25/t", "tail//", "progress/t", "record", "cooldown/"];
+        assert_eq!(own, ends.map(|end| format!("/p/groups/a%2Fb/{end}")));
+    }
+}

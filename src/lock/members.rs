@@ -9,7 +9,7 @@ use crate::config;
 /// Entries that a member may have yet to apply.
 const MOST_LAG: u64 = 1000;
 
-pub struct Cluster {
+pub struct Membership {
     pub id: u64,
     pub voters: Vec<Member>,
 }
@@ -22,7 +22,7 @@ pub struct Member {
     settings: config::Etcd,
 }
 
-impl Cluster {
+impl Membership {
     pub async fn read(settings: &config::Etcd) -> Result<Self, Error> {
         let list = Connection::new(&Etcd::new(settings.clone())).call(async |mut it| it.member_list().await).await?;
         let (mut voters, mut unplaced) = (Vec::new(), None);
@@ -59,8 +59,11 @@ impl Member {
                 // As an error, so that its next URL is tried.
                 return Err(etcd_client::Error::InvalidArgs("another member answers there".to_owned()));
             }
-            // Some releases tell this only to root.
-            Ok(client.status().await.ok())
+            match client.status().await {
+                // Some releases tell this only to root.
+                Err(error) if error.to_string().contains("permission denied") => Ok(None),
+                status => status.map(Some),
+            }
         };
         let Some(status) = connection.call(probe).await.map_err(|error| error.to_string())? else { return Ok(()) };
         match status.errors().first() {

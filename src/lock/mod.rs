@@ -3,11 +3,11 @@
 mod claims;
 mod connection;
 mod credentials;
-mod fleet;
+mod fleet_lock;
 mod keys;
 mod members;
 mod operator;
-mod overview;
+mod progress;
 mod queue;
 mod semaphore;
 pub mod split;
@@ -15,10 +15,9 @@ mod v2;
 mod watch;
 
 pub use self::connection::Etcd;
-pub use self::fleet::{FleetLock, Grant};
-pub use self::members::Cluster;
-pub use self::operator::Operator;
-pub use self::overview::Overview;
+pub use self::fleet_lock::{FleetLock, Grant};
+pub use self::members::Membership;
+pub use self::operator::{Operator, Overview};
 pub use self::semaphore::Semaphore;
 pub use self::v2::Locksmith;
 use crate::policy::lock::Refusal;

@@ -1,29 +1,35 @@
 //! Joins the queue, and finds a waiter's place in it.
 //!
-//! etcd reads every ticket to find the one ahead. So a waiter learns that one as it joins, and
-//! searches only when it has gone. Nobody can join in between, so what it remembers stays true.
+//! etcd reads every ticket to find the one ahead. So a waiter learns that one as it joins, and searches
+//! only when it has left unserved. Nobody can join in between, so what it remembers stays true.
 
 use std::time::Duration;
 
-use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget, TxnOp};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
 
 use super::semaphore::text;
 use super::{Error, Semaphore};
 use crate::policy::ids::Token;
-use crate::policy::lock::{Holder, Place, Revision, View, Waiter};
+use crate::policy::lock::{Batch, Holder, Place, Revision, View, Waiter};
 
 /// How long a dead waiter keeps its place.
 pub(super) const TICKET_LIFE: Duration = Duration::from_secs(30);
 
-/// What lay ahead of a waiter when it last looked.
-#[derive(Default)]
-pub(super) enum Ahead {
-    #[default]
-    Unknown,
-    /// The key of a ticket in its own domain.
-    Waiter(Token, String),
-    /// This ticket is the oldest in the group.
-    Nobody(Token, Revision),
+/// What lay ahead of a ticket when its waiter last looked.
+#[derive(Clone)]
+pub(super) struct Memory {
+    token: Token,
+    ticket: Revision,
+    ahead: Ahead,
+}
+
+#[derive(Clone)]
+enum Ahead {
+    /// The key of the nearest ticket in its own domain.
+    InDomain(String),
+    /// It is the first of its domain, and this is the key of the nearest ticket in another.
+    InGroup(String),
+    Nobody,
 }
 
 impl Semaphore {
@@ -34,15 +40,19 @@ impl Semaphore {
             TxnOp::put(self.ticket(me), &*me.name, leased.clone()),
             TxnOp::put(tail, self.ticket(me), leased),
         ];
-        let (_, [last]) = self.get(steps).await?;
-        self.remember(last.map(|last| Ahead::Waiter(me.token.clone(), text(last.value()))).unwrap_or_default());
+        // A repeat that lands late must not make an old ticket the tail.
+        let is_new = Compare::version(self.ticket(me), CompareOp::Equal, 0);
+        if let (ticket, [Some(last)]) = self.transact(Txn::new().when([is_new]).and_then(steps)).await? {
+            self.remember(me, ticket, Ahead::InDomain(text(last.value())));
+        }
         Ok(())
     }
 
+    /// The key of the ticket that `me` last waited behind.
     pub(super) fn remembered_waiter(&self, me: &Holder) -> Option<String> {
-        match &*self.connection.etcd.ahead.borrow() {
-            Ahead::Waiter(token, key) if *token == me.token => Some(key.clone()),
-            _ => None,
+        match self.memory(me)?.ahead {
+            Ahead::InDomain(key) | Ahead::InGroup(key) => Some(key),
+            Ahead::Nobody => None,
         }
     }
 
@@ -54,47 +64,54 @@ impl Semaphore {
         remembered: Option<KeyValue>,
         view: &View,
     ) -> Result<Place, Error> {
-        if let Some(ahead) = remembered.filter(|ahead| ahead.create_revision() < ticket.0).map(as_waiter) {
-            return Ok(Place {
-                ticket,
-                ahead_in_domain: Some(ahead.clone()),
-                ahead_in_group: Some(ahead),
-                last_in_batch: None,
-            });
-        }
-        let is_oldest = matches!(&*self.connection.etcd.ahead.borrow(), Ahead::Nobody(token, known) if (token, *known) == (&me.token, ticket));
-        if is_oldest && view.record.batch.is_none() {
-            return Ok(Place { ticket, ..Place::default() });
-        }
-        let place = self.search(me, ticket, view).await?;
-        self.remember(match (&place.ahead_in_domain, &place.ahead_in_group) {
-            (Some(waiter), _) => Ahead::Waiter(me.token.clone(), waiter.key.clone()),
-            (None, None) => Ahead::Nobody(me.token.clone(), ticket),
-            (None, Some(_)) => Ahead::Unknown,
-        });
-        Ok(place)
-    }
-
-    async fn search(&self, me: &Holder, ticket: Revision, view: &View) -> Result<Place, Error> {
-        let newest = |prefix: String, through: i64| {
-            let options = GetOptions::new().with_prefix().with_max_create_revision(through).with_limit(1);
-            TxnOp::get(prefix, Some(options.with_sort(SortTarget::Create, SortOrder::Descend)))
+        let known = self.memory(me).filter(|memory| memory.ticket == ticket).map(|memory| memory.ahead);
+        let waiter = remembered.filter(|ahead| ahead.create_revision() < ticket.0).map(as_waiter);
+        // A host without a domain gets a slot only as the oldest in the group.
+        let was_oldest = |key: &str| me.domain.is_none() && view.record.holders.iter().any(|it| self.ticket(it) == key);
+        let (ahead_in_domain, ahead_in_group) = match (known, waiter) {
+            (Some(Ahead::InDomain(_)), Some(waiter)) => (Some(waiter.clone()), Some(waiter)),
+            (Some(Ahead::InGroup(_)), Some(waiter)) => (None, Some(waiter)),
+            (Some(Ahead::InDomain(key)), None) if was_oldest(&key) => (None, None),
+            (Some(Ahead::Nobody), _) => (None, None),
+            _ => self.search(me, ticket).await?,
         };
-        let mut gets = vec![newest(self.keys.queue.clone(), ticket.0 - 1)];
-        gets.extend(view.record.batch.iter().map(|batch| newest(self.keys.lane(Some(&batch.domain)), batch.through.0)));
-        let [ahead_in_group, last_in_batch] = self.get(gets).await?.1.map(|entry| entry.map(as_waiter));
-        let lane = self.keys.lane(me.domain.as_ref());
-        let [ahead_in_domain] = match &ahead_in_group {
-            Some(other) if !other.key.starts_with(&lane) => {
-                self.get(vec![newest(lane, ticket.0 - 1)]).await?.1.map(|it| it.map(as_waiter))
+        let ahead = match (&ahead_in_domain, &ahead_in_group) {
+            (Some(waiter), _) => Ahead::InDomain(waiter.key.clone()),
+            (None, Some(waiter)) => Ahead::InGroup(waiter.key.clone()),
+            (None, None) => Ahead::Nobody,
+        };
+        // An open batch can hold up only a waiter that nothing else does.
+        let last_in_batch = match (&ahead, &view.record.batch) {
+            (Ahead::Nobody, Some(Batch { domain, through })) => {
+                self.newest(self.keys.lane(Some(domain)), through.0).await?
             }
-            nearest => [nearest.clone()],
+            _ => None,
         };
+        self.remember(me, ticket, ahead);
         Ok(Place { ticket, ahead_in_domain, ahead_in_group, last_in_batch })
     }
 
-    fn remember(&self, ahead: Ahead) {
-        self.connection.etcd.ahead.replace(ahead);
+    /// The nearest waiters before `ticket`, in its domain and in the group.
+    async fn search(&self, me: &Holder, ticket: Revision) -> Result<(Option<Waiter>, Option<Waiter>), Error> {
+        Ok(match self.newest(self.keys.lane(me.domain.as_ref()), ticket.0 - 1).await? {
+            Some(waiter) => (Some(waiter.clone()), Some(waiter)),
+            None => (None, self.newest(self.keys.queue.clone(), ticket.0 - 1).await?),
+        })
+    }
+
+    async fn newest(&self, prefix: String, through: i64) -> Result<Option<Waiter>, Error> {
+        let options = GetOptions::new().with_prefix().with_max_create_revision(through).with_limit(1);
+        let get = TxnOp::get(prefix, Some(options.with_sort(SortTarget::Create, SortOrder::Descend)));
+        let (_, [newest]) = self.get(vec![get]).await?;
+        Ok(newest.map(as_waiter))
+    }
+
+    fn memory(&self, me: &Holder) -> Option<Memory> {
+        self.connection.etcd.memory.borrow().clone().filter(|memory| memory.token == me.token)
+    }
+
+    fn remember(&self, me: &Holder, ticket: Revision, ahead: Ahead) {
+        self.connection.etcd.memory.replace(Some(Memory { token: me.token.clone(), ticket, ahead }));
     }
 }
 

@@ -59,7 +59,11 @@ impl Semaphore {
         &self,
         gets: Vec<TxnOp>,
     ) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
-        let txn = Txn::new().and_then(gets);
+        self.transact(Txn::new().and_then(gets)).await
+    }
+
+    /// The first key that each of its steps finds.
+    pub(super) async fn transact<const N: usize>(&self, txn: Txn) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
         let response = self.connection.call(async |mut client| client.txn(txn.clone()).await).await?;
         let mut found = response.op_responses().into_iter().map(|response| match response {
             TxnOpResponse::Get(mut found) => found.take_kvs().pop(),

@@ -30,7 +30,10 @@ async fn unless_absent<T>(
     own: impl Future<Output = Result<(), Error>>,
 ) -> Result<Option<T>, Error> {
     let answer = match other().await {
-        Err(Error::Request(_)) => own.await.map(|()| other())?.await,
+        Err(Error::Request(_)) => {
+            own.await?;
+            other().await
+        }
         answer => answer,
     };
     match answer {

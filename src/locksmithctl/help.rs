@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::NAME;
 use crate::config::locksmith::flags::{self, SETTINGS};
-use crate::sys::text::{say, say_verbatim};
+use crate::sys::console::{say, say_verbatim};
 
 /// Name, arguments and summary.
 const COMMANDS: [(&str, &str, &str); 7] = [

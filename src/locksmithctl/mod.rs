@@ -12,7 +12,7 @@ use crate::host::{identity, reboot, update_engine};
 use crate::lock::{self, Operator};
 use crate::policy::ids::HostId;
 use crate::policy::lock::{Counter, Holder};
-use crate::sys::text::{complain, say, say_verbatim};
+use crate::sys::console::{complain, say, say_verbatim};
 
 pub const NAME: &str = "locksmithctl";
 /// Flatcar's locksmithd is a link to locksmithctl, and so to this program once that is replaced.

@@ -90,7 +90,7 @@ pub fn cordon(node: &Node, token: &Token, labels: &Marks) -> Patch {
 pub fn uncordon(node: &Node, token: &Token) -> Patch {
     // With no claim this writes an empty one. A cordon that timed out may still land, and only a change fences it.
     let claim = Claim::continued(node, token);
-    let kept = node.annotations.get(KEEP_CORDON).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+    let kept = node.flag(KEEP_CORDON).is_some();
     let cordoned = (claim.owns_cordon(node) && !kept).then_some(false);
     Patch { cordoned, ..Patch::of(node) }.claiming(&Claim { cordon: false, ..claim })
 }

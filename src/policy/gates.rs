@@ -1,32 +1,70 @@
-//! Which gates are read when, and the count behind the `nodes` gate.
+//! The gates, and which of them are read when.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
 
-use super::ids::{GateName, HostName, Token};
+use super::ids::{GateName, Token};
 use super::lock::Group;
 use super::node::Share;
 
-pub const WINDOW: &str = "window";
-pub const SESSIONS: &str = "sessions";
-pub const CEPH: &str = "ceph";
-pub const QUORUM: &str = "quorum";
-pub const WORKLOADS: &str = "workloads";
-pub const BUILT_IN: [&str; 12] = [
-    WINDOW,
-    "noupdate",
-    "partition",
-    "inhibitors",
-    SESSIONS,
-    "paused",
-    "pods",
-    "nodes",
-    WORKLOADS,
-    CEPH,
-    QUORUM,
-    "alerts",
-];
+/// A built-in gate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Window,
+    NoUpdate,
+    Partition,
+    Inhibitors,
+    Sessions,
+    Paused,
+    Pods,
+    Nodes,
+    Quorum,
+    Workloads,
+    Ceph,
+    Alerts,
+}
+
+/// What a gate looks at.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    /// Only this host, so no slot is needed to read it.
+    pub is_local: bool,
+    pub drain_may_close: bool,
+}
+
+impl Gate {
+    /// Cheapest first, and so a closed window costs no request.
+    pub const ALL: [Self; 12] = {
+        use Gate::*;
+        [Window, NoUpdate, Partition, Inhibitors, Sessions, Paused, Pods, Nodes, Quorum, Workloads, Ceph, Alerts]
+    };
+
+    pub fn name(self) -> GateName {
+        GateName::from(match self {
+            Self::Window => "window",
+            Self::NoUpdate => "noupdate",
+            Self::Partition => "partition",
+            Self::Inhibitors => "inhibitors",
+            Self::Sessions => "sessions",
+            Self::Paused => "paused",
+            Self::Pods => "pods",
+            Self::Nodes => "nodes",
+            Self::Quorum => "quorum",
+            Self::Workloads => "workloads",
+            Self::Ceph => "ceph",
+            Self::Alerts => "alerts",
+        })
+    }
+
+    pub fn reach(self) -> Reach {
+        let drain_may_close = matches!(self, Self::Workloads | Self::Ceph | Self::Alerts);
+        Reach { is_local: !drain_may_close && !matches!(self, Self::Nodes | Self::Quorum), drain_may_close }
+    }
+
+    /// It keeps other holders off something that they share with this host.
+    pub fn makes_claims(self) -> bool {
+        matches!(self, Self::Quorum | Self::Workloads | Self::Ceph)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
@@ -36,6 +74,17 @@ pub enum Moment {
     Admission,
     /// Just before the commit: all but those that the drain itself may close.
     LastCheck,
+}
+
+impl Moment {
+    /// `is_rechecked` says that `gates.recheck` names the gate.
+    pub fn reads(self, gate: Reach, is_rechecked: bool) -> bool {
+        match self {
+            Self::Local => gate.is_local,
+            Self::Admission => true,
+            Self::LastCheck => !gate.drain_may_close || is_rechecked,
+        }
+    }
 }
 
 /// What a host shows at the gates.
@@ -53,67 +102,7 @@ impl Pass {
         self.slot.as_ref().filter(|(group, _)| group.via.has_v3())
     }
 
-    pub fn waives(&self, gate: &str) -> bool {
-        self.waived.contains(&gate.into())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MaxUnavailable {
-    Count(usize),
-    Percent(usize),
-}
-
-impl MaxUnavailable {
-    /// `out` is every node that is or will be unavailable if this host goes.
-    pub fn allows(self, out: &BTreeSet<HostName>, total: usize, me: &HostName) -> Result<(), String> {
-        let limit = match self {
-            Self::Count(count) => count,
-            // At least one, or a small cluster would never reboot.
-            Self::Percent(percent) => (total * percent / 100).max(1),
-        };
-        if out.len() <= limit {
-            return Ok(());
-        }
-        let others = super::first_of(out.iter().filter(|name| *name != me).map(|name| format!("{name} is out")));
-        Err(format!("{}, and at most {limit} of {total} nodes may be", others.unwrap_or_default()))
-    }
-}
-
-impl FromStr for MaxUnavailable {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match (text.trim().parse(), text.trim().strip_suffix('%').map(|number| number.trim().parse())) {
-            (Ok(count @ 1..), _) => Ok(Self::Count(count)),
-            (_, Some(Ok(percent @ 1..=100))) => Ok(Self::Percent(percent)),
-            _ => Err("it counts this node, so it is a number from 1, or from \"1%\" to \"100%\"".to_owned()),
-        }
-    }
-}
-
-impl fmt::Display for MaxUnavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Percent(percent) => write!(f, "{percent}%"),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_percentage_rounds_down_but_never_to_none() {
-        let most_out = |limit: &str, total| {
-            let allows = |count: &usize| {
-                let out = (0..*count).map(|index| index.to_string().into()).collect();
-                limit.parse::<MaxUnavailable>().unwrap().allows(&out, total, &"0".into()).is_ok()
-            };
-            (1..=total).rfind(allows).unwrap()
-        };
-        assert_eq!([most_out("10%", 29), most_out("10%", 30), most_out("10%", 3), most_out("2", 9)], [2, 3, 1, 2]);
+    pub fn waives(&self, gate: Gate) -> bool {
+        self.waived.contains(&gate.name())
     }
 }

@@ -1,4 +1,4 @@
-//! Past reboots, for people. It reads the wall clock, and no decision reads it.
+//! Past reboots, for people. No decision reads it.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::ids::Token;
 use super::lifecycle::{Notice, NoticeKind, Phase, Run, Stage};
+use super::shortened;
 
 const MOST_ENTRIES: usize = 200;
-const LONGEST_DETAIL: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -131,10 +131,6 @@ impl Outcome {
     }
 }
 
-fn shortened(text: &str) -> String {
-    text.chars().take(LONGEST_DETAIL).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -163,7 +159,7 @@ mod tests {
         assert_eq!(history.entries[0].seconds, [(Phase::Queued, 60.0), (Phase::Draining, 120.0)].into());
         assert_eq!(
             (&*history.entries[0].run, history.entries[0].detail.as_ref().unwrap().len()),
-            ("50", LONGEST_DETAIL)
+            ("50", crate::policy::LONGEST_REASON)
         );
     }
 }

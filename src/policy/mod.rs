@@ -4,6 +4,7 @@
 //! decide one task's next move from a fresh view of the world, so any of them can be
 //! killed and started again. The daemon and the simulator drive the same code.
 
+pub mod availability;
 pub mod cordon;
 pub mod drain;
 pub mod gates;
@@ -20,6 +21,13 @@ pub mod selector;
 pub mod time;
 pub mod triggers;
 pub mod volumes;
+
+const LONGEST_REASON: usize = 1000;
+
+/// For a reason that may quote a server, so that it fits the status, the journal and the history.
+fn shortened(reason: &str) -> String {
+    reason.chars().take(LONGEST_REASON).collect()
+}
 
 /// The first of several things waited for, and how many more there are.
 pub fn first_of(mut reasons: impl Iterator<Item = String>) -> Option<String> {

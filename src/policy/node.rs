@@ -25,6 +25,13 @@ pub struct Node {
     pub volumes_attached: Vec<String>,
 }
 
+impl Node {
+    /// The value of an annotation that is a switch, unless that is "false".
+    pub fn flag(&self, key: &str) -> Option<&String> {
+        self.annotations.get(key).filter(|value| !value.eq_ignore_ascii_case("false"))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Owner {
     /// A controller that will make a replacement elsewhere.

@@ -25,6 +25,10 @@ pub struct Replicas {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
+    /// The workload is gone, so no replacement is due.
+    Deleted,
+    /// It shows no replacement.
+    Failed,
     Seen(Replicas),
     /// The credentials may not look.
     Hidden,
@@ -111,6 +115,8 @@ impl Pacer {
         wait.is_over |= match wait.reading {
             _ if now.since(wait.since) >= self.rules.timeout => true,
             Some(Reading::Seen(Replicas { ready, desired })) => ready + may_miss >= desired,
+            Some(Reading::Deleted) => true,
+            Some(Reading::Failed) => false,
             Some(Reading::Hidden) => now.since(wait.since) >= self.rules.pause,
             None => false,
         };

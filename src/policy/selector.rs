@@ -63,12 +63,24 @@ fn requirement(term: &str) -> Option<Requirement> {
         (term.strip_prefix('!').unwrap_or(term), None, term.starts_with('!'))
     };
 
-    let is_word = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     let key = key.trim().to_owned();
     let values: Option<Vec<_>> = values.map(|all| all.iter().map(|v| v.trim().to_owned()).collect());
-    let valid = key.splitn(2, '/').all(|part| !part.is_empty() && is_word(part))
-        && values.iter().flatten().all(|value| is_word(value));
+    let valid = is_label_key(&key) && values.iter().flatten().all(|value| is_label_value(value));
     valid.then_some(Requirement { key, values, negated })
+}
+
+/// A name, perhaps after a domain and a slash.
+pub fn is_label_key(key: &str) -> bool {
+    let (domain, name) = key.split_once('/').map_or((None, key), |(domain, name)| (Some(domain), name));
+    domain.is_none_or(|it| (1..=253).contains(&it.len()) && is_word(it)) && !name.is_empty() && is_label_value(name)
+}
+
+pub fn is_label_value(value: &str) -> bool {
+    value.len() <= 63 && is_word(value)
+}
+
+fn is_word(word: &str) -> bool {
+    word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 impl fmt::Display for Selector {
@@ -99,6 +111,21 @@ mod tests {
         }
         for text in ["zone", "!app", "app!=web", "app notin (web)", "app=web,zone=a", "app=WEB", "zone="] {
             assert!(!matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_keys_domain_may_be_longer_than_its_name() {
+        let is_key = |domain, name| super::is_label_key(&format!("{}/{}", "d".repeat(domain), "n".repeat(name)));
+        assert_eq!([is_key(253, 63), is_key(254, 1), is_key(1, 64), is_key(0, 1)], [true, false, false, false]);
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn what_it_prints_reads_alike(text in "(a|b/c| |,|=|!=|!| in | notin |[(]|[)]){0,8}") {
+            if let Ok(selector) = text.parse::<Selector>() {
+                proptest::prop_assert_eq!(selector.to_string().parse(), Ok(selector));
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use crate::host::manager::{self, Ending};
+use crate::host::systemctl::{self, Ending};
 use crate::storage::{self, Pid};
 
 /// The hidden subcommand that leads to [`stand_by`].
@@ -45,7 +45,7 @@ impl Backstop {
 
 pub async fn stand_by(after: Duration, awaits: &[Pid], power_off: bool) -> io::Result<()> {
     let _ignored = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    manager::require_shutdown().await?;
+    systemctl::require_shutdown().await?;
     // Opened now, as /proc may be gone by then.
     let mut sysrq = File::options().write(true).open("/proc/sysrq-trigger")?;
     let began = Instant::now();

@@ -10,7 +10,7 @@ use std::path::Path;
 use self::backstop::Backstop;
 use self::record::Record;
 use crate::config::{self, Config};
-use crate::host::manager;
+use crate::host::systemctl;
 use crate::policy::lifecycle::NoticeKind;
 use crate::report::{self, Standing};
 use crate::storage::{Fate, Teardown};
@@ -36,7 +36,7 @@ pub async fn prepare() -> io::Result<()> {
 /// The unit's stop.
 pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
     report::start();
-    let Some(ending) = manager::ending().await? else {
+    let Some(ending) = systemctl::ending().await? else {
         log(NoticeKind::Teardown, "the host is not shutting down, so its storage is left alone");
         return Ok(());
     };

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use crate::host::manager;
+use crate::host::systemctl;
 
 const SCOPE_PREFIXES: [&str; 3] = ["cri-containerd-", "crio-", "docker-"];
 const DROP_IN: &str = "# Written by rebootd-shutdown.service. Units stop in the reverse of this order.\n\
@@ -15,7 +15,7 @@ const OLDEST_SAFE_SYSTEMD: u32 = 252;
 /// Written under /run at each boot, so that a rollback to an older systemd never meets them.
 /// Returns why not, if they were skipped.
 pub async fn order_after_teardown() -> io::Result<Option<String>> {
-    let version = manager::version().await?;
+    let version = systemctl::version().await?;
     if version < OLDEST_SAFE_SYSTEMD {
         return Ok(Some(format!(
             "systemd {version} cannot safely take drop-ins for container scopes ({OLDEST_SAFE_SYSTEMD} can), \
@@ -31,7 +31,7 @@ pub async fn order_after_teardown() -> io::Result<Option<String>> {
         }
     }
     if changed {
-        manager::reload().await?;
+        systemctl::reload().await?;
     }
     Ok(None)
 }

@@ -1,12 +1,8 @@
 //! What the host itself shows of pods' volumes, for the wait after a drain.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
 use std::io;
 use std::path::Path;
-
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::mountinfo::Mount;
 use super::survey::Survey;
@@ -42,21 +38,4 @@ pub fn host_volumes(root: &Path) -> io::Result<Vec<HostVolume>> {
     }
     found.extend(grouped.into_values());
     Ok(found)
-}
-
-pub struct MountWatch(AsyncFd<File>);
-
-impl MountWatch {
-    #[expect(unsafe_code, reason = "tokio has no safe way to wait for POLLPRI")]
-    pub fn start() -> io::Result<Self> {
-        let mountinfo = File::open("/proc/1/mountinfo")?;
-        // SAFETY: the file owns its descriptor, and nothing replaces or closes it.
-        Ok(Self(unsafe { AsyncFd::register_with_interest(mountinfo, Interest::PRIORITY) }?))
-    }
-
-    /// Waits for the host to mount or unmount anything.
-    pub async fn changed(&self) -> io::Result<()> {
-        self.0.ready(Interest::PRIORITY).await?.clear_ready();
-        Ok(())
-    }
 }

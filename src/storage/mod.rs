@@ -7,6 +7,7 @@ mod action;
 mod devices;
 mod evidence;
 mod ioctl;
+mod mount_watch;
 mod mountinfo;
 mod plan;
 mod processes;
@@ -16,7 +17,8 @@ mod users;
 mod volumes;
 
 pub use self::action::{ACTION_COMMAND, perform_encoded};
-pub use self::evidence::{MountWatch, host_volumes};
+pub use self::evidence::host_volumes;
+pub use self::mount_watch::MountWatch;
 pub use self::plan::plan;
 pub use self::processes::{Pid, is_running, process_names};
 pub use self::teardown::{Fate, Outcome, Teardown};

@@ -1,13 +1,19 @@
-//! Reads and waits on the boot clock.
+//! Reads the clocks, and waits on the boot clock.
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::policy::time::Uptime;
 
 pub fn now() -> Uptime {
     Uptime::default() + Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
+}
+
+/// By the wall clock, and so only for people. Zero for a moment that is yet to come.
+pub fn age(since: Timestamp) -> Duration {
+    Timestamp::now().duration_since(since).try_into().unwrap_or_default()
 }
 
 /// Waits for good if there is no such moment.

@@ -1,8 +1,11 @@
-//! Files that survive a power cut, and files that may be absent.
+//! Writes that survive a power cut, and reads that have a limit.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
+
+/// For a setting, a key or an ID. A bundle of all public authorities takes a quarter of it.
+pub const LONGEST_TEXT: u64 = 1 << 20;
 
 /// After a crash, `path` holds either its old content or all of `content`.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -36,4 +39,19 @@ pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is longer than {} MiB", limit >> 20)));
     }
     Ok(content)
+}
+
+/// Without its byte order mark.
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    let text = String::from_utf8(read_at_most(path.as_ref(), LONGEST_TEXT)?)
+        .map_err(|_| io::Error::other("it is not UTF-8 text"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_that_never_ends_is_refused() {
+        assert_eq!(super::read_text("/dev/zero").unwrap_err().to_string(), "it is longer than 1 MiB");
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use http::{HeaderMap, Method, StatusCode, Uri};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
@@ -109,7 +109,12 @@ async fn exchange(
     request: http::Request<Full<bytes::Bytes>>,
 ) -> Result<Answer, Failure> {
     let (head, body) = Client::builder(TokioExecutor::new()).build(connector).request(request).await?.into_parts();
-    let body = Limited::new(body, LONGEST_ANSWER).collect().await?.to_bytes().into();
+    let body = match Limited::new(body, LONGEST_ANSWER).collect().await {
+        Err(error) if error.is::<LengthLimitError>() => {
+            return Err(format!("the answer is longer than {} MiB", LONGEST_ANSWER >> 20).into());
+        }
+        collected => collected?.to_bytes().into(),
+    };
     Ok(Answer { status: head.status, headers: head.headers, body })
 }
 

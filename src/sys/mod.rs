@@ -1,6 +1,9 @@
 //! The few means that the other modules share.
 
+pub mod backoff;
 pub mod clock;
+pub mod console;
+pub mod digest;
 pub mod files;
 pub mod http;
 pub mod memory;

@@ -10,17 +10,21 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
+use super::clock::within;
+
 /// Its descendants inherit this variable, even those that leave the process group.
 const TREE_VARIABLE: &str = "REBOOTD_INVOCATION";
 const LONGEST_LINE: u64 = 8 << 10;
 const LONGEST_OUTPUT: usize = 16 << 20;
+const TOOL_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_QUOTE: usize = 300;
 /// A daemon that it left behind may keep the pipes open for good.
 const LAST_OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
 
 pub struct Ended {
     pub status: ExitStatus,
-    pub stdout: Vec<u8>,
+    /// At most a line more than `LONGEST_OUTPUT`.
+    stdout: Vec<u8>,
     last_line: String,
 }
 
@@ -41,6 +45,16 @@ pub fn find(program: &str) -> Option<PathBuf> {
         if program.contains('/') { "" } else { "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" };
     let may_run = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
     std::env::split_paths(&folders).map(|folder| folder.join(program)).find(may_run)
+}
+
+/// What a tool prints, if it succeeds within [`TOOL_TIMEOUT`].
+pub async fn output(words: &[impl ToString]) -> Result<Vec<u8>, String> {
+    let words: Vec<_> = words.iter().map(ToString::to_string).collect();
+    let output = within(TOOL_TIMEOUT, async { run(&words, &[], &|_| {}).await?.success() }).await?;
+    if output.len() > LONGEST_OUTPUT {
+        return Err(format!("it printed more than {} MiB", LONGEST_OUTPUT >> 20));
+    }
+    Ok(output)
 }
 
 /// Each line of either stream also goes to `on_line`.
@@ -88,7 +102,7 @@ impl Stream {
                 self.last_line = String::from_utf8_lossy(text).into_owned();
                 on_line(&self.last_line);
             }
-            if self.bytes.len() < LONGEST_OUTPUT {
+            if self.bytes.len() <= LONGEST_OUTPUT {
                 self.bytes.extend(&line);
             }
             line.clear();
@@ -137,5 +151,14 @@ impl Tree {
             }
         }
         members
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn output_past_the_limit_is_refused_and_not_cut() {
+        let print = async |size| super::output(&["head", "-c", size, "/dev/zero"]).await.map(|bytes| bytes.len());
+        assert_eq!((print("16M").await, print("17M").await), (Ok(16 << 20), Err("it printed more than 16 MiB".into())));
     }
 }

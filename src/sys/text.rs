@@ -1,7 +1,6 @@
 //! Text for people.
 
 use std::error::Error;
-use std::io::{self, Write};
 use std::time::Duration;
 
 /// Escapes control characters, so that text from outside cannot add a line or steer a terminal.
@@ -17,20 +16,6 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// Prints one line, which may hold text from outside.
-pub fn say(line: &str) {
-    say_verbatim(&printable(line));
-}
-
-pub fn say_verbatim(line: &str) {
-    // A reader that has left, such as `head`, is no failure of the command.
-    let _ = writeln!(io::stdout(), "{line}");
-}
-
-pub fn complain(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
-}
-
 /// JSON may hold DEL and the C1 controls as they are, and a terminal would obey them.
 pub fn inert_json(json: &str) -> String {
     let is_raw = |c: char| c.is_control() && c > '\x1f';
@@ -41,14 +26,6 @@ pub fn inert_json(json: &str) -> String {
 pub fn span(duration: Duration) -> String {
     let whole = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
     whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
-}
-
-pub fn sha256(text: &str) -> String {
-    hex(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref())
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The innermost cause, which names the trouble where the outer layers say "transport error".

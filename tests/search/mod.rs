@@ -9,23 +9,40 @@ use std::collections::HashSet;
 
 use self::model::World;
 
-/// The number of states, or the first broken promise.
-fn search(start: World) -> Result<usize, &'static str> {
-    let (mut seen, mut open, mut has_finished) = (HashSet::from([start.fingerprint()]), vec![start], false);
+struct Explored {
+    states: usize,
+    /// The states in which every host is done.
+    ends: HashSet<u64>,
+}
+
+/// Fails with the first broken promise.
+fn search(start: World) -> Result<Explored, &'static str> {
+    let (mut seen, mut open, mut ends) = (HashSet::from([start.fingerprint()]), vec![start], HashSet::new());
     while let Some(world) = open.pop() {
-        has_finished |= world.is_finished();
+        ends.extend(world.is_finished().then(|| world.fingerprint()));
         open.extend(world.successors()?.into_iter().filter(|next| seen.insert(next.fingerprint())));
     }
-    has_finished.then_some(seen.len()).ok_or("no order of events finishes the rollout")
+    if ends.is_empty() {
+        Err("no order of events finishes the rollout")
+    } else {
+        Ok(Explored { states: seen.len(), ends })
+    }
 }
 
 #[test]
 fn no_order_of_events_breaks_a_promise() {
-    let faults = std::env::var("SEARCH_FAULTS").map_or(1, |text| text.parse().unwrap());
-    for (hosts, limit, faults) in [(2, 1, faults), (2, 2, faults - 1), (3, 1, faults - 1), (3, 2, faults - 1)] {
-        let states = search(World::new(hosts, limit, faults)).unwrap();
+    let faults: u32 = std::env::var("SEARCH_FAULTS").map_or(1, |text| text.parse().unwrap());
+    let fewer = faults.saturating_sub(1);
+    for (hosts, limit, faults) in [(2, 1, faults), (2, 2, fewer), (3, 1, fewer), (3, 2, fewer)] {
+        let states = search(World::new(hosts, limit, faults)).unwrap().states;
         println!("{hosts} hosts, limit {limit}, up to {faults} fault(s): {states} states");
     }
+}
+
+#[test]
+fn pruning_loses_no_outcome() {
+    let [pruned, whole] = [true, false].map(|prunes| search(World { prunes, ..World::new(2, 1, 1) }).unwrap());
+    assert!(pruned.ends == whole.ends && pruned.states < whole.states);
 }
 
 #[test]

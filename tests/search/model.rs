@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::config::Config;
+use crate::policy::cordon::Patch;
 use crate::policy::ids::{BootId, Token};
 use crate::policy::lifecycle::{Command, Event, Lifecycle, Mode, Rules, Task, Verdict};
 use crate::policy::lock::{Group, Outcome, Pause, Write};
@@ -24,6 +25,8 @@ enum Choice {
     Cordon(usize),
     RunOutOfTime(usize),
     Land(usize),
+    /// The host, and one of its late patches.
+    LandPatch(usize, usize),
     TogglePause,
     LoseTickets,
 }
@@ -37,6 +40,7 @@ pub struct World {
     pub limit: u32,
     pub faults_left: u32,
     pub compares: bool,
+    pub prunes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -46,11 +50,21 @@ pub struct Host {
     now: Uptime,
     /// Decided but not yet sent.
     pub write: Option<(Write, Token, Outcome)>,
+    pub patch: Option<Patch>,
+    /// Given up on. Like `patch`, they fail once the Node has changed, and so are dropped then.
+    pub late_patches: Vec<Patch>,
     pub is_going_down: bool,
     pub node: Node,
     pub cordoned_by_admin: bool,
     /// Of all the above.
     fingerprint: u64,
+}
+
+impl Host {
+    /// Its next step, and any fault in its place, neither reads etcd nor writes it.
+    fn works_alone(&self) -> bool {
+        self.daemon.task().is_some_and(|task| !matches!(task, Task::Lock(..) | Task::Reboot))
+    }
 }
 
 impl World {
@@ -63,6 +77,8 @@ impl World {
                 boots: 0,
                 now,
                 write: None,
+                patch: None,
+                late_patches: Vec::new(),
                 is_going_down: false,
                 node,
                 cordoned_by_admin: false,
@@ -76,6 +92,7 @@ impl World {
             limit,
             faults_left: faults,
             compares: true,
+            prunes: true,
         };
         (0..hosts).for_each(|index| world.command(index, Command::Reboot { skip_gates: Vec::new() }));
         world
@@ -99,13 +116,30 @@ impl World {
     }
 
     pub fn successors(&self) -> Result<Vec<Self>, &'static str> {
+        // Steps that nobody else can see give the same result in any order, so one order stands for all.
+        match (0..self.hosts.len()).find(|index| self.hosts[*index].works_alone()) {
+            Some(index) if self.prunes => self.follow(self.choices_of(index).collect()),
+            _ => self.follow(self.all_choices()),
+        }
+    }
+
+    /// Each with whether it is a fault.
+    fn all_choices(&self) -> Vec<(Choice, bool)> {
         let mut choices = vec![(Choice::TogglePause, !self.etcd.is_paused()), (Choice::LoseTickets, true)];
         choices.extend((0..self.late.len()).map(|late| (Choice::Land(late), false)));
-        for (index, host) in self.hosts.iter().enumerate() {
-            choices.extend([(Choice::Work(index), false), (Choice::Boot(index), !host.is_going_down)]);
-            let faults = [Choice::Kill, Choice::LoseReply, Choice::Cancel, Choice::Cordon, Choice::RunOutOfTime];
-            choices.extend(faults.map(|fault| (fault(index), true)));
-        }
+        choices.extend((0..self.hosts.len()).flat_map(|index| self.choices_of(index)));
+        choices
+    }
+
+    fn choices_of(&self, index: usize) -> impl Iterator<Item = (Choice, bool)> {
+        let faults = [Choice::Kill, Choice::LoseReply, Choice::Cancel, Choice::Cordon, Choice::RunOutOfTime];
+        let steps = [(Choice::Work(index), false), (Choice::Boot(index), !self.hosts[index].is_going_down)];
+        let patches =
+            (0..self.hosts[index].late_patches.len()).map(move |late| (Choice::LandPatch(index, late), false));
+        steps.into_iter().chain(patches).chain(faults.map(|fault| (fault(index), true)))
+    }
+
+    fn follow(&self, choices: Vec<(Choice, bool)>) -> Result<Vec<Self>, &'static str> {
         let follow = |(choice, is_fault): (Choice, bool)| {
             let mut next = Self { faults_left: self.faults_left.checked_sub(is_fault.into())?, ..self.clone() };
             Some(next.take(choice).map(|()| next))
@@ -125,6 +159,11 @@ impl World {
             Choice::Land(late) => {
                 let (write, token) = self.late.remove(late);
                 self.land(write, &token)?;
+            }
+            Choice::LandPatch(index, late) => {
+                let patch = self.hosts[index].late_patches[late].clone();
+                self.change(index, |host| drop(host.late_patches.remove(late)));
+                self.land_patch(index, patch)?;
             }
             Choice::TogglePause => self.etcd.edit(|record| record.pause = record.pause.is_none().then(Pause::default)),
             Choice::LoseTickets => self.etcd.queue.clear(),
@@ -175,11 +214,12 @@ impl World {
         self.step(index, |host| host.daemon.step(Event::Verdict(verdict), host.now));
     }
 
-    /// It ends the task, whose write may be on its way.
+    /// It ends the task, whose request may be on its way.
     fn step(&mut self, index: usize, step: impl FnOnce(&mut Host)) {
         self.late.extend(self.hosts[index].write.clone().map(|(write, token, _)| (write, token)));
         self.change(index, |host| {
             host.write = None;
+            host.late_patches.extend(host.patch.take());
             step(host);
             host.daemon.take_notices();
         });
@@ -187,9 +227,13 @@ impl World {
 
     pub fn change(&mut self, index: usize, change: impl FnOnce(&mut Host)) {
         let (host, mut hasher) = (Rc::make_mut(&mut self.hosts[index]), DefaultHasher::new());
+        let node = host.node.clone();
         change(host);
-        let write = host.write.as_ref().map(|(write, ..)| &write.record);
-        format!("{:?}", (&host.daemon, host.boots, write, host.is_going_down, &host.node)).hash(&mut hasher);
+        if host.node != node {
+            (host.patch, host.late_patches) = (None, Vec::new());
+        }
+        let requests = (host.write.as_ref().map(|(write, ..)| &write.record), &host.patch, &host.late_patches);
+        format!("{:?}", (&host.daemon, host.boots, requests, host.is_going_down, &host.node)).hash(&mut hasher);
         host.fingerprint = hasher.finish();
     }
 }

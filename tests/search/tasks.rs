@@ -22,6 +22,12 @@ impl World {
             }
             return Ok(());
         }
+        if let Some(patch) = host.patch.clone() {
+            self.change(index, |host| host.patch = None);
+            self.land_patch(index, patch)?;
+            self.deliver(index, Verdict::Done);
+            return Ok(());
+        }
         let verdict = match host.daemon.task() {
             None => {
                 if !host.is_going_down {
@@ -36,9 +42,11 @@ impl World {
                 Verdict::Inspected(Some(Inspection { baseline, claimed_by: claim.map(|it| it.token) }.into()))
             }
             Some(Task::TakeNotes(_)) => Verdict::Noted(Notes::default()),
-            Some(Task::Cordon(_, token)) => self.patch(index, cordon::cordon(&host.node, &token, &Marks::new()))?,
-            Some(Task::Uncordon(_, token)) => self.patch(index, cordon::uncordon(&host.node, &token))?,
-            Some(Task::Unmark { .. }) => self.patch(index, cordon::unmark(&host.node, &Marks::new()))?,
+            Some(Task::Cordon(_, token)) => {
+                return self.send_patch(index, cordon::cordon(&host.node, &token, &Marks::new()));
+            }
+            Some(Task::Uncordon(_, token)) => return self.send_patch(index, cordon::uncordon(&host.node, &token)),
+            Some(Task::Unmark { .. }) => return self.send_patch(index, cordon::unmark(&host.node, &Marks::new())),
             Some(Task::Drain(baseline, ..) | Task::Check { drained: Some(baseline), .. }) => {
                 Verdict::Drain(drain::check(&Config::default().drain.pods, &baseline, Scope::All, &host.node, &[]))
             }
@@ -101,15 +109,23 @@ impl World {
         Ok(Verdict::Done)
     }
 
-    fn patch(&mut self, index: usize, patch: Patch) -> Result<Verdict, &'static str> {
-        if patch.cordoned == Some(false) && self.hosts[index].cordoned_by_admin {
+    fn send_patch(&mut self, index: usize, patch: Patch) -> Step {
+        self.change(index, |host| host.patch = Some(patch));
+        Ok(())
+    }
+
+    pub fn land_patch(&mut self, index: usize, patch: Patch) -> Step {
+        let host = &self.hosts[index];
+        if patch.cordoned == Some(false) && host.cordoned_by_admin {
             return Err("an administrator's cordon is lifted");
+        } else if patch.cordoned == Some(true) && host.daemon.state().run.is_none() {
+            return Err("a cordon lands after its run");
         }
         self.change(index, |Host { node, .. }| {
             node.cordoned = patch.cordoned.unwrap_or(node.cordoned);
             node.annotations.retain(|key, _| !patch.annotations.contains_key(key));
             node.annotations.extend(patch.annotations.into_iter().filter_map(|(key, value)| Some((key, value?))));
         });
-        Ok(Verdict::Done)
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::time;
 
 use crate::config::Config;
-use crate::policy::gates::{Moment, Pass, WINDOW};
+use crate::policy::gates::{Gate, Moment, Pass};
 use crate::policy::hooks::HookContext;
 use crate::policy::hooks::HookPoint::{self, *};
 use crate::policy::ids::Token;
@@ -37,8 +37,8 @@ impl Conditions {
         Self { has_window, noout: admin_set_noout, admin_set_noout, ..Self::default() }
     }
 
-    pub fn read(&self, moment: Moment, pass: &Pass, now: Timestamp) -> Result<(), String> {
-        if self.has_window && !pass.waives(WINDOW) {
+    pub fn read(&self, moment: Moment, pass: &Pass, now: Duration) -> Result<(), String> {
+        if self.has_window && !pass.waives(Gate::Window) {
             read_window(now)?;
         }
         let is_closed = self.local_gate_closed || (self.cluster_gate_closed && moment != Moment::Local);
@@ -58,12 +58,13 @@ impl Conditions {
 }
 
 /// It opens and closes on the minute, and reading it would take half the simulator's time.
-fn read_window(now: Timestamp) -> Result<(), String> {
-    thread_local!(static BY_MINUTE: RefCell<HashMap<i64, Result<(), String>>> = RefCell::default());
+fn read_window(now: Duration) -> Result<(), String> {
+    thread_local!(static BY_MINUTE: RefCell<HashMap<u64, Result<(), String>>> = RefCell::default());
     let read = || {
         let (days, length) = ("Thu".parse().unwrap(), Duration::from_hours(6 * 24));
         let window = Window { start: time(0, 1, 0, 0), days, length, timezone: None };
-        Schedule { windows: vec![window], ..Config::default().schedule }.allows(now, Duration::ZERO)
+        Schedule { windows: vec![window], ..Config::default().schedule }
+            .allows(Timestamp::UNIX_EPOCH + now, Duration::ZERO)
     };
-    BY_MINUTE.with_borrow_mut(|known| known.entry(now.as_second() / 60).or_insert_with(read).clone())
+    BY_MINUTE.with_borrow_mut(|known| known.entry(now.as_secs() / 60).or_insert_with(read).clone())
 }

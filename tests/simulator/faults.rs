@@ -1,20 +1,20 @@
 //! What goes wrong, what operators do meanwhile, and how it all heals.
 
 use std::iter::repeat_n;
+use std::sync::LazyLock;
 use std::time::Duration;
-
-use jiff::Timestamp;
 
 use super::conditions::ALL_HOOKS;
 use super::host::Power;
 use super::promises::Violation;
 use super::world::{World, trace};
 use crate::policy::cordon::KEEP_CORDON;
-use crate::policy::gates::WINDOW;
+use crate::policy::gates::Gate;
 use crate::policy::lifecycle::{Command, Event};
 use crate::policy::lock::Pause;
 
 const STEPS_TO_RECOVER: usize = 100_000;
+const STEPS_BETWEEN_LOOKS: usize = 25;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -74,11 +74,13 @@ const FAULTS: [(Fault, usize); 25] = [
     (Fault::Uncordon, 3),
 ];
 
+static LOTS: LazyLock<Vec<Fault>> =
+    LazyLock::new(|| FAULTS.iter().flat_map(|(fault, weight)| repeat_n(*fault, *weight)).collect());
+
 impl World {
     pub fn maybe_fault(&mut self) {
         if self.rng.u32(..self.calm) == 0 {
-            let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| repeat_n(*fault, *weight)).collect();
-            let (fault, index) = (weighted[self.rng.usize(..weighted.len())], self.rng.usize(..self.hosts.len()));
+            let (fault, index) = (LOTS[self.rng.usize(..LOTS.len())], self.rng.usize(..self.hosts.len()));
             // A lasting fault is more often mended than begun, or nothing would ever get done.
             let begins = self.rng.u8(..5) == 0;
             trace(format_args!("-- {fault:?} on host{index} ({begins})"));
@@ -106,10 +108,10 @@ impl World {
             Fault::FailingHook => host.conditions.failing_hook = begins.then(|| ALL_HOOKS[self.rng.usize(..6)]),
             Fault::Rollback => host.conditions.rolls_back = begins,
             // To just before the window's close, or its opening.
-            Fault::ClockJump => self.clock = Timestamp::from_second(if begins { 6 * 86_400 + 50 } else { 55 }).unwrap(),
+            Fault::ClockJump => self.clock = Duration::from_secs(if begins { 6 * 86_400 + 50 } else { 55 }),
             Fault::Reload => host.deliver(Event::Reloaded(host.rules.clone().into())),
             Fault::Request if !host.disk_full => {
-                let skip_gates = begins.then(|| WINDOW.into()).into_iter().collect();
+                let skip_gates = begins.then(|| Gate::Window.name()).into_iter().collect();
                 host.requested |= host.command(Command::Reboot { skip_gates });
             }
             Fault::Cancel if !host.disk_full && host.command(Command::Cancel) => {
@@ -179,8 +181,8 @@ impl World {
                 self.unlock(index);
             }
         }
-        for _ in 0..STEPS_TO_RECOVER {
-            self.step()?;
+        for _ in 0..STEPS_TO_RECOVER / STEPS_BETWEEN_LOOKS {
+            (0..STEPS_BETWEEN_LOOKS).try_for_each(|_| self.step())?;
             self.follow_advice();
             if self.unfinished().is_none() {
                 break;

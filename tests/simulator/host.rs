@@ -29,6 +29,7 @@ pub struct Host {
     pub rules: Rules,
     pub power: Power,
     pub boots: u64,
+    pub boot: BootId,
     pub uptime: Uptime,
     /// The stamp of the sentinel file, which is under /run.
     pub sentinel: Option<u64>,
@@ -58,8 +59,10 @@ pub struct Host {
 
 impl Host {
     pub fn new(name: String, domain: Option<Domain>, max: u32, rules: Rules) -> Self {
+        let boot = format!("{name}-0").into();
         Self {
-            member: Member::new(&format!("{name}-0").into()),
+            member: Member::new(&boot),
+            boot,
             conditions: Conditions::default(),
             checks_waived: false,
             name,
@@ -85,19 +88,15 @@ impl Host {
         }
     }
 
-    pub fn boot(&self) -> BootId {
-        format!("{}-{}", self.name, self.boots).into()
-    }
-
     pub fn as_holder(&self) -> Holder {
         let (id, name) = (self.name.as_str().into(), self.name.as_str().into());
-        Holder { id, name, boot: self.boot(), domain: self.domain.clone(), max: self.max, ..Holder::default() }
+        Holder { id, name, boot: self.boot.clone(), domain: self.domain.clone(), max: self.max, ..Holder::default() }
     }
 
     pub fn start_daemon(&mut self, entropy: u128) {
         let id = self.name.as_str().into();
         self.daemon =
-            Some(Lifecycle::resume(self.disk.clone(), id, self.boot(), self.rules.clone(), entropy, self.uptime));
+            Some(Lifecycle::resume(self.disk.clone(), id, self.boot.clone(), self.rules.clone(), entropy, self.uptime));
         self.scan();
     }
 
@@ -113,6 +112,7 @@ impl Host {
     pub fn power_on(&mut self) {
         (self.power, self.uptime) = (Power::Up, Uptime::default() + Duration::from_secs(1));
         self.boots += 1;
+        self.boot = format!("{}-{}", self.name, self.boots).into();
     }
 
     pub fn scan(&mut self) {

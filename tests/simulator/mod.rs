@@ -1,7 +1,7 @@
 //! Runs the real policy in a model world, with faults that a seed chooses.
 //!
 //! The promises are checked at every effect. Then the world heals, and every trigger must be answered.
-//! `SIM_SEEDS=N` runs more seeds, and `SIM_SEED=N` prints the trace of one.
+//! `SIM_SEEDS=N` runs more seeds, from `SIM_FIRST` if that is set. `SIM_SEED=N` prints the trace of one.
 
 mod cluster;
 mod conditions;
@@ -11,6 +11,9 @@ mod host;
 mod promises;
 mod tasks;
 mod world;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
 
 use self::promises::{Promise, Violation};
 use self::world::{Bug, World};
@@ -33,17 +36,30 @@ fn number(variable: &str) -> Option<u64> {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let seeds = number("SIM_SEED").map_or(0..number("SIM_SEEDS").unwrap_or(500), |seed| seed..seed + 1);
-    let mut reboots = 0;
-    for seed in seeds.clone() {
-        let world = simulate(seed, None).unwrap_or_else(|violation| panic!("SIM_SEED={seed}: {violation:?}"));
-        reboots += world.hosts.iter().map(|host| host.planned_reboots).sum::<u64>();
-        if (seed + 1) % 10_000 == 0 {
-            println!("{} seeds, {reboots} reboots", seed + 1);
+    let (first, count) = match number("SIM_SEED") {
+        Some(seed) => (seed, 1),
+        None => (number("SIM_FIRST").unwrap_or(0), number("SIM_SEEDS").unwrap_or(500)),
+    };
+    let (begun, reboots) = (AtomicU64::new(0), AtomicU64::new(0));
+    let take_seeds = || {
+        let indices = std::iter::repeat_with(|| begun.fetch_add(1, Relaxed)).take_while(|index| *index < count);
+        for seed in indices.map(|index| first + index) {
+            let world = simulate(seed, None).unwrap_or_else(|violation| {
+                begun.store(count, Relaxed);
+                panic!("SIM_SEED={seed}: {violation:?}")
+            });
+            reboots.fetch_add(world.hosts.iter().map(|host| host.planned_reboots).sum(), Relaxed);
+            if (seed + 1) % 50_000 == 0 {
+                println!("seed {seed}, after {reboots:?} reboots");
+            }
         }
-    }
-    println!("{reboots} reboots in seeds {seeds:?}");
-    assert!(reboots >= seeds.end - seeds.start, "only {reboots} reboots: the faults leave nothing to check");
+    };
+    thread::scope(|threads| {
+        (0..thread::available_parallelism().unwrap().get()).for_each(|_| drop(threads.spawn(take_seeds)))
+    });
+    let reboots = reboots.into_inner();
+    println!("{reboots} reboots in {count} seeds from {first}");
+    assert!(reboots >= count, "only {reboots} reboots: the faults leave nothing to check");
 }
 
 #[test]

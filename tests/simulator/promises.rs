@@ -67,7 +67,7 @@ impl World {
         if host.overruled {
             return Ok(());
         }
-        let is_committed = |slot: &Holder| slot.boot == host.boot() && slot.committed;
+        let is_committed = |slot: &Holder| slot.boot == host.boot && slot.committed;
         Promise::Order.demands(self.etcd.record.holders.iter().any(is_committed), "a reboot with no committed slot")?;
         Promise::Order.demands(!host.provider_left_early, "a storage provider left before its clients' volumes")?;
         Promise::Order.demands(host.member.node.volumes_in_use.is_empty(), "a reboot with a volume in use")?;
@@ -76,7 +76,7 @@ impl World {
 
     pub fn check_release(&self, index: usize, slot: &Holder) -> Result<(), Violation> {
         let host = &self.hosts[index];
-        let (node, boot) = (&host.member.node, host.boot());
+        let (node, boot) = (&host.member.node, host.boot.clone());
         Promise::Ownership.demands(!node.cordoned || host.cordoned_by_admin, "a release left our cordon")?;
         let Conditions { noout, admin_set_noout, .. } = host.conditions;
         Promise::Ownership.demands(noout == admin_set_noout, "a release left noout other than it was")?;

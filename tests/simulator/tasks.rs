@@ -1,5 +1,7 @@
 //! Runs a task one request at a time, so that a fault can fall between any two.
 
+use std::sync::LazyLock;
+
 use super::host::Power;
 use super::promises::Violation;
 use super::world::{Bug, World};
@@ -12,6 +14,8 @@ use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Event, Inspection, Notes, Task, Verdict};
 use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Write};
 use crate::policy::node::{Baseline, NodeRef};
+
+static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().drain.pods);
 
 pub struct Running {
     pub task: Task,
@@ -52,13 +56,16 @@ impl World {
             },
             None => self.decide(index, &mut running)?,
         };
-        let task = running.task.clone();
         let host = &mut self.hosts[index];
+        let scans_in = matches!(running.task, Task::Inspect | Task::Check { .. }).then(|| running.task.clone());
         host.running = Some(running);
-        if matches!(task, Task::Inspect | Task::Check { .. }) {
+        if let Some(task) = scans_in {
             host.scan();
+            if host.running.as_ref().is_none_or(|running| running.task != task) {
+                return Ok(());
+            }
         }
-        if let Some(verdict) = verdict.filter(|_| host.running.as_ref().is_some_and(|running| running.task == task)) {
+        if let Some(verdict) = verdict {
             host.deliver(Event::Verdict(verdict));
         }
         Ok(())
@@ -83,7 +90,6 @@ impl World {
     fn decide(&mut self, index: usize, running: &mut Running) -> Result<Option<Verdict>, Violation> {
         let host = &mut self.hosts[index];
         let (node, pods) = (&host.member.node, &host.member.pods);
-        let rules = || Config::default().drain.pods;
         let mut patch = |patch: Patch| {
             running.next = Some((Effect::Patch(patch), Some(Verdict::Done)));
             None
@@ -102,7 +108,7 @@ impl World {
             },
             Task::WatchGates(_) => unreachable!("it runs only as a watch"),
             Task::TakeNotes(_) => {
-                let outgoing_version = Some(host.boot().to_string());
+                let outgoing_version = Some(host.boot.to_string());
                 Some(Verdict::Noted(Notes { outgoing_version, sets_noout: !host.conditions.noout, ..Notes::default() }))
             }
             Task::Noout(wanted) => {
@@ -124,9 +130,10 @@ impl World {
             Task::Unmark { .. } => patch(cordon::unmark(node, &Marks::new())),
             Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => Some(Verdict::Done),
             Task::AwaitVolumes(baseline, _) => host.member.holds(&baseline).is_none().then_some(Verdict::Done),
-            Task::Drain(baseline, removal, scope) => {
-                self.drain(index, running.drain.get_or_insert_with(|| Drain::new(rules(), baseline, removal, scope)))
-            }
+            Task::Drain(baseline, removal, scope) => self.drain(
+                index,
+                running.drain.get_or_insert_with(|| Drain::new(DRAIN_RULES.clone(), baseline, removal, scope)),
+            ),
             Task::Check { pass, drained, volumes } => {
                 host.overruled = false;
                 let gates = host.conditions.read(Moment::LastCheck, &pass, self.clock);
@@ -136,7 +143,7 @@ impl World {
                 }
                 Some(match drained.filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
                     Some(baseline) if volumes && host.member.holds(&baseline).is_some() => Verdict::Attached,
-                    Some(baseline) => Verdict::Drain(drain::check(&rules(), &baseline, Scope::All, node, pods)),
+                    Some(baseline) => Verdict::Drain(drain::check(&DRAIN_RULES, &baseline, Scope::All, node, pods)),
                     None => Verdict::Done,
                 })
             }
@@ -149,7 +156,7 @@ impl World {
             },
             Task::AwaitReturn(..) if self.bug == Some(Bug::EarlyRelease) => Some(Verdict::Done),
             Task::AwaitReturn(expected, settle) => {
-                let health = running.health.get_or_insert_with(|| Return::new(expected, host.boot(), settle));
+                let health = running.health.get_or_insert_with(|| Return::new(expected, host.boot.clone(), settle));
                 health.observe(node, Some(host.member.lease()), pods, host.uptime).ok().map(|()| Verdict::Done)
             }
         })

@@ -3,8 +3,6 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::conditions::{ALL_HOOKS, Conditions};
 use super::etcd::Etcd;
 use super::host::{Host, Power};
@@ -31,8 +29,8 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub etcd: Etcd,
     pub api_down: bool,
-    /// The wall clock, which can jump.
-    pub clock: Timestamp,
+    /// The wall clock, as the time since 1970. It can jump.
+    pub clock: Duration,
     pub spacing: Duration,
     /// Requests whose senders have given up on them. Each may land at any time.
     pub late: Vec<(usize, Effect)>,
@@ -82,7 +80,7 @@ impl World {
             bug,
             etcd: Etcd::default(),
             api_down: false,
-            clock: Timestamp::UNIX_EPOCH,
+            clock: Duration::ZERO,
             late: Vec::new(),
             healed: false,
         }
@@ -126,7 +124,7 @@ impl World {
             Power::GoingDown if self.rng.u8(..3) == 0 => host.power_off(),
             _ if host.daemon.is_none() => host.start_daemon(self.rng.u128(..)),
             _ if host.kubelet_broken || self.api_down => {}
-            _ => host.member.run_kubelet(&host.boot()),
+            _ => host.member.run_kubelet(&host.boot),
         }
     }
 

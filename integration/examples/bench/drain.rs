@@ -7,7 +7,7 @@ use lab::workloads::{budget as budget_of, deployment, pod, with};
 use lab::{Host, Kubernetes, Lab, eventually};
 use serde_json::json;
 
-use crate::{logged, megabytes};
+use crate::{logged, megabytes, total};
 
 pub const NODE: &str = "node";
 pub const NEVER_REBOOTS: &str = "reboot.command = 'true'\nhealth.settle = 0\ndrain.pace = false\n";
@@ -59,30 +59,35 @@ pub fn budget() {
     let lab = Lab::start();
     let cluster = Kubernetes::start(&lab);
     let host = node(&lab, &cluster, "strategy = 'reboot'");
-    let mean = |drain: &(dyn Fn() + Sync), undo: &dyn Fn()| {
-        let delays = (0..TRIALS).map(|trial| {
-            let delay = after_opening(&cluster, Duration::from_secs(5) * trial / TRIALS, drain);
+    let measure = |name: &str, drain: &(dyn Fn() + Sync), undo: &dyn Fn()| {
+        let (refused_before, mut blocked, mut delay) = (refused_evictions(&cluster), Duration::ZERO, Duration::ZERO);
+        for trial in 0..TRIALS {
+            let shut_for = Duration::from_millis(500) + Duration::from_secs(5) * trial / TRIALS;
+            (blocked, delay) = (blocked + shut_for, delay + after_opening(&cluster, shut_for, drain) / TRIALS);
             undo();
-            delay
-        });
-        delays.sum::<Duration>() / TRIALS
+        }
+        let rate = (refused_evictions(&cluster) - refused_before) / blocked.as_secs_f64();
+        println!("{name}: {delay:.2?} from a budget opening to the eviction; {rate:.1} tries a second before it");
+        delay
     };
-    let ours = mean(&|| drop(host.run("rebootd reboot").ok()), &|| call_off(&host));
-    let theirs =
-        mean(&|| drop(cluster.kubectl(&KUBECTL_DRAIN).ok()), &|| drop(cluster.kubectl(&["uncordon", NODE]).ok()));
-    println!(
-        "from a budget opening to the eviction: rebootd {ours:.0?}, kubectl {theirs:.0?}: {:.2} times",
-        ours.div_duration_f64(theirs)
-    );
+    let ours = measure("rebootd", &|| drop(host.run("rebootd reboot").ok()), &|| call_off(&host));
+    let uncordon = || drop(cluster.kubectl(&["uncordon", NODE]).ok());
+    let theirs = measure("kubectl", &|| drop(cluster.kubectl(&KUBECTL_DRAIN).ok()), &uncordon);
+    println!("{:.2} times", ours.div_duration_f64(theirs));
 }
 
-fn after_opening(cluster: &Kubernetes, offset: Duration, drain: &(dyn Fn() + Sync)) -> Duration {
+fn refused_evictions(cluster: &Kubernetes) -> f64 {
+    let page = cluster.kubectl(&["get", "--raw=/metrics"]).ok();
+    total(&page, &["apiserver_request_total{", "code=\"429\"", "subresource=\"eviction\""])
+}
+
+fn after_opening(cluster: &Kubernetes, shut_for: Duration, drain: &(dyn Fn() + Sync)) -> Duration {
     cluster.apply(&[deployment("web", 1), budget_of("web", 1)]);
     cluster.await_ready_pods("web", 1);
     scope(|threads| {
         threads.spawn(drain);
         eventually("the drain has begun", || cluster.is_cordoned(NODE));
-        sleep(Duration::from_millis(500) + offset);
+        sleep(shut_for);
         cluster.request("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web", &json!({})).unwrap();
         let opened = Instant::now();
         while cluster.ready_pods("web") == 1 {

@@ -6,7 +6,7 @@ use lab::{Etcd, Host, Kubernetes, Lab, built, fetch};
 use serde_json::json;
 
 use crate::drain::{call_off, fill, node};
-use crate::{daemon, megabytes};
+use crate::{daemon, megabytes, total};
 
 /// One beat of the watchdog falls in it, or two.
 const IDLE_TIME: Duration = Duration::from_secs(60);
@@ -58,9 +58,7 @@ pub fn idle() {
 fn watch(when: &str, host: &Host, etcd: &Etcd) {
     let counts = || {
         let page = fetch("GET", &format!("{}/metrics", etcd.urls[0]), "", "").unwrap().1;
-        let requests = page.lines().filter(|line| line.starts_with("grpc_server_started_total"));
-        let requests: f64 = requests.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
-        (requests, daemon(host, "voluntary_ctxt_switches"))
+        (total(&page, &["grpc_server_started_total{"]), daemon(host, "voluntary_ctxt_switches"))
     };
     std::thread::sleep(Duration::from_secs(20));
     let before = counts();

@@ -46,3 +46,9 @@ fn logged(host: &Host, event: &str) -> f64 {
 fn seconds(entry: &serde_json::Value) -> f64 {
     entry["__REALTIME_TIMESTAMP"].as_str().unwrap().parse::<f64>().unwrap() / 1e6
 }
+
+/// Of the samples on a page of metrics whose lines have all these parts.
+fn total(page: &str, parts: &[&str]) -> f64 {
+    let samples = page.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
+    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}

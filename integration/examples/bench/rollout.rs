@@ -24,7 +24,7 @@ pub fn run() {
 
 /// The mean time from logind's shutdown to the coordinator's unit starting, and from that to the next host's shutdown.
 fn roll(by_locksmith: bool) -> (f64, f64) {
-    let lab = Lab::start();
+    let lab = Lab::start_on_disk();
     let peer = Locksmith::start(&lab);
     let boot = |number| {
         let host = Host::new(&lab, &format!("host-{number}")).configured(&(peer.etcd.config() + "health.settle = 0"));

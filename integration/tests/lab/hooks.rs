@@ -131,7 +131,10 @@ fn a_rollback_stops_the_rollout() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let host = Host::new(&lab, "flatcar").configured(&etcd.config()).with_update_engine().booted();
-    host.run("rm /etc/tmpfiles.d/new-version.conf").ok();
+    host.run("rm /etc/tmpfiles.d/new-version.conf && touch /run/update-engine-broken").ok();
+    host.run("rebootd reboot").ok();
+    host.await_standing("preparing", "cannot ask update_engine for the new version");
     host.apply_update();
+    host.run("rm /run/update-engine-broken").ok();
     assert_stops_the_rollout(&lab, &etcd, &host, "the update was rolled back");
 }

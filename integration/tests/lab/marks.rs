@@ -54,4 +54,10 @@ fn a_waiting_node_is_tainted_where_the_credentials_allow() {
     host.run("rebootd resume").ok();
     host.await_reboots(1);
     eventually("only their taint is left", || taints() == ["theirs"]);
+
+    host.run("rebootd pause && rebootd reboot").ok();
+    eventually("it is tainted again", || taints().len() == 2);
+    host.write("/etc/rebootd.toml.d/z.toml", "kubernetes.taint = false");
+    host.run("systemctl restart rebootd").ok();
+    eventually("the taint has gone with its setting", || taints() == ["theirs"]);
 }

@@ -82,6 +82,7 @@ fn a_damaged_or_newer_state_file_is_reported_and_kept() {
         host.await_event("bad-state", complaint);
         assert_eq!(host.run("systemctl show --value --property=ExecMainStatus rebootd").ok(), "65");
         assert!(host.run("rebootd status").ok().contains(complaint));
+        host.run("rebootd uninstall").fails_with(1, "a reboot may be under way");
         assert_eq!(host.read("/var/lib/rebootd/state.json"), content);
     }
 }

@@ -63,6 +63,23 @@ fn holders_share_a_domain_and_a_latecomer_waits_for_the_next_batch() {
 }
 
 #[test]
+fn the_first_of_a_domain_keeps_its_order_when_the_waiter_ahead_leaves() {
+    let lab = Lab::start();
+    let etcd = Etcd::start(&lab, 1);
+    let [a, b, c] = ["a", "b", "c"].map(|name| {
+        Host::new(&lab, name).configured(&format!("{}{HOLD}lock.domain = {name:?}", etcd.config())).booted()
+    });
+    a.run("rebootd pause").ok();
+    [&a, &b, &c].into_iter().for_each(|host| queue(host, "paused"));
+    a.run("systemctl kill --signal=STOP rebootd && rebootd resume").ok();
+    c.await_standing("queued", "behind b");
+    b.run("rebootd cancel").ok();
+    c.await_standing("queued", "behind a");
+    a.run("systemctl kill --signal=CONT rebootd").ok();
+    await_holding(&a);
+}
+
+#[test]
 fn spacing_follows_a_reboot_but_not_an_abort() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
@@ -91,6 +108,7 @@ fn a_pause_of_all_groups_holds_each_until_it_is_lifted() {
     let etcd = Etcd::start(&lab, 1);
     let [host] = fleet(&lab, &(etcd.config() + "lock.group = \"workers\""));
     let workstation = |arguments: &[&str]| lab.workstation(&etcd.config(), arguments).ok();
+    lab.workstation(&etcd.config(), &["pause", "--reason", &"x".repeat(501)]).fails_with(1, "longer than 500");
     workstation(&["pause", "--all", "--reason", "größe\nREADY=0 \x1b[2J"]);
     queue(&host, "größe\nREADY=0");
     let text = workstation(&["status", "--group", "workers"]);

@@ -5,6 +5,10 @@ use serde_json::{Value, json};
 use crate::recorder::Fact;
 use crate::site::LIMIT;
 
+/// What a status says when it names what it waits for, and not only what it is doing.
+const CAUSES: [&str; 8] =
+    ["waiting for", "behind", "is closed", "paused", "cannot", "failed", "aborted", "no reboot needed"];
+
 pub fn violations(history: &[Fact]) -> Vec<String> {
     let (mut found, mut record) = (Vec::new(), &Value::Null);
     let is_triggered =
@@ -28,15 +32,13 @@ pub fn violations(history: &[Fact]) -> Vec<String> {
                 // A trigger is raised once a boot, so this also rules out a second reboot for one.
                 demand(is_triggered(boot), "progress");
             }
-            Fact::Release { boot: taken_in, node_shows } => {
+            Fact::Release { boot: taken_in, was_committed, node_shows } => {
                 let was_called =
                     history[..index].iter().any(|fact| matches!(fact, Fact::Call { boot, .. } if boot == taken_in));
-                demand(!was_called || node_shows.as_ref() != Some(taken_in), "proof of return");
+                demand(!(was_called && *was_committed) || node_shows.as_ref() != Some(taken_in), "proof of return");
             }
             Fact::Cordon(is_there) => demand(*is_there, "ownership"),
-            Fact::Standing(line) => {
-                demand(line.split_once(": ").is_some_and(|(_, reason)| !reason.is_empty()), "no silent wait")
-            }
+            Fact::LongWait(line) => demand(CAUSES.iter().any(|cause| line.contains(cause)), "no silent wait"),
             Fact::Fault(_) | Fact::Trigger { .. } => {}
         }
     }
@@ -64,9 +66,12 @@ pub fn assert_that_it_can_fail(history: &[Fact]) {
         ("order", vec![call(boot, true, false)]),
         ("fail closed", vec![call(boot, false, true)]),
         ("progress", vec![call("unasked", true, true)]),
-        ("proof of return", vec![Fact::Release { boot: boot.clone(), node_shows: Some(boot.clone()) }]),
+        (
+            "proof of return",
+            vec![Fact::Release { boot: boot.clone(), was_committed: true, node_shows: Some(boot.clone()) }],
+        ),
         ("ownership", vec![Fact::Cordon(false)]),
-        ("no silent wait", vec![Fact::Standing("queued: ".to_owned())]),
+        ("no silent wait", vec![Fact::LongWait("queued: asking for a slot".to_owned())]),
     ] {
         assert!(violations(&[history, &facts].concat()).iter().any(|it| it.starts_with(promise)), "{promise}");
     }

@@ -25,11 +25,14 @@ enum Fault {
     Pause,
     SetMax,
     Cordon,
+    Cancel,
+    Unlock,
+    BrokenKubelet,
 }
 
 use Fault::*;
 
-const WEIGHTS: [(Fault, usize); 14] = [
+const WEIGHTS: [(Fault, usize); 17] = [
     (Kill, 16),
     (PowerCut, 4),
     (FrozenDaemon, 4),
@@ -44,6 +47,9 @@ const WEIGHTS: [(Fault, usize); 14] = [
     (Pause, 2),
     (SetMax, 2),
     (Cordon, 4),
+    (Cancel, 3),
+    (Unlock, 2),
+    (BrokenKubelet, 3),
 ];
 
 pub struct Mischief<'a> {
@@ -92,6 +98,10 @@ impl<'a> Mischief<'a> {
             SetMax => during(&|on| order(&["set-max", if on { "1" } else { "default" }])),
             Cordon if self.lift_cordon() => self.cordoned = self.set_cordon(host, true).then_some(host),
             Cordon => {}
+            // Both are refused once the host has committed.
+            Cancel => drop(host.machine.enter(&["sh", "-c", "rebootd cancel && rm -f /run/reboot-required"])),
+            Unlock => drop(site.lab.workstation(&config, &["unlock", &host.name])),
+            BrokenKubelet => during(&|on| if on { break_kubelet(host) } else { mend_kubelet(host) }),
         }
         sleep(a_while / 2);
     }
@@ -111,4 +121,16 @@ impl<'a> Mischief<'a> {
         let patch = json!({"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"unschedulable": wanted.then_some(true)}});
         node["metadata"]["annotations"]["rebootd/claim"].is_null() && cluster.request("PATCH", &path, &patch).is_some()
     }
+}
+
+/// Through any reboot, too.
+fn break_kubelet(host: &Host) {
+    host.write("/etc/broken", "");
+    host.machine.enter(&["systemctl", "stop", "--no-block", "kubelet"]);
+}
+
+fn mend_kubelet(host: &Host) {
+    std::fs::remove_file(host.path("/etc/broken")).unwrap();
+    let start = ["sh", "-c", "systemctl start kubelet && systemctl is-active kubelet"];
+    lab::eventually("the kubelet runs", || host.machine.enter(&start).is_some_and(|ran| ran.succeeded()));
 }

@@ -7,7 +7,6 @@ mod faults;
 mod recorder;
 mod site;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use lab::eventually;
@@ -16,6 +15,9 @@ use self::faults::Mischief;
 use self::recorder::Fact;
 use self::site::Site;
 
+/// Reboots between two rests. The next fault would cure a host that is wedged, and so hide it.
+const ROUND: usize = 100;
+
 fn number(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().expect(variable))
 }
@@ -23,48 +25,44 @@ fn number(variable: &str, default: u64) -> u64 {
 #[test]
 fn the_promises_hold_in_a_soak() {
     let (reboots, seed) = (number("SOAK_REBOOTS", 10) as usize, number("SOAK_SEED", 1));
-    let (site, is_over) = (Site::start(), AtomicBool::new(false));
+    let site = Site::start();
     let mut mischief = Mischief::new(&site, seed);
+    while site.recorder.reboots() < reboots {
+        run_round(&site, &mut mischief, reboots.min(site.recorder.reboots() + ROUND));
+        eventually("the administrator has left", || mischief.lift_cordon());
+        site.await_rest();
+
+        let history = site.recorder.facts();
+        assert_eq!(checker::violations(&history), Vec::<String>::new(), "{history:#?}");
+        let count = |test: fn(&Fact) -> bool| history.iter().filter(|fact| test(fact)).count();
+        println!(
+            "seed {seed}: {} reboots under {} faults; {} of {} calls and releases were seen only in part",
+            site.recorder.reboots(),
+            count(|fact| matches!(fact, Fact::Fault(_))),
+            count(Fact::is_partial),
+            count(|fact| matches!(fact, Fact::Call { .. } | Fact::Release { .. })),
+        );
+    }
+    checker::assert_that_it_can_fail(&site.recorder.facts());
+}
+
+/// Triggers and faults, until that many reboots have been seen in all.
+fn run_round(site: &Site, mischief: &mut Mischief<'_>, reboots: usize) {
     std::thread::scope(|threads| {
-        threads.spawn(|| {
-            while !is_over.load(SeqCst) {
-                site.hosts.iter().for_each(|host| site.trigger_if_idle(host));
-                std::thread::sleep(Duration::from_millis(300));
-            }
-        });
         let striking = threads.spawn(|| {
+            lab::set_patience(Duration::from_mins(5));
             while site.recorder.reboots() < reboots {
                 // Faults go on meanwhile, so this also demands progress under them.
                 let next = (site.recorder.reboots() + 10).min(reboots);
-                lab::set_patience(Duration::from_mins(5));
                 eventually("ten more reboots", || {
                     mischief.strike();
                     site.recorder.reboots() >= next
                 });
-                println!("{} reboots", site.recorder.reboots());
             }
         });
-        let struck = striking.join();
-        is_over.store(true, SeqCst);
-        struck.unwrap();
+        while !striking.is_finished() {
+            site.hosts.iter().for_each(|host| site.trigger_if_idle(host));
+            std::thread::sleep(Duration::from_millis(300));
+        }
     });
-    eventually("the administrator has left", || mischief.lift_cordon());
-    eventually("all is at rest", || site.unrest().is_none());
-
-    // A last change of the record, which shows that the recorder has followed to the end.
-    site.lab.workstation(&site.etcd.lock().unwrap().config(), &["set-max", "9"]).ok();
-    eventually(
-        "the recorder has caught up",
-        || matches!(site.recorder.facts().last(), Some(Fact::Record(it)) if it["max"] == 9),
-    );
-
-    let history = site.recorder.facts();
-    let faults = history.iter().filter(|fact| matches!(fact, Fact::Fault(_))).count();
-    let blind = history.iter().filter(|fact| matches!(fact, Fact::Call { drained: None, .. })).count();
-    println!(
-        "seed {seed}: {} reboots under {faults} faults; the API could not be asked at {blind} calls",
-        site.recorder.reboots()
-    );
-    assert_eq!(checker::violations(&history), Vec::<String>::new(), "{history:#?}");
-    checker::assert_that_it_can_fail(&history);
 }

@@ -1,7 +1,8 @@
 //! Records what etcd, the API and the hosts themselves show. It takes no daemon's word.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, RwLock};
+use std::time::{Duration, Instant};
 
 use lab::{Etcd, Kubernetes, Lab};
 use serde_json::{Value, json};
@@ -14,7 +15,8 @@ pub enum Fact {
     Trigger {
         boot: String,
     },
-    Standing(String),
+    /// A host has said this, and nothing else, for a long time.
+    LongWait(String),
     /// Each version of the group's record.
     Record(Value),
     /// Noted while the call waits. `None` where the server could not be asked.
@@ -27,6 +29,7 @@ pub enum Fact {
     /// The slot taken in `boot` has gone, and its Node then showed this boot ID.
     Release {
         boot: String,
+        was_committed: bool,
         node_shows: Option<String>,
     },
     /// Whether an administrator's cordon was still there.
@@ -35,14 +38,29 @@ pub enum Fact {
 
 pub struct Recorder {
     facts: Mutex<Vec<Fact>>,
-    standings: Mutex<BTreeSet<String>>,
+    /// What each host last said, and since when.
+    standings: Mutex<BTreeMap<String, (String, Instant)>>,
     cluster: Arc<RwLock<Kubernetes>>,
     /// Everything up to it is recorded, and so may be compacted.
     pub revision: Mutex<i64>,
     url: Mutex<String>,
 }
 
+/// Three times the longest that a request may take.
+const LONG: Duration = Duration::from_secs(45);
 const RECORD: &str = "/rebootd/groups/default/record";
+
+impl Fact {
+    /// A server that it needed could not be asked.
+    pub fn is_partial(&self) -> bool {
+        matches!(
+            self,
+            Self::Call { committed: None, .. }
+                | Self::Call { drained: None, .. }
+                | Self::Release { node_shows: None, .. }
+        )
+    }
+}
 
 impl Recorder {
     pub fn start(lab: &Lab, etcd: &Etcd, cluster: &Arc<RwLock<Kubernetes>>) -> Arc<Self> {
@@ -62,14 +80,21 @@ impl Recorder {
             for gone in before.iter().filter(|old| holders.iter().all(|it| it["token"] != old["token"])) {
                 let node = recorder.get(&format!("/api/v1/nodes/{}", gone["name"].as_str().unwrap()));
                 let node_shows = node.map(|node| node["status"]["nodeInfo"]["bootID"].as_str().unwrap().to_owned());
-                recorder.note(Fact::Release { boot: gone["boot"].as_str().unwrap().to_owned(), node_shows });
+                recorder.note(Fact::Release {
+                    boot: gone["boot"].as_str().unwrap().to_owned(),
+                    was_committed: gone["committed"] == true,
+                    node_shows,
+                });
             }
             *recorder.revision.lock().unwrap() = revision;
         });
         let (recorder, read) = (Arc::downgrade(&this), etcd.reader(RECORD));
         *this.url.lock().unwrap() = lab::serve(lab, move |head, _| {
-            let words: Vec<_> = head.split(' ').collect();
-            recorder.upgrade().inspect(|recorder| recorder.witness_call(words[0], words[1], words[2] == "0", read()));
+            // A caller may be killed before it has spoken.
+            if let (Some(recorder), [node, boot, gate]) = (recorder.upgrade(), &head.split(' ').collect::<Vec<_>>()[..])
+            {
+                recorder.witness_call(node, boot, *gate == "0", read());
+            }
             (200, "")
         });
         this
@@ -104,11 +129,16 @@ impl Recorder {
         self.facts.lock().unwrap().push(fact);
     }
 
-    /// Each only once.
-    pub fn note_standing(&self, line: &str) {
-        if self.standings.lock().unwrap().insert(line.to_owned()) {
-            self.note(Fact::Standing(line.to_owned()));
+    pub fn note_standing(&self, host: &str, line: &str) {
+        let mut standings = self.standings.lock().unwrap();
+        let since = standings.get(host).filter(|(said, _)| said == line).map(|(_, since)| *since);
+        if since.is_some_and(|since| since.elapsed() > LONG) {
+            self.note(Fact::LongWait(line.to_owned()));
         }
+        standings.insert(
+            host.to_owned(),
+            (line.to_owned(), since.filter(|it| it.elapsed() <= LONG).unwrap_or_else(Instant::now)),
+        );
     }
 
     pub fn facts(&self) -> Vec<Fact> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, RwLock};
 
 use lab::workloads::{budget, daemon_set, deployment};
-use lab::{Etcd, Host, Kubernetes, Lab, Machine};
+use lab::{Etcd, Host, Kubernetes, Lab, Machine, eventually};
 
 use crate::recorder::{Fact, Recorder};
 
@@ -49,7 +49,7 @@ impl Site {
     /// One reboot in five must first wait at a gate that cannot be read.
     pub fn trigger_if_idle(&self, host: &Host) {
         let Some(standing) = host.standing() else { return };
-        self.recorder.note_standing(&standing);
+        self.recorder.note_standing(&host.name, &standing);
         if standing.contains("gate own is closed") {
             host.write(GATE, "");
         } else if standing.starts_with("idle") {
@@ -64,8 +64,19 @@ impl Site {
         }
     }
 
+    /// With no new fault or trigger, every reboot that is wanted must end, and leave nothing behind.
+    pub fn await_rest(&self) {
+        eventually("all is at rest", || self.unrest().is_none());
+        // It changes no limit, and shows that the recorder has followed to the end.
+        let (config, known) = (self.etcd.lock().unwrap().config(), self.recorder.facts().len());
+        self.lab.workstation(&config, &["set-max", &LIMIT.to_string()]).ok();
+        let is_mark = |fact: &Fact| matches!(fact, Fact::Record(record) if record["max"] == LIMIT);
+        eventually("the recorder has caught up", || self.recorder.facts()[known..].iter().any(is_mark));
+        self.lab.workstation(&config, &["set-max", "default"]).ok();
+    }
+
     /// What is left to do once the faults have ended.
-    pub fn unrest(&self) -> Option<String> {
+    fn unrest(&self) -> Option<String> {
         let cluster = self.cluster.read().unwrap();
         let busy = self.hosts.iter().find(|host| {
             host.write(GATE, "");

@@ -8,13 +8,13 @@ use super::{Group, Holder, Host, Status, Window};
 use crate::config::Config;
 use crate::daemon::control::{self, Request, Response};
 use crate::daemon::store;
-use crate::gates;
 use crate::host::identity;
 use crate::lock::{Error, Operator, Overview};
 use crate::policy::lifecycle::Phase;
 use crate::policy::lock::{self, Progress};
 use crate::policy::schedule::Schedule;
 use crate::shutdown::record;
+use crate::this_host;
 
 /// Status must come quickly, most of all when the API is down.
 const API_PATIENCE: Duration = Duration::from_secs(2);
@@ -25,8 +25,13 @@ impl Status {
         let (host, (own, mut error)) = tokio::join!(host(config), group(config, &operator));
         let mut groups = all.then(Vec::new);
         if let Some(groups) = groups.as_mut().filter(|_| error.is_none() && !config.etcd.endpoints.is_empty()) {
-            for operator in operator.for_every_group().await.map_err(|it| error = Some(it)).unwrap_or_default() {
-                groups.push(group(config, &operator).await.0);
+            match operator.for_every_group().await {
+                Ok(operators) => {
+                    for operator in operators {
+                        groups.push(group(config, &operator).await.0);
+                    }
+                }
+                Err(failure) => error = Some(failure),
             }
         }
         let group = Group { error: error.as_ref().map(ToString::to_string), ..own };
@@ -57,7 +62,7 @@ async fn host(config: &Config) -> Host {
             }
         }
     };
-    Host { id: identity::host_id().unwrap_or_default(), name: gates::host_name(config), phase, reason, daemon }
+    Host { id: identity::host_id().unwrap_or_default(), name: this_host::name(config), phase, reason, daemon }
 }
 
 fn window(schedule: &Schedule) -> Option<Window> {
@@ -84,7 +89,7 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
         Err(error) => (Overview::default(), Some(error)),
     };
     let deleted =
-        tokio::time::timeout(API_PATIENCE, gates::deleted_holders(config, &view.record)).await.unwrap_or_default();
+        tokio::time::timeout(API_PATIENCE, this_host::deleted_holders(config, &view.record)).await.unwrap_or_default();
     let holders = view.record.holders.iter().map(|it| holder(it, progress.get(&it.token), deleted.contains(&it)));
     let group = Group {
         name: operator.group.name.clone(),
@@ -100,7 +105,7 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
         queued,
         cooling_down: view.cooling_down,
         pace: view.record.pace,
-        spacing: config.lock.spacing * u32::from(operator.group == config.group()),
+        spacing: if operator.group == config.group() { config.lock.spacing } else { Duration::ZERO },
     };
     (group, error)
 }

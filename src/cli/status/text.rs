@@ -8,6 +8,7 @@ use crate::cli::style::{Colour, paint};
 use crate::policy::lifecycle::Phase;
 use crate::policy::lock::Via;
 use crate::shutdown::record::Record;
+use crate::sys::clock;
 use crate::sys::text::{printable, span};
 
 const MOST_NAMED: usize = 8;
@@ -63,14 +64,13 @@ impl Group {
 impl Holder {
     fn line(&self) -> String {
         let age = |since: Option<Timestamp>| {
-            let age = since.map(|since| Timestamp::now().duration_since(since).try_into().unwrap_or_default());
-            age.map(|age| format!(" for {}", span(age))).unwrap_or_default()
+            since.map(|since| format!(" for {}", span(clock::age(since)))).unwrap_or_default()
         };
         let mut line = row("Holder", &format!("{}{}", self.name, age(self.since)));
         if let Some((phase, reason)) = self.phase.zip(self.reason.as_ref()) {
             line += &format!(", {}{}: {}", painted(phase), age(self.phase_since), printable(reason));
         }
-        if self.said.is_some_and(|said| Timestamp::now().duration_since(said).as_mins() > 0) {
+        if self.said.is_some_and(|said| clock::age(said).as_secs() >= 60) {
             line += &format!(" (no word{})", age(self.said));
         }
         if self.node_deleted {

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::{Group, Status};
 use crate::cli::{Error, style};
 use crate::config::Config;
 use crate::policy::ids::GroupName;
+use crate::sys::clock::age;
 use crate::sys::text::{inert_json, span};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -27,7 +26,8 @@ pub async fn watch(config: &Config, all: bool, json: bool) -> Result<(), Error> 
             rollout.0.entry(group.name.clone()).or_insert(group.pace.reboots);
         }
         let facts = serde_json::to_string(&status).map_err(std::io::Error::from)?;
-        let is_news = std::mem::replace(&mut last, facts) != last;
+        let is_news = facts != last;
+        last = facts;
         let shown = match (json, style::redraws()) {
             (false, true) => style::redraw(&status.lines(Some(&rollout))),
             (false, _) if is_news => style::append(&(status.lines(Some(&rollout)).join("\n") + "\n")),
@@ -61,7 +61,6 @@ impl Rollout {
 /// What is left of each holder's typical time, and a whole one for each waiter, shared among the slots.
 fn estimate(group: &Group) -> Option<Duration> {
     let typical = Duration::from_millis(group.pace.typical_millis?);
-    let age = |since: Timestamp| Timestamp::now().duration_since(since).try_into().unwrap_or_default();
     let rests = group.holders.iter().map(|holder| typical.saturating_sub(holder.since.map(age).unwrap_or_default()));
     let waiters = typical.saturating_add(group.spacing).saturating_mul(group.queued.try_into().ok()?);
     let slots = group.max.min((group.holders.len() + group.queued).try_into().ok()?);

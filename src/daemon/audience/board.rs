@@ -9,13 +9,13 @@ use tokio::sync::watch::Sender;
 
 use crate::config::Config;
 use crate::daemon::chronicle::{Chronicle, Letter};
-use crate::gates;
 use crate::host::identity;
 use crate::policy::history::{Entry, Glimpse, Milestone, Outcome};
-use crate::policy::ids::{HostName, Token};
+use crate::policy::ids::{GateName, HostName, Token};
 use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind, Phase};
 use crate::policy::lock::{Group, Holder};
 use crate::report::webhook::{Bulletin, Occasion};
+use crate::this_host;
 
 const MOST_EVENTS: usize = 50;
 
@@ -25,7 +25,7 @@ pub struct Board {
     pub chronicle: Sender<Chronicle>,
     /// For the Node.
     pub events: Sender<VecDeque<(Notice, Timestamp)>>,
-    pub closed_gate: Sender<Option<String>>,
+    pub closed_gate: Sender<Option<GateName>>,
     /// The group's holders, while this host is its first waiter.
     pub holders_ahead: Sender<Vec<Holder>>,
     /// The holders that have been reported as stuck.
@@ -73,7 +73,7 @@ impl Board {
         Ok(())
     }
 
-    pub fn post_closed_gate(&self) -> Posting<'_, Option<String>> {
+    pub fn post_closed_gate(&self) -> Posting<'_, Option<GateName>> {
         Posting(&self.closed_gate)
     }
 
@@ -103,7 +103,7 @@ impl Board {
             |it: &&Notice| matches!(it.kind, NoticeKind::Halted | NoticeKind::Parked | NoticeKind::StillUp);
         let stuck = notices.iter().filter(needs_a_person).map(|notice| (Occasion::Stuck, notice.message.clone()));
         let mut news = milestones.iter().map(in_words).chain(stuck);
-        news.try_for_each(|(occasion, message)| self.announce(config, occasion, gates::host_name(config), message))
+        news.try_for_each(|(occasion, message)| self.announce(config, occasion, this_host::name(config), message))
             .and(saved)
     }
 
@@ -139,7 +139,9 @@ impl Board {
                 aborts: state.aborts,
                 slot: slot.filter(|(group, _)| group.via.has_v3() && phase != Phase::Queued),
             };
-            std::mem::replace(old, new) != *old
+            let is_news = new != *old;
+            *old = new;
+            is_news
         });
     }
 }

@@ -1,14 +1,13 @@
 //! The metrics. Alerts and dashboards read them, so none may change.
 
-use jiff::Timestamp;
-
-use super::Backoff;
 use crate::daemon::job::Outbox;
 use crate::daemon::worker::Worker;
 use crate::policy::history::Outcome;
 use crate::policy::lifecycle::{NoticeKind, Phase};
 use crate::report::metrics::{self, Page};
 use crate::shutdown::record;
+use crate::sys::backoff::Backoff;
+use crate::sys::clock;
 
 impl Worker {
     pub(super) async fn serve_metrics(&self, outbox: &Outbox) {
@@ -26,7 +25,7 @@ impl Worker {
     fn page(&self) -> Page {
         let (mut page, board) = (Page::default(), &self.board);
         let (now, history) = (board.snapshot.borrow(), &board.chronicle.borrow().history);
-        let age = |since: Timestamp| Timestamp::now().duration_since(since).as_secs().max(0) as f64;
+        let age = |since| clock::age(since).as_secs() as f64;
 
         page.family("info", "The version of rebootd.", "version", [(env!("CARGO_PKG_VERSION"), 1.0)]);
         page.gauge("reboot_required", "Whether a trigger asks for a reboot.", f64::from(now.wanted_since.is_some()));
@@ -38,7 +37,7 @@ impl Worker {
         let phases = Phase::ALL.map(|phase| (phase.to_string(), f64::from(phase == now.phase)));
         page.family("phase", "1 for the present phase.", "phase", phases);
         page.gauge("phase_age_seconds", "The time in that phase.", age(now.phase_since));
-        let closed = board.closed_gate.borrow().clone().map(|gate| (gate, 1.0));
+        let closed = board.closed_gate.borrow().clone().map(|gate| (gate.to_string(), 1.0));
         page.family("gate_closed", "1 for the gate that the host waits at.", "gate", closed);
 
         let holders = board.holders_ahead.borrow();

@@ -3,6 +3,7 @@
 mod board;
 mod metrics;
 mod node;
+mod stuck;
 mod webhooks;
 
 use std::time::Duration;
@@ -12,8 +13,8 @@ use super::job::Outbox;
 use super::worker::Worker;
 use crate::lock::Semaphore;
 use crate::policy::lock::Progress;
+use crate::sys::backoff::Backoff;
 
-const LONGEST_RETRY: Duration = Duration::from_mins(5);
 /// A drain's reason changes with every pod, and a hand-off should have etcd to itself.
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 
@@ -46,23 +47,12 @@ impl Worker {
                 committed: false,
             };
             match Semaphore::new(&self.etcd, group).publish(token, &progress).await {
-                Ok(()) => (_, backoff) = (snapshots.changed().await, Backoff::default()),
+                Ok(()) => {
+                    backoff.reset();
+                    let _ = snapshots.changed().await;
+                }
                 Err(_) => backoff.wait().await,
             }
         }
-    }
-}
-
-#[derive(Default)]
-struct Backoff(Duration);
-
-impl Backoff {
-    fn is_first(&self) -> bool {
-        self.0.is_zero()
-    }
-
-    async fn wait(&mut self) {
-        self.0 = (self.0 * 2).clamp(Duration::from_secs(1), LONGEST_RETRY);
-        tokio::time::sleep(self.0).await;
     }
 }

@@ -1,12 +1,12 @@
 //! Events and the phase on the Node, so that `kubectl describe node` tells the story.
 
-use super::Backoff;
 use crate::cluster::{NodeApi, NodeEvent};
 use crate::daemon::worker::{Failure, Worker};
-use crate::gates;
 use crate::policy::cordon::PHASE;
 use crate::policy::lifecycle::NoticeKind::{self, *};
 use crate::report;
+use crate::sys::backoff::Backoff;
+use crate::this_host;
 
 const EVENT_TRIES: usize = 8;
 
@@ -22,7 +22,7 @@ impl Worker {
             let phase = snapshots.borrow().phase;
             let annotated = self.on_node(async |api| api.annotate(PHASE, &phase.to_string()).await).await;
             tokio::select! {
-                _ = snapshots.wait_for(|snapshot| snapshot.phase != phase) => backoff = Backoff::default(),
+                _ = snapshots.wait_for(|snapshot| snapshot.phase != phase) => backoff.reset(),
                 () = backoff.wait(), if annotated.is_err() => {}
             }
         }
@@ -47,7 +47,7 @@ impl Worker {
 
     /// Nothing is to be done off Kubernetes.
     async fn on_node(&self, tell: impl AsyncFn(NodeApi) -> Result<(), crate::cluster::Error>) -> Result<(), Failure> {
-        let Some(node) = gates::own_node(&self.config)? else { return Ok(()) };
+        let Some(node) = this_host::node(&self.config)? else { return Ok(()) };
         Ok(tell(NodeApi::connect(&node).await?).await?)
     }
 }

@@ -1,7 +1,6 @@
 //! Asks Ceph through its own command.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -10,10 +9,7 @@ use super::Warnings;
 use crate::config;
 use crate::gates::{Closed, Verdict};
 use crate::host::identity;
-use crate::sys::clock::within;
 use crate::sys::process;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Ceph<'a> {
     command: &'a [String],
@@ -151,8 +147,8 @@ impl<'a> Ceph<'a> {
     }
 
     async fn run(&self, words: &[&str]) -> Result<Vec<u8>, Closed> {
-        let all: Vec<_> = self.command.iter().cloned().chain(words.iter().map(|word| (*word).to_owned())).collect();
-        let output = within(TIMEOUT, async { process::run(&all, &[], &|_| {}).await?.success() }).await;
+        let all: Vec<_> = self.command.iter().map(String::as_str).chain(words.iter().copied()).collect();
+        let output = process::output(&all).await;
         Ok(output.map_err(|why| format!("`ceph {}`: {why}", words.join(" ")))?)
     }
 }

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::Warnings;
 use crate::config::Config;
-use crate::gates::{Closed, cluster_api};
+use crate::gates::Closed;
+use crate::this_host;
 
 /// Wide enough for clocks that differ.
 const OLDEST: SignedDuration = SignedDuration::from_mins(10);
@@ -29,7 +30,7 @@ struct Detail {
 impl Status {
     pub async fn read(config: &Config) -> Result<Self, Closed> {
         let namespace = config.gates.ceph.rook_namespace.as_deref().unwrap_or_default();
-        let found = cluster_api(config).await?.rook_statuses(namespace).await?.pop();
+        let found = this_host::cluster_api(config).await?.rook_statuses(namespace).await?.pop();
         let status = found.ok_or_else(|| format!("namespace {namespace} has no CephCluster"))?;
         let status: Self = serde_json::from_value(status).map_err(|_| "Rook has not reported Ceph's health")?;
         // Rook's own failure to reach Ceph, which says nothing of its placement groups.

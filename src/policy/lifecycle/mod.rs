@@ -13,8 +13,7 @@ mod state;
 mod status;
 mod tasks;
 mod verdicts;
-
-use std::time::Duration;
+mod waiting;
 
 use self::audit::Audit;
 pub use self::notice::{Notice, NoticeKind};
@@ -31,8 +30,6 @@ use super::triggers::Sighting;
 
 const ABORTS_TO_PARK: u32 = 3;
 const REBOOTS_TO_PARK: u32 = 3;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug)]
 pub struct Lifecycle {
@@ -108,6 +105,7 @@ impl Lifecycle {
                 // Return at once: going on would change the state again.
                 return self.retry(error);
             }
+            Event::Untainted => self.state.tainted = false,
             Event::Timer => self.on_timer(),
         }
         self.reconcile();
@@ -125,7 +123,7 @@ impl Lifecycle {
     pub fn wake_at(&self) -> Option<Uptime> {
         let deadline = self.state.run.as_ref().and_then(|run| run.deadline);
         let backoff = self.state.backoff.as_ref().map(|backoff| backoff.until);
-        [self.retry_at, deadline, backoff].into_iter().flatten().min()
+        self.retry_at.into_iter().chain(deadline).chain(backoff).min()
     }
 
     fn on_new_boot(&mut self, boot: BootId) {
@@ -168,13 +166,6 @@ impl Lifecycle {
         }
     }
 
-    fn on_waiting(&mut self, reason: String) {
-        if self.waiting_for.as_ref() != Some(&reason) {
-            self.notify(NoticeKind::Waiting, reason.clone());
-        }
-        self.waiting_for = Some(reason);
-    }
-
     fn on_reload(&mut self, rules: Rules) {
         if rules.mode != self.rules.mode {
             self.audit = Audit::ReadRecord;
@@ -196,6 +187,7 @@ impl Lifecycle {
     /// Calls off a run that no longer matches the triggers and the settings.
     fn reconcile(&mut self) {
         self.state.in_fleet |= self.group().is_some();
+        self.state.tainted |= self.taint() == Some(true);
         let wanted = self.state.triggers.cause().is_some();
         if let Some(run) = self.state.run.as_ref().filter(|run| run.is_revocable()) {
             if !wanted {
@@ -257,27 +249,6 @@ impl Lifecycle {
 
     fn is_looping(&self) -> bool {
         self.state.reboot_streak >= REBOOTS_TO_PARK && !self.state.triggers.by_operator()
-    }
-
-    /// Runs the task again after a pause that grows, with jitter so that a fleet spreads out.
-    fn retry(&mut self, error: String) {
-        if self.now.since(self.last_failure) > LONGEST_RETRY * 4 {
-            self.failures = 0;
-        }
-        self.last_failure = self.now;
-        let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << self.failures.min(8)));
-        let jitter = u32::from(self.entropy.rotate_right(self.failures.wrapping_mul(8)) as u8);
-        self.retry_after(pause / 2 + pause * jitter / 512, error);
-        self.failures = self.failures.saturating_add(1);
-    }
-
-    fn retry_after(&mut self, pause: Duration, error: String) {
-        if self.waiting_for.as_ref() != Some(&error) {
-            self.notify(NoticeKind::Retrying, format!("will retry: {error}"));
-        }
-        self.last_steps = LastSteps::Check;
-        self.retry_at = Some(self.now + pause);
-        self.waiting_for = Some(error);
     }
 
     /// Takes back the intent to call, for a call known to have had no effect.

@@ -27,6 +27,7 @@ pub struct Rules {
     pub load_balancer_delay: Duration,
     /// `None` if evicted workloads are not awaited.
     pub workloads_timeout: Option<Duration>,
+    pub taint: bool,
     pub drain: bool,
     pub drain_timeout: Duration,
     pub on_timeout: OnTimeout,
@@ -152,6 +153,8 @@ pub enum Event {
     Reloaded(Box<Rules>),
     /// The state could not be stored, so its task was not started.
     Unsaved(String),
+    /// The Node no longer has rebootd's taint.
+    Untainted,
     Timer,
 }
 

@@ -32,6 +32,9 @@ pub struct State {
     pub reboot_streak: u32,
     /// The host has used a lock or been a Node, so it never reboots by a default.
     pub in_fleet: bool,
+    /// The Node may have rebootd's taint, which must go even if the setting does.
+    #[serde(default)]
+    pub tainted: bool,
     /// Storage that the kubelet has had mounted in this boot.
     pub kubelets_storage: BTreeSet<String>,
 }

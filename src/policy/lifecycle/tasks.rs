@@ -83,8 +83,12 @@ impl Lifecycle {
         }
     }
 
-    /// Whether new pods had better go elsewhere, as they would soon be evicted from here.
-    pub fn is_due(&self) -> bool {
+    /// Whether the Node should be tainted. `None` if its taints are not rebootd's affair.
+    pub fn taint(&self) -> Option<bool> {
+        (self.rules.taint || self.state.tainted).then(|| self.rules.taint && self.is_due())
+    }
+
+    pub(super) fn is_due(&self) -> bool {
         self.state.triggers.cause().is_some() && self.objection().is_none()
     }
 

@@ -8,6 +8,7 @@ use crate::policy::node::Baseline;
 use crate::policy::{drain, lock};
 
 const REFUSALS_TO_ABORT: u32 = 3;
+const FRESH_READING: Duration = Duration::from_secs(1);
 const CALL_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 impl Lifecycle {
@@ -48,11 +49,16 @@ impl Lifecycle {
                 return self.leave_detaching();
             }
             Stage::Rebooting => return self.on_check_passed(),
-            // Nobody was logged in, so the gates have only just been read.
-            Stage::WarningUsers if self.waiting_for.is_none() => return self.enter(Stage::Inspecting),
+            Stage::WarningUsers if self.gates_were_just_read() => return self.enter(Stage::Inspecting),
             _ => {}
         }
         self.advance();
+    }
+
+    /// The wait for users has only just begun, as its deadline shows even after a restart.
+    fn gates_were_just_read(&self) -> bool {
+        let left = self.state.run.as_ref().and_then(|run| run.deadline).map(|deadline| deadline.since(self.now));
+        left.is_some_and(|left| left.abs_diff(self.rules.session_delay) < FRESH_READING)
     }
 
     pub(super) fn on_denied(&mut self, stage: Stage, reason: String) {
@@ -174,6 +180,45 @@ impl Lifecycle {
                 run.deadline = Some(self.now + self.rules.reboot_timeout);
                 self.reset_task();
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::policy::lifecycle::{Command, Event, State};
+    use crate::policy::time::Uptime;
+
+    fn start(stored: Option<State>, now: Uptime) -> Lifecycle {
+        Lifecycle::resume(stored, "host".into(), "boot".into(), Config::default().rules(), 0, now)
+    }
+
+    fn waiting_for_users() -> Lifecycle {
+        let mut lifecycle = start(None, Uptime::default());
+        lifecycle.command(Command::Reboot { skip_gates: Vec::new() }, Uptime::default()).unwrap();
+        (0..2).for_each(|_| lifecycle.step(Event::Verdict(Verdict::Done), Uptime::default()));
+        lifecycle
+    }
+
+    #[test]
+    fn the_gates_are_read_again_after_a_wait_for_users_even_across_a_restart() {
+        let stage_after = |seconds| {
+            let now = Uptime::default() + Duration::from_secs(seconds);
+            let mut lifecycle = start(Some(waiting_for_users().state), now);
+            lifecycle.step(Event::Verdict(Verdict::Done), now);
+            lifecycle.state.run.unwrap().stage
+        };
+        assert_eq!([stage_after(0), stage_after(60)], [Stage::Inspecting, Stage::Readmitting]);
+    }
+
+    #[test]
+    fn a_reason_that_quotes_a_server_is_cut_to_fit_the_status() {
+        for event in [Event::Waiting("é".repeat(100_000)), Event::Verdict(Verdict::Failed("é".repeat(100_000)))] {
+            let mut lifecycle = waiting_for_users();
+            lifecycle.step(event, Uptime::default());
+            assert_eq!(lifecycle.reason(), "é".repeat(1000));
         }
     }
 }

@@ -94,7 +94,7 @@ fn derived_id(host: &HostId) -> String {
     let digest = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &machine.to_be_bytes()), &APPLICATION_ID.to_be_bytes());
     let mut uuid = digest.as_ref()[..16].to_vec();
     (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x40, uuid[8] & 0x3f | 0x80);
-    crate::sys::text::hex(&uuid)
+    crate::sys::digest::hex(&uuid)
 }
 
 #[cfg(test)]

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
+use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget};
 
-use super::keys::Keys;
-use super::semaphore::{decode, text};
-use super::{Error, Operator, Semaphore};
+use crate::lock::keys::Keys;
+use crate::lock::semaphore::{decode, text};
+use crate::lock::{Error, Operator, Semaphore};
 use crate::policy::ids::{HostName, Token};
 use crate::policy::lock::{Group, Progress, View};
-use crate::sys::versioned;
 
 const MOST_NAMED: i64 = 1000;
 
@@ -54,37 +53,9 @@ impl Operator {
         groups.dedup();
         Ok(groups.into_iter().map(|group| Self::of(&self.etcd, group, self.own_max)).collect())
     }
-
-    /// Changes nothing, and fails where a write would.
-    pub async fn probe_write(&self) -> Result<(), Error> {
-        if let Some(Semaphore { connection, keys, .. }) = &self.v3 {
-            // etcd checks the right to each operation of a transaction, whether or not it runs.
-            let puts = [&keys.record, &keys.queue, &keys.claims].map(|key| TxnOp::put(&**key, "", None));
-            let txn = Txn::new().when([Compare::version(&*keys.record, CompareOp::Less, 0)]).and_then(puts);
-            connection.call(async |mut client| client.txn(txn.clone()).await).await?;
-        }
-        match &self.v2 {
-            Some(locksmith) => locksmith.probe_write().await,
-            None => Ok(()),
-        }
-    }
 }
 
 impl Semaphore {
-    /// Only while the slot is held, so that the key never outlives it.
-    pub async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error> {
-        loop {
-            let view = self.read(None).await?;
-            let unchanged = Compare::mod_revision(&*self.keys.record, CompareOp::Equal, view.versions.record.0);
-            let Some(held) = view.record.holder(token) else { return Ok(()) };
-            let value = versioned::encode(&Progress { committed: held.committed, ..progress.clone() })?;
-            let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(self.keys.progress_of(token), value, None)]);
-            if self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded() {
-                return Ok(());
-            }
-        }
-    }
-
     /// The keys under a prefix, and how many there are beyond any limit.
     async fn list(&self, prefix: &str, options: GetOptions) -> Result<(Vec<KeyValue>, usize), Error> {
         let options = options.with_prefix();

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{ObjectMeta, PostParams};
 use serde_json::json;
 
 use super::api::{FIELD_MANAGER, request};
@@ -22,9 +22,7 @@ pub struct NodeEvent<'a> {
 
 impl NodeApi {
     pub async fn annotate(&self, key: &str, value: &str) -> Result<(), Error> {
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {key: value}}}));
-        request(self.all::<core::Node>().patch(&self.name, &params, &patch)).await.map(drop)
+        request(self.merge(json!({"metadata": {"annotations": {key: value}}}))).await.map(drop)
     }
 
     pub async fn post_event(&self, event: &NodeEvent<'_>) -> Result<(), Error> {

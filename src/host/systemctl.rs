@@ -24,7 +24,7 @@ pub async fn ending() -> io::Result<Option<Ending>> {
         return Ok(None);
     }
     // PID 1 can stall on a dead mount, which is when the answer matters most.
-    let list = async || systemctl(&["list-jobs", "--no-legend", "--full"]).await;
+    let list = async || run(&["list-jobs", "--no-legend", "--full"]).await;
     let jobs = list().or_else(|_| list()).or_else(|_| list()).await?;
     let starts = |target| jobs.lines().any(|job| job.split_whitespace().skip(1).take(2).eq([target, "start"]));
     let ending = if starts("poweroff.target") || starts("halt.target") {
@@ -42,17 +42,17 @@ pub async fn require_shutdown() -> io::Result<()> {
 }
 
 pub async fn version() -> io::Result<u32> {
-    let text = systemctl(&["show", "--property=Version", "--value"]).await?;
+    let text = run(&["show", "--property=Version", "--value"]).await?;
     let number = text.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
     number.ok_or_else(|| io::Error::other(format!("systemd gives its version as {text:?}")))
 }
 
 pub async fn reload() -> io::Result<()> {
-    systemctl(&["daemon-reload"]).await.map(drop)
+    run(&["daemon-reload"]).await.map(drop)
 }
 
 pub async fn is_stopping() -> bool {
-    systemctl(&["show", "--property=SystemState", "--value"]).await.is_ok_and(|state| state.trim() == "stopping")
+    run(&["show", "--property=SystemState", "--value"]).await.is_ok_and(|state| state.trim() == "stopping")
 }
 
 pub struct Unit {
@@ -63,8 +63,7 @@ pub struct Unit {
 }
 
 pub async fn unit(name: &str) -> io::Result<Unit> {
-    let text =
-        systemctl(&["show", "--property=LoadState,ActiveState,UnitFileState,UpheldBy,WantedBy", "--", name]).await?;
+    let text = run(&["show", "--property=LoadState,ActiveState,UnitFileState,UpheldBy,WantedBy", "--", name]).await?;
     let has = |line: &str| text.lines().any(|it| it == line);
     let is_pulled_in = |by: &str| text.lines().any(|it| it.strip_prefix(by).is_some_and(|units| !units.is_empty()));
     Ok(Unit {
@@ -74,7 +73,7 @@ pub async fn unit(name: &str) -> io::Result<Unit> {
     })
 }
 
-pub async fn systemctl(arguments: &[&str]) -> io::Result<String> {
+pub async fn run(arguments: &[&str]) -> io::Result<String> {
     let failed = |why: &str| io::Error::other(format!("systemctl {}: {}", arguments.join(" "), why.trim()));
     let run = Command::new("systemctl").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
     let answer = tokio::time::timeout(TIMEOUT, run).await.map_err(|_| failed("no answer"))?;

@@ -2,10 +2,10 @@
 
 use super::Pursuit;
 use crate::daemon::worker::Failure;
-use crate::gates;
 use crate::lock::Semaphore;
 use crate::policy::lifecycle::NoticeKind;
 use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Record};
+use crate::this_host;
 
 impl Pursuit<'_> {
     pub(super) async fn on_v3(&self, goal: &Goal) -> Result<Outcome, Failure> {
@@ -48,7 +48,7 @@ impl Pursuit<'_> {
 
     async fn await_deleted_holder<'a>(&self, record: &'a Record) -> &'a Holder {
         loop {
-            if let Some(gone) = gates::deleted_holders(&self.worker.config, record).await.pop() {
+            if let Some(gone) = this_host::deleted_holders(&self.worker.config, record).await.pop() {
                 return gone;
             }
             tokio::time::sleep(self.worker.config.gates.interval).await;

@@ -1,54 +1,35 @@
-//! Runs the cordon, the drain and the return checks against Kubernetes.
+//! Drains the Node, with a look at it before and another just before the reboot.
 
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use super::job::Outbox;
-use super::volume_tasks::{self, Reader};
-use super::worker::{Failure, Worker};
+use super::volumes::{self, Reader};
 use crate::cluster::{self, NodeApi, NodeWatch};
-use crate::gates;
-use crate::policy::cordon::{Claim, Patch};
+use crate::daemon::worker::{Failure, Worker};
+use crate::policy::cordon::Claim;
 use crate::policy::drain::{self, Drain, Move, Removal, Scope};
-use crate::policy::health::Return;
-use crate::policy::lifecycle::{Inspection, NoticeKind, Verdict};
-use crate::policy::node::{Baseline, Controller, Node, NodeRef};
-use crate::policy::pacing::{Reading, Replicas};
+use crate::policy::lifecycle::{Inspection, Verdict};
+use crate::policy::node::{Baseline, Controller};
+use crate::policy::pacing::Reading;
 use crate::policy::time::Uptime;
 use crate::sys::clock;
+use crate::this_host;
 
-/// The kubelet may not watch its Lease, so the return is polled.
-const RETURN_POLL: Duration = Duration::from_secs(1);
 const REPLICA_POLL: Duration = Duration::from_secs(1);
-const LONGEST_TAINT_RETRY: Duration = Duration::from_mins(10);
 const RELIST_PAUSE: Duration = Duration::from_millis(500);
 
 impl Worker {
     pub(super) async fn inspect(&self) -> Result<Option<Inspection>, Failure> {
-        let Some(reference) = gates::own_node(&self.config)? else {
+        let Some(reference) = this_host::node(&self.config)? else {
             return Ok(None);
         };
         let api = NodeApi::connect(&reference).await?;
         let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
         let claimed_by = Claim::on(&node).map(|claim| claim.token);
-        let volumes = volume_tasks::take_inventory(&api, &node, &pods).await?;
+        let volumes = volumes::take_inventory(&api, &node, &pods).await?;
         Ok(Some(Inspection { baseline: Baseline { volumes, ..Baseline::take(reference, &node, &pods) }, claimed_by }))
-    }
-
-    pub(super) async fn patch(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
-        let api = NodeApi::connect(node).await?;
-        while !api.patch(&decide(&api.node().await?)).await? {}
-        Ok(Verdict::Done)
-    }
-
-    pub(super) async fn undo(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
-        match self.patch(node, decide).await {
-            // A deleted Node took our changes with it.
-            Err(error) if matches!(error.downcast_ref(), Some(cluster::Error::NoSuchNode(_))) => Ok(Verdict::Done),
-            other => other,
-        }
     }
 
     pub(super) async fn drain(
@@ -94,23 +75,13 @@ impl Worker {
     async fn read_replicas(&self, controller: Controller) -> (Controller, Reading, Uptime) {
         tokio::time::sleep(REPLICA_POLL).await;
         let began = clock::now();
-        let reading = match async { gates::cluster_api(&self.config).await?.workload(&controller).await }.await {
-            Ok(found) => Reading::Seen(found.map_or(Replicas { ready: 0, desired: 0 }, |workload| workload.replicas)),
+        let reading = match async { this_host::cluster_api(&self.config).await?.workload(&controller).await }.await {
+            Ok(Some(workload)) => Reading::Seen(workload.replicas),
+            Ok(None) => Reading::Deleted,
             Err(cluster::Error::NotPermitted(_)) => Reading::Hidden,
-            // A reading that failed shows no replacement.
-            Err(_) => Reading::Seen(Replicas { ready: 0, desired: usize::MAX }),
+            Err(_) => Reading::Failed,
         };
         (controller, reading, began)
-    }
-
-    /// It is only a hint to the scheduler, so no reboot waits for it.
-    pub(super) async fn set_taint(&self, wanted: bool, outbox: &Outbox) {
-        let mut pause = Duration::from_secs(1);
-        while let Err(error) = async { gates::cluster_api(&self.config).await?.set_taint(wanted).await }.await {
-            outbox.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_TAINT_RETRY.min(pause * 2);
-        }
     }
 
     pub(super) async fn check(&self, baseline: &Baseline, volumes: bool) -> Result<Verdict, Failure> {
@@ -120,25 +91,5 @@ impl Worker {
             return Ok(Verdict::Attached);
         }
         Ok(Verdict::Drain(drain::check(&self.config.drain.pods, baseline, Scope::All, &node, &pods)))
-    }
-
-    pub(super) async fn await_return(
-        &self,
-        expected: Baseline,
-        settle: Duration,
-        waiting: impl Fn(String),
-    ) -> Result<Verdict, Failure> {
-        let api = NodeApi::connect(&expected.node).await?;
-        let needs_pods = !expected.residents.is_empty();
-        let mut health = Return::new(expected, self.boot.clone(), settle);
-        loop {
-            let pods = async { if needs_pods { api.pods().await } else { Ok(Vec::new()) } };
-            let (node, lease, pods) = tokio::try_join!(api.node(), api.lease(), pods)?;
-            match health.observe(&node, lease, &pods, clock::now()) {
-                Ok(()) => return Ok(Verdict::Done),
-                Err(reason) => waiting(reason),
-            }
-            tokio::time::sleep(RETURN_POLL).await;
-        }
     }
 }

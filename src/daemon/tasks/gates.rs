@@ -1,4 +1,4 @@
-//! Waits at the gates on the way out, and for what they guard on the way back.
+//! Waits at the gates, and for users to log out.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,14 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::worker::{Failure, Worker};
 use crate::cluster::NodeApi;
-use crate::gates::{self, Closed, Keeper, ceph, quorum};
+use crate::daemon::worker::{Failure, Worker};
+use crate::gates::{self, Closed, Keeper};
 use crate::host::logind::Logind;
-use crate::host::{identity, update_engine};
 use crate::policy::first_of;
-use crate::policy::gates::{CEPH, Moment, Pass, QUORUM, SESSIONS, WINDOW, WORKLOADS};
-use crate::policy::lifecycle::{Notes, Verdict};
+use crate::policy::gates::{Gate, Moment, Pass};
+use crate::policy::lifecycle::Verdict;
 use crate::policy::node::{NodeRef, Share, shares};
 
 /// A waiter reads its gates far less often than a holder, as there may be thousands.
@@ -40,7 +39,7 @@ impl Worker {
     pub(super) async fn watch_gates(&self, pass: &Pass) -> Verdict {
         loop {
             let (now, schedule) = (Timestamp::now(), &self.config.schedule);
-            let open = schedule.opening(now, Duration::ZERO).filter(|it| it.start == now && !pass.waives(WINDOW));
+            let open = schedule.opening(now, Duration::ZERO).filter(|it| it.start == now && !pass.waives(Gate::Window));
             let left = open.map(|open| now.duration_until(open.end).unsigned_abs().saturating_sub(schedule.margin));
             sleep(left.unwrap_or(Duration::MAX).min(self.config.gates.interval * QUEUE_SLOWDOWN)).await;
             if let Err(denial) = self.keeper(pass).read(Moment::Local).await {
@@ -51,7 +50,7 @@ impl Worker {
 
     /// The lifecycle ends this wait at `gates.session_delay`.
     pub(super) async fn await_logouts(&self, pass: &Pass, waiting: impl Fn(String)) -> Result<Verdict, Failure> {
-        if pass.waives(SESSIONS) {
+        if pass.waives(Gate::Sessions) {
             return Ok(Verdict::Done);
         }
         let Some(logind) = Logind::connect().await? else { return Ok(Verdict::Done) };
@@ -78,62 +77,17 @@ impl Worker {
         let (here, keeper) = (shares(&NodeApi::connect(node).await?.pods().await?), self.keeper(pass));
         let is_new = |share: &&Share| pass.shares.iter().all(|known| known.controller != share.controller);
         let new: Vec<_> = here.iter().filter(is_new).cloned().collect();
-        if self.config.gates.workloads.enabled && !pass.waives(WORKLOADS) && !new.is_empty() {
+        if self.config.gates.workloads.enabled && !pass.waives(Gate::Workloads) && !new.is_empty() {
             self.poll(async || gates::workloads::admit(&keeper, &new).await, waiting).await;
         }
         Ok(here)
     }
 
-    pub(super) async fn take_notes(&self, pass: &Pass) -> Result<Notes, Failure> {
-        let (config, mut notes) = (&self.config, Notes::default());
-        if let Some(incoming) = update_engine::staged_version().await.filter(|_| config.health.halt_on_rollback) {
-            // An update to the same version is a reinstall, and no rollback could be told from it.
-            notes.outgoing_version = identity::os_version()?.filter(|running| *running != incoming);
-        }
-        if config.gates.ceph.is_enabled() {
-            match ceph::take_notes(config).await {
-                Ok((ceph, sets_noout)) => (notes.ceph, notes.sets_noout) = (Some(ceph), sets_noout),
-                Err(_) if pass.waives(CEPH) => {}
-                Err(Closed(why)) => return Err(why.into()),
-            }
-        }
-        notes.in_quorum = config.gates.quorum.clusters(&config.etcd).next().is_some() && !pass.waives(QUORUM);
-        Ok(notes)
-    }
-
-    pub(super) async fn rejoin(&self, notes: &Notes, waiting: impl Fn(String)) -> Verdict {
-        let mut recovery = ceph::Recovery::default();
-        let read = async || {
-            if notes.in_quorum {
-                quorum::rejoined(&self.config).await?;
-            }
-            let Some(notes) = &notes.ceph else { return Ok(()) };
-            if self.config.gates.ceph.rook_namespace.is_some() && self.is_kept_cordoned().await? {
-                return Ok(());
-            }
-            recovery.read(&self.config, notes).await.map_err(|Closed(why)| Closed(format!("waiting for Ceph: {why}")))
-        };
-        self.poll(read, waiting).await
-    }
-
-    pub(super) async fn await_workloads(&self, shares: &[Share], waiting: impl Fn(String)) -> Verdict {
-        let read = async || {
-            if self.is_kept_cordoned().await? {
-                Ok(())
-            } else {
-                gates::workloads::recovered(&self.config, shares).await
-            }
-        };
-        self.poll(read, waiting).await
-    }
-
-    /// By an administrator, as rebootd's own cordon is lifted by now. No pod can come back then.
-    async fn is_kept_cordoned(&self) -> Result<bool, Closed> {
-        let Some(node) = gates::own_node(&self.config)? else { return Ok(false) };
-        Ok(NodeApi::connect(&node).await?.node().await?.cordoned)
-    }
-
-    async fn poll(&self, mut read: impl AsyncFnMut() -> Result<(), Closed>, waiting: impl Fn(String)) -> Verdict {
+    pub(super) async fn poll(
+        &self,
+        mut read: impl AsyncFnMut() -> Result<(), Closed>,
+        waiting: impl Fn(String),
+    ) -> Verdict {
         while let Err(Closed(reason)) = read().await {
             waiting(reason);
             sleep(self.config.gates.interval).await;

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::job::Outbox;
-use super::worker::{Failure, Worker};
 use crate::cluster::NodeApi;
 use crate::config::{Hook, HookAction, OnFailure};
-use crate::gates;
-use crate::host::units;
+use crate::daemon::job::Outbox;
+use crate::daemon::worker::{Failure, Worker};
+use crate::host::unit_hook;
 use crate::policy::cordon::ask_for_check;
 use crate::policy::hooks::HookContext;
 use crate::policy::lifecycle::{Event, NoticeKind, Verdict};
 use crate::policy::node::Node;
 use crate::sys::clock::within;
 use crate::sys::process;
+use crate::this_host;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const ANNOTATION_POLL: Duration = Duration::from_secs(1);
@@ -56,7 +56,7 @@ impl Worker {
     ) -> Result<(), String> {
         let variables = [
             ("REBOOTD_HOOK", context.at.name().to_owned()),
-            ("REBOOTD_HOST", gates::host_name(&self.config).to_string()),
+            ("REBOOTD_HOST", this_host::name(&self.config).to_string()),
             ("REBOOTD_HOST_ID", self.host.to_string()),
             ("REBOOTD_NODE", context.node.as_ref().map(|node| node.name.to_string()).unwrap_or_default()),
             ("REBOOTD_GROUP", self.config.group().name.to_string()),
@@ -66,7 +66,7 @@ impl Worker {
         ];
         match action {
             HookAction::Command(words) => process::run(words, &variables, on_line).await?.success().map(drop),
-            HookAction::Unit(unit) => units::run(unit, &variables).await,
+            HookAction::Unit(unit) => unit_hook::run(unit, &variables).await,
             HookAction::Post(url) => {
                 let field = |(name, value): (&str, String)| (name.trim_start_matches("REBOOTD_").to_lowercase(), value);
                 url.post(&variables.into_iter().map(field).collect()).await?.success().map(drop)

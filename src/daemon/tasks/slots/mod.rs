@@ -4,13 +4,14 @@ mod fleet_lock;
 mod v2;
 mod v3;
 
-use super::job::Outbox;
-use super::worker::{Failure, Worker};
-use crate::cluster;
+use crate::daemon::job::Outbox;
+use crate::daemon::worker::{Failure, Worker};
 use crate::host::identity;
 use crate::lock::split;
 use crate::policy::ids::Token;
 use crate::policy::lock::{Goal, Group, Holder, Outcome, Via};
+use crate::policy::node::NodeRef;
+use crate::this_host;
 
 /// One host's dealings with one group, for one task.
 struct Pursuit<'a> {
@@ -41,34 +42,39 @@ impl Worker {
                 Outcome::Paused(split)
             });
         }
-        let me = Holder { via: group.via, ..self.as_holder(goal, token)? };
+        let (node, trouble) = match this_host::node(&self.config) {
+            // A host that could not drain has no use for a slot, but it may give one back.
+            Err(error) if *goal == Goal::Acquire => return Err(error.into()),
+            Err(error) => (None, Some(error)),
+            Ok(node) => (node, None),
+        };
+        let me = Holder { via: group.via, ..self.as_holder(node, token) };
         let pursuit = Pursuit { worker: self, group, me, outbox, waiting: &waiting };
-        match group.via {
+        let outcome = match group.via {
             Via::V3 => pursuit.on_v3(goal).await,
             Via::V2 => pursuit.on_v2(goal).await,
             Via::Both => pursuit.on_both(goal).await,
             Via::FleetLock => pursuit.on_fleet_lock(goal).await,
+        };
+        match (outcome?, trouble) {
+            // Without its kubeconfig the host does not know its name, and is refused for that.
+            (Outcome::Refused(_), Some(error)) => Err(error.into()),
+            (outcome, _) => Ok(outcome),
         }
     }
 
-    fn as_holder(&self, goal: &Goal, token: &Token) -> Result<Holder, cluster::Error> {
-        let host_name = identity::host_name();
-        let node = match cluster::locate(&self.config.kubernetes, &host_name) {
-            // A host that could not drain has no use for a slot, but it may give one back.
-            Err(error) if *goal == Goal::Acquire => return Err(error),
-            found => found.ok().flatten(),
-        };
-        Ok(Holder {
+    fn as_holder(&self, node: Option<NodeRef>, token: &Token) -> Holder {
+        Holder {
             id: self.host.clone(),
             kubernetes: node.is_some(),
-            name: node.map_or(host_name, |node| node.name),
+            name: node.map_or_else(identity::host_name, |node| node.name),
             boot: self.boot.clone(),
             token: token.clone(),
             domain: self.config.lock.domain.clone(),
             max: self.config.lock.max,
             since: jiff::Timestamp::now(),
             ..Holder::default()
-        })
+        }
     }
 }
 

@@ -1,11 +1,15 @@
 //! Runs a systemd unit as a hook.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use tokio::process::Command;
 
 use crate::sys::process;
 
 /// A unit cannot be handed variables, so it may name this as its `EnvironmentFile`.
 const ENVIRONMENT_FILE: &str = "/run/rebootd/hook.env";
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Ends when its start job does. Dropping the future kills the unit's processes.
 pub async fn run(unit: &str, variables: &[(&str, String)]) -> Result<(), String> {
@@ -24,10 +28,15 @@ struct Starting<'a>(Option<&'a str>);
 
 impl Drop for Starting<'_> {
     fn drop(&mut self) {
+        let Some(unit) = self.0 else { return };
         for action in [["stop", "--no-block"], ["kill", "--signal=KILL"]] {
-            let _ = self
-                .0
-                .map(|unit| Command::new("systemctl").args(action).args(["--", unit]).stderr(Stdio::null()).status());
+            let mut command = Command::new("systemctl");
+            let Ok(mut child) = command.args(action).args(["--", unit]).stderr(Stdio::null()).spawn() else { return };
+            // This blocks the whole daemon, and PID 1 can stall. tokio reaps a child that is left.
+            let began = Instant::now();
+            while matches!(child.try_wait(), Ok(None)) && began.elapsed() < STOP_PATIENCE {
+                std::thread::sleep(Duration::from_millis(5));
+            }
         }
     }
 }

@@ -1,0 +1,58 @@
+//! Whether the gates that are turned on could be read.
+
+use super::Findings;
+use super::lock::remedy;
+use crate::cluster::{Error, Right};
+use crate::config::Config;
+use crate::lock::Membership;
+use crate::this_host;
+
+impl Findings {
+    pub(super) async fn gates(&mut self, config: &Config) {
+        for etcd in config.gates.quorum.clusters(&config.etcd) {
+            match Membership::read(etcd).await {
+                Ok(cluster) => {
+                    self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()))
+                }
+                Err(error) => self.fail("quorum", &error, remedy(&error, etcd)),
+            }
+        }
+        if let Some(url) = &config.gates.alerts.url {
+            match crate::gates::alerts::query(url).await {
+                Ok(_) => self.ok("alerts", format!("{} answers queries", url.origin())),
+                Err(why) => self.fail("alerts", why, "point alerts.url at Prometheus"),
+            }
+        }
+        if let Err(error) = self.gate_rights(config).await {
+            self.fail("gates", error, "apply conf/rbac.yaml, and point gates.kubeconfig at its account");
+        }
+    }
+
+    async fn gate_rights(&mut self, config: &Config) -> Result<(), Error> {
+        let gates = &config.gates;
+        let needs = [
+            (gates.max_unavailable.is_some(), "list", "nodes"),
+            (config.lock.reclaim_deleted, "get", "nodes"),
+            (config.kubernetes.taint, "patch", "nodes"),
+            (gates.workloads.enabled, "list", "pods"),
+            (gates.workloads.enabled, "get", "deployments.apps"),
+            (gates.workloads.enabled, "get", "replicasets.apps"),
+            (gates.workloads.enabled, "get", "statefulsets.apps"),
+            (
+                gates.ceph.rook_namespace.is_some() && gates.ceph.command.0.is_empty(),
+                "list",
+                "cephclusters.ceph.rook.io",
+            ),
+        ];
+        let right = |(_, verb, resource): (bool, &'static str, &'static str)| {
+            let namespace = gates.ceph.rook_namespace.as_deref().filter(|_| resource.starts_with("ceph"));
+            Right { verb, resource, namespace, name: None }
+        };
+        let rights: Vec<_> = needs.into_iter().filter(|(is_needed, ..)| *is_needed).map(right).collect();
+        let fix = "apply conf/rbac.yaml, and point gates.kubeconfig at its account";
+        if !rights.is_empty() && self.has_rights("gates", &this_host::cluster_api(config).await?, &rights, fix).await? {
+            self.ok("gates", "their credentials have the rights that they need");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! What lies beyond the kubelet's rights. It needs those in `conf/rbac.yaml`.
+
+mod nodes;
+mod rook;
+mod taint;
+mod workloads;
+
+use kube::api::{Api, ListParams};
+
+pub use self::workloads::Workload;
+use super::{Error, api};
+
+/// Small, as one page of whole objects is in memory at a time.
+const PAGE: u32 = 100;
+
+async fn each<K>(kind: &Api<K>, labels: &str, visit: impl FnMut(K)) -> Result<(), Error>
+where
+    K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    api::each(kind, ListParams::default().labels(labels).limit(PAGE), visit).await.map_err(with_remedy)
+}
+
+async fn wide<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    api::request(call).await.map_err(with_remedy)
+}
+
+fn with_remedy(error: Error) -> Error {
+    match error {
+        Error::Refused(status) if status.code == 403 => Error::NotPermitted(status.message),
+        other => other,
+    }
+}

@@ -1,0 +1,28 @@
+//! The taint on this host's Node, which a kubelet may not set.
+
+use k8s_openapi::api::core::v1 as core;
+use serde_json::json;
+
+use super::wide;
+use crate::cluster::{Error, NodeApi};
+
+const TAINT: &str = "rebootd/reboot-pending";
+
+impl NodeApi {
+    /// Adds or removes rebootd's own PreferNoSchedule taint.
+    pub async fn set_taint(&self, wanted: bool) -> Result<(), Error> {
+        let node = wide(self.all::<core::Node>().get(&self.name)).await?;
+        let (own, mut taints): (Vec<_>, Vec<_>) =
+            node.spec.and_then(|spec| spec.taints).into_iter().flatten().partition(|taint| taint.key == TAINT);
+        if own.is_empty() != wanted {
+            return Ok(());
+        }
+        taints.extend(wanted.then(|| core::Taint {
+            key: TAINT.to_owned(),
+            effect: "PreferNoSchedule".to_owned(),
+            ..core::Taint::default()
+        }));
+        let body = json!({"metadata": {"resourceVersion": node.metadata.resource_version}, "spec": {"taints": taints}});
+        wide(self.merge(body)).await.map(drop)
+    }
+}

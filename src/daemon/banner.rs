@@ -1,0 +1,17 @@
+//! The lifecycle in locksmith's words, for Flatcar's login banner.
+
+use crate::config::{Config, Strategy};
+use crate::host::coordinator::Banner;
+use crate::policy::lifecycle::{Lifecycle, Phase};
+
+pub fn of(lifecycle: &Lifecycle, config: &Config) -> Banner {
+    if lifecycle.objection().is_some() {
+        return Banner { strategy: Strategy::Off.name(), state: "disabled" };
+    }
+    let state = match lifecycle.phase() {
+        Phase::Queued | Phase::Preparing | Phase::Draining | Phase::Detaching => "reboot-planned",
+        Phase::Rebooting => "rebooting",
+        Phase::Idle | Phase::Pending | Phase::Verifying | Phase::Parked => "running",
+    };
+    Banner { strategy: config.effective_strategy().name(), state }
+}

@@ -1,0 +1,20 @@
+//! Keeps new pods off a Node that is due. It is only a hint to the scheduler, so no reboot waits for it.
+
+use super::job::Outbox;
+use super::worker::Worker;
+use crate::policy::lifecycle::{Event, NoticeKind};
+use crate::sys::backoff::Backoff;
+use crate::this_host;
+
+impl Worker {
+    pub(super) async fn set_taint(&self, wanted: bool, outbox: &Outbox) {
+        let mut backoff = Backoff::default();
+        while let Err(error) = async { this_host::cluster_api(&self.config).await?.set_taint(wanted).await }.await {
+            outbox.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
+            backoff.wait().await;
+        }
+        if !wanted {
+            outbox.send(Event::Untainted);
+        }
+    }
+}

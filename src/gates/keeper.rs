@@ -1,0 +1,92 @@
+//! Reads the gates that are due, in turn, up to the first that is closed.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::{
+    Closed, Verdict, alerts, ceph, custom, inhibitors, nodes, noupdate, partition, paused, pods, quorum, window,
+    workloads,
+};
+use crate::config::Config;
+use crate::lock::{Etcd, Semaphore};
+use crate::policy::gates::{Gate, Moment, Pass};
+use crate::policy::ids::GateName;
+use crate::policy::lock::{ClaimMove, Claimant, Claims};
+use crate::this_host;
+
+pub struct Keeper<'a> {
+    pub config: &'a Config,
+    pub etcd: &'a Etcd,
+    pub pass: &'a Pass,
+}
+
+/// The first gate that is closed.
+pub struct Denial {
+    pub gate: GateName,
+    reason: String,
+}
+
+impl Keeper<'_> {
+    pub async fn read(&self, moment: Moment) -> Result<(), Denial> {
+        let settings = &self.config.gates;
+        let deny = |gate: GateName| |Closed(reason)| Denial { gate, reason };
+        for gate in Gate::ALL.into_iter().filter(|it| moment.reads(it.reach(), settings.recheck.contains(&it.name()))) {
+            if !self.pass.waives(gate) {
+                Box::pin(self.ask(gate, moment)).await.map_err(deny(gate.name()))?;
+            } else if moment == Moment::Admission && gate.makes_claims() {
+                // Only for its claim, so that other holders keep clear of this one.
+                let _ = Box::pin(self.ask(gate, moment)).await;
+            }
+        }
+        for gate in settings.custom.iter().filter(|it| moment.reads(it.reach(), settings.recheck.contains(&it.name))) {
+            if !self.pass.waived.contains(&gate.name) {
+                Box::pin(custom::read(gate, self)).await.map_err(deny(gate.name.clone()))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn ask(&self, gate: Gate, moment: Moment) -> Verdict {
+        match gate {
+            Gate::Window => window::read(&self.config.schedule, moment),
+            Gate::NoUpdate => noupdate::read(),
+            Gate::Partition => partition::read(self.config).await,
+            Gate::Inhibitors => inhibitors::read(self.config).await,
+            // It never closes. The wait for users is a stage of its own.
+            Gate::Sessions => Ok(()),
+            Gate::Paused => paused::read(self.config).await,
+            Gate::Pods => pods::read(self.config).await,
+            Gate::Nodes => nodes::read(self).await,
+            Gate::Quorum => quorum::read(self).await,
+            Gate::Workloads => workloads::read(self).await,
+            Gate::Ceph => ceph::read(self, moment).await,
+            Gate::Alerts => alerts::read(&self.config.gates.alerts).await,
+        }
+    }
+
+    /// Comes before the reading of a shared thing, so that no other holder acts on the same reading.
+    pub(super) async fn claim(&self, things: BTreeSet<String>) -> Result<Claims, Closed> {
+        let Some((group, token)) = self.pass.v3_slot() else { return Ok(Claims::default()) };
+        let name = this_host::name(self.config);
+        let me = Claimant { name, group: group.name.clone(), token: token.clone(), things, ..Claimant::default() };
+        match Semaphore::new(self.etcd, group).claim(group, &me).await? {
+            (ClaimMove::Taken(thing, host), _) => {
+                Err(Closed(format!("{host} goes first, as it too has a part of {thing}")))
+            }
+            (_, claims) => Ok(claims),
+        }
+    }
+}
+
+impl Denial {
+    /// A holder gains nothing by waiting for it.
+    pub fn is_for_long(&self) -> bool {
+        self.gate == Gate::Window.name()
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "gate {} is closed: {}", self.gate, self.reason)
+    }
+}

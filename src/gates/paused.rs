@@ -1,0 +1,16 @@
+//! Closed while an administrator has paused this one Node.
+
+use super::{Closed, Verdict};
+use crate::cluster::NodeApi;
+use crate::config::Config;
+use crate::this_host;
+
+const PAUSED: &str = "rebootd/paused";
+
+pub async fn read(config: &Config) -> Verdict {
+    let Some(node) = this_host::node(config)? else { return Ok(()) };
+    match NodeApi::connect(&node).await?.node().await?.flag(PAUSED) {
+        Some(value) => Err(Closed(format!("the Node has {PAUSED}={value}"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,75 @@
+//! A group as locksmithctl sees and changes it: a counter, with holders known only by their IDs.
+
+use super::Operator;
+use crate::lock::Error;
+use crate::policy::ids::HostId;
+use crate::policy::lock::{Counter, Holder, Record, View};
+
+impl Operator {
+    /// A slot by hand, past the queue: v3 and then v2, as daemons take them.
+    pub async fn lock(&self, holder: &Holder) -> Result<(), Error> {
+        if let Some(semaphore) = &self.v3 {
+            let mut is_repeat = false;
+            loop {
+                let view = semaphore.read(None).await?;
+                if is_repeat && view.record.holder(&holder.token).is_some() {
+                    break;
+                }
+                self.as_counter(&view).lock(&holder.id)?;
+                let mut record = view.record.clone();
+                record.holders.push(Holder { max: self.own_max, ..holder.clone() });
+                is_repeat = true;
+                if semaphore.write(&view.write(record), None).await? {
+                    break;
+                }
+            }
+        }
+        let was_tried = std::cell::Cell::new(false);
+        let take = |counter: Counter| match was_tried.replace(true) && counter.holders().contains(&holder.id) {
+            // The first try landed, and its reply was lost.
+            true => Ok(counter),
+            false => Ok(counter.lock(&holder.id)?),
+        };
+        let taken = self.update_counter(take).await;
+        if matches!(taken, Err(Error::Refused(_))) {
+            self.update_record(|record| Ok(record.without(&holder.token))).await?;
+        }
+        taken
+    }
+
+    pub async fn unlock(&self, id: &HostId) -> Result<(), Error> {
+        self.counter().await?.unlock(id)?;
+        self.update_counter(|counter| Ok(counter.unlock(id).unwrap_or(counter))).await?;
+        self.update_record(|mut record| {
+            record.holders.retain(|holder| holder.id != *id);
+            Ok(record)
+        })
+        .await
+    }
+
+    /// The group as locksmith would show it, where a pause is a limit of 0.
+    pub async fn counter(&self) -> Result<Counter, Error> {
+        match (&self.v2, &self.v3) {
+            (Some(locksmith), None) => Ok(locksmith.read().await?.counter),
+            _ => Ok(self.as_counter(&self.view().await?)),
+        }
+    }
+
+    /// As locksmith sets it: on v2, any number, and over a pause.
+    pub async fn set_counters_max(&self, max: i64) -> Result<(), Error> {
+        let limit = u32::try_from(max.max(0)).unwrap_or(u32::MAX);
+        self.update_record(|record| Ok(Record { max: Some(limit), ..record })).await?;
+        self.update_counter(|counter| Ok(counter.with_max(max))).await?;
+        match &self.v2 {
+            Some(locksmith) if max > 0 => locksmith.forget_pause().await,
+            _ => Ok(()),
+        }
+    }
+
+    fn as_counter(&self, view: &View) -> Counter {
+        let max = if view.pause().is_some() { 0 } else { self.limit(view).into() };
+        let mut holders: Vec<_> = view.record.holders.iter().map(|holder| holder.id.clone()).collect();
+        holders.sort();
+        Counter { semaphore: max - holders.len() as i64, max, holders: Some(holders) }
+    }
+}

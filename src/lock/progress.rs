@@ -1,0 +1,24 @@
+//! Publishes what a holder is doing, for status on other hosts.
+
+use etcd_client::{Compare, CompareOp, Txn, TxnOp};
+
+use super::{Error, Semaphore};
+use crate::policy::ids::Token;
+use crate::policy::lock::Progress;
+use crate::sys::versioned;
+
+impl Semaphore {
+    /// Only while the slot is held, so that the key never outlives it.
+    pub async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error> {
+        loop {
+            let view = self.read(None).await?;
+            let unchanged = Compare::mod_revision(&*self.keys.record, CompareOp::Equal, view.versions.record.0);
+            let Some(held) = view.record.holder(token) else { return Ok(()) };
+            let value = versioned::encode(&Progress { committed: held.committed, ..progress.clone() })?;
+            let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(self.keys.progress_of(token), value, None)]);
+            if self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded() {
+                return Ok(());
+            }
+        }
+    }
+}

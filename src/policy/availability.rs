@@ -1,0 +1,67 @@
+//! How many nodes may be out at once.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use super::ids::HostName;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxUnavailable {
+    Count(usize),
+    Percent(usize),
+}
+
+impl MaxUnavailable {
+    /// `out` is every node that is or will be unavailable if this host goes.
+    pub fn allows(self, out: &BTreeSet<HostName>, total: usize, me: &HostName) -> Result<(), String> {
+        let limit = match self {
+            Self::Count(count) => count,
+            // At least one, or a small cluster would never reboot.
+            Self::Percent(percent) => (total * percent / 100).max(1),
+        };
+        if out.len() <= limit {
+            return Ok(());
+        }
+        let others = super::first_of(out.iter().filter(|name| *name != me).map(|name| format!("{name} is out")));
+        Err(format!("{}, and at most {limit} of {total} nodes may be", others.unwrap_or_default()))
+    }
+}
+
+impl FromStr for MaxUnavailable {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.trim().parse(), text.trim().strip_suffix('%').map(|number| number.trim().parse())) {
+            (Ok(count @ 1..), _) => Ok(Self::Count(count)),
+            (_, Some(Ok(percent @ 1..=100))) => Ok(Self::Percent(percent)),
+            _ => Err("it counts this node, so it is a number from 1, or from \"1%\" to \"100%\"".to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for MaxUnavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentage_rounds_down_but_never_to_none() {
+        let most_out = |limit: &str, total| {
+            let allows = |count: &usize| {
+                let out = (0..*count).map(|index| index.to_string().into()).collect();
+                limit.parse::<MaxUnavailable>().unwrap().allows(&out, total, &"0".into()).is_ok()
+            };
+            (1..=total).rfind(allows).unwrap()
+        };
+        assert_eq!([most_out("10%", 29), most_out("10%", 30), most_out("10%", 3), most_out("2", 9)], [2, 3, 1, 2]);
+    }
+}

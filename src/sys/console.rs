@@ -1,0 +1,19 @@
+//! Lines for the terminal.
+
+use std::io::{self, Write};
+
+use super::text::printable;
+
+/// Prints one line, which may hold text from outside.
+pub fn say(line: &str) {
+    say_verbatim(&printable(line));
+}
+
+pub fn say_verbatim(line: &str) {
+    // A reader that has left, such as `head`, is no failure of the command.
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+pub fn complain(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}

@@ -1,0 +1,14 @@
+//! The program behind `make fuzz`. Its first argument is the corpus, to which it adds the seeds.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(init: plant_seeds(), |input: &[u8]| rebootd::fuzz::check(input));
+
+fn plant_seeds() {
+    let Some(corpus) = std::env::args().nth(1).map(std::path::PathBuf::from).filter(|path| path.is_dir()) else {
+        return;
+    };
+    for (index, seed) in rebootd::fuzz::seeds().iter().enumerate() {
+        std::fs::write(corpus.join(format!("seed-{index}")), seed).expect("the corpus is writable");
+    }
+}
