@@ -3,6 +3,7 @@
 mod caveats;
 mod choices;
 mod conflicts;
+mod defaults;
 mod derived;
 mod document;
 mod endpoint;

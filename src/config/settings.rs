@@ -1,22 +1,18 @@
-//! The settings and their defaults.
+//! The settings, as types.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
-
 use super::endpoint::Endpoint;
 use super::reporting::Reporting;
 use super::{Gates, Hook};
 use crate::policy::cordon::{EXCLUDE_FROM_LOAD_BALANCERS, Marks};
-use crate::policy::drain::{self, Stuck, Unmanaged};
+use crate::policy::drain;
 use crate::policy::ids::{Domain, GroupName, HostName};
-use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout, VolumeRules};
+use crate::policy::lifecycle::{OnTimeout, VolumeRules};
 use crate::policy::lock::Via;
-use crate::policy::pacing;
 use crate::policy::schedule::Schedule;
-use crate::policy::selector::Selector;
 use crate::sys::http::Url;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -152,83 +148,6 @@ pub struct Shutdown {
 /// A program and its arguments. No shell reads them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Argv(pub Vec<String>);
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            strategy: None,
-            lock: Lock { group: None, max: 1, domain: None, spacing: Duration::ZERO, reclaim_deleted: false },
-            etcd: Etcd::default(),
-            fleet_lock: FleetLock { url: None, id: None, ca_file: None, interval: Duration::from_secs(10) },
-            kubernetes: Kubernetes { load_balancer_delay: Duration::from_secs(30), ..Kubernetes::default() },
-            trigger: Trigger {
-                files: vec!["/run/reboot-required".into()],
-                command: Argv::default(),
-                interval: Duration::from_mins(10),
-                max_uptime: None,
-                annotation: false,
-                loop_window: Duration::from_mins(10),
-            },
-            schedule: Schedule {
-                windows: Vec::new(),
-                blackout: Vec::new(),
-                timezone: TimeZone::UTC,
-                margin: Duration::ZERO,
-            },
-            gates: Gates::default(),
-            hooks: Vec::new(),
-            reporting: Reporting::default(),
-            drain: Drain {
-                enabled: true,
-                timeout: Duration::from_mins(30),
-                on_timeout: OnTimeout::Abort,
-                grace_period: None,
-                pods: drain::Rules {
-                    pod_selector: Selector::default(),
-                    unmanaged: Unmanaged::Evict,
-                    stuck: Stuck::Wait,
-                    stuck_after: Duration::from_mins(5),
-                    providers: Vec::new(),
-                    pacing: pacing::Rules {
-                        enabled: true,
-                        timeout: Duration::from_mins(5),
-                        pause: Duration::from_secs(30),
-                    },
-                },
-            },
-            volumes: VolumeRules {
-                timeout: Duration::from_mins(10),
-                on_timeout: OnVolumeTimeout::Abort,
-                delay: Duration::ZERO,
-            },
-            shutdown: Shutdown {
-                timeout: Duration::from_mins(2),
-                grace_period: Duration::from_secs(30),
-                backstop: Duration::from_mins(3),
-            },
-            health: Health { settle: Duration::from_secs(30), halt_on_rollback: true },
-            abort: Abort { backoff: Duration::from_mins(10) },
-            reboot: Reboot { command: Argv::default(), kexec: false, timeout: Duration::from_mins(5) },
-        }
-    }
-}
-
-impl Default for Etcd {
-    fn default() -> Self {
-        Self {
-            endpoints: Vec::new(),
-            api: Via::V3,
-            prefix: "/rebootd/".to_owned(),
-            timeout: Duration::from_secs(5),
-            ca_file: None,
-            cert_file: None,
-            key_file: None,
-            username: None,
-            password: None,
-            password_file: None,
-        }
-    }
-}
 
 impl Kubernetes {
     /// What the Node is labelled with from its cordon to the release.

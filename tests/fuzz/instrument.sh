@@ -1,7 +1,7 @@
-#!/bin/sh
+#!/bin/bash
 # Wraps rustc, so that only rebootd reports its coverage and the dependencies need no second build.
-# libFuzzer looks up functions in a shared libc.
-exec "$@" -C target-feature=-crt-static -C opt-level=1 -C passes=sancov-module \
+# It links dynamically, as libFuzzer looks up functions in a shared libc.
+exec "${@/+crt-static/-crt-static}" -C opt-level=1 -C passes=sancov-module \
     -C llvm-args=-sanitizer-coverage-level=4 \
     -C llvm-args=-sanitizer-coverage-inline-8bit-counters \
     -C llvm-args=-sanitizer-coverage-pc-table \

@@ -233,7 +233,13 @@ impl World {
             (host.patch, host.late_patches) = (None, Vec::new());
         }
         let requests = (host.write.as_ref().map(|(write, ..)| &write.record), &host.patch, &host.late_patches);
-        format!("{:?}", (&host.daemon, host.boots, requests, host.is_going_down, &host.node)).hash(&mut hasher);
+        let text = format!("{:?}", (&host.daemon, host.boots, requests, host.is_going_down, &host.node));
+        // Moments count from now, or a host that retries for good would never repeat a state.
+        let now = host.now.since(Uptime::default()).as_millis();
+        for part in text.split("Uptime(") {
+            let moment = part.split_once(')').and_then(|(millis, rest)| Some((millis.parse::<u128>().ok()?, rest)));
+            moment.map_or((0, part), |(millis, rest)| (millis.saturating_sub(now), rest)).hash(&mut hasher);
+        }
         host.fingerprint = hasher.finish();
     }
 }

@@ -15,7 +15,14 @@ pub struct Etcd {
     revision: i64,
 }
 
+/// It differs whenever a read would.
+pub type Stamp = (i64, usize, bool);
+
 impl Etcd {
+    pub fn stamp(&self) -> Stamp {
+        (self.revision, self.queue.len(), self.cooling_down)
+    }
+
     pub fn read(&self, token: &Token) -> View {
         let place = self.queue.iter().find(|(_, waiter)| waiter.token == *token).map(|(ticket, me)| Place {
             ticket: *ticket,

@@ -37,7 +37,8 @@ pub struct Host {
     pub disk_full: bool,
     pub kubelet_broken: bool,
     pub daemon: Option<Lifecycle>,
-    pub running: Option<Running>,
+    pub running: Option<Box<Running>>,
+    pub wake_at: Option<Uptime>,
     pub member: Member,
     pub conditions: Conditions,
     /// An operator waived the return checks of the present run.
@@ -78,6 +79,7 @@ impl Host {
             kubelet_broken: false,
             daemon: None,
             running: None,
+            wake_at: None,
             planned_reboots: 0,
             requested: false,
             overruled: false,
@@ -101,7 +103,7 @@ impl Host {
     }
 
     pub fn kill_daemon(&mut self) {
-        (self.daemon, self.running) = (None, None);
+        (self.daemon, self.running, self.wake_at) = (None, None, None);
     }
 
     pub fn power_off(&mut self) {
@@ -154,9 +156,10 @@ impl Host {
         for notice in daemon.take_notices() {
             super::world::trace(format_args!("{}: {}", self.name, notice.message));
         }
+        self.wake_at = daemon.wake_at();
         let task = daemon.task();
         if self.running.as_ref().map(|running| &running.task) != task.as_ref() {
-            self.running = task.map(Running::new);
+            self.running = task.map(|task| Running::new(task).into());
         }
     }
 }

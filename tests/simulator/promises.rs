@@ -108,7 +108,7 @@ impl World {
     pub fn check_every_wait_has_a_reason(&self) -> Result<(), Violation> {
         let mut daemons = self.hosts.iter().filter_map(|host| Some((host, host.daemon.as_ref()?)));
         let stalled = daemons.any(|(host, daemon)| {
-            let at_rest = host.running.is_none() && daemon.wake_at().is_none();
+            let at_rest = host.running.is_none() && host.wake_at.is_none();
             at_rest
                 && !matches!(daemon.phase(), Phase::Idle | Phase::Rebooting)
                 && !daemon.reason().contains("`rebootd cancel --force`")

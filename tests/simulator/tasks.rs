@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::etcd::Stamp;
 use super::host::Power;
 use super::promises::Violation;
 use super::world::{Bug, World};
@@ -23,6 +24,8 @@ pub struct Running {
     next: Option<(Effect, Option<Verdict>)>,
     /// To a reboot call that has been made.
     answer: Option<Verdict>,
+    /// A lock task waits for etcd to change from this.
+    waits_since: Option<Stamp>,
     drain: Option<Drain>,
     health: Option<Return>,
 }
@@ -36,7 +39,7 @@ pub enum Effect {
 
 impl Running {
     pub fn new(task: Task) -> Self {
-        Self { task, next: None, answer: None, drain: None, health: None }
+        Self { task, next: None, answer: None, waits_since: None, drain: None, health: None }
     }
 }
 
@@ -54,6 +57,7 @@ impl World {
                 Some(applied) => verdict.filter(|_| applied),
                 None => Some(Verdict::Failed("no answer".to_owned())),
             },
+            None if running.waits_since == Some(self.etcd.stamp()) => None,
             None => self.decide(index, &mut running)?,
         };
         let host = &mut self.hosts[index];
@@ -94,14 +98,14 @@ impl World {
             running.next = Some((Effect::Patch(patch), Some(Verdict::Done)));
             None
         };
-        Ok(match running.task.clone() {
-            Task::Lock(goal, _, token) => return self.decide_lock(index, goal, token, running),
+        Ok(match &running.task {
+            Task::Lock(goal, _, token) => return self.decide_lock(index, goal.clone(), token.clone(), running),
             Task::Inspect => Some(Verdict::Inspected(Some(Box::new(Inspection {
                 baseline: Baseline::take(NodeRef::default(), node, pods),
                 claimed_by: Claim::on(node).map(|claim| claim.token),
             })))),
-            Task::AwaitGates(moment, pass) => match host.conditions.read(moment, &pass, self.clock) {
-                Err(reason) if moment != Moment::Local && reason.starts_with("the next opening") => {
+            Task::AwaitGates(moment, pass) => match host.conditions.read(*moment, pass, self.clock) {
+                Err(reason) if *moment != Moment::Local && reason.starts_with("the next opening") => {
                     Some(Verdict::Denied(reason))
                 }
                 read => read.ok().map(|()| Verdict::Done),
@@ -112,38 +116,40 @@ impl World {
                 Some(Verdict::Noted(Notes { outgoing_version, sets_noout: !host.conditions.noout, ..Notes::default() }))
             }
             Task::Noout(wanted) => {
-                host.conditions.noout = wanted;
+                host.conditions.noout = *wanted;
                 Some(Verdict::Done)
             }
-            Task::Hooks(context) => Some(host.conditions.run_hooks(&context)),
+            Task::Hooks(context) => Some(host.conditions.run_hooks(context)),
             Task::CompareVersion(_) if host.conditions.rolls_back => Some(Verdict::Denied("rolled back".to_owned())),
             Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) if !self.healed && self.rng.bool() => None,
             Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::Rejoin(_) => {
                 Some(Verdict::Done)
             }
             Task::Recount(..) => Some(Verdict::Counted(crate::policy::node::shares(pods))),
-            Task::Cordon(_, token) => patch(cordon::cordon(node, &token, &Marks::new())),
+            Task::Cordon(_, token) => patch(cordon::cordon(node, token, &Marks::new())),
             Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
-                patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, &token) })
+                patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, token) })
             }
-            Task::Uncordon(_, token) => patch(cordon::uncordon(node, &token)),
+            Task::Uncordon(_, token) => patch(cordon::uncordon(node, token)),
             Task::Unmark { .. } => patch(cordon::unmark(node, &Marks::new())),
             Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => Some(Verdict::Done),
-            Task::AwaitVolumes(baseline, _) => host.member.holds(&baseline).is_none().then_some(Verdict::Done),
+            Task::AwaitVolumes(baseline, _) => host.member.holds(baseline).is_none().then_some(Verdict::Done),
             Task::Drain(baseline, removal, scope) => self.drain(
                 index,
-                running.drain.get_or_insert_with(|| Drain::new(DRAIN_RULES.clone(), baseline, removal, scope)),
+                running
+                    .drain
+                    .get_or_insert_with(|| Drain::new(DRAIN_RULES.clone(), baseline.clone(), *removal, *scope)),
             ),
             Task::Check { pass, drained, volumes } => {
                 host.overruled = false;
-                let gates = host.conditions.read(Moment::LastCheck, &pass, self.clock);
+                let gates = host.conditions.read(Moment::LastCheck, pass, self.clock);
                 host.conditions.were_open = gates.is_ok();
                 if let (Err(reason), false) = (gates, self.bug == Some(Bug::IgnoredGate)) {
                     return Ok(Some(Verdict::Denied(reason)));
                 }
-                Some(match drained.filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
-                    Some(baseline) if volumes && host.member.holds(&baseline).is_some() => Verdict::Attached,
-                    Some(baseline) => Verdict::Drain(drain::check(&DRAIN_RULES, &baseline, Scope::All, node, pods)),
+                Some(match drained.as_ref().filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
+                    Some(baseline) if *volumes && host.member.holds(baseline).is_some() => Verdict::Attached,
+                    Some(baseline) => Verdict::Drain(drain::check(&DRAIN_RULES, baseline, Scope::All, node, pods)),
                     None => Verdict::Done,
                 })
             }
@@ -156,7 +162,8 @@ impl World {
             },
             Task::AwaitReturn(..) if self.bug == Some(Bug::EarlyRelease) => Some(Verdict::Done),
             Task::AwaitReturn(expected, settle) => {
-                let health = running.health.get_or_insert_with(|| Return::new(expected, host.boot.clone(), settle));
+                let health =
+                    running.health.get_or_insert_with(|| Return::new(expected.clone(), host.boot.clone(), *settle));
                 health.observe(node, Some(host.member.lease()), pods, host.uptime).ok().map(|()| Verdict::Done)
             }
         })
@@ -182,7 +189,7 @@ impl World {
                 running.next = Some((Effect::Write(write, token), Some(Verdict::Lock(outcome))));
             }
             Move::JoinQueue => running.next = Some((Effect::Join(me), None)),
-            Move::Wait { .. } => {}
+            Move::Wait { .. } => running.waits_since = Some(self.etcd.stamp()),
         }
         Ok(None)
     }

@@ -110,7 +110,7 @@ impl World {
         self.clock += span;
         for host in &mut self.hosts {
             host.uptime = host.uptime + span;
-            if host.daemon.as_ref().and_then(|daemon| daemon.wake_at()).is_some_and(|at| at <= host.uptime) {
+            if host.wake_at.is_some_and(|at| at <= host.uptime) {
                 host.deliver(Event::Timer);
             }
         }
