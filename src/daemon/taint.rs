@@ -2,6 +2,7 @@
 
 use super::job::Outbox;
 use super::worker::Worker;
+use crate::cluster;
 use crate::policy::lifecycle::{Event, NoticeKind};
 use crate::sys::backoff::Backoff;
 use crate::this_host;
@@ -10,6 +11,10 @@ impl Worker {
     pub(super) async fn set_taint(&self, wanted: bool, outbox: &Outbox) {
         let mut backoff = Backoff::default();
         while let Err(error) = async { this_host::cluster_api(&self.config).await?.set_taint(wanted).await }.await {
+            if !wanted && (matches!(error, cluster::Error::NoCredentials) || error.has_code(404)) {
+                // There is no Node to have it.
+                break;
+            }
             outbox.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
             backoff.wait().await;
         }

@@ -1,8 +1,9 @@
 //! Joins the queue, and finds a waiter's place in it.
 //!
 //! etcd reads every ticket to find the one ahead. So a waiter learns that one as it joins, and searches
-//! only when it has left unserved. Nobody can join in between, so what it remembers stays true.
+//! its domain only when that one has left unserved. Nobody can join in between, so what it remembers stays true.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
@@ -66,12 +67,13 @@ impl Semaphore {
     ) -> Result<Place, Error> {
         let known = self.memory(me).filter(|memory| memory.ticket == ticket).map(|memory| memory.ahead);
         let waiter = remembered.filter(|ahead| ahead.create_revision() < ticket.0).map(as_waiter);
-        // A host without a domain gets a slot only as the oldest in the group.
-        let was_oldest = |key: &str| me.domain.is_none() && view.record.holders.iter().any(|it| self.ticket(it) == key);
+        // Only the first of a domain gets a slot.
+        let was_served = |key: &str| view.record.holders.iter().any(|holder| self.ticket(holder) == key);
         let (ahead_in_domain, ahead_in_group) = match (known, waiter) {
             (Some(Ahead::InDomain(_)), Some(waiter)) => (Some(waiter.clone()), Some(waiter)),
             (Some(Ahead::InGroup(_)), Some(waiter)) => (None, Some(waiter)),
-            (Some(Ahead::InDomain(key)), None) if was_oldest(&key) => (None, None),
+            (Some(Ahead::InDomain(key)), None) if was_served(&key) => (None, self.in_other_domains(me, ticket).await?),
+            (Some(Ahead::InGroup(_)), None) => (None, self.in_other_domains(me, ticket).await?),
             (Some(Ahead::Nobody), _) => (None, None),
             _ => self.search(me, ticket).await?,
         };
@@ -83,7 +85,7 @@ impl Semaphore {
         // An open batch can hold up only a waiter that nothing else does.
         let last_in_batch = match (&ahead, &view.record.batch) {
             (Ahead::Nobody, Some(Batch { domain, through })) => {
-                self.newest(self.keys.lane(Some(domain)), through.0).await?
+                self.newest([under(&self.keys.lane(Some(domain)))], *through).await?
             }
             _ => None,
         };
@@ -93,17 +95,28 @@ impl Semaphore {
 
     /// The nearest waiters before `ticket`, in its domain and in the group.
     async fn search(&self, me: &Holder, ticket: Revision) -> Result<(Option<Waiter>, Option<Waiter>), Error> {
-        Ok(match self.newest(self.keys.lane(me.domain.as_ref()), ticket.0 - 1).await? {
+        Ok(match self.newest([under(&self.keys.lane(me.domain.as_ref()))], Revision(ticket.0 - 1)).await? {
             Some(waiter) => (Some(waiter.clone()), Some(waiter)),
-            None => (None, self.newest(self.keys.queue.clone(), ticket.0 - 1).await?),
+            None => (None, self.in_other_domains(me, ticket).await?),
         })
     }
 
-    async fn newest(&self, prefix: String, through: i64) -> Result<Option<Waiter>, Error> {
-        let options = GetOptions::new().with_prefix().with_max_create_revision(through).with_limit(1);
-        let get = TxnOp::get(prefix, Some(options.with_sort(SortTarget::Create, SortOrder::Descend)));
-        let (_, [newest]) = self.get(vec![get]).await?;
-        Ok(newest.map(as_waiter))
+    /// In a group without domains, etcd has no ticket to read for this.
+    async fn in_other_domains(&self, me: &Holder, ticket: Revision) -> Result<Option<Waiter>, Error> {
+        let (all, own) = (under(&self.keys.queue), under(&self.keys.lane(me.domain.as_ref())));
+        self.newest([all.start..own.start, own.end..all.end], Revision(ticket.0 - 1)).await
+    }
+
+    async fn newest<const N: usize>(
+        &self,
+        keys: [Range<String>; N],
+        through: Revision,
+    ) -> Result<Option<Waiter>, Error> {
+        let options = GetOptions::new().with_max_create_revision(through.0).with_limit(1);
+        let options = options.with_sort(SortTarget::Create, SortOrder::Descend);
+        let gets = keys.map(|keys| TxnOp::get(keys.start, Some(options.clone().with_range(keys.end))));
+        let (_, found) = self.get::<N>(gets.into()).await?;
+        Ok(found.into_iter().flatten().max_by_key(KeyValue::create_revision).map(as_waiter))
     }
 
     fn memory(&self, me: &Holder) -> Option<Memory> {
@@ -113,6 +126,11 @@ impl Semaphore {
     fn remember(&self, me: &Holder, ticket: Revision, ahead: Ahead) {
         self.connection.etcd.memory.replace(Some(Memory { token: me.token.clone(), ticket, ahead }));
     }
+}
+
+/// The keys in a folder. `0` is the character after its `/`.
+fn under(folder: &str) -> Range<String> {
+    folder.to_owned()..format!("{}0", folder.strip_suffix('/').unwrap_or(folder))
 }
 
 fn as_waiter(ticket: KeyValue) -> Waiter {

@@ -80,6 +80,23 @@ fn the_first_of_a_domain_keeps_its_order_when_the_waiter_ahead_leaves() {
 }
 
 #[test]
+fn hosts_without_a_domain_do_not_overtake_one_that_has_one() {
+    let lab = Lab::start();
+    let etcd = Etcd::start(&lab, 1);
+    let [first, racked, last] = [("first", ""), ("racked", "a"), ("last", "")].map(|(name, domain)| {
+        Host::new(&lab, name)
+            .configured(&format!("{}{HOLD}lock.max = 2\nlock.domain = {domain:?}", etcd.config()))
+            .booted()
+    });
+    first.run("rebootd pause").ok();
+    [&first, &racked].into_iter().for_each(|host| queue(host, "paused"));
+    queue(&last, "behind first");
+    first.run("rebootd resume").ok();
+    last.await_standing("queued", "behind racked");
+    assert_eq!(etcd.holders("default"), ["first"]);
+}
+
+#[test]
 fn spacing_follows_a_reboot_but_not_an_abort() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
