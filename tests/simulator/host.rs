@@ -144,11 +144,12 @@ impl Host {
     fn follow(&mut self) {
         let Some(daemon) = &mut self.daemon else { return };
         if !self.disk_full {
-            let outbound = daemon.state().run.as_ref().filter(|run| run.stage.is_outbound());
-            self.checks_waived &= outbound.is_none();
+            self.checks_waived &= daemon.state().run.as_ref().is_none_or(|run| !run.stage.is_outbound());
             if self.disk.as_ref() != Some(daemon.state()) {
                 self.disk = Some(daemon.state().clone());
-                outbound.inspect(|run| self.baseline.clone_from(&run.baseline));
+                // An abort too, as a full disk can keep every state before it from being stored.
+                let before_reboot = daemon.state().run.as_ref().filter(|run| !run.is_verifying());
+                before_reboot.inspect(|run| self.baseline.clone_from(&run.baseline));
             }
         } else if self.disk.as_ref() != Some(daemon.state()) {
             daemon.step(Event::Unsaved("the disk is full".to_owned()), self.uptime);

@@ -19,6 +19,11 @@ use self::promises::{Promise, Violation};
 use self::world::{Bug, World};
 
 const STEPS: usize = 4000;
+/// A change in the order of random draws gives each seed another run.
+const ONCE_FAILED: [u64; 1] = [
+    // A Node that is not Ready, a full disk, an abort, and then a power cut.
+    122_451,
+];
 
 fn simulate(seed: u64, bug: Option<Bug>) -> Result<World, Violation> {
     let mut world = World::new(seed, bug);
@@ -40,15 +45,19 @@ fn the_promises_hold_under_faults() {
         Some(seed) => (seed, 1),
         None => (number("SIM_FIRST").unwrap_or(0), number("SIM_SEEDS").unwrap_or(500)),
     };
-    let (begun, reboots) = (AtomicU64::new(0), AtomicU64::new(0));
+    let [begun, reboots, failures] = [0; 3].map(AtomicU64::new);
     let take_seeds = || {
         let indices = std::iter::repeat_with(|| begun.fetch_add(1, Relaxed)).take_while(|index| *index < count);
         for seed in indices.map(|index| first + index) {
-            let world = simulate(seed, None).unwrap_or_else(|violation| {
-                begun.store(count, Relaxed);
-                panic!("SIM_SEED={seed}: {violation:?}")
-            });
-            reboots.fetch_add(world.hosts.iter().map(|host| host.planned_reboots).sum(), Relaxed);
+            match simulate(seed, None) {
+                Ok(world) => {
+                    drop(reboots.fetch_add(world.hosts.iter().map(|host| host.planned_reboots).sum(), Relaxed))
+                }
+                Err(violation) => {
+                    println!("SIM_SEED={seed}: {violation:?}");
+                    failures.fetch_add(1, Relaxed);
+                }
+            }
             if (seed + 1) % 50_000 == 0 {
                 println!("seed {seed}, after {reboots:?} reboots");
             }
@@ -59,7 +68,15 @@ fn the_promises_hold_under_faults() {
     });
     let reboots = reboots.into_inner();
     println!("{reboots} reboots in {count} seeds from {first}");
+    assert_eq!(failures.into_inner(), 0, "seeds that broke a promise");
     assert!(reboots >= count, "only {reboots} reboots: the faults leave nothing to check");
+}
+
+#[test]
+fn seeds_that_once_failed_pass() {
+    for seed in ONCE_FAILED {
+        assert!(simulate(seed, None).is_ok(), "SIM_SEED={seed}");
+    }
 }
 
 #[test]

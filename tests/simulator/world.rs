@@ -159,7 +159,10 @@ impl World {
                 if write.unchanged == self.etcd.versions || self.bug == Some(Bug::SkippedCompare) =>
             {
                 self.check_write(&write.record, &token)?;
-                trace(format_args!("host{sender} writes {:?}", write.record.holders.iter().map(|it| &it.boot)));
+                trace(format_args!(
+                    "host{sender} writes {:?}",
+                    write.record.holders.iter().map(|it| &*it.boot).collect::<Vec<_>>()
+                ));
                 self.etcd.apply(write, &token);
             }
             Effect::Patch(patch) if patch.version == member.node.version => {
