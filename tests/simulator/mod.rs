@@ -51,7 +51,7 @@ fn the_promises_hold_under_faults() {
         for seed in indices.map(|index| first + index) {
             match simulate(seed, None) {
                 Ok(world) => {
-                    drop(reboots.fetch_add(world.hosts.iter().map(|host| host.planned_reboots).sum(), Relaxed))
+                    reboots.fetch_add(world.hosts.iter().map(|host| host.planned_reboots).sum(), Relaxed);
                 }
                 Err(violation) => {
                     println!("SIM_SEED={seed}: {violation:?}");
