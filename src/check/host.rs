@@ -5,7 +5,7 @@ use crate::config::{Config, HookAction};
 use crate::daemon::store;
 use crate::host::logind::Logind;
 use crate::host::{coordinator, systemctl};
-use crate::sys::process;
+use crate::sys::{process, procfs};
 
 impl Findings {
     pub(super) async fn host(&mut self, config: &Config) {
@@ -57,7 +57,7 @@ impl Findings {
         } else if systemctl::unit("locksmithd.service").await.is_ok_and(|unit| unit.exists) {
             self.warn("rivals", "locksmithd is not masked, and starting it would stop rebootd", mask);
         }
-        let names = crate::storage::process_names();
+        let names: Vec<_> = procfs::all().map(|(_, stat)| stat.name).collect();
         for (program, fix) in [
             ("zincati", "leave this host to Zincati, as only it can finalize an update of Fedora CoreOS"),
             ("kured", "remove kured, which shares no lock with rebootd"),

@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::shutdown::backstop;
 use crate::storage;
+use crate::sys::procfs::Pid;
 
 /// Reboots a fleet of Linux hosts a few at a time: lock, drain, reboot, verify, release.
 #[derive(Parser)]
@@ -144,7 +145,7 @@ pub enum Command {
     #[command(name = backstop::COMMAND, hide = true)]
     ShutdownBackstop {
         seconds: u64,
-        awaits: Vec<storage::Pid>,
+        awaits: Vec<Pid>,
         #[arg(long)]
         power_off: bool,
     },

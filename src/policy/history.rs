@@ -101,11 +101,10 @@ impl History {
         current.started?;
         current.end_phase(glimpse.now);
         let mut entry = Entry { to_version: glimpse.version.clone(), ..current.entry };
-        let notice = |kind| glimpse.notices.iter().find(|notice| notice.kind == kind);
-        if let Some(aborted) = notice(NoticeKind::Aborted) {
-            entry.outcome = Outcome::Aborted;
-            entry.detail = Some(shortened(aborted.message.trim_start_matches("aborted: ")));
-        } else if notice(NoticeKind::Finished).is_some() && entry.outcome != Outcome::Failed {
+        let is_finished = glimpse.notices.iter().any(|notice| notice.kind == NoticeKind::Finished);
+        if let Some(cause) = glimpse.notices.iter().find_map(Notice::abort_cause) {
+            (entry.outcome, entry.detail) = (Outcome::Aborted, Some(shortened(cause)));
+        } else if is_finished && entry.outcome != Outcome::Failed {
             entry.outcome = Outcome::Rebooted;
         }
         *self.totals.entry(entry.outcome).or_default() += 1;
@@ -135,8 +134,8 @@ impl Outcome {
 mod tests {
     use super::*;
 
-    fn live_through(history: &mut History, token: usize, stages: &[(Stage, Phase)], end: NoticeKind) {
-        let notices = [Notice { kind: end, message: "x".repeat(5000) }];
+    fn abort_after(history: &mut History, token: usize, stages: &[(Stage, Phase)]) {
+        let notices = [Notice::aborted(&"x".repeat(5000))];
         let runs = stages.iter().map(|(stage, phase)| {
             (Some(Run { token: token.to_string().into(), stage: *stage, ..Run::default() }), *phase)
         });
@@ -149,12 +148,11 @@ mod tests {
     #[test]
     fn it_is_bounded_and_leaves_out_what_disturbed_nothing() {
         let (mut history, queued) = (History::default(), (Stage::Queued, Phase::Queued));
-        live_through(&mut history, 0, &[queued, (Stage::Admitting, Phase::Preparing)], NoticeKind::Aborted);
+        abort_after(&mut history, 0, &[queued, (Stage::Admitting, Phase::Preparing)]);
         assert_eq!(history, History::default());
 
         let draining = (Stage::Draining, Phase::Draining);
-        (0..250)
-            .for_each(|token| live_through(&mut history, token, &[queued, draining, draining], NoticeKind::Aborted));
+        (0..250).for_each(|token| abort_after(&mut history, token, &[queued, draining, draining]));
         assert_eq!((history.entries.len(), history.totals[&Outcome::Aborted]), (MOST_ENTRIES, 250));
         assert_eq!(history.entries[0].seconds, [(Phase::Queued, 60.0), (Phase::Draining, 120.0)].into());
         assert_eq!(

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use crate::host::systemctl::{self, Ending};
-use crate::storage::{self, Pid};
+use crate::sys::procfs::{self, Pid};
 
 /// The hidden subcommand that leads to [`stand_by`].
 pub const COMMAND: &str = "shutdown-backstop";
@@ -49,7 +49,7 @@ pub async fn stand_by(after: Duration, awaits: &[Pid], power_off: bool) -> io::R
     // Opened now, as /proc may be gone by then.
     let mut sysrq = File::options().write(true).open("/proc/sysrq-trigger")?;
     let began = Instant::now();
-    while awaits.iter().copied().any(storage::is_running) && began.elapsed() < SERVICE_PATIENCE {
+    while awaits.iter().copied().any(procfs::is_running) && began.elapsed() < SERVICE_PATIENCE {
         sleep(Duration::from_secs(1)).await;
     }
     sleep(after.saturating_sub(LOCAL_DISK_PATIENCE * 2)).await;

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use super::devices::{DeviceNumber, Link};
 use super::ioctl;
 use super::mountinfo::{Mount, MountTable};
-use super::processes::Pid;
 use super::survey::Namespace;
 use crate::sys::files::optional;
+use crate::sys::procfs::Pid;
 
 /// The hidden subcommand that leads to [`perform_encoded`].
 pub const ACTION_COMMAND: &str = "shutdown-action";

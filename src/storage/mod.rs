@@ -20,7 +20,6 @@ pub use self::action::{ACTION_COMMAND, perform_encoded};
 pub use self::evidence::host_volumes;
 pub use self::mount_watch::MountWatch;
 pub use self::plan::plan;
-pub use self::processes::{Pid, is_running, process_names};
 pub use self::teardown::{Fate, Outcome, Teardown};
 
 #[cfg(test)]

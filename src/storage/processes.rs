@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-pub type Pid = i32;
+use crate::sys::procfs::{self, Pid, Stat};
 
 #[derive(Clone, Debug)]
 pub struct Process {
@@ -26,8 +26,8 @@ pub enum Workload {
 
 /// In order of PID, without those that have ended.
 pub fn read(proc: &Path) -> io::Result<Vec<Process>> {
-    let pids = fs::read_dir(proc)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let mut processes: Vec<_> = pids.filter_map(|pid| describe(&proc.join(format!("{pid}")), pid)).collect();
+    let mut processes: Vec<_> =
+        procfs::pids(proc)?.filter_map(|pid| describe(&proc.join(format!("{pid}")), pid)).collect();
     processes.sort_by_key(|process| process.pid);
     Ok(processes)
 }
@@ -39,43 +39,11 @@ fn describe(folder: &Path, pid: Pid) -> Option<Process> {
     Some(Process { pid, parent, name, workload, namespace })
 }
 
-pub fn process_names() -> Vec<String> {
-    let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
-    folders.filter_map(|folder| Some(Stat::read(&folder.path())?.name)).collect()
-}
-
-/// Whether it has yet to let go of its files and mounts.
-pub fn is_running(pid: Pid) -> bool {
-    Stat::read(Path::new(&format!("/proc/{pid}"))).is_some_and(|stat| !stat.is_zombie || stat.threads > 1)
-}
-
 /// Each link in /proc to a file that the process holds, with that file's path in its own namespace.
 pub fn open_files(folder: &Path) -> impl Iterator<Item = (PathBuf, PathBuf)> {
     let descriptors = fs::read_dir(folder.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
     let links = descriptors.chain([folder.join("cwd"), folder.join("exe")]);
     links.filter_map(|link| fs::read_link(&link).ok().filter(|path| path.is_absolute()).map(|path| (link, path)))
-}
-
-struct Stat {
-    name: String,
-    is_zombie: bool,
-    parent: Pid,
-    threads: u32,
-}
-
-impl Stat {
-    fn read(folder: &Path) -> Option<Self> {
-        let text = String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?).into_owned();
-        // The name may hold any character, brackets too.
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let fields: Vec<_> = rest.split(' ').collect();
-        Some(Self {
-            name: name.to_owned(),
-            is_zombie: *fields.first()? == "Z",
-            parent: fields.get(1)?.parse().ok()?,
-            threads: fields.get(17)?.trim().parse().ok()?,
-        })
-    }
 }
 
 impl Workload {

@@ -15,8 +15,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::action::Action;
 use super::plan::{Plan, plan};
-use super::processes::{self, Pid, Process};
+use super::processes::{self, Process};
 use crate::config;
+use crate::sys::procfs::{self, Pid};
 
 const ATTEMPTS: u32 = 3;
 const POLL: Duration = Duration::from_millis(100);
@@ -220,7 +221,7 @@ async fn insist(action: &Action) -> Result<(), String> {
 }
 
 async fn ended(container: &[Process]) {
-    while container.iter().any(|process| processes::is_running(process.pid)) {
+    while container.iter().any(|process| procfs::is_running(process.pid)) {
         sleep(POLL).await;
     }
 }

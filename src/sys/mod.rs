@@ -8,6 +8,7 @@ pub mod files;
 pub mod http;
 pub mod memory;
 pub mod process;
+pub mod procfs;
 pub mod resolver;
 pub mod text;
 pub mod versioned;

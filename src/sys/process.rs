@@ -11,6 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
 use super::clock::within;
+use super::procfs;
 
 /// Its descendants inherit this variable, even those that leave the process group.
 const TREE_VARIABLE: &str = "REBOOTD_INVOCATION";
@@ -132,22 +133,21 @@ impl Drop for Tree {
 
 impl Tree {
     /// The leader, each process that has inherited the variable, and all their descendants.
-    fn members(&self, leader: Pid) -> Vec<i32> {
-        let folders = fs::read_dir("/proc").into_iter().flatten();
-        let pids: Vec<i32> = folders.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok()).collect();
-        let read = |pid: i32, file: &str| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        let parent =
-            |pid| String::from_utf8_lossy(&read(pid, "stat")).rsplit(") ").next()?.split(' ').nth(1)?.parse().ok();
-        let parents: Vec<(i32, Option<i32>)> = pids.iter().map(|pid| (*pid, parent(*pid))).collect();
+    fn members(&self, leader: Pid) -> Vec<procfs::Pid> {
+        let parents: Vec<_> = procfs::all().map(|(pid, stat)| (pid, stat.parent)).collect();
         let mark = format!("{TREE_VARIABLE}={}", self.invocation);
-        let is_marked = |pid: &i32| read(*pid, "environ").split(|byte| *byte == 0).any(|it| it == mark.as_bytes());
+        let is_marked = |pid: &procfs::Pid| {
+            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            environment.split(|byte| *byte == 0).any(|it| it == mark.as_bytes())
+        };
 
-        let (mut members, mut open) = (Vec::new(), pids.into_iter().filter(is_marked).collect::<Vec<_>>());
+        let mut open: Vec<_> = parents.iter().map(|(pid, _)| *pid).filter(is_marked).collect();
+        let mut members = Vec::new();
         open.push(leader.as_raw_pid());
         while let Some(pid) = open.pop() {
             if !members.contains(&pid) {
                 members.push(pid);
-                open.extend(parents.iter().filter(|(_, parent)| *parent == Some(pid)).map(|(child, _)| *child));
+                open.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
             }
         }
         members

@@ -1,5 +1,7 @@
 //! Something that happened, for the journal.
 
+const ABORTED: &str = "aborted: ";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub kind: NoticeKind,
@@ -45,4 +47,14 @@ pub enum NoticeKind {
     SlotReclaimed,
     Caveat,
     Stuck,
+}
+
+impl Notice {
+    pub fn aborted(cause: &str) -> Self {
+        Self { kind: NoticeKind::Aborted, message: format!("{ABORTED}{cause}") }
+    }
+
+    pub fn abort_cause(&self) -> Option<&str> {
+        self.message.strip_prefix(ABORTED).filter(|_| self.kind == NoticeKind::Aborted)
+    }
 }

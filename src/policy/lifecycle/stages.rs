@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    ABORTS_TO_PARK, Abort, Backoff, Call, DrainMode, LastSteps, Lifecycle, NoticeKind, OnTimeout, OnVolumeTimeout,
-    Proof, Stage,
+    ABORTS_TO_PARK, Abort, Backoff, Call, DrainMode, LastSteps, Lifecycle, Notice, NoticeKind, OnTimeout,
+    OnVolumeTimeout, Proof, Stage,
 };
 use crate::policy::drain::Scope;
 
@@ -70,7 +70,7 @@ impl Lifecycle {
         self.state.last_token = Some(run.token);
         match run.abort {
             Some(Abort::Failed(cause)) => self.back_off(cause),
-            Some(Abort::CalledOff(cause)) => self.notify(NoticeKind::Aborted, format!("aborted: {cause}")),
+            Some(Abort::CalledOff(cause)) => self.notices.push(Notice::aborted(&cause)),
             None if run.stage == Stage::Releasing => self.notify(NoticeKind::Finished, "the reboot is complete"),
             None => {}
         }
@@ -80,7 +80,7 @@ impl Lifecycle {
         self.state.aborts = self.state.aborts.saturating_add(1);
         // The next attempt may be a day later, when nobody is watching.
         self.state.waived_gates.clear();
-        self.notify(NoticeKind::Aborted, format!("aborted: {cause}"));
+        self.notices.push(Notice::aborted(&cause));
         self.state.backoff = Some(Backoff { until: self.now + self.pause_after_abort(), cause });
         if self.state.aborts >= ABORTS_TO_PARK {
             self.notify(NoticeKind::Parked, self.reason());

@@ -1,0 +1,58 @@
+//! Which processes there are, and the state of each.
+
+use std::path::Path;
+use std::{fs, io};
+
+pub type Pid = i32;
+
+pub struct Stat {
+    pub name: String,
+    pub parent: Pid,
+    is_zombie: bool,
+    threads: u32,
+}
+
+pub fn pids(proc: &Path) -> io::Result<impl Iterator<Item = Pid> + use<>> {
+    Ok(fs::read_dir(proc)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// Each process of this host, without those that end meanwhile.
+pub fn all() -> impl Iterator<Item = (Pid, Stat)> {
+    pids(Path::new("/proc")).into_iter().flatten().filter_map(|pid| Some((pid, Stat::of(pid)?)))
+}
+
+/// Whether it has yet to let go of its files and mounts.
+pub fn is_running(pid: Pid) -> bool {
+    Stat::of(pid).is_some_and(|stat| !stat.is_zombie || stat.threads > 1)
+}
+
+impl Stat {
+    fn of(pid: Pid) -> Option<Self> {
+        Self::read(Path::new(&format!("/proc/{pid}")))
+    }
+
+    pub fn read(folder: &Path) -> Option<Self> {
+        Self::parse(&String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        // The name may hold any character, brackets too.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = rest.split(' ').collect();
+        Some(Self {
+            name: name.to_owned(),
+            is_zombie: *fields.first()? == "Z",
+            parent: fields.get(1)?.parse().ok()?,
+            threads: fields.get(17)?.trim().parse().ok()?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_cannot_pass_for_the_fields_after_it() {
+        let stat = super::Stat::parse("9 (a) Z 1 (b) S 7 9 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 55\n").unwrap();
+        assert_eq!((stat.name.as_str(), stat.parent, stat.is_zombie, stat.threads), ("a) Z 1 (b", 7, false, 3));
+    }
+}
