@@ -28,12 +28,14 @@ impl Membership {
         let (mut voters, mut unplaced) = (Vec::new(), None);
         for member in list.members().iter().filter(|member| !member.is_learner()) {
             let addresses = resolve(&[member.peer_urls(), member.client_urls()].concat()).await;
-            unplaced = unplaced.or(addresses.is_empty().then(|| member.name().to_owned()));
+            // One that has never started has no name.
+            let name = if member.name().is_empty() { format!("{:x}", member.id()) } else { member.name().to_owned() };
+            unplaced = unplaced.or(addresses.is_empty().then(|| name.clone()));
             // Every member may list loopback too. It counts only for one that lists nothing else.
             let outer: Vec<_> = addresses.iter().filter(|address| !address.is_loopback()).collect();
             voters.push(Member {
                 id: member.id(),
-                name: member.name().to_owned(),
+                name,
                 is_on_this_host: if outer.is_empty() { !addresses.is_empty() } else { outer.into_iter().any(is_local) },
                 settings: config::Etcd {
                     endpoints: member.client_urls().iter().filter_map(|url| url.parse().ok()).collect(),

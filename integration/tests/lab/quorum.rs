@@ -1,8 +1,8 @@
 //! Hosts that are members of an etcd cluster.
 
-use lab::{Etcd, Host, Lab, eventually};
+use lab::{Etcd, Host, Lab, Security, eventually};
 
-use crate::setups::{HOLD, await_holding, release};
+use crate::setups::{HOLD, await_holding, fleet, release};
 
 /// Hosts that each run a member of one real etcd. `config` gets a host's name and the cluster's endpoints.
 fn members<const N: usize>(lab: &Lab, config: impl Fn(&str, &str) -> String) -> [Host; N] {
@@ -75,4 +75,17 @@ fn another_listed_cluster_counts_only_for_its_members() {
     release(&outsider);
     m0.raise_sentinel();
     m0.await_standing("preparing", "an etcd cluster of 2 loses quorum");
+}
+
+#[test]
+fn a_member_whose_address_is_unknown_may_be_this_host() {
+    let lab = Lab::start();
+    let etcd = Etcd::start_with(&lab, 3, Security::Plain, &["--strict-reconfig-check=false"]);
+    let added = etcd.ctl(&["member", "add", "new", "--peer-urls=http://new.invalid:2380"]).ok();
+    let id = added.split_whitespace().nth(1).unwrap();
+    let [host] = fleet(&lab, &(etcd.config() + "quorum.enabled = true"));
+    host.raise_sentinel();
+    host.await_standing("preparing", &format!("no URL of member {id} resolves"));
+    etcd.ctl(&["member", "remove", id]).ok();
+    host.await_reboots(1);
 }
