@@ -49,6 +49,12 @@ fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     host.run("rebootd cancel --force").ok();
     host.await_reboots(1);
     assert_eq!(flags(&ceph), json!({"host": ["noout"]}), "an administrator's flag stays");
+
+    // The OSDs report the name of the machine that they really run on, which the CRUSH map lacks.
+    let reported = ceph.json("ceph osd metadata 1")["hostname"].clone();
+    host.write("/etc/rebootd.toml.d/z.toml", &format!("ceph.host = {reported}"));
+    host.run("systemctl restart rebootd && rebootd reboot").ok();
+    host.await_standing("preparing", "this host has OSDs, but the CRUSH map has none under");
 }
 
 fn ceph_cluster(warning: Option<&str>, minutes_ago: i64) -> Value {
@@ -61,7 +67,9 @@ fn ceph_cluster(warning: Option<&str>, minutes_ago: i64) -> Value {
 
 #[test]
 fn rooks_status_admits_and_must_be_newer_than_the_boot() {
-    let site = Nodes::start([NODE], |_| "ceph.rook_namespace = \"default\"".to_owned());
+    let site = Nodes::start([NODE], |_| {
+        "ceph = { rook_namespace = \"default\", tolerate = [\"OBJECT_MISPLACED\"] }".to_owned()
+    });
     let [host] = &site.hosts;
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     site.cluster.apply(&[json!({
@@ -87,6 +95,6 @@ fn rooks_status_admits_and_must_be_newer_than_the_boot() {
     stays("it is uncordoned and keeps its slot", || {
         !site.cluster.is_cordoned(NODE) && site.etcd.holders("default") == [NODE]
     });
-    site.cluster.apply(&[ceph_cluster(None, 0)]);
+    site.cluster.apply(&[ceph_cluster(Some("OBJECT_MISPLACED"), 0)]);
     host.await_reboots(1);
 }

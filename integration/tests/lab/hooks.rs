@@ -90,6 +90,17 @@ fn units_and_urls_are_hooks_too() {
 }
 
 #[test]
+fn a_systemd_that_does_not_answer_cannot_freeze_the_daemon() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "[[hook]]\nat = \"before-drain\"\nunit = \"any.service\"\ntimeout = \"1s\"");
+    host.write("/usr/local/bin/systemctl", "#!/bin/sh\nexec sleep 777");
+    host.run("chmod +x /usr/local/bin/systemctl").ok();
+    host.raise_sentinel();
+    host.await_standing("pending", "it did not end within 1s");
+    assert_eq!(host.events("started").len(), 1, "the watchdog had to restart it");
+}
+
+#[test]
 fn a_check_written_for_the_update_operator_carries_over() {
     const LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/before-reboot";
     let node = OneNode::start("[[hook]]\nat = \"after-drain\"\nannotations = [\"lab/one\", \"lab/two\"]");

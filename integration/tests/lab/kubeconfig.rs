@@ -54,3 +54,13 @@ fn a_node_that_lost_its_configuration_does_not_reboot() {
     node.host.await_event("cordoned", "");
     node.assert_nothing_left();
 }
+
+#[test]
+fn a_node_that_lost_its_kubeconfig_can_still_leave_the_queue() {
+    let node = OneNode::start("kubernetes.kubeconfig = \"/etc/kubernetes/kubelet.conf\"");
+    node.host.run("rebootd pause && rebootd reboot").ok();
+    node.host.await_standing("queued", "paused");
+    node.host.run("rm /etc/kubernetes/kubelet.conf && rebootd cancel").ok();
+    node.host.await_standing("idle", "");
+    assert_eq!(node.etcd.ctl(&["get", "--prefix", "/rebootd/groups/default/queue/"]).ok(), "");
+}

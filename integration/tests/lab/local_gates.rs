@@ -77,16 +77,39 @@ fn an_inhibitor_blocks_until_it_ends() {
     host.await_reboots(1);
 }
 
-#[test]
-fn a_logged_in_user_gets_a_message_and_a_bounded_delay() {
-    let lab = Lab::start();
-    let [host] = fleet(&lab, &format!("{HOLD}gates.session_delay = \"6s\""));
+/// What the terminal shows goes to /screen.
+fn log_in(host: &Host) {
     host.run("systemd-run script --flush --command 'tty >/terminal; sleep 999' /screen").ok();
     eventually("there is a terminal", || host.read("/terminal").starts_with("/dev/pts"));
     host.write("/etc/pam.d/lab", "account required pam_permit.so\nsession required pam_systemd.so class=user\n");
     host.run("systemd-run -p PAMName=lab -p User=root -p TTYPath=$(cat /terminal) sleep 999").ok();
     eventually("there is a session", || host.run("loginctl list-sessions").ok().contains("pts/"));
+}
 
+#[test]
+fn a_session_that_cannot_be_read_is_no_logout() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "gates.session_delay = \"1h\"");
+    log_in(&host);
+    let listed = host.run("busctl tree --list org.freedesktop.login1").ok();
+    let deny = |object| format!(r#"<deny send_destination="org.freedesktop.login1" send_path="{object}"/>"#);
+    let rules: String = listed.lines().filter(|object| object.contains("/session/")).map(deny).collect();
+    host.write(
+        "/etc/dbus-1/system.d/z.conf",
+        &format!(r#"<busconfig><policy context="mandatory">{rules}</policy></busconfig>"#),
+    );
+    host.run("systemctl reload dbus").ok();
+    host.raise_sentinel();
+    host.await_standing("preparing", "AccessDenied");
+    host.run("rm /etc/dbus-1/system.d/z.conf && systemctl reload dbus").ok();
+    host.await_standing("preparing", "for root on pts/");
+}
+
+#[test]
+fn a_logged_in_user_gets_a_message_and_a_bounded_delay() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, &format!("{HOLD}gates.session_delay = \"6s\""));
+    log_in(&host);
     host.raise_sentinel();
     host.await_standing("preparing", "waiting up to 6s for root on pts/");
     eventually("the user is told", || host.read("/screen").contains("This host begins to reboot within 6s"));

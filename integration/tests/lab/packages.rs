@@ -34,6 +34,11 @@ fn by_the_deb_whose_files_are_the_rpms() {
     let host = clean_host(&lab, &etcd, &[dist(".deb")]);
     host.run("dpkg --install /root/*.deb && ! systemctl is-active rebootd && systemctl enable --now rebootd rebootd-shutdown").ok();
     completes_a_reboot(&host, &etcd);
+    host.run("rebootd pause && rebootd reboot").ok();
+    host.await_standing("queued", "paused");
+    host.run("dpkg --remove rebootd").fails_with(1, "in the middle of a reboot");
+    host.run("rebootd cancel").ok();
+    host.await_standing("idle", "");
     host.run("dpkg --remove rebootd && ! systemctl is-active rebootd && ! ls /etc/systemd/system/*/rebootd*").ok();
 
     let shell = |script: &str| {
