@@ -64,8 +64,14 @@ impl Ceph {
     }
 
     pub fn start_daemon(&mut self, program: &str, id: &str) {
+        self.start_daemon_on(None, program, id);
+    }
+
+    /// The daemon reports that it runs on `host`, as one in a pod reports its Node.
+    pub fn start_daemon_on(&mut self, host: Option<&str>, program: &str, id: &str) {
         let mut command = servers::command(program);
         command.args(["--foreground", "--id", id]).env("CEPH_CONF", &self.config);
+        command.envs(host.map(|host| ("NODE_NAME", host)));
         let name = format!("{program}.{id}");
         self.daemons.insert(name.clone(), Server::start(command, self.config.with_file_name(name)));
     }

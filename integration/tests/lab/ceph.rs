@@ -6,20 +6,25 @@ use serde_json::{Value, json};
 
 use crate::setups::{HOLD, NODE, Nodes, await_holding};
 
+/// A lone host beside a lab cluster, whose standing warnings it tolerates. Also its configuration.
+fn host_beside(lab: &Lab, etcd: &Etcd, ceph: &mut Ceph) -> (Host, String) {
+    ceph.start_daemon("ceph-mgr", "a");
+    ceph.run("ceph osd pool application enable rbd rbd").ok();
+    let tolerate = r#"["POOL_NO_REDUNDANCY", "MON_MSGR2_NOT_ENABLED", "AUTH_INSECURE_GLOBAL_ID_RECLAIM_ALLOWED", "MGR_MODULE_DEPENDENCY"]"#;
+    let config =
+        format!("{HOLD}{}ceph.command = {}\nceph.tolerate = {tolerate}", etcd.config(), ceph.command_on_host());
+    let host = Host::new(lab, "host").configured(&config);
+    servers::share_with(&host);
+    (host.booted(), config)
+}
+
 #[test]
 fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     let lab = Lab::start();
     let (etcd, mut ceph) = (Etcd::start(&lab, 1), Ceph::start(&lab));
-    ceph.start_daemon("ceph-mgr", "a");
     ceph.add_osd("host");
-    ceph.run("ceph osd pool application enable rbd rbd").ok();
     ceph.run("ceph osd set noscrub").ok();
-    let tolerate = r#"["POOL_NO_REDUNDANCY", "MON_MSGR2_NOT_ENABLED", "AUTH_INSECURE_GLOBAL_ID_RECLAIM_ALLOWED", "MGR_MODULE_DEPENDENCY"]"#;
-    let config =
-        format!("{HOLD}{}ceph.command = {}\nceph.tolerate = {tolerate}", etcd.config(), ceph.command_on_host());
-    let host = Host::new(&lab, "host").configured(&config);
-    servers::share_with(&host);
-    let host = host.booted();
+    let (host, config) = host_beside(&lab, &etcd, &mut ceph);
     let pool_has_copies = |ceph: &Ceph| ceph.run("ceph pg stat").stdout.contains("active+clean");
     eventually("Ceph reports its placement groups", || pool_has_copies(&ceph));
 
@@ -55,6 +60,29 @@ fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     host.write("/etc/rebootd.toml.d/z.toml", &format!("ceph.host = {reported}"));
     host.run("systemctl restart rebootd && rebootd reboot").ok();
     host.await_standing("preparing", "this host has OSDs, but the CRUSH map has none under");
+}
+
+#[test]
+fn the_only_monitor_or_metadata_server_may_not_stop() {
+    let lab = Lab::start();
+    let (etcd, mut ceph) = (Etcd::start(&lab, 1), Ceph::start(&lab));
+    ceph.add_file_system();
+    let (host, _) = host_beside(&lab, &etcd, &mut ceph);
+    let move_to = |ceph: &mut Ceph, place, program| {
+        ceph.stop_daemon(program, "a");
+        ceph.start_daemon_on(place, program, "a");
+    };
+    let runs_here = |ceph: &Ceph, kind: &str| ceph.json("ceph node ls")[kind]["host"] == json!(["a"]);
+    move_to(&mut ceph, Some("host"), "ceph-mds");
+    move_to(&mut ceph, Some("host"), "ceph-mon");
+    eventually("both are on this host", || runs_here(&ceph, "mon") && runs_here(&ceph, "mds"));
+
+    host.raise_sentinel();
+    host.await_standing("preparing", "`ceph mon ok-to-stop a`");
+    move_to(&mut ceph, None, "ceph-mon");
+    host.await_standing("preparing", "`ceph mds ok-to-stop a`");
+    ceph.start_daemon("ceph-mds", "standby");
+    await_holding(&host);
 }
 
 fn ceph_cluster(warning: Option<&str>, minutes_ago: i64) -> Value {

@@ -78,6 +78,28 @@ fn another_listed_cluster_counts_only_for_its_members() {
 }
 
 #[test]
+fn a_member_that_answers_with_an_alarm_does_not_count() {
+    let lab = Lab::start();
+    let lock = Etcd::start(&lab, 1);
+    let [m0, m1, _m2] = members(&lab, |_, endpoints| {
+        format!("{HOLD}{}quorum.enabled = true\n[[etcd_cluster]]\nendpoints = {endpoints}", lock.config())
+    });
+    let etcdctl = format!("etcdctl --endpoints=http://{}:2379", m1.machine.address);
+    let restart_with_quota = |bytes: u32| {
+        let unit = format!("[Service]\nEnvironment=ETCD_QUOTA_BACKEND_BYTES={bytes}");
+        m1.write("/etc/systemd/system/member.service.d/quota.conf", &unit);
+        m1.run("systemctl daemon-reload && systemctl restart member").ok();
+    };
+    restart_with_quota(1);
+    eventually("it is full", || m1.run(&format!("{etcdctl} put key value")).stderr.contains("space exceeded"));
+    m0.raise_sentinel();
+    m0.await_standing("preparing", "alarm:NOSPACE");
+    restart_with_quota(1 << 30);
+    eventually("the alarm is off", || m1.run(&format!("{etcdctl} alarm disarm")).succeeded());
+    await_holding(&m0);
+}
+
+#[test]
 fn a_member_whose_address_is_unknown_may_be_this_host() {
     let lab = Lab::start();
     let etcd = Etcd::start_with(&lab, 3, Security::Plain, &["--strict-reconfig-check=false"]);
