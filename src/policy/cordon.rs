@@ -28,6 +28,9 @@ pub struct Claim {
     cordon: bool,
     annotations: BTreeMap<String, Loan>,
     labels: BTreeMap<String, Loan>,
+    /// Counted so that each one changes the Node.
+    #[serde(default)]
+    uncordons: u32,
 }
 
 /// A value that rebootd set for a while.
@@ -87,12 +90,14 @@ pub fn cordon(node: &Node, token: &Token, labels: &Marks) -> Patch {
 }
 
 /// Leaves the marks, as a node that is still empty would be removed with its slot held.
+///
+/// It changes the Node even with no cordon to lift. A patch that timed out may still land, and only a change fences it.
 pub fn uncordon(node: &Node, token: &Token) -> Patch {
-    // With no claim this writes an empty one. A cordon that timed out may still land, and only a change fences it.
     let claim = Claim::continued(node, token);
     let kept = node.flag(KEEP_CORDON).is_some();
     let cordoned = (claim.owns_cordon(node) && !kept).then_some(false);
-    Patch { cordoned, ..Patch::of(node) }.claiming(&Claim { cordon: false, ..claim })
+    let uncordons = claim.uncordons.wrapping_add(1);
+    Patch { cordoned, ..Patch::of(node) }.claiming(&Claim { cordon: false, uncordons, ..claim })
 }
 
 /// Restores what still has rebootd's value, drops the claim, and sets `lasting` labels for good.

@@ -22,7 +22,7 @@ pub type Reopen = fn(&[u8]) -> Option<Vec<u8>>;
 pub const STATE: &str = include_str!("v1/state.json");
 pub const RECORD: &str = include_str!("v1/record.json");
 
-pub const SAMPLES: [(&str, Reopen); 12] = [
+pub const SAMPLES: [(&str, Reopen); 13] = [
     (STATE, stored::<State>),
     (include_str!("v1/history.json"), stored::<Chronicle>),
     (include_str!("v1/shutdown.json"), stored::<crate::shutdown::record::Record>),
@@ -32,6 +32,7 @@ pub const SAMPLES: [(&str, Reopen); 12] = [
     (include_str!("v1/progress.json"), stored::<Progress>),
     (include_str!("v1/pause-note.json"), stored::<PauseNote>),
     (include_str!("v1/node-claim.json"), plain::<Claim>),
+    (r#"{"token":"9d1c","cordon":false,"annotations":{},"labels":{},"uncordons":1}"#, plain::<Claim>),
     (include_str!("v1/spellings.json"), plain::<Spellings>),
     (r#"{"semaphore":0,"max":1,"holders":["a"]}"#, plain::<Counter>),
     (r#"{"command":{"reboot":{"skip_gates":["window"]}}}"#, plain::<Request>),

@@ -39,6 +39,12 @@ fn no_order_of_events_breaks_a_promise() {
     }
 }
 
+/// It takes four faults to make an uncordon race a late cordon while the Node already has a claim.
+#[test]
+fn no_order_of_many_faults_on_one_host_breaks_a_promise() {
+    println!("1 host, up to 4 faults: {} states", search(World::new(1, 1, 4)).unwrap().states);
+}
+
 #[test]
 fn pruning_loses_no_outcome() {
     let [pruned, whole] = [true, false].map(|prunes| search(World { prunes, ..World::new(2, 1, 1) }).unwrap());

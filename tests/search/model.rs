@@ -22,7 +22,7 @@ enum Choice {
     Kill(usize),
     LoseReply(usize),
     Cancel(usize),
-    Cordon(usize),
+    ToggleCordon(usize),
     RunOutOfTime(usize),
     Land(usize),
     /// The host, and one of its late patches.
@@ -56,6 +56,8 @@ pub struct Host {
     pub is_going_down: bool,
     pub node: Node,
     pub cordoned_by_admin: bool,
+    /// Uncordoned by hand since its last check, which no host can know.
+    pub is_overruled: bool,
     /// Of all the above.
     fingerprint: u64,
 }
@@ -82,6 +84,7 @@ impl World {
                 is_going_down: false,
                 node,
                 cordoned_by_admin: false,
+                is_overruled: false,
                 fingerprint: 0,
             })
         };
@@ -132,7 +135,7 @@ impl World {
     }
 
     fn choices_of(&self, index: usize) -> impl Iterator<Item = (Choice, bool)> {
-        let faults = [Choice::Kill, Choice::LoseReply, Choice::Cancel, Choice::Cordon, Choice::RunOutOfTime];
+        let faults = [Choice::Kill, Choice::LoseReply, Choice::Cancel, Choice::ToggleCordon, Choice::RunOutOfTime];
         let steps = [(Choice::Work(index), false), (Choice::Boot(index), !self.hosts[index].is_going_down)];
         let patches =
             (0..self.hosts[index].late_patches.len()).map(move |late| (Choice::LandPatch(index, late), false));
@@ -154,7 +157,7 @@ impl World {
             Choice::Kill(index) => self.restart(index, false),
             Choice::LoseReply(index) => self.lose_reply(index)?,
             Choice::Cancel(index) => self.command(index, Command::Cancel),
-            Choice::Cordon(index) => self.cordon_by_hand(index),
+            Choice::ToggleCordon(index) => self.toggle_cordon(index),
             Choice::RunOutOfTime(index) => self.run_out_of_time(index),
             Choice::Land(late) => {
                 let (write, token) = self.late.remove(late);
@@ -182,10 +185,13 @@ impl World {
         Ok(())
     }
 
-    fn cordon_by_hand(&mut self, index: usize) {
-        if !self.hosts[index].node.cordoned {
+    /// The administrator cordons a Node, or lifts that cordon again.
+    fn toggle_cordon(&mut self, index: usize) {
+        let (host, wanted) = (&self.hosts[index], !self.hosts[index].cordoned_by_admin);
+        if host.node.cordoned != wanted {
             self.change(index, |host| {
-                (host.cordoned_by_admin, host.node.cordoned, host.node.cordoned_by_other) = (true, true, true)
+                (host.cordoned_by_admin, host.node.cordoned, host.node.cordoned_by_other) = (wanted, wanted, wanted);
+                host.is_overruled = !wanted;
             });
         }
     }
@@ -233,7 +239,8 @@ impl World {
             (host.patch, host.late_patches) = (None, Vec::new());
         }
         let requests = (host.write.as_ref().map(|(write, ..)| &write.record), &host.patch, &host.late_patches);
-        let text = format!("{:?}", (&host.daemon, host.boots, requests, host.is_going_down, &host.node));
+        let text =
+            format!("{:?}", (&host.daemon, host.boots, requests, host.is_going_down, host.is_overruled, &host.node));
         // Moments count from now, or a host that retries for good would never repeat a state.
         let now = host.now.since(Uptime::default()).as_millis();
         for part in text.split("Uptime(") {

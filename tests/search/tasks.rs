@@ -48,6 +48,7 @@ impl World {
             Some(Task::Uncordon(_, token)) => return self.send_patch(index, cordon::uncordon(&host.node, &token)),
             Some(Task::Unmark { .. }) => return self.send_patch(index, cordon::unmark(&host.node, &Marks::new())),
             Some(Task::Drain(baseline, ..) | Task::Check { drained: Some(baseline), .. }) => {
+                self.change(index, |host| host.is_overruled = false);
                 Verdict::Drain(drain::check(&Config::default().drain.pods, &baseline, Scope::All, &host.node, &[]))
             }
             Some(_) => Verdict::Done,
@@ -102,7 +103,7 @@ impl World {
         let host = &self.hosts[index];
         let is_committed =
             self.etcd.record.holders.iter().any(|slot| slot.committed && slot.boot == boot(index, host.boots));
-        if !is_committed || !host.node.cordoned || host.boots > 0 {
+        if !is_committed || !(host.node.cordoned || host.is_overruled) || host.boots > 0 {
             return Err("a reboot without its slot, its cordon or its trigger");
         }
         self.change(index, |host| host.is_going_down = true);

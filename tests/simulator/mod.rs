@@ -20,9 +20,11 @@ use self::world::{Bug, World};
 
 const STEPS: usize = 4000;
 /// A change in the order of random draws gives each seed another run.
-const ONCE_FAILED: [u64; 1] = [
+const ONCE_FAILED: [&[u64]; 2] = [
     // A Node that is not Ready, a full disk, an abort, and then a power cut.
-    122_451,
+    &[122_451],
+    // A late cordon, after an uncordon that had nothing to lift.
+    &[222_146, 240_685, 816_376, 864_431],
 ];
 
 fn simulate(seed: u64, bug: Option<Bug>) -> Result<World, Violation> {
@@ -74,7 +76,7 @@ fn the_promises_hold_under_faults() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    for seed in ONCE_FAILED {
+    for seed in ONCE_FAILED.concat() {
         assert!(simulate(seed, None).is_ok(), "SIM_SEED={seed}");
     }
 }

@@ -117,6 +117,22 @@ fn a_check_written_for_the_update_operator_carries_over() {
     assert_eq!((node.label(LABEL), node.annotation("lab/two")), (None, None));
 }
 
+#[test]
+fn a_check_that_is_called_off_is_fenced_even_with_no_drain() {
+    let node = OneNode::start("drain.enabled = false\n[[hook]]\nat = \"before-reboot\"\nannotations = [\"lab/one\"]");
+    node.host.raise_sentinel();
+    node.host.await_standing("", "annotations lab/one");
+    eventually("the check is asked for", || node.annotation("rebootd/claim").is_some());
+    let version = node.cluster.kubectl(&["get", "node", NODE, "--output=jsonpath={.metadata.resourceVersion}"]).ok();
+    node.host.run("rebootd cancel").ok();
+    node.host.await_reboots(0);
+    node.assert_nothing_left();
+
+    let since = format!("--raw=/api/v1/nodes?watch=1&timeoutSeconds=1&resourceVersion={version}");
+    assert!(node.cluster.kubectl(&["get", &since]).ok().contains(r#"\"uncordons\":1"#));
+    assert!(node.host.events("uncordoned").is_empty());
+}
+
 fn assert_stops_the_rollout(lab: &Lab, etcd: &Etcd, host: &Host, why: &str) {
     assert!(host.await_standing("verifying", "the rollout is stopped").contains(why));
     let status = lab.workstation(&etcd.config(), &["status"]).ok();

@@ -136,7 +136,9 @@ impl Run {
             Confirming => rules.hooks.contains(&BeforeDrain),
             Recounting => drains && first_call,
             SettingNoout | ClearingNoout => noted.is_some_and(|notes| notes.sets_noout),
-            Cordoning | Detaching | Uncordoning => drains,
+            Cordoning | Detaching => drains,
+            // It also fences off a hook's late patch.
+            Uncordoning => drains || (on_node && !rules.hooks.is_empty()),
             Shedding => drains && first_call && !rules.load_balancer_delay.is_zero(),
             Draining => drains && self.drain != Some(DrainMode::Waived),
             Locating => checks_node && !on_node,

@@ -43,7 +43,9 @@ impl Lifecycle {
     fn on_done(&mut self, stage: Stage) {
         match stage {
             Stage::Cordoning => self.notify(NoticeKind::Cordoned, "the Node is cordoned"),
-            Stage::Uncordoning => self.notify(NoticeKind::Uncordoned, "rebootd no longer keeps the Node cordoned"),
+            Stage::Uncordoning if self.state.run.as_ref().is_some_and(|run| run.drain.is_some()) => {
+                self.notify(NoticeKind::Uncordoned, "rebootd no longer keeps the Node cordoned");
+            }
             Stage::Detaching => {
                 self.notify(NoticeKind::Detached, "the evicted pods' volumes are released");
                 return self.leave_detaching();
