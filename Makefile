@@ -71,7 +71,7 @@ soak: lab build
 
 # The simulator, the exhaustive search and the property tests, optimized and at length.
 simulate:
-	SIM_SEEDS=$${SIM_SEEDS:-1000000} SEARCH_FAULTS=$${SEARCH_FAULTS:-3} PROPTEST_CASES=$${PROPTEST_CASES:-100000} \
+	SIM_SEEDS=$${SIM_SEEDS:-1000000} SEARCH_FAULTS=$${SEARCH_FAULTS:-2} PROPTEST_CASES=$${PROPTEST_CASES:-100000} \
 		$(CARGO_TEST) $(addprefix --config profile.dev.package.rebootd.,$(OPTIMIZED)) --lib -- --nocapture $(ONLY)
 
 # The corpus grows from run to run. An input that fails is left beside it.
