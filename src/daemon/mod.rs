@@ -180,7 +180,8 @@ impl Daemon {
         self.triggers.run(Some(()), |()| worker.job(async |it, outbox| it.watch_triggers(outbox).await));
         self.audience.run(Some(()), |()| worker.job(async |it, outbox| it.tell_the_world(outbox).await));
         self.taint.run(self.lifecycle.taint(), |wanted| {
-            worker.job(async move |it, outbox| it.set_taint(wanted, outbox).await)
+            let was_wanted = self.lifecycle.state().tainted;
+            worker.job(async move |it, outbox| it.set_taint(wanted, was_wanted, outbox).await)
         });
         saved
     }

@@ -8,9 +8,13 @@ use crate::sys::backoff::Backoff;
 use crate::this_host;
 
 impl Worker {
-    pub(super) async fn set_taint(&self, wanted: bool, outbox: &Outbox) {
+    pub(super) async fn set_taint(&self, wanted: bool, was_wanted: bool, outbox: &Outbox) {
+        let attempt = async || {
+            let api = this_host::cluster_api(&self.config).await?;
+            if was_wanted && !wanted { api.take_back_taint().await } else { api.set_taint(wanted).await }
+        };
         let mut backoff = Backoff::default();
-        while let Err(error) = async { this_host::cluster_api(&self.config).await?.set_taint(wanted).await }.await {
+        while let Err(error) = attempt().await {
             if !wanted && (matches!(error, cluster::Error::NoCredentials) || error.has_code(404)) {
                 // There is no Node to have it.
                 break;

@@ -57,6 +57,16 @@ fn a_waiting_node_is_tainted_where_the_credentials_allow() {
 
     host.run("rebootd pause && rebootd reboot").ok();
     eventually("it is tainted again", || taints().len() == 2);
+    // To rebootd, this looks like an addition that is still on its way. Only a change to the taints is sure to fence it.
+    let untaint = ["taint", "node", NODE, "rebootd/reboot-pending-", "--output=jsonpath={.metadata.resourceVersion}"];
+    let version = site.cluster.kubectl(&untaint).ok();
+    host.run("rebootd cancel").ok();
+    let since = format!("--raw=/api/v1/nodes?watch=1&timeoutSeconds=1&resourceVersion={version}");
+    eventually("it is fenced off", || site.cluster.kubectl(&["get", &since]).ok().contains("rebootd/reboot-pending"));
+    eventually("and taken back", || taints() == ["theirs"]);
+
+    host.run("rebootd reboot").ok();
+    eventually("it is tainted once more", || taints().len() == 2);
     host.write("/etc/rebootd.toml.d/z.toml", "kubernetes.taint = false");
     host.run("systemctl restart rebootd").ok();
     eventually("the taint has gone with its setting", || taints() == ["theirs"]);

@@ -25,4 +25,12 @@ impl NodeApi {
         let body = json!({"metadata": {"resourceVersion": node.metadata.resource_version}, "spec": {"taints": taints}});
         wide(self.merge(body)).await.map(drop)
     }
+
+    /// An addition that timed out may still land. Completing it first changes the Node, which fences it off.
+    pub async fn take_back_taint(&self) -> Result<(), Error> {
+        match self.set_taint(true).await {
+            Ok(()) | Err(Error::NotPermitted(_)) => self.set_taint(false).await,
+            other => other,
+        }
+    }
 }
