@@ -90,8 +90,11 @@ mount)
 unmount)
     umount "$target"
     # Late and in the background, so that the pod is gone while the kernel still has its volume.
+    # A test that must see a step holds it with a file, as a slow kubelet outlasts any delay.
     if [[ $name == rbd* ]]; then
-        systemd-run --quiet sh -c "sleep 10; umount $staging; sleep 5; echo $(rbd_id) >/sys/bus/rbd/remove_single_major" || true
+        systemd-run --quiet sh -c "
+            sleep 10; while [ -e /run/keep-mounted ]; do sleep 1; done; umount $staging
+            sleep 5; while [ -e /run/keep-mapped ]; do sleep 1; done; echo $(rbd_id) >/sys/bus/rbd/remove_single_major" || true
     fi
     ;;
 *) exec echo '{"status": "Not supported"}' ;;

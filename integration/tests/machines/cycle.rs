@@ -12,10 +12,15 @@ fn the_reboot_waits_until_the_kernel_has_let_go_of_the_volume() {
     site.ceph.create_image("rbd-a");
     site.boot_and_run(&[writer(&["rbd-a"])]);
 
+    site.host.run("touch /run/keep-mounted /run/keep-mapped").ok();
     site.host.raise_sentinel();
     site.host.await_standing("detaching", "volume rbd rbd/rbd-a (rbd0) is");
     assert!(site.cluster.pods("writer").is_empty() && site.cluster.is_cordoned(NODE));
     assert_eq!(etcd.holders("default"), [NODE]);
+    site.host.await_standing("detaching", "is mounted at /var/lib/kubelet/plugins");
+    site.host.run("rm /run/keep-mounted").ok();
+    site.host.await_standing("detaching", "is still mapped");
+    site.host.run("rm /run/keep-mapped").ok();
 
     site.host.await_reboots(1);
     site.assert_released("rbd-a");
