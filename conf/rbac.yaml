@@ -15,6 +15,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list]
+  # Tells which cluster a holder's Node is in, on a machine that has no kubelet.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get]
   # The workloads gate, and seeing replacements during a drain. A pod's spec may show secrets in its variables.
   - apiGroups: [""]
     resources: [pods]

@@ -96,7 +96,7 @@ download_release() {
 for part; do
     case $part in
     build)
-        packages build-essential protobuf-compiler libprotobuf-dev
+        packages build-essential perl protobuf-compiler libprotobuf-dev
         ;;
     lint)
         packages shellcheck mandoc

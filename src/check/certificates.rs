@@ -1,48 +1,67 @@
 //! Certificates that have expired, or soon will.
 
 use jiff::{SignedDuration, Timestamp};
-use x509_parser::pem::Pem;
+use openssl::asn1::{Asn1Time, Asn1TimeRef};
+use openssl::x509::X509;
 
 use super::Findings;
-use crate::cluster;
+use crate::cluster::Kubeconfig;
 use crate::config::Config;
 use crate::sys::files::read_text;
+use crate::sys::net;
 use crate::this_host;
 
 const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
+#[derive(Clone, Copy)]
+enum Role {
+    /// A chain, which ends when its first certificate does.
+    Client,
+    /// A bundle, which ends only with the last of its certificates.
+    Authority,
+}
+
+/// The kubelet's and the gates', as far as they can be read.
+pub(super) async fn kubeconfigs(config: &Config) -> Vec<Kubeconfig> {
+    let kubelets = this_host::node(config).await.ok().flatten().map(|node| node.kubeconfig);
+    let files = kubelets.into_iter().chain(config.gates.kubeconfig.iter().map(|file| file.display().to_string()));
+    files.filter_map(|file| Kubeconfig::read(&file).ok()).collect()
+}
+
+fn moment(time: &Asn1TimeRef) -> Option<Timestamp> {
+    let since_epoch = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
+    let seconds = i64::from(since_epoch.days) * 24 * 60 * 60 + i64::from(since_epoch.secs);
+    Some(Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX))
+}
+
 impl Findings {
-    pub(super) fn certificates(&mut self, config: &Config) {
-        let clusters = std::iter::once(&config.etcd).chain(&config.gates.quorum.others);
-        let files = clusters.flat_map(|etcd| [&etcd.ca_file, &etcd.cert_file]).chain([&config.fleet_lock.ca_file]);
-        // One that cannot be read has failed where it is used.
-        for (file, pem) in files.flatten().filter_map(|file| Some((file, read_text(file).ok()?))) {
-            self.expiry(&file.display().to_string(), pem.as_bytes());
+    pub(super) async fn certificates(&mut self, config: &Config) {
+        let clusters = || std::iter::once(&config.etcd).chain(&config.gates.quorum.others);
+        let authorities = clusters().map(|etcd| &etcd.ca_file).chain([&config.fleet_lock.ca_file]);
+        let authorities = authorities.flatten().map(|file| (file, Role::Authority));
+        let clients = clusters().flat_map(|etcd| &etcd.cert_file).map(|file| (file, Role::Client));
+        for (file, role) in authorities.chain(clients) {
+            // One that cannot be read has failed where it is used.
+            if let Ok(pem) = read_text(file) {
+                self.expiry(&file.display().to_string(), &pem, role);
+            }
         }
-        let kubelets = this_host::node(config).ok().flatten().map(|node| node.kubeconfig);
-        for file in kubelets.into_iter().chain(config.gates.kubeconfig.iter().map(|file| file.display().to_string())) {
-            cluster::client_certificate(&file)
-                .iter()
-                .for_each(|pem| self.expiry(&format!("the client of {file}"), pem));
+        for kubeconfig in kubeconfigs(config).await {
+            if let Some((pem, _)) = &kubeconfig.tls.certificate_and_key {
+                self.expiry(&format!("the client of {}", kubeconfig.file), pem, Role::Client);
+            }
         }
     }
 
-    fn expiry(&mut self, name: &str, pem: &[u8]) {
-        let blocks = Pem::iter_from_buffer(pem).map_while(Result::ok).filter(|block| block.label == "CERTIFICATE");
-        let spans = blocks.filter_map(|block| {
-            let certificate = block.parse_x509().ok()?;
-            let moment =
-                |time: x509_parser::time::ASN1Time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX);
-            Some((
-                moment(certificate.validity().not_before),
-                moment(certificate.validity().not_after),
-                certificate.is_ca(),
-            ))
-        });
-        // A chain ends with its leaf, but a bundle of authorities only with the last of them.
-        let (authorities, leaves): (Vec<_>, Vec<_>) = spans.partition(|(.., is_authority)| *is_authority);
-        let decisive = leaves.first().or(authorities.iter().max_by_key(|(_, end, _)| *end));
-        let Some(&(start, end, _)) = decisive else { return };
+    fn expiry(&mut self, name: &str, pem: &str, role: Role) {
+        let validity = |it: &X509| Some((moment(it.not_before())?, moment(it.not_after())?));
+        let certificates = net::certificates(name, pem).unwrap_or_default();
+        let mut spans = certificates.iter().filter_map(validity);
+        let decisive = match role {
+            Role::Client => spans.next(),
+            Role::Authority => spans.max_by_key(|(_, end)| *end),
+        };
+        let Some((start, end)) = decisive else { return };
         let (now, day) = (Timestamp::now(), |moment: Timestamp| moment.strftime("%Y-%m-%d").to_string());
         if end < now {
             self.fail("certificate", format!("{name} expired on {}", day(end)), "renew it; rebootd needs no reload");

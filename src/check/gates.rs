@@ -4,7 +4,9 @@ use super::Findings;
 use super::lock::remedy;
 use crate::cluster::{Error, Right};
 use crate::config::Config;
+use crate::gates::{Closed, alerts, ceph};
 use crate::lock::Membership;
+use crate::sys::http::Url;
 use crate::this_host;
 
 impl Findings {
@@ -14,17 +16,39 @@ impl Findings {
                 Ok(cluster) => {
                     self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()))
                 }
+                Err(error) if error.to_string().contains("permission denied") => self.fail(
+                    "quorum",
+                    error,
+                    "this etcd lists its members only to root; give an [[etcd_cluster]] a user that has the role root",
+                ),
                 Err(error) => self.fail("quorum", &error, remedy(&error, etcd)),
             }
         }
         if let Some(url) = &config.gates.alerts.url {
-            match crate::gates::alerts::query(url).await {
-                Ok(_) => self.ok("alerts", format!("{} answers queries", url.origin())),
-                Err(why) => self.fail("alerts", why, "point alerts.url at Prometheus"),
-            }
+            self.alerts(url).await;
         }
         if let Err(error) = self.gate_rights(config).await {
             self.fail("gates", error, "apply conf/rbac.yaml, and point gates.kubeconfig at its account");
+        }
+        if config.gates.ceph.is_enabled() {
+            match ceph::probe(config).await {
+                Ok(()) => self.ok("ceph", "its health can be read"),
+                Err(Closed(why)) => {
+                    self.fail("ceph", why, "check ceph.command and its keyring, or ceph.rook_namespace")
+                }
+            }
+        }
+    }
+
+    async fn alerts(&mut self, url: &Url) {
+        match tokio::try_join!(alerts::query(url), alerts::has_targets(url)) {
+            Ok((_, true)) => self.ok("alerts", format!("{} answers queries", url.origin())),
+            Ok((_, false)) => self.warn(
+                "alerts",
+                format!("{} answers queries, but has no `up` series, so it may never show an alert", url.origin()),
+                "check the server and the tenant in alerts.url",
+            ),
+            Err(why) => self.fail("alerts", why, "point alerts.url at Prometheus"),
         }
     }
 
@@ -50,7 +74,9 @@ impl Findings {
         };
         let rights: Vec<_> = needs.into_iter().filter(|(is_needed, ..)| *is_needed).map(right).collect();
         let fix = "apply conf/rbac.yaml, and point gates.kubeconfig at its account";
-        if !rights.is_empty() && self.has_rights("gates", &this_host::cluster_api(config).await?, &rights, fix).await? {
+        if !rights.is_empty()
+            && self.has_rights("gates", &this_host::own_cluster_api(config).await?, &rights, fix).await?
+        {
             self.ok("gates", "their credentials have the rights that they need");
         }
         Ok(())

@@ -13,10 +13,15 @@ const DRY_RUNS_AT_ONCE: usize = 16;
 
 impl Findings {
     pub(super) async fn kubernetes(&mut self, config: &Config) {
-        let checked = match this_host::node(config) {
+        let checked = match this_host::node(config).await {
             Ok(Some(node)) => self.own_node(config, &node).await,
             Ok(None) => {
-                self.ok("kubernetes", "this host has no kubeconfig, so nothing is drained");
+                let why = if config.kubernetes.enabled {
+                    "this host has no kubeconfig"
+                } else {
+                    "kubernetes.enabled is false"
+                };
+                self.ok("kubernetes", format!("{why}, so nothing is drained"));
                 Ok(())
             }
             Err(error) => Err(error),

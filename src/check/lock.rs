@@ -9,6 +9,7 @@ use crate::lock::{Error, Etcd, FleetLock, Operator, split};
 use crate::policy::lifecycle::Mode;
 use crate::policy::lock::{Group, Via};
 use crate::sys::clock::within;
+use crate::this_host;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -50,10 +51,21 @@ impl Findings {
 
     /// Both of the protocol's calls change something, so any answer to another must do.
     async fn fleet_lock(&mut self, config: &Config, group: &Group) {
-        let server = FleetLock::of(&config.fleet_lock, &group.name, &identity::host_id().unwrap_or_default());
-        match within(TIMEOUT, async { server.probe().await.map_err(|error| error.to_string()) }).await {
-            Ok(()) => self.ok("fleet-lock", format!("the server answers; this host's ID there is {}", server.id)),
+        let probe = async {
+            let server = FleetLock::of(&config.fleet_lock, &group.name, &identity::host_id().unwrap_or_default())?;
+            server.probe().await.map(|()| server.id)
+        };
+        match within(TIMEOUT, async { probe.await.map_err(|error| error.to_string()) }).await {
+            Ok(id) => self.ok("fleet-lock", format!("the server answers; this host's ID there is {id}")),
             Err(why) => self.fail("fleet-lock", why, "check fleet_lock.url, fleet_lock.ca_file and the firewall"),
+        }
+        // The protocol has no way to ask a server whether it drains.
+        if config.drain.enabled && matches!(this_host::node(config).await, Ok(Some(_))) {
+            self.warn(
+                "fleet-lock",
+                "a server that drains nodes itself, as poseidon/fleetlock does, evicts before rebootd's gates and hooks",
+                "use one that only counts slots, such as airlock; or set drain.enabled = false, and only local gates",
+            );
         }
     }
 }
@@ -66,14 +78,19 @@ pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
         Error::V2Refused(_) => {
             "check the password, and grant its user /coreos.com/updateengine/rebootlock/*".to_owned()
         }
+        Error::NotAMember => "list the members' own URLs in an [[etcd_cluster]], in place of quorum.enabled".to_owned(),
         Error::Record { .. } => "upgrade rebootd here, or repair that key".to_owned(),
         _ if says(&["permission denied"]) => {
             format!("etcdctl role grant-permission ROLE --prefix readwrite {}", etcd.prefix)
         }
+        _ if says(&["not implemented", "not supported", "unsupported"]) => {
+            "use a real etcd: kine, which k3s and others keep their data in, lacks the transactions of a lock"
+                .to_owned()
+        }
         _ if says(&["authentication", "user name"]) => {
             "set etcd.username and etcd.password_file to a user of this etcd".to_owned()
         }
-        _ if says(&["certificate", "tls"]) => {
+        _ if says(&["certificate", "tls", "client key"]) => {
             "check etcd.ca_file, etcd.cert_file and the names in the server's certificate".to_owned()
         }
         _ => "check etcd.endpoints, the firewall, and that etcd has a leader".to_owned(),

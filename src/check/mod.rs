@@ -5,6 +5,7 @@ mod gates;
 mod host;
 mod kubernetes;
 mod lock;
+mod proxies;
 
 use std::fmt::Display;
 
@@ -59,19 +60,20 @@ impl Findings {
 
 pub async fn run(config: &Config) -> Vec<Finding> {
     let mut findings = Findings::default();
-    findings.strategy(config);
+    findings.strategy(config).await;
     findings.host(config).await;
     findings.lock(config).await;
-    findings.certificates(config);
+    findings.certificates(config).await;
+    findings.proxies(config).await;
     findings.kubernetes(config).await;
     findings.gates(config).await;
     findings.0
 }
 
 impl Findings {
-    fn strategy(&mut self, config: &Config) {
+    async fn strategy(&mut self, config: &Config) {
         let has_used_a_lock = crate::daemon::store::read().is_ok_and(|state| state.is_some_and(|it| it.in_fleet));
-        let is_in_fleet = has_used_a_lock || !matches!(this_host::node(config), Ok(None));
+        let is_in_fleet = has_used_a_lock || !matches!(this_host::node(config).await, Ok(None));
         let choose = "set etcd.endpoints or fleet_lock.url, or strategy = \"reboot\"";
         match config.rules().mode {
             Mode::Off => self.warn(

@@ -66,7 +66,7 @@ struct Departures {
 impl Departures {
     /// An API that does not answer shows in the daemon's own reason.
     async fn update(&mut self, config: &Config) {
-        let list = async { NodeApi::connect(&this_host::node(config).ok()??).await.ok()?.pods().await.ok() };
+        let list = async { NodeApi::connect(&this_host::node(config).await.ok()??).await.ok()?.pods().await.ok() };
         let Ok(Some(pods)) = tokio::time::timeout(API_PATIENCE, list).await else { return };
         let leaves = |pod: &Pod| drain::why_it_stays(&config.drain.pods, pod).is_none();
         let now: BTreeMap<_, _> = pods.into_iter().filter(leaves).map(|pod| (pod.uid.clone(), pod)).collect();

@@ -60,6 +60,7 @@ pub fn main() -> ExitCode {
         Some(locksmithctl::DAEMON_NAME) => locksmithctl::decline_to_be_the_daemon(),
         _ => runtime.block_on(dispatch(Arguments::parse())).map_or_else(fail, |()| ExitCode::SUCCESS),
     };
+    runtime.block_on(crate::sys::blocking::await_cleanups());
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     code

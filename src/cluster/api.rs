@@ -1,12 +1,14 @@
 //! Single requests about one Node, each with a deadline.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use k8s_openapi::api::{coordination::v1 as coordination, core::v1 as core};
-use kube::api::{Api, DeleteParams, EvictParams, ListParams, PatchParams, PostParams, Preconditions};
+use kube::api::{Api, DeleteParams, EvictParams, ListParams, ObjectList, PatchParams, PostParams, Preconditions};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Error, convert, credentials};
+use super::{Error, client, convert};
 use crate::policy::cordon::Patch;
 use crate::policy::drain::Removal;
 use crate::policy::health::Lease;
@@ -23,22 +25,22 @@ pub struct NodeApi {
 
 impl NodeApi {
     pub async fn connect(node: &NodeRef) -> Result<Self, Error> {
-        Ok(Self { client: credentials::client(&node.kubeconfig).await?, name: node.name.clone() })
+        Ok(Self { client: client::for_file(&node.kubeconfig).await?, name: node.name.clone() })
     }
 
     pub async fn node(&self) -> Result<Node, Error> {
-        let found = request(self.all::<core::Node>().get_opt(&self.name)).await?;
+        let found = get_if_exists(&self.all::<core::Node>(), &self.name).await?;
         found.map(convert::node).ok_or_else(|| Error::NoSuchNode(self.name.clone()))
     }
 
     pub async fn pods(&self) -> Result<Vec<Pod>, Error> {
         let here = ListParams::default().fields(&self.pod_selector());
-        Ok(request(self.all().list(&here)).await?.into_iter().map(convert::pod).collect())
+        Ok(whole_list(&self.all(), &here).await?.into_iter().map(convert::pod).collect())
     }
 
     pub async fn lease(&self) -> Result<Option<Lease>, Error> {
         let leases = self.within::<coordination::Lease>("kube-node-lease");
-        Ok(request(leases.get_opt(&self.name)).await?.and_then(convert::lease))
+        Ok(get_if_exists(&leases, &self.name).await?.and_then(convert::lease))
     }
 
     /// Whether it applied, which it does not if the Node has changed since it was read.
@@ -92,19 +94,60 @@ impl NodeApi {
 }
 
 pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
-        Ok(answer) => Ok(answer?),
+    let answer = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
+        Ok(answer) => answer.map_err(Error::from),
         Err(_) => Err(Error::Unreachable(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
+    };
+    if answer.as_ref().is_err_and(|error| matches!(error, Error::Unreachable(_)) || error.has_code(401)) {
+        client::forget_all();
     }
+    answer
+}
+
+/// `None` only if the API itself says that there is no such object. A proxy's 404 does not say that.
+pub(super) async fn get_if_exists<K>(api: &Api<K>, name: &str) -> Result<Option<K>, Error>
+where
+    K: kube::Resource + Clone + Debug + DeserializeOwned,
+{
+    match request(api.get(name)).await {
+        Ok(object) if object.meta().name.as_deref() == Some(name) => Ok(Some(object)),
+        Ok(_) => Err(Error::Incomplete),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// A list that was asked for with no limit.
+pub(super) async fn whole_list<K>(api: &Api<K>, params: &ListParams) -> Result<ObjectList<K>, Error>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    let list = list_page(api, params).await?;
+    if list.metadata.continue_.as_deref().is_some_and(|token| !token.is_empty()) {
+        return Err(Error::Incomplete);
+    }
+    Ok(list)
+}
+
+async fn list_page<K>(api: &Api<K>, params: &ListParams) -> Result<ObjectList<K>, Error>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    let list = request(api.list(params)).await?;
+    // Any JSON object decodes as an empty list, which would read as a node with no pods.
+    if list.metadata.resource_version.as_deref().is_none_or(str::is_empty) {
+        return Err(Error::Incomplete);
+    }
+    Ok(list)
 }
 
 /// Visits a list, with one page of it in memory at a time.
 pub(super) async fn each<K>(api: &Api<K>, mut page: ListParams, mut visit: impl FnMut(K)) -> Result<(), Error>
 where
-    K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+    K: Clone + Debug + DeserializeOwned,
 {
     loop {
-        let list = request(api.list(&page)).await?;
+        let list = list_page(api, &page).await?;
         page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
         list.items.into_iter().for_each(&mut visit);
         if page.continue_token.is_none() {

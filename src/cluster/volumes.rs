@@ -99,9 +99,8 @@ pub(super) fn in_tree_id(source: &impl serde::Serialize) -> Option<String> {
 /// To a kubelet, what has gone is forbidden. Any other refusal proves nothing, and stays an error.
 fn unless_gone<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     match answer {
-        Err(Error::Refused(status)) if status.code == 404 || status.message.contains("no relationship found") => {
-            Ok(None)
-        }
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(Error::Refused(status)) if status.message.contains("no relationship found") => Ok(None),
         other => other.map(Some),
     }
 }

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use serde::de::DeserializeOwned;
 
-use super::api::request;
+use super::api::{request, whole_list};
 use super::{Error, NodeApi, convert};
 use crate::policy::node::{Node, Pod};
 
@@ -87,7 +87,7 @@ async fn list_and_watch<K>(api: Api<K>, fields: &str) -> Result<Watched<K>, Erro
 where
     K: Clone + Debug + DeserializeOwned + 'static,
 {
-    let list = request(api.list(&ListParams::default().fields(fields))).await?;
+    let list = whole_list(&api, &ListParams::default().fields(fields)).await?;
     let version = list.metadata.resource_version.unwrap_or_default();
     let params = WatchParams::default().fields(fields).disable_bookmarks();
     let events = request(api.watch(&params, &version)).await?;

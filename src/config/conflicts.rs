@@ -50,6 +50,11 @@ impl Conflicts for Config {
                 "strategy",
                 "needs etcd.endpoints",
             ),
+            (
+                !self.kubernetes.enabled && (self.kubernetes.kubeconfig.is_some() || self.kubernetes.node.is_some()),
+                "kubernetes.enabled",
+                "is false, which says that this host is no node, but kubernetes.kubeconfig or kubernetes.node is set",
+            ),
             (self.lock.max == 0, "lock.max", "must be at least 1; `rebootd pause` stops a group"),
             (etcd.timeout.is_zero(), "etcd.timeout", "must be more than zero"),
             (too_short(trigger.interval), "trigger.interval", AT_LEAST_A_SECOND),

@@ -23,7 +23,11 @@ impl Default for Config {
             lock: Lock { group: None, max: 1, domain: None, spacing: Duration::ZERO, reclaim_deleted: false },
             etcd: Etcd::default(),
             fleet_lock: FleetLock { url: None, id: None, ca_file: None, interval: Duration::from_secs(10) },
-            kubernetes: Kubernetes { load_balancer_delay: Duration::from_secs(30), ..Kubernetes::default() },
+            kubernetes: Kubernetes {
+                enabled: true,
+                load_balancer_delay: Duration::from_secs(30),
+                ..Kubernetes::default()
+            },
             trigger: Trigger {
                 files: vec!["/run/reboot-required".into()],
                 command: Argv::default(),

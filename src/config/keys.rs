@@ -66,6 +66,7 @@ table!(Config, requires [], {
     "fleet_lock.id" => fleet_lock.id,
     "fleet_lock.ca_file" => fleet_lock.ca_file,
     "fleet_lock.interval" => fleet_lock.interval,
+    "kubernetes.enabled" => kubernetes.enabled,
     "kubernetes.kubeconfig" => kubernetes.kubeconfig,
     "kubernetes.node" => kubernetes.node,
     "kubernetes.labels_before" => kubernetes.labels_before,

@@ -76,12 +76,33 @@ impl Setting for Time {
     }
 }
 
+/// The host's own time zone. The C library takes a broken setting for UTC, which would move every window.
+pub(super) fn local_timezone() -> Result<TimeZone, String> {
+    const FILE: &str = "/etc/localtime";
+    if let Ok(zone) = TimeZone::try_system() {
+        return Ok(zone);
+    }
+    if let Some(name) = std::env::var_os("TZ") {
+        return Err(format!("the variable TZ is {name:?}, which is no time zone"));
+    }
+    match std::fs::read_link(FILE) {
+        Ok(target) => {
+            // A minimal host may have the link without the zone's file.
+            let name = target.to_str().and_then(|target| target.split_once("zoneinfo/"));
+            let zone = name.and_then(|(_, name)| TimeZoneDatabase::bundled().get(name).ok());
+            zone.ok_or_else(|| format!("{FILE} is a link to {}, which is no time zone", target.display()))
+        }
+        // That is how a host says UTC.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(TimeZone::UTC),
+        Err(_) => Err(format!("{FILE} holds no time zone")),
+    }
+}
+
 impl Setting for TimeZone {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         let (name, bundled) = (text(value)?.trim(), TimeZoneDatabase::bundled());
         if name.eq_ignore_ascii_case("local") {
-            // As the C library does on a host with no /etc/localtime.
-            return Ok(Self::try_system().unwrap_or(Self::UTC));
+            return local_timezone().map_err(|why| format!("is \"local\", but {why}"));
         }
         // The host's own files first, as they may be newer.
         Self::get(name).or_else(|_| bundled.get(name)).map_err(|_| {

@@ -91,6 +91,8 @@ pub struct Secret(pub(super) String);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kubernetes {
+    /// `false` says that this host is no node, whatever is found on it.
+    pub enabled: bool,
     pub kubeconfig: Option<PathBuf>,
     pub node: Option<HostName>,
     pub labels_before: Marks,

@@ -55,7 +55,7 @@ impl Worker {
             return Ok(());
         }
         loop {
-            let node = this_host::node(&self.config)?.ok_or("this host is no Kubernetes node")?;
+            let node = this_host::node(&self.config).await?.ok_or("this host is no Kubernetes node")?;
             let mut watch = NodeWatch::without_pods(&NodeApi::connect(&node).await?).await?;
             loop {
                 report(match watch.node.flag(ANNOTATION) {

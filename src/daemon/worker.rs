@@ -4,9 +4,13 @@ use std::rc::Rc;
 
 use super::audience::Board;
 use super::job::{Job, Outbox};
+use crate::cluster::{self, discovery};
 use crate::config::Config;
 use crate::lock::Etcd;
 use crate::policy::ids::{BootId, HostId};
+use crate::policy::node::NodeRef;
+use crate::sys::blocking;
+use crate::this_host;
 
 /// Only its message is used: the lifecycle retries every failure alike.
 pub type Failure = Box<dyn std::error::Error>;
@@ -22,6 +26,20 @@ pub struct Worker {
 impl Worker {
     pub fn new(config: Config, host: HostId, boot: BootId, board: Rc<Board>) -> Self {
         Self { etcd: Etcd::new(config.etcd.clone()), config, host, boot, board }
+    }
+
+    /// This host's Node, which the daemon remembers from now on.
+    pub async fn find_node(&self) -> Result<Option<NodeRef>, cluster::Error> {
+        let node = this_host::node(&self.config).await?;
+        self.board.node_name.replace(node.as_ref().map(|node| node.name.clone()));
+        if node.is_some() || !self.config.kubernetes.enabled {
+            let node = node.clone();
+            // A full disk must not stop a host from freeing its slot.
+            if let Err(error) = blocking::run(move || discovery::remember(node.as_ref())).await {
+                tracing::warn!("{error}");
+            }
+        }
+        Ok(node)
     }
 
     pub fn job(self: &Rc<Self>, work: impl AsyncFnOnce(&Self, &Outbox) + 'static) -> Job {

@@ -10,32 +10,71 @@ use crate::config::Alerts;
 use crate::sys::clock::within;
 use crate::sys::http::Url;
 
-/// A query, which Thanos and the like answer too.
-const QUERY: &str = "/api/v1/query?query=ALERTS";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+type Labels = BTreeMap<String, String>;
+
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Response {
-    data: Vector,
+    status: String,
+    error: Option<String>,
+    /// How Thanos says that some of its stores did not answer.
+    warnings: Option<Vec<String>>,
+    /// How VictoriaMetrics says the same.
+    #[serde(default)]
+    is_partial: bool,
+    data: Option<Data>,
 }
 
 #[derive(Deserialize)]
-struct Vector {
+#[serde(rename_all = "camelCase")]
+struct Data {
+    result_type: String,
     result: Vec<Sample>,
 }
 
 #[derive(Deserialize)]
 struct Sample {
-    metric: BTreeMap<String, String>,
+    metric: Labels,
 }
 
-/// The name and state of each alert.
+/// The name and state of each alert. It is a query, which Thanos and the like answer too.
 pub async fn query(url: &Url) -> Result<Vec<(String, String)>, String> {
-    let body = within(TIMEOUT, url.join(QUERY)?.get()).await?.success()?;
-    let response: Response =
-        serde_json::from_slice(&body).map_err(|error| format!("{} is no Prometheus: {error}", url.origin()))?;
-    let samples = response.data.result.into_iter();
-    Ok(samples.filter_map(|mut it| it.metric.remove("alertname").zip(it.metric.remove("alertstate"))).collect())
+    let alert = |mut labels: Labels| {
+        let alert = labels.remove("alertname").zip(labels.remove("alertstate"));
+        alert.ok_or_else(|| format!("{} gives an alert with no name or state", url.origin()))
+    };
+    series(url, "ALERTS").await?.into_iter().map(alert).collect()
+}
+
+/// Whether the server scrapes anything. A wrong tenant has no alerts, and so looks healthy.
+pub async fn has_targets(url: &Url) -> Result<bool, String> {
+    Ok(!series(url, "count(up)").await?.is_empty())
+}
+
+async fn series(url: &Url, expression: &str) -> Result<Vec<Labels>, String> {
+    let query = url.join("/api/v1/query", &format!("query={expression}&partial_response=false"))?;
+    let body = within(TIMEOUT, query.get()).await?.complete_success()?;
+    whole_vector(&body).map_err(|why| format!("{} {why}", url.origin()))
+}
+
+/// The error continues a sentence that starts with the server.
+fn whole_vector(body: &[u8]) -> Result<Vec<Labels>, String> {
+    let response: Response = serde_json::from_slice(body).map_err(|error| format!("is no Prometheus: {error}"))?;
+    if response.status != "success" {
+        return Err(format!("failed: {}", response.error.unwrap_or(response.status)));
+    }
+    if let Some(warning) = response.warnings.iter().flatten().next() {
+        return Err(format!("gives an answer that may be partial, with the warning: {warning}"));
+    }
+    if response.is_partial {
+        return Err("gives a partial answer".to_owned());
+    }
+    match response.data {
+        Some(data) if data.result_type == "vector" => Ok(data.result.into_iter().map(|it| it.metric).collect()),
+        _ => Err("is no Prometheus: its answer holds no vector".to_owned()),
+    }
 }
 
 pub(super) async fn read(settings: &Alerts) -> Verdict {
@@ -49,4 +88,25 @@ pub(super) async fn read(settings: &Alerts) -> Verdict {
     closed_by(
         alerts.filter(counts).map(|(name, state)| format!("{name} is {state}")).collect::<BTreeSet<_>>().into_iter(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_whole_and_successful_vector_is_an_answer() {
+        let empty = r#""data": {"resultType": "vector", "result": []}"#;
+        let read = |fields: &str| super::whole_vector(format!("{{{fields}}}").as_bytes());
+        assert_eq!(read(&format!(r#""status": "success", "warnings": [], "infos": ["x"], {empty}"#)), Ok(Vec::new()));
+        for (fields, words) in [
+            (format!(r#""status": "success", "warnings": ["store b is down"], {empty}"#), "store b is down"),
+            (format!(r#""status": "success", "isPartial": true, {empty}"#), "partial"),
+            (format!(r#""status": "error", "error": "timed out", {empty}"#), "timed out"),
+            (empty.to_owned(), "missing field `status`"),
+            (r#""status": "success""#.to_owned(), "no vector"),
+            (r#""status": "success", "data": {"resultType": "matrix", "result": []}"#.to_owned(), "no vector"),
+            (r#""status": "success", "data": {"resultType": "vector", "result": null}"#.to_owned(), "no Prometheus"),
+        ] {
+            assert!(read(&fields).unwrap_err().contains(words), "{fields}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Open while an operator's command exits 0, or a URL answers 2xx.
+//! Open while an operator's command exits 0, or a URL answers 2xx, other than 202 and 206.
 
 use super::{Keeper, Verdict};
 use crate::config::CustomGate;
@@ -8,12 +8,12 @@ use crate::this_host;
 
 pub async fn read(gate: &CustomGate, keeper: &Keeper<'_>) -> Verdict {
     let variables = [
-        ("REBOOTD_HOST", this_host::name(keeper.config).to_string()),
+        ("REBOOTD_HOST", this_host::name(keeper.config).await.to_string()),
         ("REBOOTD_GROUP", keeper.config.group().name.to_string()),
     ];
     let answer = async {
         match &gate.url {
-            Some(url) => url.get().await?.success(),
+            Some(url) => url.get().await?.complete_success(),
             None => process::run(&gate.command.0, &variables, &|_| {}).await?.success(),
         }
     };

@@ -67,7 +67,7 @@ impl Keeper<'_> {
     /// Comes before the reading of a shared thing, so that no other holder acts on the same reading.
     pub(super) async fn claim(&self, things: BTreeSet<String>) -> Result<Claims, Closed> {
         let Some((group, token)) = self.pass.v3_slot() else { return Ok(Claims::default()) };
-        let name = this_host::name(self.config);
+        let name = this_host::name(self.config).await;
         let me = Claimant { name, group: group.name.clone(), token: token.clone(), things, ..Claimant::default() };
         match Semaphore::new(self.etcd, group).claim(group, &me).await? {
             (ClaimMove::Taken(thing, host), _) => {

@@ -9,7 +9,7 @@ use crate::this_host;
 pub async fn read(keeper: &Keeper<'_>) -> Verdict {
     let gates = &keeper.config.gates;
     let Some(limit) = gates.max_unavailable else { return Ok(()) };
-    let me = this_host::name(keeper.config);
+    let me = this_host::name(keeper.config).await;
 
     // Earlier holders may not have cordoned yet. The claims order those of all groups that have come to a gate.
     let mut going = BTreeSet::from([me.clone()]);
@@ -22,7 +22,10 @@ pub async fn read(keeper: &Keeper<'_>) -> Verdict {
             earlier.filter(|holder| claims.holders.iter().all(|it| it.token != holder.token)).map(|it| it.name),
         );
     }
-    let nodes = this_host::cluster_api(keeper.config).await?.nodes(&gates.node_selector).await?;
+    let nodes = this_host::own_cluster_api(keeper.config).await?.nodes(&gates.node_selector).await?;
+    if nodes.is_empty() {
+        return Err("no Node matches gates.node_selector".into());
+    }
     let out = nodes.iter().filter(|(name, is_available)| !**is_available || going.contains(name));
     Ok(limit.allows(&out.map(|(name, _)| name.clone()).collect(), nodes.len(), &me)?)
 }

@@ -8,7 +8,7 @@ use crate::this_host;
 const PAUSED: &str = "rebootd/paused";
 
 pub async fn read(config: &Config) -> Verdict {
-    let Some(node) = this_host::node(config)? else { return Ok(()) };
+    let Some(node) = this_host::node(config).await? else { return Ok(()) };
     match NodeApi::connect(&node).await?.node().await?.flag(PAUSED) {
         Some(value) => Err(Closed(format!("the Node has {PAUSED}={value}"))),
         None => Ok(()),

@@ -11,7 +11,7 @@ pub async fn read(config: &Config) -> Verdict {
     if selectors.is_empty() {
         return Ok(());
     }
-    let Some(node) = this_host::node(config)? else { return Ok(()) };
+    let Some(node) = this_host::node(config).await? else { return Ok(()) };
     let blocks = |pod: &&Pod| !pod.finished && selectors.iter().any(|selector| selector.matches(&pod.labels));
     let pods = NodeApi::connect(&node).await?.pods().await?;
     closed_by(pods.iter().filter(blocks).map(|pod| format!("{} matches gates.blocking_pods", pod.title())))

@@ -11,7 +11,7 @@ pub(super) async fn read(keeper: &Keeper<'_>) -> Verdict {
     if !config.gates.workloads.enabled {
         return Ok(());
     }
-    let Some(node) = this_host::node(config)? else { return Ok(()) };
+    let Some(node) = this_host::node(config).await? else { return Ok(()) };
     // After the drain, only the pass still knows them.
     admit(keeper, &[shares(&NodeApi::connect(&node).await?.pods().await?), keeper.pass.shares.clone()].concat()).await
 }
@@ -30,7 +30,7 @@ pub async fn recovered(config: &Config, shares: &[Share]) -> Verdict {
 }
 
 async fn selected(config: &Config, shares: &[Share]) -> Result<Vec<Workload>, Closed> {
-    let (api, mut workloads) = (this_host::cluster_api(config).await?, Vec::new());
+    let (api, mut workloads) = (this_host::own_cluster_api(config).await?, Vec::new());
     for share in shares.iter().filter(|share| config.gates.workloads.selector.matches(&share.labels)) {
         workloads.extend(api.workload(&share.controller).await?);
     }

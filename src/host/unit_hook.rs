@@ -1,15 +1,11 @@
 //! Runs a systemd unit as a hook.
 
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
 
-use tokio::process::Command;
-
-use crate::sys::process;
+use crate::sys::{blocking, process};
 
 /// A unit cannot be handed variables, so it may name this as its `EnvironmentFile`.
 const ENVIRONMENT_FILE: &str = "/run/rebootd/hook.env";
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Ends when its start job does. Dropping the future kills the unit's processes.
 pub async fn run(unit: &str, variables: &[(&str, String)]) -> Result<(), String> {
@@ -28,15 +24,12 @@ struct Starting<'a>(Option<&'a str>);
 
 impl Drop for Starting<'_> {
     fn drop(&mut self) {
-        let Some(unit) = self.0 else { return };
-        for action in [["stop", "--no-block"], ["kill", "--signal=KILL"]] {
-            let mut command = Command::new("systemctl");
-            let Ok(mut child) = command.args(action).args(["--", unit]).stderr(Stdio::null()).spawn() else { return };
-            // This blocks the whole daemon, and PID 1 can stall. tokio reaps a child that is left.
-            let began = Instant::now();
-            while matches!(child.try_wait(), Ok(None)) && began.elapsed() < STOP_PATIENCE {
-                std::thread::sleep(Duration::from_millis(5));
+        let Some(unit) = self.0.map(str::to_owned) else { return };
+        blocking::start_cleanup(move || {
+            for action in [["stop", "--no-block"], ["kill", "--signal=KILL"]] {
+                // The second fails if the first has ended the unit.
+                let _ = Command::new("systemctl").args(action).args(["--", &unit]).stderr(Stdio::null()).status();
             }
-        }
+        });
     }
 }

@@ -18,7 +18,7 @@ pub struct Provision<'a> {
 }
 
 pub fn own_sha512() -> io::Result<String> {
-    Ok(hex(ring::digest::digest(&ring::digest::SHA512, &std::fs::read(OWN_BINARY)?).as_ref()))
+    Ok(hex(&openssl::sha::sha512(&std::fs::read(OWN_BINARY)?)))
 }
 
 impl Provision<'_> {

@@ -30,7 +30,7 @@ impl Semaphore {
             };
             let unchanged = Compare::mod_revision(key, CompareOp::Equal, entry.map_or(0, |entry| entry.mod_revision()));
             let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(key, versioned::encode(&changed)?, None)]);
-            self.connection.call(async |mut client| client.txn(txn.clone()).await).await?;
+            self.send(txn).await?;
         }
     }
 }

@@ -4,13 +4,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
-use etcd_client::Client;
+use etcd_client::{Channel, Client, ConnectOptions};
+use futures::future::Either;
+use tonic::transport::Endpoint;
 
+use super::credentials::Credentials;
 use super::queue::Memory;
 use super::{Error, credentials};
 use crate::config;
+use crate::sys::net::{Connector, Protocol};
 use crate::sys::text::root_cause;
+
+/// etcd drops clients that ping more often than every five seconds.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The cluster. It holds no connection, so an idle host sends nothing.
 #[derive(Clone)]
@@ -64,12 +72,12 @@ impl Connection {
                 continue;
             }
             let url = &urls[index];
-            let options = if client.is_none() { Some(credentials::grpc_options(settings, url)?) } else { None };
+            let client = match client {
+                Some(client) => Either::Left(std::future::ready(Ok(client))),
+                None => Either::Right(connect(url, credentials::for_etcd(settings).await?, settings.timeout)),
+            };
             let attempt = async {
-                let client = match client {
-                    Some(client) => client,
-                    None => Client::connect([url], options).await?,
-                };
+                let client = client.await?;
                 Ok((request(client.clone()).await?, client))
             };
             let failure = match tokio::time::timeout(settings.timeout, attempt).await {
@@ -99,12 +107,35 @@ impl Connection {
     }
 }
 
+async fn connect(url: &str, credentials: Credentials, timeout: Duration) -> Result<Client, etcd_client::Error> {
+    let server: http::Uri = url.parse()?;
+    let connector =
+        Connector::new(server.clone(), credentials.tls, Protocol::Grpc).await.map_err(std::io::Error::other)?;
+    // Without pings and a required leader, a watch on a hung or cut-off member stays silent.
+    let endpoint = Endpoint::from(server)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(timeout)
+        .keep_alive_while_idle(false);
+    let channel = endpoint.connect_with_connector(connector.into_service()).await?;
+    let options = ConnectOptions::new().with_require_leader(true);
+    if let Some((user, password)) = credentials.login {
+        let options = options.clone().with_user(user, password);
+        match Client::from_channel(Channel::Tonic(channel.clone()), Some(options)).await {
+            // etcdctl goes on too, so hosts can be given their passwords before `etcdctl auth enable`.
+            Err(error) if describe(&error).contains("authentication is not enabled") => {}
+            ended => return ended,
+        }
+    }
+    Client::from_channel(Channel::Tonic(channel), Some(options)).await
+}
+
 fn describe(error: &etcd_client::Error) -> String {
     match error {
         etcd_client::Error::GRpcStatus(status) => {
             std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause)
         }
         etcd_client::Error::TransportError(error) => root_cause(error),
+        etcd_client::Error::IoError(error) => error.to_string(),
         other => other.to_string(),
     }
 }

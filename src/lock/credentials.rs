@@ -1,64 +1,52 @@
 //! TLS files and passwords. They are read for each connection, so rotation needs no reload.
 
 use std::path::Path;
-use std::time::Duration;
-
-use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
 
 use super::Error;
 use crate::config;
+use crate::sys::blocking;
 use crate::sys::files::read_text;
-use crate::sys::http::Tls;
+use crate::sys::net::{Tls, Trust};
 
-/// etcd drops clients that ping more often than every five seconds.
-const PING_INTERVAL: Duration = Duration::from_secs(10);
-
-pub fn grpc_options(settings: &config::Etcd, url: &str) -> Result<ConnectOptions, Error> {
-    // Without pings and a required leader, a watch on a hung or cut-off member stays silent.
-    let mut options = ConnectOptions::new()
-        .with_keep_alive(PING_INTERVAL, settings.timeout)
-        .with_keep_alive_while_idle(false)
-        .with_require_leader(true);
-    if url.starts_with("https://") {
-        let Tls { authority, certificate_and_key } = tls(settings)?;
-        let mut tls = match authority {
-            Some(authority) => TlsOptions::new().ca_certificate(Certificate::from_pem(authority)),
-            None => TlsOptions::new().with_enabled_roots(),
-        };
-        if let Some((certificate, key)) = certificate_and_key {
-            tls = tls.identity(Identity::from_pem(certificate, key));
-        }
-        options = options.with_tls(tls);
-    }
-    if let Some((user, password)) = login(settings)? {
-        options = options.with_user(user, password);
-    }
-    Ok(options)
+pub struct Credentials {
+    pub tls: Tls,
+    /// The user and the password.
+    pub login: Option<(String, String)>,
 }
 
-pub fn tls(settings: &config::Etcd) -> Result<Tls, Error> {
-    let authority = settings.ca_file.as_deref().map(|file| certificates("etcd.ca_file", file)).transpose()?;
+pub async fn for_etcd(settings: &config::Etcd) -> Result<Credentials, Error> {
+    let settings = settings.clone();
+    blocking::run(move || Ok(Credentials { tls: tls(&settings)?, login: login(&settings)? })).await
+}
+
+pub async fn for_fleet_lock(settings: &config::FleetLock) -> Result<Tls, Error> {
+    let file = settings.ca_file.clone();
+    let trust = blocking::run(move || trust("fleet_lock.ca_file", file.as_deref())).await?;
+    Ok(Tls { trust, ..Tls::default() })
+}
+
+fn tls(settings: &config::Etcd) -> Result<Tls, Error> {
+    let trust = trust("etcd.ca_file", settings.ca_file.as_deref())?;
     let certificate_and_key = match (&settings.cert_file, &settings.key_file) {
         (Some(own), Some(key)) => {
-            Some((certificates("etcd.cert_file", own)?, pem("etcd.key_file", key, "PRIVATE KEY")?))
+            Some((pem("etcd.cert_file", own, "CERTIFICATE")?, pem("etcd.key_file", key, "PRIVATE KEY")?))
         }
         _ => None,
     };
-    Ok(Tls { authority, certificate_and_key })
+    Ok(Tls { trust, certificate_and_key, server_name: None })
 }
 
-/// The user and the password.
-pub fn login(settings: &config::Etcd) -> Result<Option<(&str, String)>, Error> {
+fn trust(key: &'static str, file: Option<&Path>) -> Result<Trust, Error> {
+    file.map_or(Ok(Trust::SystemRoots), |file| pem(key, file, "CERTIFICATE").map(Trust::Authority))
+}
+
+fn login(settings: &config::Etcd) -> Result<Option<(String, String)>, Error> {
     let Some(user) = &settings.username else { return Ok(None) };
     let password = match &settings.password_file {
         Some(file) => read("etcd.password_file", file)?.trim_end_matches(['\r', '\n']).to_owned(),
         None => settings.password.iter().map(|secret| secret.expose()).collect(),
     };
-    Ok(Some((user, password)))
-}
-
-pub fn certificates(key: &'static str, file: &Path) -> Result<String, Error> {
-    pem(key, file, "CERTIFICATE")
+    Ok(Some((user.clone(), password)))
 }
 
 fn pem(key: &'static str, file: &Path, label: &str) -> Result<String, Error> {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use ring::hmac;
+use openssl::hash::MessageDigest;
+use openssl::pkey::PKey;
+use openssl::sign::Signer;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -11,7 +13,8 @@ use super::{Error, credentials};
 use crate::config;
 use crate::policy::ids::{GroupName, HostId};
 use crate::sys::clock::within;
-use crate::sys::http::{JSON, Request, Tls, Url};
+use crate::sys::http::{Answer, JSON, Request, Url};
+use crate::sys::net::Tls;
 
 /// Some servers drain the node within the call.
 const TIMEOUT: Duration = Duration::from_mins(2);
@@ -30,6 +33,11 @@ pub enum Grant {
     Taken(String),
 }
 
+struct Reply {
+    answer: Answer,
+    fault: Option<Fault>,
+}
+
 #[derive(Deserialize)]
 struct Fault {
     kind: String,
@@ -37,70 +45,89 @@ struct Fault {
 }
 
 impl<'a> FleetLock<'a> {
-    pub fn of(settings: &'a config::FleetLock, group: &'a GroupName, host: &HostId) -> Self {
-        Self { settings, group, id: settings.id.clone().unwrap_or_else(|| derived_id(host)) }
+    pub fn of(settings: &'a config::FleetLock, group: &'a GroupName, host: &HostId) -> Result<Self, Error> {
+        let id = settings.id.clone().map_or_else(|| derived_id(host), Ok);
+        let id = id.map_err(|error| Error::FleetLock(format!("cannot derive this host's ID: {error}")))?;
+        Ok(Self { settings, group, id })
     }
 
     /// A holder may ask again.
     pub async fn lock(&self) -> Result<Grant, Error> {
-        self.call("/v1/pre-reboot", |status, fault| status == StatusCode::LOCKED || fault.is_some_and(Fault::is_full))
-            .await
+        let reply = self.call("/v1/pre-reboot").await?;
+        // airlock says "failed_lock", with a 500, when it is full and when it loses a race.
+        let is_full = reply.fault.as_ref().is_some_and(|fault| fault.kind == "failed_lock");
+        match reply.answer.status {
+            // The protocol has no other yes. A 202, for one, says that nothing is decided yet.
+            StatusCode::OK if reply.is_plain() => Ok(Grant::Held),
+            status if status == StatusCode::LOCKED || is_full => Ok(Grant::Taken(reply.describe())),
+            _ => Err(Error::FleetLock(reply.describe())),
+        }
     }
 
     /// A server with one slot answers 423 while another host has it, which shows that this one does not.
     pub async fn unlock(&self) -> Result<(), Error> {
-        self.call("/v1/steady-state", |status, _| status == StatusCode::LOCKED).await.map(drop)
+        let reply = self.call("/v1/steady-state").await?;
+        match reply.answer.status {
+            StatusCode::LOCKED => Ok(()),
+            status if status.is_success() && reply.is_plain() => Ok(()),
+            _ => Err(Error::FleetLock(reply.describe())),
+        }
     }
 
     /// Whether anything answers there. It asks for no slot.
     pub async fn probe(&self) -> Result<(), Error> {
-        let (url, tls) = self.server()?;
+        let (url, tls) = self.server().await?;
         url.send(Request { tls, ..Request::default() }).await.map(drop).map_err(Error::FleetLock)
     }
 
-    fn server(&self) -> Result<(&Url, Tls), Error> {
+    async fn server(&self) -> Result<(&Url, Tls), Error> {
         let url = self.settings.url.as_ref().ok_or(Error::FleetLock("fleet_lock.url is not set".to_owned()))?;
-        let authority =
-            self.settings.ca_file.as_deref().map(|file| credentials::certificates("fleet_lock.ca_file", file));
-        Ok((url, Tls { authority: authority.transpose()?, certificate_and_key: None }))
+        Ok((url, credentials::for_fleet_lock(self.settings).await?))
     }
 
-    async fn call(&self, path: &str, is_taken: impl Fn(StatusCode, Option<&Fault>) -> bool) -> Result<Grant, Error> {
-        let (url, tls) = self.server()?;
+    async fn call(&self, path: &str) -> Result<Reply, Error> {
+        let (url, tls) = self.server().await?;
         let request = Request {
             method: Method::POST,
             headers: &[JSON, ("fleet-lock-protocol", "true")],
             body: json!({"client_params": {"id": self.id, "group": self.group}}).to_string(),
             tls,
         };
-        let answer = within(TIMEOUT, async { url.join(path)?.send(request).await }).await.map_err(Error::FleetLock)?;
-        let (status, fault) = (answer.status, serde_json::from_slice::<Fault>(&answer.body).ok());
-        let Err(quote) = answer.success() else { return Ok(Grant::Held) };
-        let why = fault.as_ref().map_or(quote, |Fault { kind, value }| format!("{kind}: {value}"));
-        if is_taken(status, fault.as_ref()) { Ok(Grant::Taken(why)) } else { Err(Error::FleetLock(why)) }
+        let answer =
+            within(TIMEOUT, async { url.join(path, "")?.send(request).await }).await.map_err(Error::FleetLock)?;
+        let fault = serde_json::from_slice::<Fault>(&answer.body).ok().filter(|fault| !fault.kind.is_empty());
+        Ok(Reply { answer, fault })
     }
 }
 
-impl Fault {
-    /// airlock says this, with a 500, when it is full and when it loses a race.
-    fn is_full(&self) -> bool {
-        self.kind == "failed_lock"
+impl Reply {
+    /// It reports no fault, and is no web page, which would come from something else, such as a proxy's login form.
+    fn is_plain(&self) -> bool {
+        self.fault.is_none() && !self.answer.body.trim_ascii_start().starts_with(b"<")
+    }
+
+    fn describe(&self) -> String {
+        self.fault.as_ref().map_or_else(|| self.answer.describe(), |Fault { kind, value }| format!("{kind}: {value}"))
     }
 }
 
 /// systemd's application-specific ID, which does not give the machine ID away.
-fn derived_id(host: &HostId) -> String {
-    let Ok(machine) = u128::from_str_radix(host, 16) else { return host.to_string() };
-    let digest = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &machine.to_be_bytes()), &APPLICATION_ID.to_be_bytes());
-    let mut uuid = digest.as_ref()[..16].to_vec();
+fn derived_id(host: &HostId) -> Result<String, openssl::error::ErrorStack> {
+    let Ok(machine) = u128::from_str_radix(host, 16) else { return Ok(host.to_string()) };
+    let key = PKey::hmac(&machine.to_be_bytes())?;
+    let mut uuid = Signer::new(MessageDigest::sha256(), &key)?.sign_oneshot_to_vec(&APPLICATION_ID.to_be_bytes())?;
+    uuid.truncate(16);
     (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x40, uuid[8] & 0x3f | 0x80);
-    crate::sys::digest::hex(&uuid)
+    Ok(crate::sys::digest::hex(&uuid))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_id_is_the_one_that_zincati_derives() {
-        assert_eq!(super::derived_id(&"1c09ca98649c4c7abc779cd04c96812e".into()), "978a225b3d7b40e9acd7ce9b62f68444");
+        assert_eq!(
+            super::derived_id(&"1c09ca98649c4c7abc779cd04c96812e".into()).unwrap(),
+            "978a225b3d7b40e9acd7ce9b62f68444"
+        );
     }
 }

@@ -25,6 +25,12 @@ pub struct Member {
 impl Membership {
     pub async fn read(settings: &config::Etcd) -> Result<Self, Error> {
         let list = Connection::new(&Etcd::new(settings.clone())).call(async |mut it| it.member_list().await).await?;
+        // etcd's gRPC proxy lists itself, with no ID. That would show no member on this host.
+        let answering = list.header().map_or(0, etcd_client::ResponseHeader::member_id);
+        let is_real = |member: &etcd_client::Member| member.id() != 0 && !member.peer_urls().is_empty();
+        if !list.members().iter().all(is_real) || list.members().iter().all(|member| member.id() != answering) {
+            return Err(Error::NotAMember);
+        }
         let (mut voters, mut unplaced) = (Vec::new(), None);
         for member in list.members().iter().filter(|member| !member.is_learner()) {
             let addresses = resolve(&[member.peer_urls(), member.client_urls()].concat()).await;

@@ -35,6 +35,8 @@ pub enum Error {
     NoV2(String),
     #[error("etcd's v2 API refuses these credentials for {0}")]
     V2Refused(String),
+    #[error("the etcd endpoint is a proxy, or no etcd, and does not list the cluster's members")]
+    NotAMember,
     #[error("the FleetLock server failed: {0}")]
     FleetLock(String),
     #[error("FleetLock has no call for that; use its server's own tools")]

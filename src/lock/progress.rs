@@ -16,7 +16,7 @@ impl Semaphore {
             let Some(held) = view.record.holder(token) else { return Ok(()) };
             let value = versioned::encode(&Progress { committed: held.committed, ..progress.clone() })?;
             let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(self.keys.progress_of(token), value, None)]);
-            if self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded() {
+            if self.send(txn).await?.succeeded() {
                 return Ok(());
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
 
-use super::semaphore::text;
+use super::semaphore::{first_keys, text};
 use super::{Error, Semaphore};
 use crate::policy::ids::Token;
 use crate::policy::lock::{Batch, Holder, Place, Revision, View, Waiter};
@@ -43,7 +43,7 @@ impl Semaphore {
         ];
         // A repeat that lands late must not make an old ticket the tail.
         let is_new = Compare::version(self.ticket(me), CompareOp::Equal, 0);
-        if let (ticket, [Some(last)]) = self.transact(Txn::new().when([is_new]).and_then(steps)).await? {
+        if let (ticket, [Some(last)]) = first_keys(&self.send(Txn::new().when([is_new]).and_then(steps)).await?) {
             self.remember(me, ticket, Ahead::InDomain(text(last.value())));
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse};
 use serde::de::DeserializeOwned;
 
 use super::connection::Connection;
@@ -59,18 +59,17 @@ impl Semaphore {
         &self,
         gets: Vec<TxnOp>,
     ) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
-        self.transact(Txn::new().and_then(gets)).await
+        let asked = gets.len();
+        let response = self.send(Txn::new().and_then(gets)).await?;
+        // A missing answer would read as a missing key, and so as a group with no holders.
+        if response.header().is_none() || response.op_responses().len() != asked {
+            return Err(Error::Request("its answer to a transaction is not whole".to_owned()));
+        }
+        Ok(first_keys(&response))
     }
 
-    /// The first key that each of its steps finds.
-    pub(super) async fn transact<const N: usize>(&self, txn: Txn) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
-        let response = self.connection.call(async |mut client| client.txn(txn.clone()).await).await?;
-        let mut found = response.op_responses().into_iter().map(|response| match response {
-            TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
-            _ => None,
-        });
-        let revision = Revision(response.header().map_or(0, |header| header.revision()));
-        Ok((revision, std::array::from_fn(|_| found.next().flatten())))
+    pub(super) async fn send(&self, txn: Txn) -> Result<TxnResponse, Error> {
+        self.connection.call(async |mut client| client.txn(txn.clone()).await).await
     }
 
     /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
@@ -91,7 +90,7 @@ impl Semaphore {
             unchanged(&self.keys.fleet_pause, write.unchanged.fleet_pause),
         ];
         let txn = Txn::new().when(guards).and_then(effects);
-        Ok(self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded())
+        Ok(self.send(txn).await?.succeeded())
     }
 
     /// Sets or lifts the pause of every group, if it is still as `view` saw it.
@@ -103,7 +102,7 @@ impl Semaphore {
         };
         let guard = Compare::mod_revision(key, CompareOp::Equal, view.versions.fleet_pause.0);
         let txn = Txn::new().when([guard]).and_then([effect]);
-        Ok(self.connection.call(async |mut client| client.txn(txn.clone()).await).await?.succeeded())
+        Ok(self.send(txn).await?.succeeded())
     }
 
     pub(super) async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
@@ -115,6 +114,16 @@ impl Semaphore {
     pub(super) fn ticket(&self, me: &Holder) -> String {
         self.keys.ticket(me.domain.as_ref(), &me.token)
     }
+}
+
+/// The revision of a transaction, and the first key that each of its steps found.
+pub(super) fn first_keys<const N: usize>(response: &TxnResponse) -> (Revision, [Option<KeyValue>; N]) {
+    let mut found = response.op_responses().into_iter().map(|response| match response {
+        TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
+        _ => None,
+    });
+    let revision = Revision(response.header().map_or(0, |header| header.revision()));
+    (revision, std::array::from_fn(|_| found.next().flatten()))
 }
 
 pub(super) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {

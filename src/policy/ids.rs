@@ -48,6 +48,10 @@ text_ids! {
     Domain;
     /// Tells a pod from a replacement of the same name.
     PodUid;
+    /// Tells a Node from one of the same name in another cluster.
+    NodeUid;
+    /// Tells one Kubernetes cluster from another.
+    ClusterId;
     /// A built-in gate, or a custom one.
     GateName;
 }

@@ -1,7 +1,7 @@
 //! Hashes, in hexadecimal.
 
 pub fn sha256(text: &str) -> String {
-    hex(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref())
+    hex(&openssl::sha::sha256(text.as_bytes()))
 }
 
 pub fn hex(bytes: &[u8]) -> String {

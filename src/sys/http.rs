@@ -3,21 +3,22 @@
 use std::fmt;
 use std::str::FromStr;
 
+use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{HeaderMap, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::{Connect, HttpConnector};
-use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 
+use super::net::{self, Connector, Protocol, Stream, Tls};
 use super::text::root_cause;
 
 const LONGEST_ANSWER: usize = 16 << 20;
 const LONGEST_QUOTE: usize = 200;
 pub const JSON: (&str, &str) = ("content-type", "application/json");
+
+const COMMON_HEADERS: [(&str, &str); 2] = [
+    ("user-agent", concat!("rebootd/", env!("CARGO_PKG_VERSION"))),
+    // A proxy's stored answer could open a gate that has closed since.
+    ("cache-control", "no-cache"),
+];
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -32,13 +33,6 @@ pub struct Request<'a> {
     pub tls: Tls,
 }
 
-/// In PEM. With no authority, the system's roots count.
-#[derive(Default)]
-pub struct Tls {
-    pub authority: Option<String>,
-    pub certificate_and_key: Option<(String, String)>,
-}
-
 pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
@@ -51,8 +45,11 @@ impl Url {
         format!("{}://{}", self.0.scheme_str().unwrap_or_default(), self.0.authority().map_or("", |it| it.as_str()))
     }
 
-    pub fn join(&self, path_and_query: &str) -> Result<Self, String> {
-        format!("{}{}{path_and_query}", self.origin(), self.0.path().trim_end_matches('/')).parse()
+    /// Adds to its path and to its query. The query that it has may name a tenant, so it stays.
+    pub fn join(&self, path: &str, query: &str) -> Result<Self, String> {
+        let queries: Vec<_> = self.0.query().into_iter().chain([query]).filter(|part| !part.is_empty()).collect();
+        let query = if queries.is_empty() { String::new() } else { format!("?{}", queries.join("&")) };
+        format!("{}{}{path}{query}", self.origin(), self.0.path().trim_end_matches('/')).parse()
     }
 
     pub async fn get(&self) -> Result<Answer, String> {
@@ -64,51 +61,55 @@ impl Url {
             .await
     }
 
-    pub async fn send(&self, Request { method, headers, body, tls }: Request<'_>) -> Result<Answer, String> {
-        let mut head = http::Request::builder().method(method).uri(&self.0);
-        for (name, value) in headers.iter().chain(&[("user-agent", concat!("rebootd/", env!("CARGO_PKG_VERSION")))]) {
+    pub async fn send(&self, request: Request<'_>) -> Result<Answer, String> {
+        self.deliver(request).await.map_err(|error| format!("{}: {}", self.origin(), root_cause(&*error)))
+    }
+
+    async fn deliver(&self, Request { method, headers, body, tls }: Request<'_>) -> Result<Answer, Failure> {
+        let host = self.0.authority().map_or("", http::uri::Authority::as_str);
+        let target = self.0.query().map_or(self.0.path().to_owned(), |query| format!("{}?{query}", self.0.path()));
+        let mut head = http::Request::builder().method(method).uri(target).header(HOST, host);
+        for (name, value) in headers.iter().chain(&COMMON_HEADERS) {
             head = head.header(*name, *value);
         }
-        let exchange = async {
-            let request = head.body(Full::from(body))?;
-            // Plain HTTP must work on a host that has no root certificates.
-            if self.0.scheme_str() == Some("http") {
-                return exchange(HttpConnector::new(), request).await;
-            }
-            let connector = HttpsConnectorBuilder::new().with_tls_config(tls.config()?);
-            exchange(connector.https_only().enable_http1().build(), request).await
+        let request = head.body(Full::from(body))?;
+        let connector = Connector::new(self.0.clone(), tls, Protocol::Http1).await?;
+
+        // Most proxies refuse a tunnel to a plain HTTP port, and want the request itself.
+        let is_plain = self.0.scheme_str() == Some("http");
+        let Some(proxy) = connector.proxy.as_ref().filter(|proxy| is_plain && proxy.forwards_requests()) else {
+            return exchange(connector.connect().await?, request).await;
         };
-        exchange.await.map_err(|error| format!("{}: {}", self.origin(), root_cause(&*error)))
+        let to_proxy = async { Ok((proxy.connect().await?, true)) };
+        let to_server = async { Ok((connector.connect_directly().await?, false)) };
+        let (stream, is_proxied) = net::first_connection(proxy, to_proxy, to_server).await?;
+        if !is_proxied {
+            return exchange(stream, request).await;
+        }
+        let mut forwarded = request.clone();
+        *forwarded.uri_mut() = self.0.clone();
+        forwarded.headers_mut().extend(proxy.authorization().map(|value| (PROXY_AUTHORIZATION, value.clone())));
+        let answer = exchange(stream, forwarded).await;
+        if answer.as_ref().is_ok_and(|answer| !may_be_from_a_proxy(answer.status)) {
+            return answer;
+        }
+        match tokio::time::timeout(net::PROXY_HEAD_START, connector.connect_directly()).await {
+            Ok(Ok(stream)) => exchange(stream, request).await,
+            _ => answer,
+        }
     }
 }
 
-impl Tls {
-    fn config(&self) -> Result<ClientConfig, Failure> {
-        let chain = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
-        #[expect(deprecated, reason = "ring is the provider of every TLS client here")]
-        let builder = ClientConfig::builder();
-        let builder = match &self.authority {
-            Some(authority) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(chain(authority)?);
-                builder.with_root_certificates(roots)
-            }
-            None => builder.with_native_roots()?,
-        };
-        Ok(match &self.certificate_and_key {
-            Some((own, key)) => {
-                builder.with_client_auth_cert(chain(own)?, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?
-            }
-            None => builder.with_no_client_auth(),
-        })
-    }
+/// How proxies say that they will not, or cannot, reach a server.
+fn may_be_from_a_proxy(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 403 | 407 | 502..=504)
 }
 
-async fn exchange(
-    connector: impl Connect + Clone + Send + Sync + 'static,
-    request: http::Request<Full<bytes::Bytes>>,
-) -> Result<Answer, Failure> {
-    let (head, body) = Client::builder(TokioExecutor::new()).build(connector).request(request).await?.into_parts();
+async fn exchange(stream: Stream, request: http::Request<Full<bytes::Bytes>>) -> Result<Answer, Failure> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+    // It ends when the sender and the body are dropped, and its errors reach them.
+    tokio::spawn(connection);
+    let (head, body) = sender.send_request(request).await?.into_parts();
     let body = match Limited::new(body, LONGEST_ANSWER).collect().await {
         Err(error) if error.is::<LengthLimitError>() => {
             return Err(format!("the answer is longer than {} MiB", LONGEST_ANSWER >> 20).into());
@@ -119,14 +120,24 @@ async fn exchange(
 }
 
 impl Answer {
-    /// The body of a 2xx answer. Any other, a redirect too, is an error that quotes its first line.
+    /// The body of a 2xx answer. Any other, a redirect too, is an error.
     pub fn success(self) -> Result<Vec<u8>, String> {
-        if self.status.is_success() {
-            return Ok(self.body);
+        if self.status.is_success() { Ok(self.body) } else { Err(self.describe()) }
+    }
+
+    /// As [`Self::success`], for an answer that lets a reboot go on. 202 is no decision yet, and 206 only a part.
+    pub fn complete_success(self) -> Result<Vec<u8>, String> {
+        match self.status {
+            StatusCode::ACCEPTED | StatusCode::PARTIAL_CONTENT => Err(self.describe()),
+            _ => self.success(),
         }
+    }
+
+    /// Its status, and the start of its first line.
+    pub fn describe(&self) -> String {
         let text = String::from_utf8_lossy(&self.body);
         let quote: String = text.trim().lines().take(1).flat_map(str::chars).take(LONGEST_QUOTE).collect();
-        Err(format!("the answer is {}{}{quote}", self.status, if quote.is_empty() { "" } else { ": " }))
+        format!("the answer is {}{}{quote}", self.status, if quote.is_empty() { "" } else { ": " })
     }
 }
 
@@ -148,5 +159,15 @@ impl FromStr for Url {
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn joining_keeps_the_path_and_the_query() {
+        let join = |url: &str, query| url.parse::<super::Url>().unwrap().join("/v1", query).unwrap().to_string();
+        assert_eq!(join("http://a/prom/?tenant=x", "q=1"), "http://a/prom/v1?tenant=x&q=1");
+        assert_eq!([join("http://a?key=k", ""), join("a:1/?", "")], ["http://a/v1?key=k", "http://a:1/v1"]);
     }
 }

@@ -1,12 +1,14 @@
 //! The few means that the other modules share.
 
 pub mod backoff;
+pub mod blocking;
 pub mod clock;
 pub mod console;
 pub mod digest;
 pub mod files;
 pub mod http;
 pub mod memory;
+pub mod net;
 pub mod process;
 pub mod procfs;
 pub mod resolver;

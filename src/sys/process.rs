@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
 use super::clock::within;
-use super::procfs;
+use super::{blocking, procfs};
 
 /// Its descendants inherit this variable, even those that leave the process group.
 const TREE_VARIABLE: &str = "REBOOTD_INVOCATION";
@@ -63,6 +63,8 @@ pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn F
     static INVOCATIONS: AtomicU64 = AtomicU64::new(0);
     let (program, arguments) = words.split_first().ok_or("there is no program to run")?;
     let invocation = format!("{}-{}", std::process::id(), INVOCATIONS.fetch_add(1, Relaxed));
+    // A retry must not run beside what is left of the last try.
+    blocking::await_cleanups().await;
     let mut command = Command::new(program);
     command.args(arguments).envs(variables.iter().cloned()).env(TREE_VARIABLE, &invocation).env_remove("NOTIFY_SOCKET");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
@@ -107,6 +109,8 @@ impl Stream {
                 self.bytes.extend(&line);
             }
             line.clear();
+            // Lines that are already buffered never yield, so a program that floods would outrun its timeout.
+            tokio::task::coop::consume_budget().await;
         }
     }
 }
@@ -120,38 +124,40 @@ struct Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         let Some(leader) = self.leader else { return };
-        // More than once, as one may fork while it is being found.
-        for _ in 0..3 {
-            self.members(leader)
-                .into_iter()
-                .filter_map(Pid::from_raw)
-                .for_each(|pid| _ = kill_process(pid, Signal::KILL));
-            let _ = kill_process_group(leader, Signal::KILL);
-        }
+        // Stopped at once, and killed only after the search, which finds descendants by their parents.
+        let _ = kill_process_group(leader, Signal::STOP);
+        let invocation = std::mem::take(&mut self.invocation);
+        blocking::start_cleanup(move || {
+            // More than once, as one may fork while it is being found.
+            for _ in 0..3 {
+                for member in members(leader, &invocation).into_iter().filter_map(Pid::from_raw) {
+                    let _ = kill_process(member, Signal::KILL);
+                }
+                let _ = kill_process_group(leader, Signal::KILL);
+            }
+        });
     }
 }
 
-impl Tree {
-    /// The leader, each process that has inherited the variable, and all their descendants.
-    fn members(&self, leader: Pid) -> Vec<procfs::Pid> {
-        let parents: Vec<_> = procfs::all().map(|(pid, stat)| (pid, stat.parent)).collect();
-        let mark = format!("{TREE_VARIABLE}={}", self.invocation);
-        let is_marked = |pid: &procfs::Pid| {
-            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            environment.split(|byte| *byte == 0).any(|it| it == mark.as_bytes())
-        };
+/// The leader, each process that has inherited the variable, and all their descendants.
+fn members(leader: Pid, invocation: &str) -> Vec<procfs::Pid> {
+    let parents: Vec<_> = procfs::all().map(|(pid, stat)| (pid, stat.parent)).collect();
+    let mark = format!("{TREE_VARIABLE}={invocation}");
+    let is_marked = |pid: &procfs::Pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|it| it == mark.as_bytes())
+    };
 
-        let mut open: Vec<_> = parents.iter().map(|(pid, _)| *pid).filter(is_marked).collect();
-        let mut members = Vec::new();
-        open.push(leader.as_raw_pid());
-        while let Some(pid) = open.pop() {
-            if !members.contains(&pid) {
-                members.push(pid);
-                open.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
-            }
+    let mut open: Vec<_> = parents.iter().map(|(pid, _)| *pid).filter(is_marked).collect();
+    let mut members = Vec::new();
+    open.push(leader.as_raw_pid());
+    while let Some(pid) = open.pop() {
+        if !members.contains(&pid) {
+            members.push(pid);
+            open.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
         }
-        members
     }
+    members
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ async fn host(config: &Config) -> Host {
             }
         }
     };
-    Host { id: identity::host_id().unwrap_or_default(), name: this_host::name(config), phase, reason, daemon }
+    Host { id: identity::host_id().unwrap_or_default(), name: this_host::name(config).await, phase, reason, daemon }
 }
 
 fn window(schedule: &Schedule) -> Option<Window> {

@@ -20,6 +20,13 @@ where
     api::each(kind, ListParams::default().labels(labels).limit(PAGE), visit).await.map_err(with_remedy)
 }
 
+async fn get_if_exists<K>(kind: &Api<K>, name: &str) -> Result<Option<K>, Error>
+where
+    K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    api::get_if_exists(kind, name).await.map_err(with_remedy)
+}
+
 async fn wide<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     api::request(call).await.map_err(with_remedy)
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 
-use super::{each, wide};
+use super::{each, get_if_exists};
 use crate::cluster::{Error, NodeApi, convert};
-use crate::policy::ids::HostName;
+use crate::policy::ids::{ClusterId, HostName, NodeUid};
 use crate::policy::selector::Selector;
 
 impl NodeApi {
@@ -22,7 +22,15 @@ impl NodeApi {
         Ok(nodes)
     }
 
-    pub async fn has_node(&self, name: &HostName) -> Result<bool, Error> {
-        Ok(wide(self.all::<core::Node>().get_opt(name)).await?.is_some())
+    /// `None` if there is no such Node.
+    pub async fn node_uid(&self, name: &HostName) -> Result<Option<NodeUid>, Error> {
+        let node = get_if_exists(&self.all::<core::Node>(), name).await?;
+        Ok(node.map(|node| node.metadata.uid.unwrap_or_default().into()))
+    }
+
+    /// The UID of the Service `default/kubernetes`, which every cluster has and every kubelet may read.
+    pub async fn cluster_id(&self) -> Result<ClusterId, Error> {
+        let service = get_if_exists(&self.within::<core::Service>("default"), "kubernetes").await?;
+        service.and_then(|service| service.metadata.uid).map(ClusterId::from).ok_or(Error::Incomplete)
     }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use super::{each, wide};
+use super::{each, get_if_exists};
 use crate::cluster::{Error, NodeApi, convert};
 use crate::policy::node::{Controller, ControllerKind};
 use crate::policy::pacing::Replicas;
@@ -35,15 +35,15 @@ impl NodeApi {
     async fn outermost(&self, controller: &Controller) -> Result<Option<(String, Option<i32>, LabelSelector)>, Error> {
         let Controller { kind, namespace, name } = controller;
         if *kind == ControllerKind::StatefulSet {
-            let spec = wide(self.within::<StatefulSet>(namespace).get_opt(name)).await?.map(|set| set.spec);
+            let spec = get_if_exists(&self.within::<StatefulSet>(namespace), name).await?.map(|set| set.spec);
             return Ok(spec.map(|spec| (controller.to_string(), spec.replicas, spec.selector)));
         }
-        let Some(set) = wide(self.within::<ReplicaSet>(namespace).get_opt(name)).await? else { return Ok(None) };
+        let Some(set) = get_if_exists(&self.within::<ReplicaSet>(namespace), name).await? else { return Ok(None) };
         let Some(owner) = set.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Deployment")
         else {
             return Ok(Some((controller.to_string(), set.spec.replicas, set.spec.selector)));
         };
-        let spec = wide(self.within::<Deployment>(namespace).get_opt(&owner.name)).await?.map(|it| it.spec);
+        let spec = get_if_exists(&self.within::<Deployment>(namespace), &owner.name).await?.map(|it| it.spec);
         Ok(spec.map(|spec| (format!("Deployment {namespace}/{}", owner.name), spec.replicas, spec.selector)))
     }
 }

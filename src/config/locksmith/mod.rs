@@ -9,10 +9,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::civil::Time;
-use jiff::tz::TimeZone;
 
 use self::environment::{Variable, Variables};
 use super::keys::WINDOWS;
+use super::notation::local_timezone;
 use super::settings::Strategy;
 use super::{Config, Error, Loaded, Origin};
 use crate::policy::lock::Via;
@@ -129,7 +129,7 @@ fn window_start(variable: &Variable) -> Result<Window, String> {
         text.rsplit_once(char::is_whitespace).map_or((Ok(Days::default()), text), |(days, time)| (days.parse(), time));
     match (days, Time::strptime("%H:%M", time)) {
         (Ok(days), Ok(start)) => {
-            let timezone = Some(TimeZone::try_system().unwrap_or(TimeZone::UTC));
+            let timezone = Some(local_timezone().map_err(|why| format!("is in local time, but {why}"))?);
             Ok(Window { days, start, timezone, length: Duration::ZERO })
         }
         // locksmith reads 2:00pm as 02:00.

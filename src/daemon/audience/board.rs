@@ -1,12 +1,13 @@
 //! What there is to tell. The daemon's loop and its tasks write here, and the audience reads.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 
 use jiff::Timestamp;
 use tokio::sync::watch::Sender;
 
+use crate::cluster::discovery;
 use crate::config::Config;
 use crate::daemon::chronicle::{Chronicle, Letter};
 use crate::host::identity;
@@ -15,7 +16,6 @@ use crate::policy::ids::{GateName, HostName, Token};
 use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind, Phase};
 use crate::policy::lock::{Group, Holder};
 use crate::report::webhook::{Bulletin, Occasion};
-use crate::this_host;
 
 const MOST_EVENTS: usize = 50;
 
@@ -30,6 +30,8 @@ pub struct Board {
     pub holders_ahead: Sender<Vec<Holder>>,
     /// The holders that have been reported as stuck.
     pub reported: Sender<Vec<Token>>,
+    /// As last found, since the event loop cannot wait for a search.
+    pub node_name: RefCell<Option<HostName>>,
     /// A history file that could not be read is never overwritten.
     may_save: Cell<bool>,
     version: Option<String>,
@@ -64,7 +66,13 @@ impl<T: Default> Drop for Posting<'_, T> {
 
 impl Board {
     pub fn new() -> Self {
-        Self { version: identity::os_version().ok().flatten(), ..Self::default() }
+        let node_name = discovery::last_node().map(|node| node.name).into();
+        Self { version: identity::os_version().ok().flatten(), node_name, ..Self::default() }
+    }
+
+    /// What people call this host.
+    pub fn host_name(&self) -> HostName {
+        self.node_name.borrow().clone().unwrap_or_else(identity::host_name)
     }
 
     pub fn open_chronicle(&self) -> io::Result<()> {
@@ -103,8 +111,7 @@ impl Board {
             |it: &&Notice| matches!(it.kind, NoticeKind::Halted | NoticeKind::Parked | NoticeKind::StillUp);
         let stuck = notices.iter().filter(needs_a_person).map(|notice| (Occasion::Stuck, notice.message.clone()));
         let mut news = milestones.iter().map(in_words).chain(stuck);
-        news.try_for_each(|(occasion, message)| self.announce(config, occasion, this_host::name(config), message))
-            .and(saved)
+        news.try_for_each(|(occasion, message)| self.announce(config, occasion, self.host_name(), message)).and(saved)
     }
 
     pub fn announce(&self, config: &Config, event: Occasion, host: HostName, message: String) -> io::Result<()> {

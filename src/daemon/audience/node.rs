@@ -6,7 +6,6 @@ use crate::policy::cordon::PHASE;
 use crate::policy::lifecycle::NoticeKind::{self, *};
 use crate::report;
 use crate::sys::backoff::Backoff;
-use crate::this_host;
 
 const EVENT_TRIES: usize = 8;
 
@@ -47,7 +46,7 @@ impl Worker {
 
     /// Nothing is to be done off Kubernetes.
     async fn on_node(&self, tell: impl AsyncFn(NodeApi) -> Result<(), crate::cluster::Error>) -> Result<(), Failure> {
-        let Some(node) = this_host::node(&self.config)? else { return Ok(()) };
+        let Some(node) = self.find_node().await? else { return Ok(()) };
         Ok(tell(NodeApi::connect(&node).await?).await?)
     }
 }

@@ -11,7 +11,6 @@ use crate::policy::lifecycle::NoticeKind;
 use crate::report::webhook::Occasion;
 use crate::sys::clock::age;
 use crate::sys::text::span;
-use crate::this_host;
 
 impl Worker {
     /// A holder that is down cannot speak, so the first waiter speaks for it.
@@ -45,7 +44,7 @@ impl Worker {
             reported.retain(|earlier| in_sight.contains(earlier));
             reported.push(token);
         });
-        let (me, age) = (this_host::name(&self.config), span(age));
+        let (me, age) = (self.board.host_name(), span(age));
         let message = match &name {
             Some(name) => format!("{name} has held its slot for {age}, and {me} waits for it"),
             None => format!("the reboot has taken {age} so far: {}", self.board.snapshot.borrow().reason),

@@ -22,7 +22,7 @@ const RELIST_PAUSE: Duration = Duration::from_millis(500);
 
 impl Worker {
     pub(super) async fn inspect(&self) -> Result<Option<Inspection>, Failure> {
-        let Some(reference) = this_host::node(&self.config)? else {
+        let Some(reference) = self.find_node().await? else {
             return Ok(None);
         };
         let api = NodeApi::connect(&reference).await?;

@@ -56,7 +56,7 @@ impl Worker {
     ) -> Result<(), String> {
         let variables = [
             ("REBOOTD_HOOK", context.at.name().to_owned()),
-            ("REBOOTD_HOST", this_host::name(&self.config).to_string()),
+            ("REBOOTD_HOST", this_host::name(&self.config).await.to_string()),
             ("REBOOTD_HOST_ID", self.host.to_string()),
             ("REBOOTD_NODE", context.node.as_ref().map(|node| node.name.to_string()).unwrap_or_default()),
             ("REBOOTD_GROUP", self.config.group().name.to_string()),

@@ -76,10 +76,13 @@ impl Worker {
                 Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
                 Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),
             },
-            Task::CompareVersion(old) if identity::os_version()?.as_ref() == Some(&old) => {
-                Verdict::Denied(format!("the update was rolled back: the host booted version {old} again"))
-            }
-            Task::CompareVersion(_) => Verdict::Done,
+            Task::CompareVersion(old) => match identity::os_version()? {
+                Some(version) if version == old => {
+                    Verdict::Denied(format!("the update was rolled back: the host booted version {old} again"))
+                }
+                Some(_) => Verdict::Done,
+                None => return Err("os-release gives no version, so a rollback cannot be ruled out".into()),
+            },
             Task::AwaitReturn(expected, settle) => self.await_return(expected, settle, waiting).await?,
             Task::Uncordon(node, token) => self.undo(&node, |node| uncordon(node, &token)).await?,
             Task::Rejoin(notes) => self.rejoin(&notes, waiting).await,

@@ -59,7 +59,7 @@ impl Worker {
 
     /// By an administrator, as rebootd's own cordon is lifted by now. No pod can come back then.
     async fn is_kept_cordoned(&self) -> Result<bool, Closed> {
-        let Some(node) = this_host::node(&self.config)? else { return Ok(false) };
+        let Some(node) = this_host::node(&self.config).await? else { return Ok(false) };
         Ok(NodeApi::connect(&node).await?.node().await?.cordoned)
     }
 }

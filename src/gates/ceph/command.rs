@@ -22,7 +22,13 @@ pub struct OsdMap {
     pub epoch: u64,
     pub osds: Vec<Osd>,
     #[serde(default)]
-    pub crush_node_flags: BTreeMap<String, Vec<String>>,
+    crush_node_flags: BTreeMap<String, Vec<String>>,
+}
+
+impl OsdMap {
+    pub fn has_noout(&self, host: &str) -> bool {
+        self.crush_node_flags.get(host).is_some_and(|flags| flags.iter().any(|flag| flag == "noout"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -41,6 +47,7 @@ struct Status {
 
 #[derive(Deserialize)]
 struct Health {
+    status: String,
     checks: BTreeMap<String, Check>,
 }
 
@@ -92,8 +99,13 @@ impl<'a> Ceph<'a> {
     }
 
     pub async fn warnings(&self) -> Result<Warnings, Closed> {
-        let checks = self.json::<Status>(&["status"]).await?.health.checks.into_iter();
-        Ok(checks.filter(|(_, check)| !check.muted).map(|(code, check)| (code, check.summary.message)).collect())
+        let Health { status, checks } = self.json::<Status>(&["status"]).await?.health;
+        let checks = checks.into_iter().filter(|(_, check)| !check.muted);
+        let warnings: Warnings = checks.map(|(code, check)| (code, check.summary.message)).collect();
+        if warnings.is_empty() && status != "HEALTH_OK" {
+            return Err(Closed(format!("Ceph's health is {status:?}, and it gives no details")));
+        }
+        Ok(warnings)
     }
 
     /// How many placement groups are not clean, and how many there are.
@@ -113,8 +125,12 @@ impl<'a> Ceph<'a> {
         Ok(own.flat_map(|bucket| bucket.children).filter_map(|id| id.try_into().ok()).collect())
     }
 
-    pub async fn ok_to_stop(&self) -> Verdict {
+    /// The names of this host's daemons, by their kind.
+    pub async fn own_daemons(&self) -> Result<[(&'static str, Vec<String>); 3], Closed> {
         let all: BTreeMap<String, BTreeMap<String, Vec<serde_json::Value>>> = self.json(&["node", "ls"]).await?;
+        if all.get("mon").is_none_or(BTreeMap::is_empty) {
+            return Err("`ceph node ls` lists no monitor, so its answer is not whole".into());
+        }
         let names = [short(&self.host), short(&identity::host_name())];
         let named = |kind: &str| {
             let own = all.get(kind).into_iter().flatten().filter(|(host, _)| names.contains(&short(host)));
@@ -128,8 +144,11 @@ impl<'a> Ceph<'a> {
                 self.host
             )));
         }
-        let daemons: [(_, Vec<String>); 3] = [("osd", osds), ("mon", named("mon")), ("mds", named("mds"))];
-        for (kind, names) in daemons.iter().filter(|(_, names)| !names.is_empty()) {
+        Ok([("osd", osds), ("mon", named("mon")), ("mds", named("mds"))])
+    }
+
+    pub async fn ok_to_stop(&self) -> Verdict {
+        for (kind, names) in self.own_daemons().await?.iter().filter(|(_, names)| !names.is_empty()) {
             let words: Vec<_> = [*kind, "ok-to-stop"].into_iter().chain(names.iter().map(String::as_str)).collect();
             self.run(&words).await?;
         }
@@ -142,7 +161,7 @@ impl<'a> Ceph<'a> {
 
     async fn json<T: DeserializeOwned>(&self, words: &[&str]) -> Result<T, Closed> {
         let output = self.run(&[words, &["--format=json"]].concat()).await?;
-        Ok(serde_json::from_slice(&output)
+        Ok(serde_json::from_slice(&as_strict_json(&output))
             .map_err(|error| format!("`ceph {}` is unreadable: {error}", words.join(" ")))?)
     }
 
@@ -155,4 +174,32 @@ impl<'a> Ceph<'a> {
 
 fn short(host: &str) -> String {
     host.split('.').next().unwrap_or_default().to_owned()
+}
+
+/// Ceph Reef prints a bare `inf` or `nan` for some ratios, which JSON does not have. They become 0.
+fn as_strict_json(mut rest: &[u8]) -> Vec<u8> {
+    let (mut strict, mut is_in_string) = (Vec::with_capacity(rest.len()), false);
+    loop {
+        let (kept, length): (&[u8], _) = match rest {
+            [] => return strict,
+            [b'\\', _, ..] => (&rest[..2], 2),
+            [b'i', b'n', b'f', ..] | [b'n', b'a', b'n', ..] if !is_in_string => (b"0", 3),
+            [byte, ..] => {
+                is_in_string ^= *byte == b'"';
+                (&rest[..1], 1)
+            }
+        };
+        strict.extend(kept);
+        rest = &rest[length..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bare_infinities_are_read_and_strings_are_left_alone() {
+        let printed = br#"{"score": inf, "low": -inf, "ratio": -nan, "inf": "a \" nan \\", "none": null}"#;
+        let read: serde_json::Value = serde_json::from_slice(&super::as_strict_json(printed)).unwrap();
+        assert_eq!((read["score"].as_u64(), read["inf"].as_str()), (Some(0), Some(r#"a " nan \"#)));
+    }
 }

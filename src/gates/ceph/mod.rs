@@ -19,12 +19,12 @@ type Warnings = BTreeMap<String, String>;
 
 pub(super) async fn read(keeper: &Keeper<'_>, moment: Moment) -> Verdict {
     let (config, ceph) = (keeper.config, Ceph::of(&keeper.config.gates.ceph));
-    let id = match (&ceph, &config.gates.ceph.rook_namespace) {
-        (_, Some(namespace)) => namespace.clone(),
-        (Some(ceph), None) => ceph.id().await?,
-        (None, None) => return Ok(()),
-    };
-    keeper.claim([format!("Ceph cluster {id}")].into()).await?;
+    if !config.gates.ceph.is_enabled() {
+        return Ok(());
+    }
+    // Hosts may know one cluster by its ID or by its namespace, so each claims every name that it knows.
+    let names = cluster_id(config).await?.into_iter().chain(config.gates.ceph.rook_namespace.clone());
+    keeper.claim(names.map(|name| format!("Ceph cluster {name}")).collect()).await?;
     let warnings = match &ceph {
         Some(ceph) => ceph.warnings().await?,
         None => rook::Status::read(config).await?.recent()?.warnings(),
@@ -38,6 +38,21 @@ pub(super) async fn read(keeper: &Keeper<'_>, moment: Moment) -> Verdict {
     }
 }
 
+async fn cluster_id(config: &Config) -> Result<Option<String>, Closed> {
+    match Ceph::of(&config.gates.ceph) {
+        Some(ceph) => ceph.id().await.map(Some),
+        None => Ok(rook::Status::read(config).await?.fsid.filter(|id| !id.is_empty())),
+    }
+}
+
+/// Makes each read that the gate and the return check make, and changes nothing.
+pub async fn probe(config: &Config) -> Verdict {
+    match Ceph::of(&config.gates.ceph) {
+        Some(ceph) => take_notes(config).await.and(ceph.own_daemons().await).map(drop),
+        None => rook::Status::read(config).await?.recent().map(drop),
+    }
+}
+
 fn tolerates(config: &Config, code: &str) -> bool {
     config.gates.ceph.tolerate.iter().any(|it| it.eq_ignore_ascii_case(code))
 }
@@ -47,13 +62,22 @@ pub async fn take_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
     let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok((CephNotes::default(), false)) };
     let (own, map) = (ceph.own_osds().await?, ceph.osd_map().await?);
     let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.osd)).map(|it| it.osd).collect();
-    let is_set = map.crush_node_flags.get(&ceph.host).is_some_and(|flags| flags.iter().any(|flag| flag == "noout"));
-    let sets_noout = config.gates.ceph.rook_namespace.is_none() && !own.is_empty() && !is_set;
+    let sets_noout = config.gates.ceph.rook_namespace.is_none() && !own.is_empty() && !map.has_noout(&ceph.host);
     Ok((CephNotes { epoch: map.epoch, osds, unclean: ceph.unclean().await?.0 }, sets_noout))
 }
 
 pub async fn set_noout(config: &Config, wanted: bool) -> Verdict {
     Ceph::of(&config.gates.ceph).ok_or("ceph.command is not set")?.set_noout(wanted).await
+}
+
+/// Clears this host's `noout` if it is set, and says whether it was.
+pub async fn clear_noout_if_set(config: &Config) -> Result<bool, Closed> {
+    let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok(false) };
+    let is_set = ceph.osd_map().await?.has_noout(&ceph.host);
+    if is_set {
+        ceph.set_noout(false).await?;
+    }
+    Ok(is_set)
 }
 
 /// Tells when Ceph is whole again, on a reading that is newer than the boot.
@@ -68,9 +92,11 @@ impl Recovery {
         if let Some(ceph) = Ceph::of(&config.gates.ceph) {
             // After a quick reboot, an OSD can still be marked up from before it.
             let is_away = |osd: &&Osd| notes.osds.contains(&osd.osd) && (osd.up == 0 || osd.up_from <= notes.epoch);
-            closed_by(
-                ceph.osd_map().await?.osds.iter().filter(is_away).map(|it| format!("osd.{} is not back", it.osd)),
-            )?;
+            let map = ceph.osd_map().await?;
+            if map.osds.is_empty() {
+                return Err("its map has no OSDs".into());
+            }
+            closed_by(map.osds.iter().filter(is_away).map(|it| format!("osd.{} is not back", it.osd)))?;
             return match ceph.unclean().await? {
                 (unclean, all @ 1..) if unclean <= notes.unclean && unclean < all => Ok(()),
                 (unclean, all) => Err(Closed(format!("{} of {all} placement groups are clean", all - unclean))),
@@ -83,8 +109,10 @@ impl Recovery {
         if *self.first_seen.get_or_insert_with(|| status.last_checked.clone()) == status.last_checked {
             return Err("Rook has not checked Ceph since the boot".into());
         }
-        let is_unclean =
-            |code: &str| ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN"].iter().any(|it| code.starts_with(it));
+        // A code of HEALTH_ stands for a warning of which Rook gives no details.
+        let is_unclean = |code: &str| {
+            ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN", "HEALTH_"].iter().any(|it| code.starts_with(it))
+        };
         closed_by(
             status
                 .warnings()

@@ -20,6 +20,8 @@ pub struct Status {
     #[serde(default)]
     details: BTreeMap<String, Detail>,
     pub last_checked: String,
+    /// Old versions of Rook do not give it.
+    pub fsid: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -30,8 +32,11 @@ struct Detail {
 impl Status {
     pub async fn read(config: &Config) -> Result<Self, Closed> {
         let namespace = config.gates.ceph.rook_namespace.as_deref().unwrap_or_default();
-        let found = this_host::cluster_api(config).await?.rook_statuses(namespace).await?.pop();
-        let status = found.ok_or_else(|| format!("namespace {namespace} has no CephCluster"))?;
+        let mut found = this_host::own_cluster_api(config).await?.rook_statuses(namespace).await?;
+        let status = found.pop().ok_or_else(|| format!("namespace {namespace} has no CephCluster"))?;
+        if !found.is_empty() {
+            return Err(Closed(format!("namespace {namespace} has more than one CephCluster")));
+        }
         let status: Self = serde_json::from_value(status).map_err(|_| "Rook has not reported Ceph's health")?;
         // Rook's own failure to reach Ceph, which says nothing of its placement groups.
         match status.details.get("error") {

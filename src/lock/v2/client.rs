@@ -137,12 +137,11 @@ impl Client {
         form: &str,
         limit: Duration,
     ) -> Result<Result<Answer, String>, Error> {
-        let settings = &self.0.settings;
-        let login = credentials::login(settings)?;
+        let credentials::Credentials { tls, login } = credentials::for_etcd(&self.0.settings).await?;
         let basic = login.map(|(user, secret)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))));
         let mut headers = vec![("content-type", "application/x-www-form-urlencoded")];
         headers.extend(basic.as_deref().map(|basic| ("authorization", basic)));
-        let request = Request { method, headers: &headers, body: form.to_owned(), tls: credentials::tls(settings)? };
+        let request = Request { method, headers: &headers, body: form.to_owned(), tls };
         // A group's name is escaped in the key, and the key again in the path.
         let url = format!("{endpoint}/v2/keys{}?{query}", key.replace('%', "%25"));
         let answer = within(limit, async { Ok(url.parse::<Url>()?.send(request).await) }).await;

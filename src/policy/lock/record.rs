@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Via;
-use crate::policy::ids::{BootId, Domain, HostId, HostName, Token};
+use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, Token};
 use crate::policy::lifecycle::Phase;
 
 const TOKENLESS: &str = "tokenless-";
@@ -49,6 +49,9 @@ pub struct Holder {
     pub since: Timestamp,
     /// Its name is a Kubernetes Node's, which it may have cordoned.
     pub kubernetes: bool,
+    /// The cluster of that Node. `None` if the holder could not ask, or is too old to say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterId>,
     /// It has passed its last check, and may be going down.
     pub committed: bool,
     #[serde(default)]

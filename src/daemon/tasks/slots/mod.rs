@@ -4,6 +4,10 @@ mod fleet_lock;
 mod v2;
 mod v3;
 
+use std::time::Duration;
+
+use tokio::time::timeout;
+
 use crate::daemon::job::Outbox;
 use crate::daemon::worker::{Failure, Worker};
 use crate::host::identity;
@@ -12,6 +16,9 @@ use crate::policy::ids::Token;
 use crate::policy::lock::{Goal, Group, Holder, Outcome, Via};
 use crate::policy::node::NodeRef;
 use crate::this_host;
+
+/// For questions whose answers a host can queue without.
+const API_PATIENCE: Duration = Duration::from_secs(5);
 
 /// One host's dealings with one group, for one task.
 struct Pursuit<'a> {
@@ -42,13 +49,17 @@ impl Worker {
                 Outcome::Paused(split)
             });
         }
-        let (node, trouble) = match this_host::node(&self.config) {
+        let (node, trouble) = match this_host::node(&self.config).await {
             // A host that could not drain has no use for a slot, but it may give one back.
             Err(error) if *goal == Goal::Acquire => return Err(error.into()),
             Err(error) => (None, Some(error)),
             Ok(node) => (node, None),
         };
-        let me = Holder { via: group.via, ..self.as_holder(node, token) };
+        let cluster = match node.is_some() && *goal == Goal::Acquire && group.via.has_v3() {
+            true => timeout(API_PATIENCE, this_host::cluster_id(&self.config)).await.ok().and_then(Result::ok),
+            false => None,
+        };
+        let me = Holder { via: group.via, cluster, ..self.as_holder(node, token) };
         let pursuit = Pursuit { worker: self, group, me, outbox, waiting: &waiting };
         let outcome = match group.via {
             Via::V3 => pursuit.on_v3(goal).await,

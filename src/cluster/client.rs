@@ -1,0 +1,89 @@
+//! Makes the client for a kubeconfig, and reuses it until the credentials change.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use jiff::{SignedDuration, Timestamp};
+use kube::client::{Body, ConfigExt};
+use tower::ServiceBuilder;
+
+use super::kubeconfig::Kubeconfig;
+use super::{Error, exec_plugin};
+use crate::sys::blocking;
+use crate::sys::net::proxy::Proxy;
+use crate::sys::net::{Connector, Protocol};
+
+/// Longer than the daemon's polls, and short enough that an idle host soon holds no connection.
+const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(5);
+/// A plugin's credential is replaced this long before it expires.
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
+
+struct Cached {
+    kubeconfig: Kubeconfig,
+    client: kube::Client,
+    expires: Option<Timestamp>,
+}
+
+thread_local! {
+    /// By the kubeconfig's path. All requests are made on the event loop's thread.
+    static CLIENTS: RefCell<BTreeMap<String, Cached>> = RefCell::default();
+}
+
+/// Reads the files anew, as the kubelet rotates its certificate.
+pub async fn for_file(file: &str) -> Result<kube::Client, Error> {
+    let path = file.to_owned();
+    let kubeconfig = blocking::run(move || Kubeconfig::read(&path)).await?;
+    let is_current = |cached: &&Cached| {
+        let lasts = cached.expires.is_none_or(|expires| Timestamp::now().duration_until(expires) > EXPIRY_MARGIN);
+        lasts && cached.kubeconfig.is_same_as(&kubeconfig)
+    };
+    if let Some(client) = CLIENTS.with_borrow(|all| all.get(file).filter(is_current).map(|it| it.client.clone())) {
+        return Ok(client);
+    }
+    let (client, expires) = build(&kubeconfig).await?;
+    CLIENTS.with_borrow_mut(|all| all.insert(file.to_owned(), Cached { kubeconfig, client: client.clone(), expires }));
+    Ok(client)
+}
+
+/// After a failure that a new connection, or a new run of a plugin, may cure.
+pub fn forget_all() {
+    CLIENTS.take();
+}
+
+/// The client, and when its credential expires.
+async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestamp>), Error> {
+    let (mut user, mut tls, mut expires) = (kubeconfig.user.clone(), kubeconfig.tls.clone(), None);
+    if let Some(plugin) = user.exec.take() {
+        let credential = exec_plugin::run(&plugin, kubeconfig).await?;
+        user.token = credential.token.map(Into::into).or(user.token);
+        let identity = credential.client_certificate_data.zip(credential.client_key_data);
+        tls.certificate_and_key = identity.or(tls.certificate_and_key);
+        expires = credential.expiration_timestamp;
+    }
+
+    let connector = Connector::new(kubeconfig.server.clone(), tls, Protocol::Http1).await;
+    let mut connector = connector.map_err(|error| kubeconfig.unusable(&error))?;
+    // One that cannot be parsed is passed over, as one that cannot be reached is. `check` reports it.
+    connector.proxy = kubeconfig.proxy_url.as_deref().and_then(Proxy::parse).or(connector.proxy);
+    let http = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_CONNECTION_LIFE)
+        .build::<_, Body>(connector.into_service());
+
+    let mut config = kube::Config::new(kubeconfig.server.clone());
+    config.auth_info = user;
+    // A token file is read here.
+    let layers =
+        blocking::run(move || Ok((config.base_uri_layer(), config.auth_layer()?, config.extra_headers_layer()?)));
+    let (base_uri, auth, headers) = layers.await.map_err(|error: kube::Error| kubeconfig.unusable(&error))?;
+    // kube's layer for retries is left out, as it would hide a budget's refusal for minutes.
+    let service = ServiceBuilder::new()
+        .layer(base_uri)
+        .option_layer(auth)
+        .layer(headers)
+        .map_err(tower::BoxError::from)
+        .service(http);
+    Ok((kube::Client::new(service, "default"), expires))
+}

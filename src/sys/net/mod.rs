@@ -1,0 +1,129 @@
+//! Opens connections. Kubernetes, etcd and plain HTTP share it, so all take the same certificates and proxies.
+
+pub mod proxy;
+mod tls;
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::future::{Either, select};
+use http::Uri;
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
+
+use self::proxy::Proxy;
+use self::tls::Handshaker;
+pub use self::tls::{Protocol, Tls, Trust, certificates};
+use super::blocking;
+use super::text::root_cause;
+
+/// How long a proxy may be silent before a direct connection is tried beside it.
+pub const PROXY_HEAD_START: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// This host's own certificates or key cannot be used.
+    #[error("{0}")]
+    Credentials(String),
+    #[error("{0}")]
+    Connection(String),
+    #[error("OpenSSL failed: {0}")]
+    OpenSsl(#[from] openssl::error::ErrorStack),
+}
+
+pub trait Io: hyper::rt::Read + hyper::rt::Write + Send + Unpin {}
+
+impl<T: hyper::rt::Read + hyper::rt::Write + Send + Unpin> Io for T {}
+
+/// A connection, with or without TLS and a proxy.
+pub type Stream = Box<dyn Io>;
+
+impl Connection for Stream {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+/// The way to one server.
+#[derive(Clone)]
+pub struct Connector {
+    server: Uri,
+    /// `None` for an `http` URL, which must work on a host that has no root certificates.
+    handshaker: Option<Handshaker>,
+    pub proxy: Option<Proxy>,
+}
+
+impl Connector {
+    /// With the proxy that the environment names for `server`.
+    pub async fn new(server: Uri, tls: Tls, protocol: Protocol) -> Result<Self, Error> {
+        let handshaker = match server.scheme_str() {
+            Some("http") => None,
+            _ => Some(blocking::run(move || Handshaker::new(&tls, protocol)).await?),
+        };
+        Ok(Self { proxy: Proxy::from_environment(&server, protocol), server, handshaker })
+    }
+
+    pub async fn connect(&self) -> Result<Stream, Error> {
+        let Some(proxy) = &self.proxy else { return self.connect_directly().await };
+        let through_proxy = async { self.secure(proxy.tunnel(&self.server).await?).await };
+        first_connection(proxy, through_proxy, self.connect_directly()).await
+    }
+
+    pub async fn connect_directly(&self) -> Result<Stream, Error> {
+        self.secure(connect_directly(&self.server, None).await?).await
+    }
+
+    async fn secure(&self, stream: Stream) -> Result<Stream, Error> {
+        match &self.handshaker {
+            Some(handshaker) => handshaker.handshake(stream, self.server.host().unwrap_or_default()).await,
+            None => Ok(stream),
+        }
+    }
+
+    /// As hyper and tonic take it.
+    pub fn into_service(self) -> BoxCloneSyncService<Uri, Stream, Error> {
+        BoxCloneSyncService::new(tower::service_fn(move |_| {
+            let connector = self.clone();
+            async move { connector.connect().await }
+        }))
+    }
+}
+
+/// Prefers the proxy, and connects directly if that fails or is silent.
+///
+/// Proxy variables are often set for a whole host, for its downloads, with no exception for the cluster.
+pub async fn first_connection<T>(
+    proxy: &Proxy,
+    through_proxy: impl Future<Output = Result<T, Error>>,
+    directly: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let both_failed = |proxied: Error, direct: Error| {
+        Error::Connection(format!("through the proxy {}: {proxied}; and directly: {direct}", proxy.address()))
+    };
+    let (mut through_proxy, directly) = (pin!(through_proxy), pin!(directly));
+    let first = match tokio::time::timeout(PROXY_HEAD_START, &mut through_proxy).await {
+        Ok(ended) => Either::Left((ended, directly)),
+        Err(_) => select(through_proxy, directly).await,
+    };
+    match first {
+        Either::Left((Ok(connection), _)) | Either::Right((Ok(connection), _)) => Ok(connection),
+        Either::Left((Err(proxied), directly)) => directly.await.map_err(|direct| both_failed(proxied, direct)),
+        Either::Right((Err(direct), proxied)) => proxied.await.map_err(|proxied| both_failed(proxied, direct)),
+    }
+}
+
+/// `default_port` is for a scheme other than `http` and `https`.
+async fn connect_directly(server: &Uri, default_port: Option<u16>) -> Result<Stream, Error> {
+    let failed = |error: &dyn std::error::Error| Error::Connection(root_cause(error));
+    let server = match default_port.filter(|_| server.port().is_none()) {
+        Some(port) => {
+            format!("tcp://{}:{port}", server.host().unwrap_or_default()).parse().map_err(|it| failed(&it))?
+        }
+        None => server.clone(),
+    };
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    Ok(Box::new(connector.oneshot(server).await.map_err(|error| failed(&error))?))
+}

@@ -1,0 +1,149 @@
+//! The client's side of TLS.
+//!
+//! It is OpenSSL, as rebootd must take what kubectl, the kubelet and etcdctl take. rustls refuses several
+//! of those: X.509 v1 client certificates, P-521 keys, and a server's own certificate as the authority.
+
+use std::net::IpAddr;
+use std::pin::Pin;
+
+use hyper_openssl::SslStream;
+use openssl::error::ErrorStack;
+use openssl::pkey::PKey;
+use openssl::ssl::{Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslVerifyMode, SslVersion};
+use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
+use openssl::x509::{X509, X509VerifyResult};
+
+use super::{Error, Stream};
+
+/// Certificates and keys are in PEM.
+#[derive(Clone, Default, PartialEq)]
+pub struct Tls {
+    pub trust: Trust,
+    pub certificate_and_key: Option<(String, String)>,
+    /// The name that the server's certificate must have, if it is not the host in the URL.
+    pub server_name: Option<String>,
+}
+
+/// Whose certificates a server may show.
+#[derive(Clone, Default, PartialEq)]
+pub enum Trust {
+    #[default]
+    SystemRoots,
+    Authority(String),
+    /// Only for a kubeconfig that says `insecure-skip-tls-verify`.
+    Anyone,
+}
+
+/// What is spoken inside TLS.
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Http1,
+    Grpc,
+}
+
+#[derive(Clone)]
+pub(super) struct Handshaker {
+    context: SslContext,
+    server_name: Option<String>,
+}
+
+impl Handshaker {
+    /// It may read the system's root certificates, and so block.
+    pub(super) fn new(settings: &Tls, protocol: Protocol) -> Result<Self, Error> {
+        let mut context = SslContext::builder(SslMethod::tls_client())?;
+        context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
+        // Asynchronous writes are repeated from other addresses, and may be partial.
+        context.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
+        context.set_alpn_protos(match protocol {
+            Protocol::Http1 => b"\x08http/1.1",
+            Protocol::Grpc => b"\x02h2",
+        })?;
+        set_trust(&mut context, &settings.trust)?;
+        if let Some((certificate, key)) = &settings.certificate_and_key {
+            set_identity(&mut context, certificate, key)?;
+        }
+        Ok(Self { context: context.build(), server_name: settings.server_name.clone() })
+    }
+
+    pub(super) async fn handshake(&self, stream: Stream, host: &str) -> Result<Stream, Error> {
+        let name = self.server_name.as_deref().unwrap_or(host).trim_matches(['[', ']']).trim_end_matches('.');
+        let mut session = Ssl::new(&self.context)?;
+        // As in Go and in browsers, only the subject's alternative names count.
+        session.param_mut().set_hostflags(X509CheckFlags::NEVER_CHECK_SUBJECT | X509CheckFlags::NO_PARTIAL_WILDCARDS);
+        match name.parse::<IpAddr>() {
+            Ok(address) => session.param_mut().set_ip(address)?,
+            // OpenSSL takes an empty name to mean any name, and one that starts with a dot any under it.
+            Err(_) if name.is_empty() || name.starts_with('.') => {
+                return Err(Error::Connection(format!("{name:?} is no name for a server")));
+            }
+            Err(_) => {
+                session.param_mut().set_host(name)?;
+                session.set_hostname(name)?;
+            }
+        }
+        let mut stream = SslStream::new(session, stream)?;
+        let Err(error) = Pin::new(&mut stream).connect().await else { return Ok(Box::new(stream)) };
+        let is_verified = self.context.verify_mode().contains(SslVerifyMode::PEER);
+        Err(Error::Connection(match (stream.ssl().verify_result(), error.ssl_error()) {
+            (verdict, _) if is_verified && verdict != X509VerifyResult::OK => {
+                format!("the server's certificate is not accepted for {name}: {}", verdict.error_string())
+            }
+            (_, Some(stack)) => format!("the TLS handshake failed: {}", first_reason(stack)),
+            _ => format!("the TLS handshake failed: {error}"),
+        }))
+    }
+}
+
+fn set_trust(context: &mut SslContextBuilder, trust: &Trust) -> Result<(), Error> {
+    let authorities = match trust {
+        Trust::Anyone => {
+            context.set_verify(SslVerifyMode::NONE);
+            return Ok(());
+        }
+        Trust::Authority(pem) => certificates("the certificate authority", pem)?,
+        Trust::SystemRoots => {
+            let found = rustls_native_certs::load_native_certs().certs;
+            found.iter().filter_map(|root| X509::from_der(root).ok()).collect()
+        }
+    };
+    if authorities.is_empty() {
+        return Err(Error::Credentials("this host has no root certificates; name a certificate authority".to_owned()));
+    }
+    context.set_verify(SslVerifyMode::PEER);
+    // As in Go, each certificate that was given is trusted, whether or not it signs itself.
+    context.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+    for authority in authorities {
+        context.cert_store_mut().add_cert(authority)?;
+    }
+    Ok(())
+}
+
+fn set_identity(context: &mut SslContextBuilder, certificate: &str, key: &str) -> Result<(), Error> {
+    let unusable = |what: &str, stack| Error::Credentials(format!("{what}: {}", first_reason(&stack)));
+    let mut chain = certificates("the client certificate", certificate)?.into_iter();
+    if let Some(own) = chain.next() {
+        context.set_certificate(&own).map_err(|stack| unusable("the client certificate cannot be used", stack))?;
+    }
+    for issuer in chain {
+        context.add_extra_chain_cert(issuer)?;
+    }
+    // With a passphrase given, OpenSSL does not ask the terminal for one.
+    let key = PKey::private_key_from_pem_passphrase(key.as_bytes(), b"")
+        .map_err(|stack| unusable("the client key is not a private key in PEM without a passphrase", stack))?;
+    let matching = context.set_private_key(&key).and_then(|()| context.check_private_key());
+    matching.map_err(|stack| unusable("the client key does not belong to the client certificate", stack))
+}
+
+/// The certificates in `pem`, of which there is at least one. Other blocks, such as keys, are passed over.
+pub fn certificates(what: &str, pem: &str) -> Result<Vec<X509>, Error> {
+    match X509::stack_from_pem(pem.as_bytes()) {
+        Ok(found) if found.is_empty() => Err(Error::Credentials(format!("{what} holds no PEM CERTIFICATE"))),
+        Ok(found) => Ok(found),
+        Err(stack) => Err(Error::Credentials(format!("{what} cannot be parsed: {}", first_reason(&stack)))),
+    }
+}
+
+/// Without the codes and the source lines that OpenSSL adds.
+fn first_reason(stack: &ErrorStack) -> &'static str {
+    stack.errors().iter().find_map(openssl::error::Error::reason).unwrap_or("OpenSSL gives no reason")
+}
