@@ -120,3 +120,26 @@ fn settings_stay_text_in_butane_and_a_secret_stays_out() {
     write(folder.path(), "own.toml.d/later.toml", "etcd = { username = '', password = '' }");
     assert!(butane("etcd = { username = 'u', password = 'p' }").unwrap_err().contains("password_file"));
 }
+
+#[test]
+fn settings_under_run_must_move_before_an_install() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path();
+    let drop_in =
+        "[Service]\nEnvironment=\"LOCKSMITHD_GROUP=db\"\nEnvironment=\"LOCKSMITHD_ENDPOINT=http://10.0.0.1:2379\"";
+    write(root, "run/systemd/system/locksmithd.service.d/20-cloudinit.conf", drop_in);
+    let refusal = rebootd(&["install", "--dry-run", "--root"], root).unwrap_err();
+    assert!(refusal.contains("the next reboot would lose etcd.api, etcd.endpoints, lock.group"), "{refusal}");
+
+    // The advice works as it is given.
+    write(root, "etc/rebootd.toml", &rebootd(&["config", "--root"], root).unwrap());
+    rebootd(&["install", "--dry-run", "--root"], root).unwrap();
+}
+
+#[test]
+fn an_empty_group_is_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), "etc/rebootd.toml", "[lock]\ngroup = \"\"");
+    let printed = rebootd(&["config", "--root"], folder.path()).unwrap();
+    assert!(printed.contains("rebootd.toml:2, which puts this host in the group \"default\""), "{printed}");
+}

@@ -51,7 +51,7 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
         if boot == 0 || tally.order.borrow().len() < TIMED {
             host.command(Command::Reboot { skip_gates: Vec::new() }, clock::now()).unwrap();
         }
-        while host.task() != Some(Task::Reboot) {
+        while !matches!(host.task(), Some(Task::Reboot { .. })) {
             let event = match (host.task(), host.wake_at()) {
                 (None, None) => return,
                 (None, wake) => {

@@ -1,7 +1,7 @@
 //! A real etcd cluster.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::lab::cached;
+use crate::pki::Identity;
 use crate::process::{Server, run};
 use crate::{Lab, Ran, eventually};
 
@@ -18,10 +19,14 @@ pub enum Security {
     Plain,
     Tls,
     ClientCertificates,
+    /// One self-signed certificate serves as the authority, the server and the client.
+    SelfSigned,
 }
 
 pub struct Etcd {
     pub urls: Vec<String>,
+    peers: Vec<String>,
+    folders: Vec<PathBuf>,
     members: Vec<Server>,
     /// The authority, certificate and key that `etcdctl` presents.
     tls: Option<[PathBuf; 3]>,
@@ -38,26 +43,31 @@ impl Etcd {
         let (urls, peers): (Vec<_>, Vec<_>) = (0..size).map(|_| (url(scheme), url("http"))).unzip();
         let cluster: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("m{index}={peer}")).collect();
         let tls = (security != Security::Plain).then(|| {
+            if security == Security::SelfSigned {
+                let bundle = lab.write("self-signed.pem", &Identity::self_signed(lab.address()).bundle());
+                return [bundle.clone(), bundle.clone(), bundle];
+            }
             let identity = lab.authority.issue("root", "etcd", lab.address());
             [lab.path("ca.pem"), lab.write("etcd.pem", &identity.certificate), lab.write("etcd.key", &identity.key)]
         });
 
+        let folders: Vec<_> = (0..size).map(|_| lab.path(&format!("etcd-{}", lab.new_port()))).collect();
         let start = |index: usize| {
-            let data = lab.path(&format!("etcd-{}", lab.new_port()));
+            let data = &folders[index];
             let mut command = Command::new(cached("container/usr/bin/etcd"));
-            command.args(flags).arg(format!("--name=m{index}")).arg("--data-dir").arg(&data);
+            command.args(flags).arg(format!("--name=m{index}")).arg("--data-dir").arg(data);
             command.args(["--listen-client-urls", &urls[index], "--advertise-client-urls", &urls[index]]);
             command.args(["--listen-peer-urls", &peers[index], "--initial-advertise-peer-urls", &peers[index]]);
             command.args(["--initial-cluster", &cluster.join(",")]);
             if let Some([authority, certificate, key]) = &tls {
                 command.arg("--cert-file").arg(certificate).arg("--key-file").arg(key);
-                if security == Security::ClientCertificates {
+                if security != Security::Tls {
                     command.arg("--client-cert-auth").arg("--trusted-ca-file").arg(authority);
                 }
             }
             Server::start(command, data.with_extension("log"))
         };
-        let mut etcd = Self { members: (0..size).map(start).collect(), urls, tls };
+        let mut etcd = Self { members: (0..size).map(start).collect(), urls, peers, folders, tls };
         eventually("etcd is healthy", || {
             etcd.members.iter_mut().for_each(Server::assert_running);
             etcd.ctl(&["endpoint", "health"]).succeeded()
@@ -147,6 +157,37 @@ impl Etcd {
 
     pub fn restart(&mut self, member: usize) {
         self.members[member].restart();
+    }
+
+    pub fn back_up(&self) -> PathBuf {
+        let file = self.folders[0].with_extension(format!("{}.db", self.revision()));
+        self.ctl(&["snapshot", "save", file.to_str().unwrap()]).ok();
+        file
+    }
+
+    /// Replaces the data of a cluster of one with a backup, or with nothing.
+    pub fn restore(&mut self, backup: Option<&Path>) {
+        self.kill(0);
+        std::fs::remove_dir_all(&self.folders[0]).unwrap();
+        if let Some(backup) = backup {
+            let mut command = self.etcdctl();
+            command.args(["snapshot", "restore", "--name=m0", "--initial-advertise-peer-urls", &self.peers[0]]);
+            command.arg(format!("--initial-cluster=m0={}", self.peers[0])).arg("--data-dir").arg(&self.folders[0]);
+            run(command.arg(backup)).ok();
+        }
+        self.restart(0);
+        eventually("etcd is back", || self.ctl(&["endpoint", "health"]).succeeded());
+    }
+
+    /// Starts etcd's gRPC proxy in front of it. Returns its URL, and what keeps it running.
+    pub fn grpc_proxy(&self, lab: &Lab) -> (String, impl Sized + use<>) {
+        let address = format!("{}:{}", lab.address(), lab.new_port());
+        let mut command = Command::new(cached("container/usr/bin/etcd"));
+        command.args(["grpc-proxy", "start", "--endpoints", &self.urls[0], "--listen-addr", &address]);
+        command.args(["--advertise-client-url", &address]).arg("--data-dir").arg(lab.path("proxy"));
+        let server = Server::start(command, lab.path("proxy.log"));
+        eventually("the proxy listens", || std::net::TcpStream::connect(&address).is_ok());
+        (format!("http://{address}"), server)
     }
 
     /// The member still accepts connections, and answers nothing.

@@ -1,6 +1,6 @@
 //! A real control plane: etcd, API server, controller manager and scheduler.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use futures::StreamExt;
@@ -19,7 +19,7 @@ const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruptio
                            persistentvolume-binder";
 
 pub struct Kubernetes {
-    url: String,
+    pub url: String,
     admin: PathBuf,
     pub(crate) client: kube::Client,
     pub(crate) runtime: Runtime,
@@ -96,8 +96,12 @@ impl Kubernetes {
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Ran {
+        self.kubectl_with(&self.admin, arguments)
+    }
+
+    pub fn kubectl_with(&self, kubeconfig: &Path, arguments: &[&str]) -> Ran {
         let mut command = Command::new(cached("bin/kubectl"));
-        command.arg("--kubeconfig").arg(&self.admin).arg("--cache-dir").arg(self.admin.with_extension("cache"));
+        command.arg("--kubeconfig").arg(kubeconfig).arg("--cache-dir").arg(self.admin.with_extension("cache"));
         run(command.args(arguments))
     }
 

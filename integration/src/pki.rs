@@ -2,6 +2,14 @@
 
 use std::net::Ipv4Addr;
 
+use openssl::asn1::{Asn1Integer, Asn1Time};
+use openssl::bn::BigNum;
+use openssl::ec::{EcGroup, EcKey};
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::pkey::{PKey, Private};
+use openssl::x509::extension::{BasicConstraints as CaExtension, SubjectAlternativeName};
+use openssl::x509::{X509, X509Builder, X509Name};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -36,13 +44,54 @@ impl Authority {
         self.sign(&params)
     }
 
+    /// X.509 version 1, as MicroK8s issues, and with a P-521 key. rcgen makes neither.
+    pub fn issue_unusual(&self, name: &str, group: &str) -> Identity {
+        let (mut certificate, key) = draft_with_p521(&[("CN", name), ("O", group)]);
+        certificate.set_issuer_name(X509::from_pem(self.pem().as_bytes()).unwrap().subject_name()).unwrap();
+        let own_key = PKey::private_key_from_pem(self.0.key().serialize_pem().as_bytes()).unwrap();
+        finish(certificate, &key, &own_key)
+    }
+
     fn sign(&self, params: &CertificateParams) -> Identity {
         let key = KeyPair::generate().unwrap();
         Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 }
 
+fn draft_with_p521(subject: &[(&str, &str)]) -> (X509Builder, PKey<Private>) {
+    let key = PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(Nid::SECP521R1).unwrap()).unwrap()).unwrap();
+    let mut name = X509Name::builder().unwrap();
+    subject.iter().for_each(|(field, text)| name.append_entry_by_text(field, text).unwrap());
+    let (name, mut certificate) = (name.build(), X509::builder().unwrap());
+    certificate.set_serial_number(&Asn1Integer::from_bn(&BigNum::from_u32(1).unwrap()).unwrap()).unwrap();
+    certificate.set_subject_name(&name).unwrap();
+    certificate.set_issuer_name(&name).unwrap();
+    certificate.set_not_before(&Asn1Time::from_unix(0).unwrap()).unwrap();
+    certificate.set_not_after(&Asn1Time::days_from_now(365).unwrap()).unwrap();
+    certificate.set_pubkey(&key).unwrap();
+    (certificate, key)
+}
+
+fn finish(mut certificate: X509Builder, key: &PKey<Private>, signer: &PKey<Private>) -> Identity {
+    certificate.sign(signer, MessageDigest::sha256()).unwrap();
+    Identity {
+        certificate: String::from_utf8(certificate.build().to_pem().unwrap()).unwrap(),
+        key: String::from_utf8(key.ec_key().unwrap().private_key_to_pem().unwrap()).unwrap(),
+    }
+}
+
 impl Identity {
+    /// As `openssl req -x509` makes it, so marked as an authority. Its key is P-521.
+    pub fn self_signed(address: Ipv4Addr) -> Self {
+        let (mut certificate, key) = draft_with_p521(&[("CN", "localhost")]);
+        certificate.set_version(2).unwrap();
+        certificate.append_extension(CaExtension::new().critical().ca().build().unwrap()).unwrap();
+        let names =
+            SubjectAlternativeName::new().ip(&address.to_string()).build(&certificate.x509v3_context(None, None));
+        certificate.append_extension(names.unwrap()).unwrap();
+        finish(certificate, &key, &key)
+    }
+
     /// Both in one file, as the kubelet keeps them.
     pub fn bundle(&self) -> String {
         format!("{}{}", self.certificate, self.key)

@@ -3,8 +3,9 @@
 use super::Findings;
 use crate::config::{Config, HookAction};
 use crate::daemon::store;
+use crate::gates::{Closed, noupdate, partition};
 use crate::host::logind::Logind;
-use crate::host::{coordinator, systemctl};
+use crate::host::{coordinator, systemctl, update_engine};
 use crate::sys::{process, procfs};
 
 impl Findings {
@@ -30,8 +31,29 @@ impl Findings {
                 Some(_) => self.ok("logind", "it answers, and can reboot"),
             }
         }
+        self.flatcar(config).await;
         self.rivals().await;
         self.programs(config).await;
+    }
+
+    async fn flatcar(&mut self, config: &Config) {
+        if let Err(Closed(why)) = noupdate::read() {
+            let fix = "install Flatcar to disk, or reboot this host by other means";
+            self.warn("flatcar", format!("this host never reboots by itself: {why}"), fix);
+        }
+        let fix = format!("systemctl status {}", update_engine::UNIT);
+        match update_engine::update().await {
+            Err(why) => self.fail("flatcar", why, &fix),
+            Ok(Some(_)) if config.reboot.kexec => self.warn(
+                "flatcar",
+                "reboot.kexec is ignored while an update is staged, as only the boot loader starts the new partition",
+                "unset reboot.kexec",
+            ),
+            Ok(_) => {}
+        }
+        if let Err(Closed(why)) = partition::read(config).await {
+            self.warn("flatcar", why, format!("wait for a minute after the boot; if it stays so, see `{fix}`"));
+        }
     }
 
     async fn unit(&mut self, subject: &'static str, name: &str) {

@@ -44,8 +44,12 @@ impl Findings {
         if self.has_rights("kubernetes", &api, &rights, "use the kubelet's own kubeconfig, or grant that").await? {
             self.ok("kubernetes", format!("{} may cordon and follow Node {}", node.kubeconfig, node.name));
         }
+        self.labels(config, &api).await?;
         if !config.drain.enabled {
             return Ok(());
+        }
+        if let Some(refusal) = api.refusal_of_cordon().await? {
+            self.fail("kubernetes", format!("cannot cordon: {refusal}"), "exempt the kubelet from that policy");
         }
         let rules = &config.drain.pods;
         let dry_runs = stream::iter(&pods).map(async |pod| (pod.title(), dry_run(&api, rules, pod).await));
@@ -62,6 +66,20 @@ impl Findings {
                     "add replicas, loosen its budget or move it; see also drain.unmanaged and drain.on_timeout",
                 ),
             }
+        }
+        Ok(())
+    }
+
+    async fn labels(&mut self, config: &Config, api: &NodeApi) -> Result<(), Error> {
+        let fix = "a kubelet may not set most labels under kubernetes.io and k8s.io; use a domain of your own";
+        let mut optional = config.kubernetes.labels_while_out();
+        optional.extend(config.kubernetes.labels_after.clone());
+        for (key, refusal) in api.refused_labels(&optional).await? {
+            self.fail("kubernetes", format!("the label {key} would be left out: {refusal}"), fix);
+        }
+        let of_hooks = config.hooks.iter().filter_map(|hook| Some((hook.label.clone()?, "true".to_owned()))).collect();
+        for (key, refusal) in api.refused_labels(&of_hooks).await? {
+            self.fail("kubernetes", format!("the hook with the label {key} would fail: {refusal}"), fix);
         }
         Ok(())
     }

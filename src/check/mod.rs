@@ -87,10 +87,13 @@ impl Findings {
             }
             _ => self.ok("config", format!("valid, with strategy {}", config.effective_strategy().name())),
         }
-        config
-            .caveats()
-            .iter()
-            .for_each(|caveat| self.warn("config", caveat, "unset it, or move the group to etcd v3"));
+        for caveat in config.caveats() {
+            if caveat.is_unsafe {
+                self.fail("config", caveat.message, caveat.fix);
+            } else {
+                self.warn("config", caveat.message, caveat.fix);
+            }
+        }
         let schedule = &config.schedule;
         if schedule.opening(jiff::Timestamp::now(), schedule.margin).is_none() {
             self.fail(

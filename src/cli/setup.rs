@@ -16,7 +16,10 @@ pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Resul
         ));
     }
     // First, as a daemon that is running would not come back from its restart.
-    config::load_with_origins(placement.root.as_deref().unwrap_or(Path::new("/")), None)?;
+    let loaded = config::load_with_origins(placement.root.as_deref().unwrap_or(Path::new("/")), None)?;
+    if let Some(caveat) = loaded.config.caveats().into_iter().find(|caveat| caveat.is_unsafe) {
+        return Err(Error::Refused(format!("{}; first {}", caveat.message, caveat.fix)));
+    }
     carry_out(install::install(placement.root.as_deref())?, placement).await?;
     if !placement.dry_run && placement.root.is_none() {
         say("rebootd is installed; `rebootd check` tests what it needs");

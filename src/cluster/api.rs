@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Error, client, convert};
-use crate::policy::cordon::Patch;
+use crate::policy::cordon::{Marks, Patch};
 use crate::policy::drain::Removal;
 use crate::policy::health::Lease;
 use crate::policy::ids::HostName;
@@ -52,6 +52,32 @@ impl NodeApi {
         match request(self.merge(body)).await {
             Err(error) if error.has_code(409) => Ok(false),
             other => other.map(|_| true),
+        }
+    }
+
+    /// Those of `labels` that the API would never let these credentials set, each with its refusal.
+    pub async fn refused_labels(&self, labels: &Marks) -> Result<Vec<(String, Error)>, Error> {
+        let mut refused = Vec::new();
+        for (key, value) in labels {
+            let refusal = self.refusal_of(json!({"metadata": {"labels": {key: value}}})).await?;
+            refused.extend(refusal.map(|refusal| (key.clone(), refusal)));
+        }
+        Ok(refused)
+    }
+
+    /// Why the API would never let these credentials cordon the Node.
+    pub async fn refusal_of_cordon(&self) -> Result<Option<Error>, Error> {
+        self.refusal_of(json!({"spec": {"unschedulable": true}})).await
+    }
+
+    /// By a dry run, which passes through admission and stores nothing.
+    async fn refusal_of(&self, body: Value) -> Result<Option<Error>, Error> {
+        let params =
+            PatchParams { dry_run: true, field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        match request(self.all::<core::Node>().patch(&self.name, &params, &kube::api::Patch::Merge(body))).await {
+            Ok(_) => Ok(None),
+            Err(error) if error.is_permanent() => Ok(Some(error)),
+            Err(error) => Err(error),
         }
     }
 
@@ -99,7 +125,7 @@ pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> R
         Err(_) => Err(Error::Unreachable(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
     };
     if answer.as_ref().is_err_and(|error| matches!(error, Error::Unreachable(_)) || error.has_code(401)) {
-        client::forget_all();
+        client::forget_clients();
     }
     answer
 }

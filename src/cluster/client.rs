@@ -47,8 +47,8 @@ pub async fn for_file(file: &str) -> Result<kube::Client, Error> {
     Ok(client)
 }
 
-/// After a failure that a new connection, or a new run of a plugin, may cure.
-pub fn forget_all() {
+/// After a failure that a new connection or a new run of a plugin may cure, and when the host becomes idle.
+pub fn forget_clients() {
     CLIENTS.take();
 }
 

@@ -37,6 +37,8 @@ pub fn pod(pod: core::Pod) -> Pod {
     let mirrored = metadata.annotations.as_ref().and_then(|all| all.get(MIRROR));
     Pod {
         owner: owner(&metadata),
+        has_owner: metadata.owner_references.iter().flatten().next().is_some(),
+        generate_name: metadata.generate_name.clone(),
         controller: controller(&metadata),
         local_uid: mirrored.or(metadata.uid.as_ref()).cloned().unwrap_or_default().into(),
         claims: volumes().filter_map(|volume| claim(&metadata, volume)).collect(),

@@ -15,6 +15,7 @@ mod wide;
 
 pub use self::access::Right;
 pub use self::api::NodeApi;
+pub use self::client::forget_clients;
 pub use self::events::NodeEvent;
 pub use self::kubeconfig::Kubeconfig;
 pub use self::watch::NodeWatch;

@@ -1,11 +1,59 @@
-//! Settings that are valid, and that the lock in use cannot honour.
+//! Settings that are valid, but may not do what was meant.
 
-use super::Config;
+use std::path::Path;
+
 use super::settings::Strategy;
+use super::{Config, Loaded};
 use crate::policy::lock::Via;
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Caveat {
+    pub message: String,
+    pub fix: &'static str,
+    /// The host would reboot under the wrong settings, so `check` fails and `install` refuses.
+    pub is_unsafe: bool,
+}
+
+impl Loaded {
+    /// Those that follow from where a setting was written.
+    pub(super) fn caveats_of_origin(&self, root: &Path) -> Vec<Caveat> {
+        let mut caveats = Vec::new();
+        let group_origin = self.origins.get("lock.group").and_then(|origins| origins.last());
+        if let Some(origin) = group_origin.filter(|_| self.config.lock.group.is_none()) {
+            let meaning =
+                if self.config.group().is_unnamed { "locksmith's unnamed group" } else { "the group \"default\"" };
+            caveats.push(Caveat {
+                message: format!("lock.group is \"\" at {origin}, which puts this host in {meaning}"),
+                fix: "name the group, or remove that line",
+                is_unsafe: false,
+            });
+        }
+        // cloud-config writes them late in each boot, after rebootd has read its settings.
+        let under_run = self.origins.iter().filter_map(|(key, origins)| {
+            let origin = origins.iter().find(|it| it.variable.is_some() && it.file.starts_with(root.join("run")))?;
+            Some((*key, origin.file.display()))
+        });
+        let (keys, files): (Vec<_>, Vec<_>) = under_run.unzip();
+        if let Some(file) = files.first() {
+            caveats.push(Caveat {
+                message: format!("the next reboot would lose {}, as {file} is under /run", keys.join(", ")),
+                fix: "copy those settings from `rebootd config` to /etc/rebootd.toml, and remove the keys \
+                      locksmith and update.reboot-strategy from the cloud-config",
+                is_unsafe: true,
+            });
+        }
+        caveats
+    }
+}
+
 impl Config {
-    pub fn caveats(&self) -> Vec<String> {
+    pub fn caveats(&self) -> Vec<Caveat> {
+        let fix = "unset it, or move the group to etcd v3";
+        let of_lock = self.ignored_by_lock().into_iter().map(|message| Caveat { message, fix, is_unsafe: false });
+        self.caveats_of_origin.iter().cloned().chain(of_lock).collect()
+    }
+
+    fn ignored_by_lock(&self) -> Vec<String> {
         let Self { lock, gates, .. } = self;
         let (place, has_no_effect) = match (self.effective_strategy(), self.etcd.api) {
             (Strategy::FleetLock, _) => ("FleetLock", "has no effect"),

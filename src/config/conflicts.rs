@@ -132,8 +132,10 @@ impl Conflicts for Window {
 
 impl Conflicts for CustomGate {
     fn conflict(&self) -> Conflict {
+        // Older versions had no gate "engine", so a configuration may have its own. Both are then read.
+        let is_reserved = Gate::ALL.into_iter().any(|gate| gate != Gate::Engine && gate.name() == self.name);
         first([
-            (Gate::ALL.map(Gate::name).contains(&self.name), "name", "is that of a built-in gate"),
+            (is_reserved, "name", "is that of a built-in gate"),
             (self.command.0.is_empty() == self.url.is_none(), "command", "or `gate.url` must be given, but not both"),
             (too_short(self.timeout), "timeout", AT_LEAST_A_SECOND),
         ])

@@ -44,6 +44,7 @@ impl Default for Config {
             },
             gates: Gates::default(),
             hooks: Vec::new(),
+            caveats_of_origin: Vec::new(),
             reporting: Reporting::default(),
             drain: Drain {
                 enabled: true,

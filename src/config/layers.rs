@@ -33,6 +33,7 @@ pub fn load_with_origins(root: &Path, file: Option<&Path>) -> Result<Loaded, Err
     }
     let main = file.map_or_else(|| root.join(MAIN_FILE), Path::to_owned);
     document::check(&loaded.config, "", &loaded.origins, &Origin::of(&main))?;
+    loaded.config.caveats_of_origin = loaded.caveats_of_origin(root);
     Ok(loaded)
 }
 

@@ -15,7 +15,8 @@ impl Loaded {
         effective.lock.group = effective.lock.group.or((!is_near_locksmith).then(|| config.group().name));
         effective.etcd.endpoints = config.etcd.urls().iter().filter_map(|url| url.parse().ok()).collect();
 
-        let mut lines: Vec<_> = config.caveats().iter().map(|caveat| format!("# Note: {caveat}.")).collect();
+        let mut lines: Vec<_> =
+            config.caveats().iter().map(|caveat| printable(&format!("# Note: {}.", caveat.message))).collect();
         if config.strategy.is_none() && !config.names_a_server() {
             lines.push(
                 "# Only a default: a Kubernetes node, or a host that has used a lock, must say so itself.".into(),

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::caveats::Caveat;
 use super::endpoint::Endpoint;
 use super::reporting::Reporting;
 use super::{Gates, Hook};
@@ -33,6 +34,8 @@ pub struct Config {
     pub reboot: Reboot,
     pub shutdown: Shutdown,
     pub reporting: Reporting,
+    /// No setting, but what was noticed while the settings were read.
+    pub caveats_of_origin: Vec<Caveat>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

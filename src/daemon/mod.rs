@@ -5,6 +5,7 @@ mod banner;
 pub mod chronicle;
 pub mod control;
 mod job;
+mod lock_memory;
 pub mod store;
 mod taint;
 mod tasks;
@@ -19,7 +20,6 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::audience::Board;
 use self::control::{Request, Response};
 use self::job::{Job, Lane};
 use self::store::Store;
@@ -27,7 +27,7 @@ use self::worker::Worker;
 use crate::config;
 use crate::host::coordinator::{self, Coordinator};
 use crate::host::{identity, notify, sentinels, update_engine};
-use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Phase, Task};
+use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Phase, Task, Upkeep};
 use crate::policy::time::Uptime;
 use crate::report::{self, Standing};
 use crate::sys::{clock, memory};
@@ -69,6 +69,7 @@ struct Daemon {
     watch: Lane<Task>,
     triggers: Lane<()>,
     taint: Lane<bool>,
+    upkeep: Lane<Upkeep>,
     audience: Lane<()>,
     status_line: String,
     /// When to give memory back.
@@ -77,8 +78,7 @@ struct Daemon {
 
 impl Daemon {
     async fn new(config_file: Option<&Path>) -> Result<Self, Error> {
-        let worker =
-            Worker::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?, Board::new().into());
+        let worker = Worker::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?);
         let store = Store::open()?;
         let mut entropy = [0; 16];
         rustix::rand::getrandom(&mut entropy, rustix::rand::GetRandomFlags::empty()).map_err(std::io::Error::from)?;
@@ -99,6 +99,7 @@ impl Daemon {
             watch: Lane::EMPTY,
             triggers: Lane::EMPTY,
             taint: Lane::EMPTY,
+            upkeep: Lane::EMPTY,
             audience: Lane::EMPTY,
             status_line: String::new(),
             shed_at: None,
@@ -125,6 +126,11 @@ impl Daemon {
                 &format!("{error}; it is left as it is, and no history is kept until it is moved away"),
             );
         }
+        if let Err(error) = self.worker.lock_memory.open(&self.worker.host, self.lifecycle.state().last_token.as_ref())
+        {
+            let limit = "until it is moved away, this host forgets at each restart what it has seen of the lock";
+            self.log(NoticeKind::BadState, &format!("{error}; it is left as it is, and {limit}"));
+        }
         // Before any task, as a stored trigger may have gone while the daemon was down.
         self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
         notify::ready();
@@ -141,7 +147,12 @@ impl Daemon {
                 event = self.triggers.next() => self.step(event),
                 event = self.taint.next() => self.step(event),
                 event = self.audience.next() => self.step(event),
-                event = engine.next() => self.step(event),
+                event = self.upkeep.next() => self.step(event),
+                event = engine.next() => {
+                    // The engine's file first, which it makes before it reports the update.
+                    self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
+                    self.step(event);
+                }
                 () = clock::sleep_until(self.lifecycle.wake_at()) => self.step(Event::Timer),
                 Some((request, client)) = requests.next() => client.respond(&self.answer(request)).await,
                 // From this loop, so that the watchdog notices if it hangs.
@@ -151,6 +162,7 @@ impl Daemon {
                 }
                 () = clock::sleep_until(self.shed_at) => {
                     self.shed_at = None;
+                    crate::cluster::forget_clients();
                     memory::shed();
                 }
                 _ = hangup.recv() => self.reload(config_file),
@@ -177,6 +189,8 @@ impl Daemon {
         let worker = &self.worker;
         self.task.run(self.lifecycle.task(), |task| worker.job(async |it, outbox| it.run_task(task, outbox).await));
         self.watch.run(self.lifecycle.watch(), |task| worker.job(async |it, outbox| it.run_watch(task, outbox).await));
+        self.upkeep
+            .run(self.lifecycle.upkeep(), |work| worker.job(async |it, outbox| it.run_upkeep(work, outbox).await));
         self.triggers.run(Some(()), |()| worker.job(async |it, outbox| it.watch_triggers(outbox).await));
         self.audience.run(Some(()), |()| worker.job(async |it, outbox| it.tell_the_world(outbox).await));
         self.taint.run(self.lifecycle.taint(), |wanted| {
@@ -210,14 +224,14 @@ impl Daemon {
         if config == self.worker.config {
             return;
         }
-        self.worker =
-            Rc::new(Worker::new(config, self.worker.host.clone(), self.worker.boot.clone(), self.worker.board.clone()));
+        self.worker = Rc::new(self.worker.reloaded(config));
         self.log_caveats();
         // Tasks start again with the new settings, except those that must not be cut short.
-        if !matches!(self.task.key(), Some(Task::Reboot | Task::Hooks(_))) {
+        if !matches!(self.task.key(), Some(Task::Reboot { .. } | Task::Hooks(_))) {
             self.task = Lane::EMPTY;
         }
         (self.watch, self.triggers, self.taint, self.audience) = (Lane::EMPTY, Lane::EMPTY, Lane::EMPTY, Lane::EMPTY);
+        self.upkeep = Lane::EMPTY;
         self.step(Event::Reloaded(self.worker.config.rules().into()));
     }
 
@@ -239,7 +253,9 @@ impl Daemon {
     }
 
     fn log_caveats(&self) {
-        self.worker.config.caveats().iter().for_each(|caveat| self.log(NoticeKind::Caveat, caveat));
+        for caveat in self.worker.config.caveats() {
+            self.log(NoticeKind::Caveat, &format!("{}; {}", caveat.message, caveat.fix));
+        }
     }
 
     fn log(&self, kind: NoticeKind, message: &str) {

@@ -19,7 +19,14 @@ impl Worker {
                 // There is no Node to have it.
                 break;
             }
-            outbox.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
+            if !wanted && error.is_permanent() {
+                // The state still notes the taint, so the next start or reboot tries again.
+                return outbox
+                    .notify(NoticeKind::OptionalStepRefused, format!("cannot remove the Node's taint: {error}"));
+            }
+            if backoff.is_first() {
+                outbox.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
+            }
             backoff.wait().await;
         }
         if !wanted {

@@ -73,7 +73,7 @@ impl Worker {
     /// For the sources that send no event when they clear.
     pub(super) async fn reread_triggers(&self, outbox: &Outbox) {
         let engine = update_engine::ask().await;
-        for sighting in engine.into_iter().chain([sentinels::scan(&self.config.trigger.files)]) {
+        for sighting in [sentinels::scan(&self.config.trigger.files)].into_iter().chain(engine) {
             outbox.send(Event::Trigger(sighting));
         }
         read_command(&self.config.trigger, outbox).await;

@@ -1,13 +1,15 @@
 //! What all work shares until the next reload.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::audience::Board;
 use super::job::{Job, Outbox};
+use super::lock_memory::LockMemory;
 use crate::cluster::{self, discovery};
 use crate::config::Config;
 use crate::lock::Etcd;
-use crate::policy::ids::{BootId, HostId};
+use crate::policy::ids::{BootId, HostId, Token};
 use crate::policy::node::NodeRef;
 use crate::sys::blocking;
 use crate::this_host;
@@ -21,11 +23,20 @@ pub struct Worker {
     pub boot: BootId,
     pub(super) etcd: Etcd,
     pub(super) board: Rc<Board>,
+    pub(super) lock_memory: Rc<LockMemory>,
+    /// The attempt for which the cordon has passed its dry run.
+    pub(super) cordon_tried: RefCell<Token>,
 }
 
 impl Worker {
-    pub fn new(config: Config, host: HostId, boot: BootId, board: Rc<Board>) -> Self {
-        Self { etcd: Etcd::new(config.etcd.clone()), config, host, boot, board }
+    pub fn new(config: Config, host: HostId, boot: BootId) -> Self {
+        let (etcd, board) = (Etcd::new(config.etcd.clone()), Board::new().into());
+        Self { config, host, boot, etcd, board, lock_memory: Rc::default(), cordon_tried: RefCell::default() }
+    }
+
+    pub fn reloaded(&self, config: Config) -> Self {
+        let (board, lock_memory) = (self.board.clone(), self.lock_memory.clone());
+        Self { board, lock_memory, ..Self::new(config, self.host.clone(), self.boot.clone()) }
     }
 
     /// This host's Node, which the daemon remembers from now on.

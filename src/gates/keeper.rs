@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::{
-    Closed, Verdict, alerts, ceph, custom, inhibitors, nodes, noupdate, partition, paused, pods, quorum, window,
-    workloads,
+    Closed, Verdict, alerts, ceph, custom, engine, inhibitors, nodes, noupdate, partition, paused, pods, quorum,
+    window, workloads,
 };
 use crate::config::Config;
 use crate::lock::{Etcd, Semaphore};
-use crate::policy::gates::{Gate, Moment, Pass};
+use crate::policy::gates::{Gate, Moment, Pass, Reach};
 use crate::policy::ids::GateName;
 use crate::policy::lock::{ClaimMove, Claimant, Claims};
 use crate::this_host;
@@ -28,28 +28,58 @@ pub struct Denial {
 
 impl Keeper<'_> {
     pub async fn read(&self, moment: Moment) -> Result<(), Denial> {
-        let settings = &self.config.gates;
-        let deny = |gate: GateName| |Closed(reason)| Denial { gate, reason };
-        for gate in Gate::ALL.into_iter().filter(|it| moment.reads(it.reach(), settings.recheck.contains(&it.name()))) {
-            if !self.pass.waives(gate) {
-                Box::pin(self.ask(gate, moment)).await.map_err(deny(gate.name()))?;
-            } else if moment == Moment::Admission && gate.makes_claims() {
-                // Only for its claim, so that other holders keep clear of this one.
-                let _ = Box::pin(self.ask(gate, moment)).await;
+        // This host's own come first, so that a host that they hold back asks no server.
+        for on_this_host in [true, false] {
+            for gate in Gate::ALL.into_iter().filter(|gate| gate.reads_only_this_host() == on_this_host) {
+                self.read_built_in(gate, moment).await.map_err(|closed| Denial::new(gate.name(), closed))?;
             }
-        }
-        for gate in settings.custom.iter().filter(|it| moment.reads(it.reach(), settings.recheck.contains(&it.name))) {
-            if !self.pass.waived.contains(&gate.name) {
-                Box::pin(custom::read(gate, self)).await.map_err(deny(gate.name.clone()))?;
+            for gate in self.config.gates.custom.iter().filter(|gate| gate.local == on_this_host) {
+                if self.is_due(&gate.name, gate.reach(), moment) && !self.pass.waived.contains(&gate.name) {
+                    Box::pin(custom::read(gate, self))
+                        .await
+                        .map_err(|closed| Denial::new(gate.name.clone(), closed))?;
+                }
             }
         }
         Ok(())
+    }
+
+    async fn read_built_in(&self, gate: Gate, moment: Moment) -> Verdict {
+        if !self.is_due(&gate.name(), gate.reach(), moment) {
+            return Ok(());
+        }
+        if !self.pass.waives(gate) {
+            return Box::pin(self.ask(gate, moment)).await;
+        }
+        if moment == Moment::Admission && gate.makes_claims() {
+            // Only for its claim, so that other holders keep clear of this one.
+            let _ = Box::pin(self.ask(gate, moment)).await;
+        }
+        Ok(())
+    }
+
+    fn is_due(&self, gate: &GateName, reach: Reach, moment: Moment) -> bool {
+        moment.reads(reach, self.config.gates.recheck.contains(gate))
+    }
+
+    /// Returns when a gate on the Node or its pods may have opened, or within a minute. For any other, at once.
+    ///
+    /// A whole fleet can be pending for days, so these gates are watched and not polled.
+    pub async fn await_change(&self, denial: &Denial) -> Verdict {
+        if denial.gate == Gate::Paused.name() {
+            paused::await_change(self.config).await
+        } else if denial.gate == Gate::Pods.name() {
+            pods::await_change(self.config).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn ask(&self, gate: Gate, moment: Moment) -> Verdict {
         match gate {
             Gate::Window => window::read(&self.config.schedule, moment),
             Gate::NoUpdate => noupdate::read(),
+            Gate::Engine => engine::read().await,
             Gate::Partition => partition::read(self.config).await,
             Gate::Inhibitors => inhibitors::read(self.config).await,
             // It never closes. The wait for users is a stage of its own.
@@ -79,6 +109,10 @@ impl Keeper<'_> {
 }
 
 impl Denial {
+    fn new(gate: GateName, Closed(reason): Closed) -> Self {
+        Self { gate, reason }
+    }
+
     /// A holder gains nothing by waiting for it.
     pub fn is_for_long(&self) -> bool {
         self.gate == Gate::Window.name()

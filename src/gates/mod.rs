@@ -3,11 +3,12 @@
 pub mod alerts;
 pub mod ceph;
 mod custom;
+mod engine;
 mod inhibitors;
 mod keeper;
 mod nodes;
-mod noupdate;
-mod partition;
+pub mod noupdate;
+pub mod partition;
 mod paused;
 mod pods;
 pub mod quorum;

@@ -4,16 +4,21 @@
 
 use super::Verdict;
 use crate::config::Config;
+use crate::host::update_engine::UNIT;
 use crate::sys::process;
 
+pub fn applies(config: &Config) -> bool {
+    config.gates.partition && ["rootdev", "cgpt"].into_iter().all(|tool| process::find(tool).is_some())
+}
+
 pub async fn read(config: &Config) -> Verdict {
-    if !config.gates.partition || !["rootdev", "cgpt"].into_iter().all(|tool| process::find(tool).is_some()) {
+    if !applies(config) {
         return Ok(());
     }
     let device = output(&["rootdev", "-s", "/usr"]).await?;
     match output(&["cgpt", "show", "-S", &device]).await?.as_str() {
         "1" => Ok(()),
-        _ => Err(format!("update_engine has not yet marked {device} good").into()),
+        _ => Err(format!("{UNIT} has not yet marked {device} good").into()),
     }
 }
 

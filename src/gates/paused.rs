@@ -1,7 +1,7 @@
 //! Closed while an administrator has paused this one Node.
 
 use super::{Closed, Verdict};
-use crate::cluster::NodeApi;
+use crate::cluster::{NodeApi, NodeWatch};
 use crate::config::Config;
 use crate::this_host;
 
@@ -13,4 +13,11 @@ pub async fn read(config: &Config) -> Verdict {
         Some(value) => Err(Closed(format!("the Node has {PAUSED}={value}"))),
         None => Ok(()),
     }
+}
+
+pub async fn await_change(config: &Config) -> Verdict {
+    let Some(node) = this_host::node(config).await? else { return Ok(()) };
+    let mut watch = NodeWatch::without_pods(&NodeApi::connect(&node).await?).await?;
+    while watch.node.flag(PAUSED).is_some() && watch.follow().await {}
+    Ok(())
 }

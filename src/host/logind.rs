@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::OFlags;
 use zbus::Connection;
@@ -15,6 +16,10 @@ pub(super) const LOGIND: Remote = Remote {
     path: "/org/freedesktop/login1",
     interface: "org.freedesktop.login1.Manager",
 };
+
+/// The login itself may read the terminal.
+const LOGIN_TIME: Duration = Duration::from_secs(10);
+const LONGEST_IDLE: Duration = Duration::from_mins(30);
 
 /// What, who, why, mode, UID and PID.
 type Inhibitor = (String, String, String, String, u32, u32);
@@ -69,12 +74,32 @@ impl Logind {
                 && !terminal.is_empty()
                 && class.starts_with("user")
                 && state != "closing"
+                && !self.is_unattended_console(&object, &terminal).await
             {
                 sessions.push(Session { user, terminal });
             }
         }
         Ok(sessions)
     }
+
+    /// Many Flatcar images log a user in on the console at every boot. Nobody is there unless somebody types.
+    async fn is_unattended_console(&self, session: &str, terminal: &str) -> bool {
+        if terminal.starts_with("pts/") || !has_autologin() {
+            return false;
+        }
+        let login = property(&self.0, session, "org.freedesktop.login1.Session", "Timestamp").await;
+        let login = login.ok().and_then(|micros| u64::try_from(micros).ok()).map(Duration::from_micros);
+        // A terminal's access time is that of its last input.
+        let last_input = std::fs::metadata(format!("/dev/{terminal}")).and_then(|file| file.accessed());
+        let (Some(login), Ok(last_input)) = (login, last_input) else { return false };
+        last_input < UNIX_EPOCH + login + LOGIN_TIME || last_input.elapsed().is_ok_and(|idle| idle > LONGEST_IDLE)
+    }
+}
+
+fn has_autologin() -> bool {
+    let arguments = std::fs::read_to_string("/proc/cmdline").unwrap_or_default();
+    let mut names = arguments.split_whitespace().filter_map(|argument| argument.split('=').next());
+    names.any(|name| name == "flatcar.autologin" || name == "coreos.autologin")
 }
 
 pub(super) async fn property(

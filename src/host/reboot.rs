@@ -7,10 +7,13 @@ use tokio::process::Command;
 
 use super::bus;
 use super::logind::{LOGIND, property};
+use super::update_engine::{self, Update};
 use crate::config;
 
 /// Uses the kernel that `kexec --load` has staged, if there is one.
 const VIA_KEXEC: u64 = 0x02;
+/// From systemd 257, logind holds even root to block inhibitors without this. Older versions refuse the flag.
+const SKIP_INHIBITORS: u64 = 0x10;
 
 /// Errors that say nothing of whether the host is going down.
 const INCONCLUSIVE: [&str; 7] = [
@@ -28,10 +31,10 @@ pub enum Error {
     Unknown(String),
 }
 
-pub async fn reboot(settings: &config::Reboot) -> Result<(), Error> {
+pub async fn reboot(settings: &config::Reboot, waives_inhibitors: bool) -> Result<(), Error> {
     let called = match settings.command.0.split_first() {
         Some((program, arguments)) => run(program, arguments, settings.timeout).await,
-        None => call_logind(settings.kexec).await,
+        None => call_logind(settings.kexec && may_skip_boot_loader().await, waives_inhibitors).await,
     };
     match called {
         // The shutdown that a call set off can be what makes it fail.
@@ -40,13 +43,27 @@ pub async fn reboot(settings: &config::Reboot) -> Result<(), Error> {
     }
 }
 
+/// On Flatcar the boot loader picks the new partition, so a kexec would bring the old version back.
+async fn may_skip_boot_loader() -> bool {
+    matches!(update_engine::update().await, Ok(None | Some(Update::None)))
+}
+
 /// Through logind, so that delay inhibitors such as the kubelet's get their time.
-async fn call_logind(kexec: bool) -> Result<(), Error> {
+async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> {
     let bus = bus::connect().await.map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
     let interactive = false;
-    let answer = match kexec {
-        true => LOGIND.call(&bus, "RebootWithFlags", &VIA_KEXEC).await,
-        false => LOGIND.call(&bus, "Reboot", &interactive).await,
+    let call = async |flags: u64| match flags {
+        0 => LOGIND.call(&bus, "Reboot", &interactive).await,
+        _ => LOGIND.call(&bus, "RebootWithFlags", &flags).await,
+    };
+    let flags = if kexec { VIA_KEXEC } else { 0 };
+    let is_too_old = |name: String| name.ends_with("InvalidArgs") || name.ends_with("UnknownMethod");
+    let answer = match waives_inhibitors {
+        true => match call(flags | SKIP_INHIBITORS).await {
+            Err(error) if bus::error_name(&error).is_some_and(is_too_old) => call(flags).await,
+            answer => answer,
+        },
+        false => call(flags).await,
     };
     answer.map(drop).map_err(|error| {
         let is_conclusive = |name: String| !INCONCLUSIVE.iter().any(|end| name.ends_with(end));

@@ -59,6 +59,8 @@ pub struct Unit {
     /// And is not masked.
     pub exists: bool,
     pub is_active: bool,
+    /// Or waits to be restarted.
+    pub is_starting: bool,
     pub starts_at_boot: bool,
 }
 
@@ -69,6 +71,7 @@ pub async fn unit(name: &str) -> io::Result<Unit> {
     Ok(Unit {
         exists: has("LoadState=loaded"),
         is_active: has("ActiveState=active"),
+        is_starting: has("ActiveState=activating"),
         starts_at_boot: has("UnitFileState=enabled") || is_pulled_in("UpheldBy=") || is_pulled_in("WantedBy="),
     })
 }

@@ -1,6 +1,7 @@
 //! Flatcar's update_engine, which says over D-Bus when an update needs a reboot.
 
 use std::convert::Infallible;
+use std::path::Path;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -8,6 +9,7 @@ use zbus::message::Type;
 use zbus::{Connection, MatchRule, Message, MessageStream};
 
 use super::bus::{self, Remote};
+use super::systemctl;
 use crate::policy::triggers::{Sighting, Source, Stamp};
 use crate::sys::backoff::Backoff;
 
@@ -16,6 +18,9 @@ const ENGINE: Remote =
 const BUS: Remote =
     Remote { name: "org.freedesktop.DBus", path: "/org/freedesktop/DBus", interface: "org.freedesktop.DBus" };
 const NEED_REBOOT: &str = "UPDATE_STATUS_UPDATED_NEED_REBOOT";
+const AT_REST: [&str; 3] =
+    ["UPDATE_STATUS_IDLE", "UPDATE_STATUS_CHECKING_FOR_UPDATE", "UPDATE_STATUS_REPORTING_ERROR_EVENT"];
+pub const UNIT: &str = "update-engine.service";
 const LONGEST_RECONNECT: Duration = Duration::from_secs(60);
 
 /// Last check, progress, operation, new version and new size.
@@ -40,12 +45,37 @@ pub async fn ask() -> Option<Sighting> {
     get_status(&bus::connect().await.ok()?).await
 }
 
-/// The version of the update that waits for a reboot, if one does.
-pub async fn staged_version() -> zbus::Result<Option<String>> {
+/// How far the engine is with an update.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Update {
+    None,
+    /// It is writing the other partition, or in a state that rebootd does not know. The engine's name for that.
+    InProgress(String),
+    /// It waits for a reboot into this version, which is "0.0.0" after a restart of the engine.
+    Staged(String),
+}
+
+/// `None` if no engine is running.
+pub async fn update() -> Result<Option<Update>, String> {
+    ask_for_update().await.map_err(|error| format!("cannot ask update_engine for the new version: {error}"))
+}
+
+async fn ask_for_update() -> zbus::Result<Option<Update>> {
     let Some(bus) = bus::connect_if_present().await? else { return Ok(None) };
     let Some(reply) = bus::unless_absent(ENGINE.call(&bus, "GetStatus", &()).await)? else { return Ok(None) };
     let (_, _, operation, version, _): Status = reply.body().deserialize()?;
-    Ok((operation == NEED_REBOOT).then_some(version))
+    Ok(Some(match operation.as_str() {
+        NEED_REBOOT => Update::Staged(version),
+        at_rest if AT_REST.contains(&at_rest) => Update::None,
+        _ => Update::InProgress(operation),
+    }))
+}
+
+/// Whether systemd is about to start the engine, as it is for half a minute after a crash.
+pub async fn is_starting() -> std::io::Result<bool> {
+    let folders = ["/usr/lib/systemd/system", "/etc/systemd/system"];
+    let is_installed = folders.iter().any(|folder| Path::new(folder).join(UNIT).is_file());
+    Ok(is_installed && systemctl::unit(UNIT).await?.is_starting)
 }
 
 /// The engine's signal, from this process.

@@ -35,6 +35,10 @@ impl Etcd {
         Self { settings, preferred: Rc::default(), memory: Rc::default() }
     }
 
+    pub fn urls(&self) -> Vec<String> {
+        self.settings.urls()
+    }
+
     /// Each endpoint's index and URL, the preferred one first.
     pub(super) fn in_turn(&self) -> impl Iterator<Item = (usize, String)> + use<> {
         let urls = self.settings.urls();

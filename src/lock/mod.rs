@@ -19,7 +19,7 @@ pub use self::fleet_lock::{FleetLock, Grant};
 pub use self::members::Membership;
 pub use self::operator::{Operator, Overview};
 pub use self::semaphore::Semaphore;
-pub use self::v2::Locksmith;
+pub use self::v2::{Locksmith, Reading};
 use crate::policy::lock::Refusal;
 use crate::sys::versioned::Unreadable;
 

@@ -3,12 +3,16 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse};
+use etcd_client::{
+    Client, Compare, CompareOp, GetOptions, KeyValue, PutOptions, ResponseHeader, Txn, TxnOp, TxnOpResponse,
+    TxnResponse,
+};
 use serde::de::DeserializeOwned;
 
 use super::connection::Connection;
 use super::keys::Keys;
 use super::{Error, Etcd};
+use crate::policy::lock::recovery::Position;
 use crate::policy::lock::{Group, Holder, Pause, Revision, Versions, View, Write};
 use crate::sys::versioned;
 
@@ -36,11 +40,12 @@ impl Semaphore {
                 [self.ticket(me)].into_iter().chain(self.remembered_waiter(me)).map(|key| TxnOp::get(key, None)),
             );
         }
-        let (revision, [record, fleet_pause, cooldown, ticket, remembered]) = self.get(gets).await?;
+        let (header, [record, fleet_pause, cooldown, ticket, remembered]) = self.get(gets).await?;
 
         let changed = |entry: &Option<KeyValue>| Revision(entry.as_ref().map_or(0, KeyValue::mod_revision));
         let mut view = View {
-            revision,
+            revision: Revision(header.revision()),
+            position: position(&header, record.as_ref()),
             versions: Versions { record: changed(&record), fleet_pause: changed(&fleet_pause) },
             record: record.as_ref().map(decode).transpose()?.unwrap_or_default(),
             fleet_pause: fleet_pause.as_ref().map(decode).transpose()?,
@@ -58,14 +63,26 @@ impl Semaphore {
     pub(super) async fn get<const N: usize>(
         &self,
         gets: Vec<TxnOp>,
-    ) -> Result<(Revision, [Option<KeyValue>; N]), Error> {
+    ) -> Result<(ResponseHeader, [Option<KeyValue>; N]), Error> {
         let asked = gets.len();
         let response = self.send(Txn::new().and_then(gets)).await?;
         // A missing answer would read as a missing key, and so as a group with no holders.
-        if response.header().is_none() || response.op_responses().len() != asked {
-            return Err(Error::Request("its answer to a transaction is not whole".to_owned()));
-        }
-        Ok(first_keys(&response))
+        let header = response.header().filter(|_| response.op_responses().len() == asked);
+        let header = header.ok_or_else(|| Error::Request("its answer to a transaction is not whole".to_owned()))?;
+        Ok((header.clone(), first_keys(&response).1))
+    }
+
+    /// The record as it was at `revision`. `None` if etcd has compacted that part of its history.
+    pub async fn read_past(&self, revision: Revision) -> Result<Option<View>, Error> {
+        let options = GetOptions::new().with_revision(revision.0);
+        let read = async |mut client: Client| match client.get(&*self.keys.record, Some(options.clone())).await {
+            Err(etcd_client::Error::GRpcStatus(status)) if status.code() == tonic::Code::OutOfRange => Ok(None),
+            answer => answer.map(Some),
+        };
+        let Some(found) = self.connection.call(read).await? else { return Ok(None) };
+        let (header, entry) = (found.header(), found.kvs().first());
+        let position = header.map(|header| position(header, entry)).unwrap_or_default();
+        Ok(Some(View { position, record: entry.map(decode).transpose()?.unwrap_or_default(), ..View::default() }))
     }
 
     pub(super) async fn send(&self, txn: Txn) -> Result<TxnResponse, Error> {
@@ -74,6 +91,11 @@ impl Semaphore {
 
     /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
     pub async fn write(&self, write: &Write, writer: Option<&Holder>) -> Result<bool, Error> {
+        Ok(self.write_at(write, writer).await?.is_some())
+    }
+
+    /// As [`Self::write`], with the revision at which it applied.
+    pub async fn write_at(&self, write: &Write, writer: Option<&Holder>) -> Result<Option<Revision>, Error> {
         let mut effects = vec![TxnOp::put(&*self.keys.record, versioned::encode(&write.record)?, None)];
         effects.extend(write.frees.iter().map(|token| TxnOp::delete(self.keys.progress_of(token), None)));
         if let Some(me) = writer {
@@ -89,8 +111,8 @@ impl Semaphore {
             unchanged(&self.keys.record, write.unchanged.record),
             unchanged(&self.keys.fleet_pause, write.unchanged.fleet_pause),
         ];
-        let txn = Txn::new().when(guards).and_then(effects);
-        Ok(self.send(txn).await?.succeeded())
+        let response = self.send(Txn::new().when(guards).and_then(effects)).await?;
+        Ok(response.header().filter(|_| response.succeeded()).map(|header| Revision(header.revision())))
     }
 
     /// Sets or lifts the pause of every group, if it is still as `view` saw it.
@@ -113,6 +135,16 @@ impl Semaphore {
 
     pub(super) fn ticket(&self, me: &Holder) -> String {
         self.keys.ticket(me.domain.as_ref(), &me.token)
+    }
+}
+
+fn position(header: &ResponseHeader, record: Option<&KeyValue>) -> Position {
+    Position {
+        cluster: header.cluster_id(),
+        revision: Revision(header.revision()),
+        created: Revision(record.map_or(0, KeyValue::create_revision)),
+        modified: Revision(record.map_or(0, KeyValue::mod_revision)),
+        writes: record.map_or(0, KeyValue::version),
     }
 }
 

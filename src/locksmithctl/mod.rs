@@ -118,7 +118,7 @@ async fn lock_and_reboot(flags: &Flags) -> Result<(), String> {
     }
     let (operator, _) = connect(flags).await?;
     lock(&operator, None).await?;
-    match reboot::reboot(&Config::default().reboot).await {
+    match reboot::reboot(&Config::default().reboot, false).await {
         Ok(()) => Ok(()),
         Err(reboot::Error::Unknown(why)) => Err(format!("Error rebooting: {why}; the lock is kept")),
         Err(reboot::Error::Refused(why)) => {

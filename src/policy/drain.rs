@@ -15,6 +15,9 @@ use super::time::Uptime;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// Between any two retries, so that many refused pods cost the API no more than ten do.
 const RETRY_SPACING: Duration = Duration::from_millis(50);
+/// How long refused pods have the drain to themselves. A budget that is spent only for a moment then
+/// disturbs no other pod. It is short, as a budget may be waiting for those other pods to leave.
+const HEAD_START: Duration = Duration::from_secs(10);
 const MAX_IN_FLIGHT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,6 +107,8 @@ pub struct Drain {
     scope: Scope,
     progress: BTreeMap<PodUid, Progress>,
     last_retry: Uptime,
+    /// Set by the first refusal.
+    head_start_until: Option<Uptime>,
     /// The driver gives it the readings that it asks for, about once a second.
     pub pacer: Pacer,
 }
@@ -126,9 +131,7 @@ fn must_leave(rules: &Rules, baseline: &Baseline, scope: Scope, pod: &Pod) -> bo
     if is_provider && scope == Scope::Clients {
         return false;
     }
-    let is_replacement =
-        pod.owner == Owner::Controller && pod.ignores_cordon && !baseline.cordon_proof.contains(&pod.uid);
-    why_it_stays(rules, pod).is_none() && !is_replacement && !baseline.abandoned.contains(&pod.uid)
+    why_it_stays(rules, pod).is_none() && !baseline.is_replacement(pod) && !baseline.abandoned.contains(&pod.uid)
 }
 
 /// For a pod that is here before the drain.
@@ -152,6 +155,7 @@ impl Drain {
             scope,
             progress: BTreeMap::new(),
             last_retry: Uptime::default(),
+            head_start_until: None,
             pacer: Pacer::new(pacing),
         }
     }
@@ -167,6 +171,9 @@ impl Drain {
         } else {
             self.last_retry = (now + RETRY_AFTER).max(self.last_retry + RETRY_SPACING);
             progress.retry_at = self.last_retry;
+        }
+        if answer.is_err() {
+            self.head_start_until.get_or_insert(now + HEAD_START);
         }
         progress.refusal = answer.err();
     }
@@ -188,9 +195,10 @@ impl Drain {
         let is_leaving = |pod: &Pod| self.progress[&pod.uid].leaving_since.is_some();
         let held = self.pacer.hold(&self.baseline.shares, &remaining, is_leaving, now);
         staying.retain(|pod| !held.contains_key(&pod.uid));
-        let (wave, removal) = self.wave(staying);
+        let head_start = self.head_start_until.filter(|until| now < *until);
+        let (wave, removal) = self.wave(staying, head_start.is_some());
         let (send, next_retry) = self.send(&wave, removal, now);
-        let wake = next_retry.into_iter().chain(next_stuck).min();
+        let wake = next_retry.into_iter().chain(next_stuck).chain(head_start).min();
         Move::Continue { send, reason: self.reason(remaining, &held), wake }
     }
 
@@ -216,8 +224,8 @@ impl Drain {
         first_of(pods.iter().filter(blocks).map(describe))
     }
 
-    /// Pods that refuse a dry run go first, so that a drain that cannot finish disturbs little.
-    fn wave<'a>(&self, mut pods: Vec<&'a Pod>) -> (Vec<&'a Pod>, Removal) {
+    /// Pods that refuse a dry run go first, for as long as they have a head start.
+    fn wave<'a>(&self, mut pods: Vec<&'a Pod>, has_head_start: bool) -> (Vec<&'a Pod>, Removal) {
         if self.removal == Removal::Delete {
             return (pods, Removal::Delete);
         }
@@ -226,7 +234,7 @@ impl Drain {
             pods.retain(|pod| passed(pod).is_none());
             return (pods, Removal::DryRun);
         }
-        if pods.iter().any(|pod| passed(pod) == Some(false)) {
+        if has_head_start && pods.iter().any(|pod| passed(pod) == Some(false)) {
             // An unready pod serves nobody, and may be what keeps the budget spent.
             pods.retain(|pod| passed(pod) == Some(false) || !pod.ready);
         }

@@ -11,6 +11,7 @@ use super::node::Share;
 pub enum Gate {
     Window,
     NoUpdate,
+    Engine,
     Partition,
     Inhibitors,
     Sessions,
@@ -33,15 +34,19 @@ pub struct Reach {
 
 impl Gate {
     /// Cheapest first, and so a closed window costs no request.
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 13] = {
         use Gate::*;
-        [Window, NoUpdate, Partition, Inhibitors, Sessions, Paused, Pods, Nodes, Quorum, Workloads, Ceph, Alerts]
+        [
+            Window, NoUpdate, Engine, Partition, Inhibitors, Sessions, Paused, Pods, Nodes, Quorum, Workloads, Ceph,
+            Alerts,
+        ]
     };
 
     pub fn name(self) -> GateName {
         GateName::from(match self {
             Self::Window => "window",
             Self::NoUpdate => "noupdate",
+            Self::Engine => "engine",
             Self::Partition => "partition",
             Self::Inhibitors => "inhibitors",
             Self::Sessions => "sessions",
@@ -58,6 +63,11 @@ impl Gate {
     pub fn reach(self) -> Reach {
         let drain_may_close = matches!(self, Self::Workloads | Self::Ceph | Self::Alerts);
         Reach { is_local: !drain_may_close && !matches!(self, Self::Nodes | Self::Quorum), drain_may_close }
+    }
+
+    /// It needs no server.
+    pub fn reads_only_this_host(self) -> bool {
+        self.reach().is_local && !matches!(self, Self::Paused | Self::Pods)
     }
 
     /// It keeps other holders off something that they share with this host.

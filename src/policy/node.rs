@@ -87,6 +87,10 @@ pub struct Pod {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub owner: Owner,
+    /// Any object owns it, even one that is not marked as its controller.
+    pub has_owner: bool,
+    /// The stem of its name, if the API made the rest up.
+    pub generate_name: Option<String>,
     /// Its owner, if that keeps replicas.
     pub controller: Option<Controller>,
     /// It can arrive on a cordoned node: by a toleration, or by naming the node.
@@ -143,20 +147,53 @@ pub struct Baseline {
     pub residents: Residents,
     /// Pods that ignore a cordon. Any later one of that kind is a replacement, and stays.
     pub cordon_proof: BTreeSet<PodUid>,
+    /// Those of them that have no owner. An operator may recreate one all the same.
+    #[serde(default)]
+    pub ownerless: Vec<PodLikeness>,
     /// Pods stuck terminating that the drain gave up on.
     pub abandoned: BTreeSet<PodUid>,
     pub shares: Vec<Share>,
     pub volumes: Inventory,
 }
 
+/// What a pod that is made again keeps of the one before it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodLikeness {
+    namespace: String,
+    /// Without any part that the API made up.
+    name: String,
+    labels: BTreeMap<String, String>,
+}
+
+impl PodLikeness {
+    fn of(pod: &Pod) -> Self {
+        let name = pod.generate_name.as_ref().unwrap_or(&pod.name).clone();
+        Self { namespace: pod.namespace.clone(), name, labels: pod.labels.clone() }
+    }
+
+    fn resembles(&self, other: &Self) -> bool {
+        let has_same_labels = !self.labels.is_empty() && self.labels == other.labels;
+        self.namespace == other.namespace && (self.name == other.name || has_same_labels)
+    }
+}
+
 impl Baseline {
+    /// Something has put the pod here despite the cordon, and would do so again after each eviction.
+    pub fn is_replacement(&self, pod: &Pod) -> bool {
+        let is_recreated = || self.ownerless.iter().any(|earlier| earlier.resembles(&PodLikeness::of(pod)));
+        let is_new = pod.ignores_cordon && !self.cordon_proof.contains(&pod.uid);
+        is_new && (pod.owner == Owner::Controller || pod.has_owner || is_recreated())
+    }
+
     pub fn take(reference: NodeRef, node: &Node, pods: &[Pod]) -> Self {
         let cordon_proof = pods.iter().filter(|pod| pod.ignores_cordon);
+        let is_ownerless = |pod: &&Pod| pod.owner == Owner::Nobody && !pod.has_owner;
         Self {
             node: reference,
             ready: node.ready,
             residents: ready_residents(pods),
             shares: shares(pods),
+            ownerless: cordon_proof.clone().filter(is_ownerless).map(PodLikeness::of).collect(),
             cordon_proof: cordon_proof.map(|pod| pod.uid.clone()).collect(),
             ..Self::default()
         }

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+const UPDATE_ENGINES_FILE: &str = "/run/reboot-required";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
@@ -36,6 +38,9 @@ struct Trigger {
     stamp: Stamp,
     /// A reboot or `rebootd cancel` has answered it, though its source still shows it.
     answered: bool,
+    /// update_engine made this file for the update that it has staged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    belongs_to_update: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +49,7 @@ pub struct Triggers(Vec<Trigger>);
 
 impl Triggers {
     pub fn observe(&mut self, sighting: Sighting) {
+        self.follow_update_engine(&sighting);
         match sighting {
             Sighting::Raised(source, stamp) => self.raise(source, stamp),
             Sighting::Cleared(source) => self.0.retain(|known| known.source != source),
@@ -59,8 +65,22 @@ impl Triggers {
         }
     }
 
+    /// `ResetStatus` takes an update back and leaves its file. That file is then answered, unless someone
+    /// has touched it since. The files must have been observed before the engine's status is.
+    fn follow_update_engine(&mut self, sighting: &Sighting) {
+        let was_staged = self.0.iter().any(|known| known.source == Source::UpdateEngine);
+        let is_engines = |path: &str| path.strip_prefix("/var").unwrap_or(path) == UPDATE_ENGINES_FILE;
+        for file in self.0.iter_mut().filter(|known| matches!(&known.source, Source::File(path) if is_engines(path))) {
+            match sighting {
+                Sighting::Raised(Source::UpdateEngine, _) if !was_staged => file.belongs_to_update = true,
+                Sighting::Cleared(Source::UpdateEngine) => file.answered |= file.belongs_to_update,
+                _ => {}
+            }
+        }
+    }
+
     fn raise(&mut self, source: Source, stamp: Stamp) {
-        let fresh = Trigger { source, stamp, answered: false };
+        let fresh = Trigger { source, stamp, answered: false, belongs_to_update: false };
         match self.0.iter_mut().find(|known| known.source == fresh.source) {
             Some(known) if known.stamp == fresh.stamp => {}
             Some(known) => *known = fresh,
@@ -111,5 +131,28 @@ impl fmt::Display for Source {
             Self::Annotation => "the Node's rebootd/reboot annotation",
             Self::Operator => "`rebootd reboot`",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cause_after(sightings: &[&Sighting]) -> Option<String> {
+        let mut triggers = Triggers::default();
+        sightings.iter().for_each(|sighting| triggers.observe((*sighting).clone()));
+        triggers.cause().map(ToString::to_string)
+    }
+
+    #[test]
+    fn a_reset_answers_the_updates_own_file_and_no_other() {
+        let file = |stamp: &str| Sighting::Files([(UPDATE_ENGINES_FILE.to_owned(), stamp.to_owned())].into());
+        let (made, touched) = (&file("1"), &file("2"));
+        let (staged, idle) =
+            (&Sighting::Raised(Source::UpdateEngine, Stamp::new()), &Sighting::Cleared(Source::UpdateEngine));
+        assert_eq!(cause_after(&[made, staged, idle, made]), None);
+        for sightings in [&[made, idle][..], &[made, staged, idle, touched], &[made, staged, touched, staged, idle]] {
+            assert_eq!(cause_after(sightings).as_deref(), Some(UPDATE_ENGINES_FILE), "{sightings:?}");
+        }
     }
 }

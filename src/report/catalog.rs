@@ -42,6 +42,9 @@ pub fn entry(kind: NoticeKind) -> (Level, &'static str, &'static str) {
         WorkloadsTimedOut => (Level::WARN, "workloads-timed-out", "37cac34f01874cbfbd4b619c0faf88d5"),
         Caveat => (Level::WARN, "caveat", "5ed1ff64fec2487c91e61925b0afe5e2"),
         Stuck => (Level::ERROR, "stuck", "3328605ef14b405ab78f1923909fb262"),
+        OptionalStepRefused => (Level::WARN, "optional-step-refused", "3574b97875a046baaba5ff06b9ff97ab"),
+        Repaired => (Level::WARN, "repaired", "f19943aa7bac47a9baac3b4f0d1fa085"),
+        LockDataLost => (Level::ERROR, "lock-data-lost", "331592c0f7cc4cc793ea00fb451948ea"),
         SlotReclaimed => (Level::WARN, "slot-reclaimed", "37f0c9b85d3542c08f6cc84bda382214"),
     }
 }

@@ -1,13 +1,17 @@
 //! Runs code that may block on another thread, so that the daemon's one event loop always answers.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 /// A cleanup can hang on a process that is stuck in the kernel, and must not hold up everything else.
 const LONGEST_CLEANUP: Duration = Duration::from_secs(5);
 const CLEANUP_POLL: Duration = Duration::from_millis(5);
 
-static RUNNING_CLEANUPS: AtomicUsize = AtomicUsize::new(0);
+/// Each with the time after which nothing waits for it.
+static CLEANUPS: Mutex<Vec<(JoinHandle<()>, Instant)>> = Mutex::new(Vec::new());
 
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
@@ -20,19 +24,18 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 
 /// For a `Drop`, which cannot wait.
 pub fn start_cleanup(work: impl FnOnce() + Send + 'static) {
-    RUNNING_CLEANUPS.fetch_add(1, SeqCst);
-    tokio::task::spawn_blocking(|| {
-        work();
-        RUNNING_CLEANUPS.fetch_sub(1, SeqCst);
-    });
+    let cleanup = (tokio::task::spawn_blocking(work), Instant::now() + LONGEST_CLEANUP);
+    CLEANUPS.lock().unwrap_or_else(PoisonError::into_inner).push(cleanup);
 }
 
 /// Waits for every [`start_cleanup`] so far.
 pub async fn await_cleanups() {
-    let all_ended = async {
-        while RUNNING_CLEANUPS.load(SeqCst) > 0 {
-            tokio::time::sleep(CLEANUP_POLL).await;
-        }
+    let are_running = || {
+        let mut cleanups = CLEANUPS.lock().unwrap_or_else(PoisonError::into_inner);
+        cleanups.retain(|(cleanup, deadline)| !cleanup.is_finished() && Instant::now() < *deadline);
+        !cleanups.is_empty()
     };
-    let _ = tokio::time::timeout(LONGEST_CLEANUP, all_ended).await;
+    while are_running() {
+        tokio::time::sleep(CLEANUP_POLL).await;
+    }
 }

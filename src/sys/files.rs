@@ -15,8 +15,8 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 pub fn replace_as(path: &Path, content: &[u8], permissions: Option<fs::Permissions>) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = File::create(&draft)?;
-    file.write_all(content)?;
     permissions.map(|permissions| file.set_permissions(permissions)).transpose()?;
+    file.write_all(content)?;
     file.sync_all()?;
     // A program that is open for writing cannot be run.
     drop(file);

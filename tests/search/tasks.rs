@@ -36,7 +36,7 @@ impl World {
                 return Ok(());
             }
             Some(Task::Lock(goal, _, token)) => return self.decide_lock(index, &goal, token),
-            Some(Task::Reboot) => self.call_reboot(index)?,
+            Some(Task::Reboot { .. }) => self.call_reboot(index)?,
             Some(Task::Inspect) => {
                 let (baseline, claim) = (Baseline::take(NodeRef::default(), &host.node, &[]), Claim::on(&host.node));
                 Verdict::Inspected(Some(Inspection { baseline, claimed_by: claim.map(|it| it.token) }.into()))

@@ -38,6 +38,7 @@ impl Etcd {
             versions: self.versions,
             cooling_down: self.cooling_down,
             place,
+            ..View::default()
         }
     }
 

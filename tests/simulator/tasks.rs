@@ -48,7 +48,7 @@ impl World {
         let Some(mut running) = self.hosts[index].running.take() else { return Ok(()) };
         let unreachable = match running.task {
             Task::Lock(..) => self.etcd.down,
-            Task::Reboot | Task::AwaitGates(..) | Task::Hooks(_) => false,
+            Task::Reboot { .. } | Task::AwaitGates(..) | Task::Hooks(_) => false,
             _ => self.api_down,
         };
         let verdict = match running.next.take() {
@@ -153,7 +153,7 @@ impl World {
                     None => Verdict::Done,
                 })
             }
-            Task::Reboot => match running.answer.take() {
+            Task::Reboot { .. } => match running.answer.take() {
                 None => {
                     running.answer = Some(self.call_reboot(index)?);
                     None

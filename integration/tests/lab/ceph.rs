@@ -4,7 +4,7 @@ use jiff::{Timestamp, ToSpan};
 use lab::{Ceph, Etcd, Host, Lab, eventually, servers, stays};
 use serde_json::{Value, json};
 
-use crate::setups::{HOLD, NODE, Nodes, await_holding};
+use crate::setups::{HOLD, NODE, Nodes, assert_check_finds, await_holding, fleet};
 
 /// A lone host beside a lab cluster, whose standing warnings it tolerates. Also its configuration.
 fn host_beside(lab: &Lab, etcd: &Etcd, ceph: &mut Ceph) -> (Host, String) {
@@ -28,6 +28,7 @@ fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     let pool_has_copies = |ceph: &Ceph| ceph.run("ceph pg stat").stdout.contains("active+clean");
     eventually("Ceph reports its placement groups", || pool_has_copies(&ceph));
 
+    assert_check_finds(&host, "ceph", "ok", "its health can be read");
     host.raise_sentinel();
     host.await_standing("preparing", "gate ceph is closed: OSDMAP_FLAGS: noscrub");
     ceph.run("ceph osd unset noscrub").ok();
@@ -89,7 +90,7 @@ fn ceph_cluster(warning: Option<&str>, minutes_ago: i64) -> Value {
     let details: Value =
         warning.iter().map(|code| (*code, json!({"message": "so Ceph says", "severity": "HEALTH_WARN"}))).collect();
     let health = if warning.is_some() { "HEALTH_WARN" } else { "HEALTH_OK" };
-    let status = json!({"ceph": {"health": health, "details": details, "lastChecked": Timestamp::now() - minutes_ago.minutes()}});
+    let status = json!({"ceph": {"health": health, "details": details, "fsid": "f51d", "lastChecked": Timestamp::now() - minutes_ago.minutes()}});
     json!({"apiVersion": "ceph.rook.io/v1", "kind": "CephCluster", "metadata": {"name": "rook"}, "status": status})
 }
 
@@ -120,9 +121,39 @@ fn rooks_status_admits_and_must_be_newer_than_the_boot() {
         site.cluster.apply(&[ceph_cluster(warning, minutes_ago)]);
         host.await_standing(phase, words);
     }
+    let claims = site.etcd.get("/rebootd/claims");
+    assert!(claims.contains("Ceph cluster default") && claims.contains("Ceph cluster f51d"), "{claims}");
     stays("it is uncordoned and keeps its slot", || {
         !site.cluster.is_cordoned(NODE) && site.etcd.holders("default") == [NODE]
     });
     site.cluster.apply(&[ceph_cluster(Some("OBJECT_MISPLACED"), 0)]);
     host.await_reboots(1);
+}
+
+/// A script stands in for `ceph`, as a real monitor cannot be made to apply a command late on cue.
+#[test]
+fn a_noout_that_applies_after_it_was_cleared_is_cleared_again() {
+    const SCRIPT: &str = r#"#!/bin/sh
+case "$*" in
+status*) echo '{"fsid": "f", "health": {"status": "HEALTH_OK", "checks": {}}, "pgmap": {"num_pgs": 0}}' ;;
+"osd tree"*) echo '{"nodes": [{"name": "host-0", "children": [0]}]}' ;;
+"osd dump"*) echo '{"epoch": 1, "score": inf, "osds": [], "crush_node_flags": {"host-0": ['$(cat /flags)']}}' ;;
+"node ls"*) echo '{"mon": {"other": ["a"]}}' ;;
+"osd set-group"*) exec sleep 777 ;;
+"osd unset-group"*) : >/flags ;;
+esac"#;
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "ceph.command = '/ceph'");
+    host.write("/ceph", "#!/bin/sh\necho no keyring; exit 13");
+    host.run("chmod +x /ceph && touch /flags").ok();
+    assert_check_finds(&host, "ceph", "failure", "no keyring");
+    host.write("/ceph", SCRIPT);
+    host.raise_sentinel();
+    host.await_standing("preparing", "setting noout");
+    host.run("rebootd cancel").ok();
+    host.await_reboots(0);
+
+    host.write("/flags", "\"noout\"");
+    host.await_event("repaired", "a noout that Ceph applied late");
+    assert_eq!(host.read("/flags"), "");
 }

@@ -130,3 +130,26 @@ fn with_draining_off_the_node_is_never_cordoned() {
     node.host.await_reboots(1);
     assert_eq!(cordons.most(""), 0);
 }
+
+#[test]
+fn a_budget_that_waits_for_another_pod_and_pods_that_an_operator_recreates_do_not_block() {
+    let node = OneNode::start(HOLD);
+    let owner = node.cluster.kubectl(&["create", "configmap", "operator", "--output=jsonpath={.metadata.uid}"]).ok();
+    let reference = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "operator", "uid": owner}]);
+    let recreated =
+        [("owned", with(pod("owned", NODE), "/metadata/ownerReferences", reference)), ("bare", pod("bare", NODE))];
+    node.cluster.apply(&[deployment("client", 1), recreated[0].1.clone(), recreated[1].1.clone()]);
+    ["client", "owned", "bare"].iter().for_each(|app| node.cluster.await_ready_pods(app, 1));
+    node.block_in_drain();
+
+    // As Longhorn drops its budget once the volume's user has left.
+    eventually("the other pods have left", || node.cluster.ready_pods("client") == 0);
+    for (app, pod) in recreated {
+        eventually(&format!("{app} has left"), || node.cluster.pods(app).is_empty());
+        node.cluster.apply(&[pod]);
+        node.cluster.await_ready_pods(app, 1);
+    }
+    node.open_budget();
+    await_holding(&node.host);
+    assert_eq!(["owned", "bare", "web"].map(|app| node.cluster.ready_pods(app)), [1, 1, 0]);
+}

@@ -2,7 +2,7 @@
 
 use lab::{FleetLock, Host, Kubernetes, Lab, eventually};
 
-use crate::setups::{HOLD, await_holding, fleet, release};
+use crate::setups::{HOLD, assert_check_finds, await_holding, fleet, release};
 
 #[test]
 fn hosts_take_turns_on_a_server_that_answers_500_when_full() {
@@ -33,6 +33,7 @@ fn a_node_is_drained_under_it_and_a_423_does_not_keep_a_waiter_from_leaving() {
     let (server, cluster) = (FleetLock::like_poseidon(&lab), Kubernetes::start(&lab));
     let host = Host::new(&lab, "node").configured(&(server.config() + HOLD)).in_cluster(&lab, &cluster).booted();
     cluster.await_schedulable("node");
+    assert_check_finds(&host, "fleet-lock", "warning", "a server that drains nodes itself");
     cluster.apply(&[lab::workloads::pod("web", "node")]);
     assert!(server.lock("peer"));
     host.run("rebootd reboot").ok();

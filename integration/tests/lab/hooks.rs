@@ -160,8 +160,31 @@ fn a_rollback_stops_the_rollout() {
     let host = Host::new(&lab, "flatcar").configured(&etcd.config()).with_update_engine().booted();
     host.run("rm /etc/tmpfiles.d/new-version.conf && touch /run/update-engine-broken").ok();
     host.run("rebootd reboot").ok();
-    host.await_standing("preparing", "cannot ask update_engine for the new version");
+    host.await_standing("pending", "gate engine is closed: cannot ask update_engine for the new version");
     host.apply_update();
     host.run("rm /run/update-engine-broken").ok();
     assert_stops_the_rollout(&lab, &etcd, &host, "the update was rolled back");
+}
+
+#[test]
+fn an_unlock_after_a_failed_after_uncordon_hook_does_not_repeat_the_after_reboot_hooks() {
+    let lab = Lab::start();
+    let etcd = Etcd::start(&lab, 1);
+    let hooks = shell_hook("after-reboot", "echo ran >>/runs", "") + &shell_hook("after-uncordon", "exit 1", "");
+    let [host] = fleet(&lab, &(etcd.config() + &hooks));
+    host.raise_sentinel();
+    host.await_standing("verifying", "the rollout is stopped");
+    host.run("rebootd unlock host-0 --force").ok();
+    host.await_reboots(1);
+    assert_eq!(host.read("/runs"), "ran\n");
+}
+
+#[test]
+fn the_output_of_a_hook_that_floods_is_cut_and_its_timeout_still_comes() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "hook = { at = 'before-drain', command = 'yes', timeout = '2s' }");
+    host.raise_sentinel();
+    host.await_standing("pending", "it did not end within 2s");
+    host.await_event("hook-output", "its output is cut here, after 1000 lines");
+    assert_eq!(host.events("hook-output").len(), 1001);
 }

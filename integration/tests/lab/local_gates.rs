@@ -77,6 +77,16 @@ fn an_inhibitor_blocks_until_it_ends() {
     host.await_reboots(1);
 }
 
+#[test]
+fn a_waived_inhibitor_is_waived_for_logind_too() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "");
+    host.run("systemd-run systemd-inhibit --what=shutdown --who=Backup sleep 999").ok();
+    eventually("the lock is held", || host.run("systemd-inhibit --list").ok().contains("Backup"));
+    host.run("rebootd reboot --skip-gate inhibitors");
+    host.await_reboots(1);
+}
+
 /// What the terminal shows goes to /screen.
 fn log_in(host: &Host) {
     host.run("systemd-run script --flush --command 'tty >/terminal; sleep 999' /screen").ok();
@@ -123,6 +133,17 @@ fn the_paused_annotation_and_a_blocking_pod_hold_one_node() {
     node.cluster.kubectl(&["annotate", "node", NODE, "rebootd/paused=true"]).ok();
     node.host.raise_sentinel();
     node.host.await_standing("pending", "gate paused is closed: the Node has rebootd/paused=true");
+    // The kubelet would ask too.
+    node.host.run("systemctl stop kubelet").ok();
+    let reads = || {
+        let metrics = node.cluster.kubectl(&["get", "--raw=/metrics"]).ok();
+        let is_read = |line: &&str| line.contains(r#"resource="nodes""#) && line.contains(r#"verb="GET""#);
+        metrics.lines().filter(|line| line.starts_with("apiserver_request_total")).filter(is_read).collect::<String>()
+    };
+    let before = reads();
+    assert!(!before.is_empty());
+    stays("the pending host does not poll", || reads() == before);
+    node.host.run("systemctl start kubelet").ok();
     node.cluster.kubectl(&["annotate", "node", NODE, "rebootd/paused-"]).ok();
     node.host.await_standing("pending", "gate pods is closed: pod default/batch");
     assert!(!node.holds_slot());

@@ -1,10 +1,13 @@
 //! rebootd's shipped unit on container hosts, against real servers. `examples/demo.rs` is the whole rollout.
 
+mod answers;
 mod ceph;
 mod cluster_gates;
 mod cordon;
+mod credentials;
 mod drain;
 mod etcd;
+mod etcd_restore;
 mod flatcar;
 mod fleet_lock;
 mod hooks;

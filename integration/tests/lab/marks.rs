@@ -2,8 +2,9 @@
 
 use lab::workloads::deployment;
 use lab::{eventually, stays};
+use serde_json::json;
 
-use crate::setups::{HOLD, NODE, Nodes, OneNode, await_holding, release};
+use crate::setups::{HOLD, NODE, Nodes, OneNode, assert_check_finds, await_holding, release};
 
 const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -70,4 +71,45 @@ fn a_waiting_node_is_tainted_where_the_credentials_allow() {
     host.write("/etc/rebootd.toml.d/z.toml", "kubernetes.taint = false");
     host.run("systemctl restart rebootd").ok();
     eventually("the taint has gone with its setting", || taints() == ["theirs"]);
+}
+
+/// Makes the API refuse every update of a Node for which `expression` is false.
+fn forbid(cluster: &lab::Kubernetes, expression: &str) {
+    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "lab"}, "spec": spec});
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]});
+    let validation = json!({"expression": expression, "message": "policy says no"});
+    cluster.apply(&[
+        object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+        ),
+        object("ValidatingAdmissionPolicyBinding", json!({"policyName": "lab", "validationActions": ["Deny"]})),
+    ]);
+}
+
+#[test]
+fn refusals_are_found_before_the_slot_and_optional_ones_stop_nothing() {
+    let site = Nodes::start([NODE], |_| {
+        "[kubernetes]\ntaint = true\nlabels_before = 'kubernetes.io/out=yes'\n\
+         labels_after = ['node-role.kubernetes.io/done=yes', 'done=yes']"
+            .to_owned()
+    });
+    let ([host], cluster) = (&site.hosts, &site.cluster);
+    cluster.kubectl(&["create", "clusterrolebinding", "taint", "--clusterrole=rebootd-taint", "--group=rebootd"]).ok();
+    let no_taint = "!has(object.spec.taints) || object.spec.taints.all(it, it.key != 'rebootd/reboot-pending')";
+    let is_cordon_refused = || !cluster.kubectl(&["cordon", NODE, "--dry-run=server"]).stdout.contains("cordoned");
+    forbid(cluster, &format!("({no_taint}) && !has(object.spec.unschedulable)"));
+    eventually("the policy applies", is_cordon_refused);
+    assert_check_finds(host, "kubernetes", "failure", "the label node-role.kubernetes.io/done would be left out");
+    assert_check_finds(host, "kubernetes", "failure", "cannot cordon");
+    host.raise_sentinel();
+    host.await_standing("queued", "taking no slot, as the Node cannot be cordoned");
+    host.await_event("optional-step-refused", "node-role.kubernetes.io/done");
+    assert!(host.events("acquired").is_empty());
+
+    forbid(cluster, no_taint);
+    host.await_reboots(1);
+    let labels = cluster.node(NODE).unwrap().metadata.labels.unwrap();
+    assert_eq!(labels.into_keys().collect::<Vec<_>>(), ["done", "kubernetes.io/hostname"]);
+    eventually("the taint is given up", || host.read("/var/lib/rebootd/state.json").contains(r#""tainted":false"#));
 }

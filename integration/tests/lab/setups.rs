@@ -112,3 +112,21 @@ impl OneNode {
         assert_eq!(self.annotation("rebootd/claim"), None);
     }
 }
+
+/// What `rebootd check --json` says of one subject, a line for each finding: `level: message; fix`.
+pub fn findings(check: lab::Ran, subject: &str) -> String {
+    let all: Vec<serde_json::Value> = serde_json::from_str(&check.stdout).unwrap_or_else(|_| panic!("{check:?}"));
+    let text = |finding: &serde_json::Value, field| finding[field].as_str().unwrap_or_default().to_owned();
+    let line =
+        |it: &serde_json::Value| format!("{}: {}; {}\n", text(it, "level"), text(it, "message"), text(it, "fix"));
+    all.iter().filter(|finding| finding["subject"] == subject).map(line).collect()
+}
+
+#[track_caller]
+pub fn assert_check_finds(host: &Host, subject: &str, level: &str, words: &str) {
+    let found = findings(host.run("rebootd check --json"), subject);
+    assert!(
+        found.lines().any(|line| line.starts_with(level) && line.contains(words)),
+        "no {level} with {words:?}: {found}"
+    );
+}

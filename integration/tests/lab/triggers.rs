@@ -1,6 +1,6 @@
 //! What asks for a reboot, and what takes the wish back.
 
-use lab::{Etcd, Host, Lab, Machine, stays};
+use lab::{Etcd, Host, Lab, Machine, eventually, stays};
 
 use crate::setups::fleet;
 
@@ -27,7 +27,7 @@ fn update_engine_counts_by_signal_at_start_and_after_its_restart() {
     host.run("systemctl start --no-block rebootd").ok();
     host.await_reboots(2);
 
-    host.run("touch /run/update-engine-completed && systemctl restart --no-block update-engine").ok();
+    host.run("touch /run/update_engine_autoupdate_completed && systemctl restart --no-block update-engine").ok();
     host.await_reboots(3);
 }
 
@@ -54,8 +54,11 @@ fn an_update_taken_back_in_silence_cancels_the_reboot() {
     host.call_update_engine("ResetStatus");
     host.run("rebootd resume").ok();
     host.await_event("aborted", "no longer wanted");
-    host.await_reboots(0);
-    assert_eq!(etcd.holders("default"), [""; 0]);
+    host.await_standing("idle", "/run/reboot-required is unchanged");
+    assert_eq!((host.reboots(), etcd.holders("default").len()), (0, 0));
+
+    host.apply_update();
+    host.await_reboots(1);
 }
 
 #[test]
@@ -84,7 +87,8 @@ fn a_cancel_outlasts_a_restart_of_update_engine() {
     let lab = Lab::start();
     let host = Host::new(&lab, "flatcar").configured("strategy = \"off\"").with_update_engine().booted();
     host.apply_update();
-    host.await_standing("pending", "update_engine");
+    eventually("the update is staged", || host.run("test -e /run/update_engine_autoupdate_completed").succeeded());
+    host.await_standing("pending", "a reboot is wanted");
     host.run("rebootd cancel && systemctl restart update-engine").ok();
     stays("the update stays answered", || host.standing().is_some_and(|line| line.starts_with("idle")));
 }

@@ -29,8 +29,9 @@ impl NodeApi {
     /// An addition that timed out may still land. Completing it first changes the Node, which fences it off.
     pub async fn take_back_taint(&self) -> Result<(), Error> {
         match self.set_taint(true).await {
-            Ok(()) | Err(Error::NotPermitted(_)) => self.set_taint(false).await,
-            other => other,
+            // An addition that is refused for good cannot land either.
+            Err(error) if !error.is_permanent() => Err(error),
+            _ => self.set_taint(false).await,
         }
     }
 }

@@ -1,12 +1,66 @@
 //! Changes the Node, deciding anew whenever someone else has changed it first.
 
-use crate::cluster::{self, NodeApi};
+use std::time::Duration;
+
+use crate::cluster::{self, NodeApi, NodeWatch};
+use crate::daemon::job::Outbox;
 use crate::daemon::worker::{Failure, Worker};
-use crate::policy::cordon::Patch;
-use crate::policy::lifecycle::Verdict;
+use crate::policy::cordon::{self, Claim, Marks, Patch};
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::{NoticeKind, Verdict};
 use crate::policy::node::{Node, NodeRef};
 
+/// Short, as a Node that has registered anew takes pods as soon as it is Ready.
+const MISSING_NODE_POLL: Duration = Duration::from_millis(500);
+
 impl Worker {
+    /// Before the host takes a slot: warns of labels that will be refused, and returns a refusal of the cordon.
+    pub(super) async fn try_cordon(&self, node: &NodeRef, outbox: &Outbox) -> Result<Option<cluster::Error>, Failure> {
+        let (api, settings) = (NodeApi::connect(node).await?, &self.config.kubernetes);
+        let labels = settings.labels_while_out().into_iter().chain(settings.labels_after.clone()).collect();
+        permitted_labels(&api, &labels, outbox).await?;
+        if !self.config.drain.enabled {
+            return Ok(None);
+        }
+        Ok(api.refusal_of_cordon().await?)
+    }
+
+    pub(super) async fn cordon(&self, node: &NodeRef, token: &Token, outbox: &Outbox) -> Result<Verdict, Failure> {
+        let labels = self.config.kubernetes.labels_while_out();
+        let labels = permitted_labels(&NodeApi::connect(node).await?, &labels, outbox).await?;
+        self.patch(node, |node| cordon::cordon(node, token, &labels)).await
+    }
+
+    pub(super) async fn unmark(&self, node: &NodeRef, rebooted: bool, outbox: &Outbox) -> Result<Verdict, Failure> {
+        let wanted = if rebooted { &self.config.kubernetes.labels_after } else { &Marks::new() };
+        let lasting = match permitted_labels(&NodeApi::connect(node).await?, wanted, outbox).await {
+            Err(error) if error.is_not_found() => return Ok(Verdict::Done),
+            permitted => permitted?,
+        };
+        self.undo(node, |node| cordon::unmark(node, &lasting)).await
+    }
+
+    /// Runs until it is dropped. The task beside it reports an API that fails.
+    pub(super) async fn keep_cordon(&self, node: &NodeRef, token: &Token, outbox: &Outbox) {
+        loop {
+            let _ = self.cordon_if_replaced(node, token, outbox).await;
+            tokio::time::sleep(MISSING_NODE_POLL).await;
+        }
+    }
+
+    async fn cordon_if_replaced(&self, node: &NodeRef, token: &Token, outbox: &Outbox) -> Result<(), Failure> {
+        let mut watch = NodeWatch::without_pods(&NodeApi::connect(node).await?).await?;
+        // An administrator's uncordon leaves the claim. Only a new Node object lacks both.
+        while watch.node.cordoned || Claim::on(&watch.node).is_some() {
+            if !watch.follow().await {
+                return Ok(());
+            }
+        }
+        self.cordon(node, token, outbox).await?;
+        outbox.notify(NoticeKind::Cordoned, "the Node has registered anew, and is cordoned again".to_owned());
+        Ok(())
+    }
+
     pub(super) async fn patch(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
         let api = NodeApi::connect(node).await?;
         while !api.patch(&decide(&api.node().await?)).await? {}
@@ -20,4 +74,14 @@ impl Worker {
             other => other,
         }
     }
+}
+
+/// A label is optional, so one that the API refuses for good is left out with a warning.
+async fn permitted_labels(api: &NodeApi, labels: &Marks, outbox: &Outbox) -> Result<Marks, cluster::Error> {
+    let mut permitted = labels.clone();
+    for (key, refusal) in api.refused_labels(labels).await? {
+        permitted.remove(&key);
+        outbox.notify(NoticeKind::OptionalStepRefused, format!("going on without the label {key}: {refusal}"));
+    }
+    Ok(permitted)
 }

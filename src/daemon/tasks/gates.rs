@@ -14,6 +14,7 @@ use crate::policy::first_of;
 use crate::policy::gates::{Gate, Moment, Pass};
 use crate::policy::lifecycle::Verdict;
 use crate::policy::node::{NodeRef, Share, shares};
+use crate::sys::backoff::Backoff;
 
 /// A waiter reads its gates far less often than a holder, as there may be thousands.
 const QUEUE_SLOWDOWN: u32 = 20;
@@ -25,13 +26,19 @@ impl Worker {
 
     pub(super) async fn await_gates(&self, moment: Moment, pass: &Pass, waiting: impl Fn(String)) -> Verdict {
         let closed_gate = self.board.post_closed_gate();
-        while let Err(denial) = self.keeper(pass).read(moment).await {
+        let (keeper, interval) = (self.keeper(pass), self.config.gates.interval);
+        let mut backoff = Backoff::between(interval, interval * QUEUE_SLOWDOWN);
+        while let Err(denial) = keeper.read(moment).await {
             closed_gate.set(Some(denial.gate.clone()));
             if denial.is_for_long() && moment != Moment::Local {
                 return Verdict::Denied(denial.to_string());
             }
             waiting(denial.to_string());
-            sleep(self.config.gates.interval).await;
+            // An API that fails is asked less and less often, as every pending host is asking it.
+            if moment != Moment::Local || keeper.await_change(&denial).await.is_ok() {
+                backoff.reset();
+            }
+            backoff.wait().await;
         }
         Verdict::Done
     }

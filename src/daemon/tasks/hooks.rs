@@ -1,5 +1,6 @@
 //! Runs the hooks of one point, in order. After a crash they run again from the first.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -23,6 +24,31 @@ const ANNOTATION_POLL: Duration = Duration::from_secs(1);
 const BEFORE_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/before-reboot";
 const AFTER_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/after-reboot";
 
+const MOST_LOGGED_LINES: usize = 1000;
+const MOST_LOGGED_BYTES: usize = 128 << 10;
+
+/// Logs the start of one try's output, so that a hook that floods cannot fill the journal.
+struct OutputLog<'a> {
+    hook: String,
+    outbox: &'a Outbox,
+    /// The lines and bytes so far. `None` once the output is cut.
+    logged: Cell<Option<(usize, usize)>>,
+}
+
+impl<'a> OutputLog<'a> {
+    fn new(hook: String, outbox: &'a Outbox) -> Self {
+        Self { hook, outbox, logged: Cell::new(Some((0, 0))) }
+    }
+
+    fn write(&self, line: &str) {
+        let Some((lines, bytes)) = self.logged.get() else { return };
+        let fits = lines < MOST_LOGGED_LINES && bytes + line.len() <= MOST_LOGGED_BYTES;
+        self.logged.set(fits.then_some((lines + 1, bytes + line.len())));
+        let text = if fits { line.to_owned() } else { format!("its output is cut here, after {lines} lines") };
+        self.outbox.notify(NoticeKind::HookOutput, format!("{}: {text}", self.hook));
+    }
+}
+
 impl Worker {
     pub(super) async fn run_hooks(&self, context: &HookContext, outbox: &Outbox) -> Verdict {
         for hook in self.config.hooks.iter().filter(|hook| hook.at == Some(context.at)) {
@@ -30,7 +56,8 @@ impl Worker {
             let title = format!("{} hook {action}", context.at.name());
             for tries_left in (0..=hook.retries).rev() {
                 outbox.send(Event::Waiting(format!("waiting for {title}")));
-                let on_line = |line: &str| outbox.notify(NoticeKind::HookOutput, format!("{action}: {line}"));
+                let log = OutputLog::new(action.to_string(), outbox);
+                let on_line = |line: &str| log.write(line);
                 let Err(why) = within(hook.timeout, self.run_hook(hook, &action, context, &on_line)).await else {
                     break;
                 };

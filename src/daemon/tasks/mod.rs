@@ -15,9 +15,10 @@ use crate::daemon::job::Outbox;
 use crate::daemon::worker::{Failure, Worker};
 use crate::gates::{Closed, ceph};
 use crate::host::{identity, reboot};
-use crate::policy::cordon::{Marks, cordon, uncordon, unmark};
-use crate::policy::gates::Moment;
-use crate::policy::lifecycle::{Event, Task, Verdict};
+use crate::policy::cordon::uncordon;
+use crate::policy::gates::{Moment, Pass};
+use crate::policy::lifecycle::{Event, Task, Upkeep, Verdict};
+use crate::policy::node::Baseline;
 
 const WATCH_RETRY: Duration = Duration::from_secs(5);
 
@@ -37,8 +38,14 @@ impl Worker {
         }
     }
 
+    pub async fn run_upkeep(&self, work: Upkeep, outbox: &Outbox) {
+        match work {
+            Upkeep::KeepCordon(node, token) => self.keep_cordon(&node, &token, outbox).await,
+            Upkeep::ClearLateNoout => self.clear_late_noout(outbox).await,
+        }
+    }
+
     async fn perform(&self, task: Task, outbox: &Outbox, waiting: impl Fn(String)) -> Result<Verdict, Failure> {
-        let kubernetes = &self.config.kubernetes;
         Ok(match task {
             Task::Lock(goal, group, token) => Verdict::Lock(self.pursue(&goal, &group, &token, outbox, waiting).await?),
             Task::AwaitGates(moment, pass) => self.await_gates(moment, &pass, waiting).await,
@@ -53,9 +60,7 @@ impl Worker {
             Task::Noout(wanted) => ceph::set_noout(&self.config, wanted)
                 .await
                 .map_or_else(|Closed(why)| Verdict::Failed(why), |()| Verdict::Done),
-            Task::Cordon(node, token) => {
-                self.patch(&node, |node| cordon(node, &token, &kubernetes.labels_while_out())).await?
-            }
+            Task::Cordon(node, token) => self.cordon(&node, &token, outbox).await?,
             Task::Recount(pass, node) => Verdict::Counted(self.recount(&pass, &node, waiting).await?),
             Task::Drain(baseline, removal, scope) => {
                 Verdict::Drain(self.drain(baseline, removal, scope, waiting).await?)
@@ -65,17 +70,15 @@ impl Worker {
             }
             Task::Check { pass, drained, volumes: checks_volumes } => {
                 self.reread_triggers(outbox).await;
-                match (self.keeper(&pass).read(Moment::LastCheck).await, drained) {
-                    (Err(denial), _) => Verdict::Denied(denial.to_string()),
-                    (_, Some(baseline)) => self.check(&baseline, checks_volumes).await?,
-                    (_, None) => Verdict::Done,
+                self.last_check(&pass, drained, checks_volumes, outbox).await?
+            }
+            Task::Reboot { waives_inhibitors } => {
+                match reboot::reboot(&self.config.reboot, waives_inhibitors || !self.config.gates.inhibitors).await {
+                    Ok(()) => Verdict::Done,
+                    Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
+                    Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),
                 }
             }
-            Task::Reboot => match reboot::reboot(&self.config.reboot).await {
-                Ok(()) => Verdict::Done,
-                Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
-                Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),
-            },
             Task::CompareVersion(old) => match identity::os_version()? {
                 Some(version) if version == old => {
                     Verdict::Denied(format!("the update was rolled back: the host booted version {old} again"))
@@ -87,10 +90,25 @@ impl Worker {
             Task::Uncordon(node, token) => self.undo(&node, |node| uncordon(node, &token)).await?,
             Task::Rejoin(notes) => self.rejoin(&notes, waiting).await,
             Task::AwaitWorkloads(baseline) => self.await_workloads(&baseline.shares, waiting).await,
-            Task::Unmark { node, rebooted } => {
-                let lasting = if rebooted { &kubernetes.labels_after } else { &Marks::new() };
-                self.undo(&node, |node| unmark(node, lasting)).await?
-            }
+            Task::Unmark { node, rebooted } => self.unmark(&node, rebooted, outbox).await?,
         })
+    }
+
+    async fn last_check(
+        &self,
+        pass: &Pass,
+        drained: Option<Baseline>,
+        checks_volumes: bool,
+        outbox: &Outbox,
+    ) -> Result<Verdict, Failure> {
+        if let Err(denial) = self.keeper(pass).read(Moment::LastCheck).await {
+            return Ok(Verdict::Denied(denial.to_string()));
+        }
+        self.note_version_again(pass, outbox).await?;
+        match drained {
+            Some(baseline) => self.check(&baseline, checks_volumes).await,
+            None if self.config.drain.enabled && self.find_node().await?.is_some() => Ok(Verdict::Undrained),
+            None => Ok(Verdict::Done),
+        }
     }
 }

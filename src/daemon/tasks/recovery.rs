@@ -1,25 +1,30 @@
 //! Notes what a reboot will disturb beyond the Node, and waits for that to recover.
 
+use std::time::Duration;
+
 use crate::cluster::NodeApi;
+use crate::daemon::job::Outbox;
 use crate::daemon::worker::{Failure, Worker};
-use crate::gates::{self, Closed, ceph, quorum};
-use crate::host::{identity, update_engine};
+use crate::gates::{self, Closed, ceph, partition, quorum};
+use crate::host::identity;
+use crate::host::update_engine::{self, Update};
 use crate::policy::gates::{Gate, Pass};
-use crate::policy::lifecycle::{Notes, Verdict};
+use crate::policy::lifecycle::{Event, Notes, NoticeKind, Verdict};
 use crate::policy::node::Share;
+use crate::sys::clock;
 use crate::this_host;
+
+/// Twice the time for which a `ceph` command tries to reach a monitor, should it outlive its wrapper.
+const LATEST_NOOUT: Duration = Duration::from_mins(10);
+const NOOUT_SLOWDOWN: u32 = 5;
 
 impl Worker {
     pub(super) async fn take_notes(&self, pass: &Pass) -> Result<Notes, Failure> {
         let (config, mut notes) = (&self.config, Notes::default());
-        if config.health.halt_on_rollback
-            && let Some(incoming) = update_engine::staged_version()
-                .await
-                .map_err(|error| format!("cannot ask update_engine for the new version: {error}"))?
-        {
-            // An update to the same version is a reinstall, and no rollback could be told from it.
-            notes.outgoing_version = identity::os_version()?.filter(|running| *running != incoming);
+        if let Some(update) = self.read_update(pass).await? {
+            notes.outgoing_version = outgoing_version(&update)?;
         }
+        notes.checks_partition = partition::applies(config) && !pass.waives(Gate::Partition);
         if config.gates.ceph.is_enabled() {
             match ceph::take_notes(config).await {
                 Ok((ceph, sets_noout)) => (notes.ceph, notes.sets_noout) = (Some(ceph), sets_noout),
@@ -31,9 +36,42 @@ impl Worker {
         Ok(notes)
     }
 
+    /// At the last check.
+    pub(super) async fn note_version_again(&self, pass: &Pass, outbox: &Outbox) -> Result<(), Failure> {
+        if let Some(update) = self.read_update(pass).await? {
+            outbox.send(Event::OutgoingVersion(outgoing_version(&update)?));
+        }
+        Ok(())
+    }
+
+    /// `None` if no rollback is to be looked for, or no engine says what is staged.
+    async fn read_update(&self, pass: &Pass) -> Result<Option<Update>, String> {
+        if !self.config.health.halt_on_rollback {
+            return Ok(None);
+        }
+        update_engine::update().await.or_else(|error| if pass.waives(Gate::Engine) { Ok(None) } else { Err(error) })
+    }
+
+    /// Ceph has no conditional write, so a command that got no answer cannot be fenced off. It is undone instead.
+    pub(super) async fn clear_late_noout(&self, outbox: &Outbox) {
+        let until = clock::now() + LATEST_NOOUT;
+        loop {
+            let is_last_look = clock::now() >= until;
+            match ceph::clear_noout_if_set(&self.config).await {
+                Ok(true) => outbox.notify(NoticeKind::Repaired, "cleared a noout that Ceph applied late".to_owned()),
+                Ok(false) if is_last_look => return outbox.send(Event::NooutSettled),
+                Ok(false) | Err(_) => {}
+            }
+            tokio::time::sleep(self.config.gates.interval * NOOUT_SLOWDOWN).await;
+        }
+    }
+
     pub(super) async fn rejoin(&self, notes: &Notes, waiting: impl Fn(String)) -> Verdict {
         let mut recovery = ceph::Recovery::default();
         let read = async || {
+            if notes.checks_partition {
+                partition::read(&self.config).await?;
+            }
             if notes.in_quorum {
                 quorum::rejoined(&self.config).await?;
             }
@@ -62,4 +100,10 @@ impl Worker {
         let Some(node) = this_host::node(&self.config).await? else { return Ok(false) };
         Ok(NodeApi::connect(&node).await?.node().await?.cordoned)
     }
+}
+
+/// An update to the same version is a reinstall, and no rollback could be told from it.
+fn outgoing_version(update: &Update) -> Result<Option<String>, identity::Error> {
+    let Update::Staged(incoming) = update else { return Ok(None) };
+    Ok(identity::os_version()?.filter(|running| running != incoming))
 }

@@ -10,6 +10,7 @@ use crate::policy::ids::PodUid;
 use crate::policy::node::{Baseline, Node, Pod};
 use crate::policy::volumes::{Attachment, Evidence, Inventory, PodVolume};
 use crate::storage::{self, MountWatch};
+use crate::sys::blocking;
 
 /// An unmap sends no event here, and the kubelet may not watch VolumeAttachments.
 const POLL: Duration = Duration::from_secs(1);
@@ -17,7 +18,11 @@ const POLL: Duration = Duration::from_secs(1);
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn take_inventory(api: &NodeApi, node: &Node, pods: &[Pod]) -> Result<Inventory, Failure> {
-    Ok(Inventory::take(node, api.volumes_of(pods).await?, &storage::host_volumes(Path::new("/"))?))
+    Ok(Inventory::take(
+        node,
+        api.volumes_of(pods).await?,
+        &blocking::run(|| storage::host_volumes(Path::new("/"))).await?,
+    ))
 }
 
 pub(super) async fn await_release(
@@ -71,7 +76,7 @@ impl<'a> Reader<'a> {
         if running != self.staying.0 {
             self.staying = (running, self.api.volumes_of(pods).await?);
         }
-        let host = &storage::host_volumes(Path::new("/"))?;
+        let host = &blocking::run(|| storage::host_volumes(Path::new("/"))).await?;
         Ok(self.inventory.holds(&Evidence {
             node,
             pods,

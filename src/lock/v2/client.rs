@@ -28,6 +28,8 @@ pub struct Entry {
     /// The store's index at the read.
     #[serde(skip)]
     pub store_index: u64,
+    #[serde(skip)]
+    pub cluster: u64,
 }
 
 pub enum Expect {
@@ -107,12 +109,14 @@ impl Client {
                 }
             };
             self.0.preferred.set(index);
-            let store_index = answer.headers.get("x-etcd-index").and_then(|it| it.to_str().ok()?.parse().ok());
+            let number = |name, radix| u64::from_str_radix(answer.headers.get(name)?.to_str().ok()?, radix).ok();
+            let store_index = number("x-etcd-index", 10).unwrap_or(0);
+            let cluster = number("x-etcd-cluster-id", 16).unwrap_or(0);
             match serde_json::from_slice(&answer.body) {
                 _ if matches!(answer.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                     return Err(Error::V2Refused(key.to_owned()));
                 }
-                Ok(Reply::Entry { node }) => return Ok(Some(Entry { store_index: store_index.unwrap_or(0), ..node })),
+                Ok(Reply::Entry { node }) => return Ok(Some(Entry { store_index, cluster, ..node })),
                 Ok(Reply::Fault { error_code, .. }) if expected.contains(&error_code) => return Ok(None),
                 Ok(Reply::Fault { message, .. }) => return Err(Error::Request(format!("{key}: {message}"))),
                 // Each member has a flag of its own for v2, so another may serve it.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use self::client::{Client, Entry, Expect, escape};
 use super::{Error, Etcd};
-use crate::policy::lock::{Counter, Group, Pause, PauseNote, PauseScope};
+use crate::policy::lock::recovery::{Position, Snapshot};
+use crate::policy::lock::{Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision, Via};
 use crate::sys::versioned::{self, Unreadable};
 
 const ROOT: &str = "/coreos.com/updateengine/rebootlock";
@@ -24,6 +25,22 @@ pub struct Reading {
     pub note: PauseNote,
     modified: u64,
     store_index: u64,
+    cluster: u64,
+}
+
+impl Reading {
+    pub fn snapshot(&self) -> Snapshot {
+        let index = i64::try_from(self.modified).unwrap_or(i64::MAX);
+        // v2 counts no writes, and `etcdctl set` gives a key a new creation index. So only this index tells.
+        let (revision, created) = (Revision(index), Revision(1));
+        Snapshot {
+            position: Position { cluster: self.cluster, revision, created, modified: revision, writes: index },
+            holders: self.counter.holders().iter().map(|id| Holder::tokenless(id, Via::V2)).collect(),
+            pause: self.note.group.clone().or_else(|| self.note.fleet.clone()),
+            limit: u32::try_from(self.note.max.max(0)).unwrap_or(u32::MAX),
+            recoveries: 0,
+        }
+    }
 }
 
 impl Locksmith {
@@ -55,7 +72,8 @@ impl Locksmith {
 
     /// Creates nothing.
     pub async fn peek(&self) -> Result<Option<Reading>, Error> {
-        let Some(Entry { value, modified_index, store_index, .. }) = self.client.get(&self.key()).await? else {
+        let Some(Entry { value, modified_index, store_index, cluster, .. }) = self.client.get(&self.key()).await?
+        else {
             return Ok(None);
         };
         let corrupt = |error| Error::Record { key: self.key(), problem: Unreadable::Corrupt(error) };
@@ -65,7 +83,7 @@ impl Locksmith {
         let note = note.map(|entry| versioned::decode(entry.value.as_bytes())).transpose();
         let note = note.map_err(|problem| Error::Record { key: self.note_key(), problem })?;
         let note = note.unwrap_or(PauseNote { max: counter.max, ..PauseNote::default() });
-        Ok(Some(Reading { counter, note, modified: modified_index, store_index }))
+        Ok(Some(Reading { counter, note, modified: modified_index, store_index, cluster }))
     }
 
     /// Creates a missing key, as locksmith does.

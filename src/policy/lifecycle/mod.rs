@@ -18,7 +18,7 @@ mod waiting;
 use self::audit::Audit;
 pub use self::notice::{Notice, NoticeKind};
 pub use self::protocol::{
-    Command, Event, Inspection, Mode, OnTimeout, OnVolumeTimeout, Rules, Task, Verdict, VolumeRules,
+    Command, Event, Inspection, Mode, OnTimeout, OnVolumeTimeout, Rules, Task, Upkeep, Verdict, VolumeRules,
 };
 pub use self::route::Stage;
 pub use self::state::{Abort, Backoff, Call, CephNotes, DrainMode, Notes, Proof, Run, State};
@@ -82,6 +82,7 @@ impl Lifecycle {
             waiting_for: None,
             notices: Vec::new(),
         };
+        lifecycle.note_interrupted_task();
         if lifecycle.state.boot != boot {
             lifecycle.on_new_boot(boot);
         }
@@ -106,6 +107,8 @@ impl Lifecycle {
                 return self.retry(error);
             }
             Event::Untainted => self.state.tainted = false,
+            Event::NooutSettled => self.state.noout_unconfirmed = false,
+            Event::OutgoingVersion(version) => self.on_outgoing_version(version),
             Event::Timer => self.on_timer(),
         }
         self.reconcile();
@@ -171,7 +174,21 @@ impl Lifecycle {
             self.audit = Audit::ReadRecord;
         }
         self.rules = rules;
+        self.note_interrupted_task();
         self.retry_at = None;
+    }
+
+    fn on_outgoing_version(&mut self, version: Option<String>) {
+        let Some(run) = self.state.run.as_mut().filter(|run| run.stage.is_outbound()) else { return };
+        // After a call, the host may already be on its way into the update.
+        if let Some(notes) = run.notes.as_mut().filter(|_| version.is_some() || run.call == Call::NotMade) {
+            notes.outgoing_version = version;
+        }
+    }
+
+    /// The task of the present stage has ended with an outcome that is not known.
+    fn note_interrupted_task(&mut self) {
+        self.state.noout_unconfirmed |= self.state.run.as_ref().is_some_and(|run| run.stage == Stage::SettingNoout);
     }
 
     fn on_timer(&mut self) {

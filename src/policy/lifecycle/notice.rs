@@ -47,6 +47,9 @@ pub enum NoticeKind {
     SlotReclaimed,
     Caveat,
     Stuck,
+    OptionalStepRefused,
+    Repaired,
+    LockDataLost,
 }
 
 impl Notice {

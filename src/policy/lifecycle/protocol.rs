@@ -100,7 +100,9 @@ pub enum Task {
         drained: Option<Baseline>,
         volumes: bool,
     },
-    Reboot,
+    Reboot {
+        waives_inhibitors: bool,
+    },
     Uncordon(NodeRef, Token),
     Unmark {
         node: NodeRef,
@@ -111,6 +113,15 @@ pub enum Task {
     Rejoin(Notes),
     AwaitWorkloads(Baseline),
     AwaitReturn(Baseline, Duration),
+}
+
+/// Work beside the task, which puts right what has changed outside. No stage waits for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Upkeep {
+    /// Cordon the Node again if it is deleted and registers anew.
+    KeepCordon(NodeRef, Token),
+    /// For a while, clear a `noout` that applies late.
+    ClearLateNoout,
 }
 
 /// How a [`Task`] ended.
@@ -126,6 +137,8 @@ pub enum Verdict {
     Denied(String),
     /// The last check found a volume.
     Attached,
+    /// The last check found a Node that should have been drained, and was not.
+    Undrained,
     /// The reboot call plainly had no effect.
     Refused(String),
     /// The task may or may not have had its effect.
@@ -155,6 +168,10 @@ pub enum Event {
     Unsaved(String),
     /// The Node no longer has rebootd's taint.
     Untainted,
+    /// No `noout` of rebootd's can still be on its way to Ceph.
+    NooutSettled,
+    /// The last check's reading of [`Notes::outgoing_version`], as an update may be staged during the drain.
+    OutgoingVersion(Option<String>),
     Timer,
 }
 

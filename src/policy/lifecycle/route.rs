@@ -38,7 +38,7 @@ pub enum Stage {
     Settling,
     /// After an abort, evicted pods get time to start.
     Resting,
-    /// Its Ceph daemons and etcd member must serve again.
+    /// Its Ceph daemons and etcd member must serve again, and its partition must be marked good.
     Rejoining,
     AwaitingWorkloads,
     ClearingNoout,
@@ -130,7 +130,8 @@ impl Run {
             Hooks(at) if !rules.hooks.contains(&at) => false,
             Hooks(BeforeDrain | AfterDrain | BeforeReboot) => first_call,
             Hooks(OnAbort) => aborted && noted.is_some(),
-            Hooks(AfterReboot | AfterUncordon) => checks_node,
+            Hooks(AfterReboot) => checks_node && !self.back_in_service,
+            Hooks(AfterUncordon) => checks_node,
             Queued | PausingGroup => locked,
             WarningUsers | Readmitting => !rules.session_delay.is_zero(),
             Confirming => rules.hooks.contains(&BeforeDrain),
@@ -147,7 +148,7 @@ impl Run {
             Halted => checks_all,
             Settling => checks_all && (locked || on_node),
             Resting => aborted && locked && drains && self.has_cordoned,
-            Rejoining => checks_all && noted.is_some_and(|notes| notes.ceph.is_some() || notes.in_quorum),
+            Rejoining => checks_all && noted.is_some_and(|it| it.ceph.is_some() || it.in_quorum || it.checks_partition),
             AwaitingWorkloads => rules.workloads_timeout.is_some() && self.has_cordoned && self.proof == Proof::Full,
             Unmarking => on_node,
             Admitting | Inspecting | Noting | Rebooting | Rechecking | Withdrawing | Releasing => true,

@@ -7,6 +7,7 @@ use super::{
     OnVolumeTimeout, Proof, Stage,
 };
 use crate::policy::drain::Scope;
+use crate::policy::hooks::HookPoint;
 
 const PARKED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 const COMMITTED_RETRY: Duration = Duration::from_secs(5);
@@ -16,11 +17,14 @@ impl Lifecycle {
     pub(super) fn enter(&mut self, stage: Stage) {
         self.reset_task();
         let Some(run) = &mut self.state.run else { return };
+        // Any other way out of that stage cuts its command short.
+        self.state.noout_unconfirmed |= run.stage == Stage::SettingNoout && stage != Stage::Cordoning;
         run.stage = stage;
         while let Some(next) = run.stage.next().filter(|_| !run.needs_stage(&self.rules)) {
             run.stage = next;
         }
         run.has_cordoned |= run.stage == Stage::Cordoning;
+        run.back_in_service |= run.stage == Stage::Hooks(HookPoint::AfterUncordon);
         run.deadline = run.time_allowed(&self.rules).map(|allowed| self.now + allowed);
         if run.group.is_none() && run.stage.frees_the_slot() {
             self.finish();
@@ -41,7 +45,7 @@ impl Lifecycle {
     pub(super) fn verify(&mut self) {
         let Some(run) = &mut self.state.run else { return };
         let how = if run.call == Call::NotMade { "without rebootd's call" } else { "as asked" };
-        (run.abort, run.failure) = (None, None);
+        (run.abort, run.failure, run.back_in_service) = (None, None, false);
         self.notify(NoticeKind::Booted, format!("the host rebooted {how}; verifying its return"));
         self.enter(Stage::Locating);
     }

@@ -35,6 +35,9 @@ pub struct State {
     /// The Node may have rebootd's taint, which must go even if the setting does.
     #[serde(default)]
     pub tainted: bool,
+    /// A command to set Ceph's `noout` had no answer, and may still apply after the flag has been cleared.
+    #[serde(default)]
+    pub noout_unconfirmed: bool,
     /// Storage that the kubelet has had mounted in this boot.
     pub kubelets_storage: BTreeSet<String>,
 }
@@ -72,6 +75,9 @@ pub struct Run {
     pub abort: Option<Abort>,
     /// Why the host came back unfit.
     pub failure: Option<String>,
+    /// The after-reboot hooks are behind it, and the Node may have pods again.
+    #[serde(default)]
+    pub back_in_service: bool,
 }
 
 /// The host before its reboot, beyond its Node.
@@ -84,6 +90,9 @@ pub struct Notes {
     pub sets_noout: bool,
     /// The quorum gate was read for this reboot.
     pub in_quorum: bool,
+    /// The partition gate was read for this reboot, so the next partition must be marked good too.
+    #[serde(default)]
+    pub checks_partition: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -145,7 +145,7 @@ fn activity(run: &Run) -> &'static str {
         Stage::Uncordoning => "uncordoning the Node",
         Stage::Settling => "waiting out health.settle",
         Stage::Resting => "giving evicted pods health.settle to recover",
-        Stage::Rejoining => "waiting for Ceph and etcd",
+        Stage::Rejoining => "waiting for the partition, Ceph and etcd",
         Stage::AwaitingWorkloads => "waiting for the evicted workloads",
         Stage::ClearingNoout => "clearing noout in Ceph",
         Stage::Unmarking => "removing rebootd's marks from the Node",

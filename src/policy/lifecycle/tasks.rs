@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Call, DrainMode, LastSteps, Lifecycle, Proof, Run, Stage, Task};
+use super::{Call, DrainMode, LastSteps, Lifecycle, Proof, Run, Stage, Task, Upkeep};
 use crate::policy::drain::Removal;
-use crate::policy::gates::{Moment, Pass};
-use crate::policy::hooks::HookContext;
+use crate::policy::gates::{Gate, Moment, Pass};
+use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::lock::Goal;
 use crate::policy::node::{Baseline, Residents};
 
@@ -51,7 +51,7 @@ impl Lifecycle {
                     volumes: !run.volumes_waived,
                 },
                 LastSteps::Commit => lock_task(run, Goal::Commit)?,
-                LastSteps::Call(_) => Task::Reboot,
+                LastSteps::Call(_) => Task::Reboot { waives_inhibitors: self.pass().waives(Gate::Inhibitors) },
             },
             Stage::ComparingVersions => Task::CompareVersion(run.notes.clone()?.outgoing_version?),
             Stage::AwaitingNode => {
@@ -83,6 +83,15 @@ impl Lifecycle {
         }
     }
 
+    pub fn upkeep(&self) -> Option<Upkeep> {
+        let run = self.state.run.as_ref();
+        if let Some(run) = run.filter(|run| must_stay_cordoned(run)) {
+            return Some(Upkeep::KeepCordon(run.baseline.clone()?.node, run.token.clone()));
+        }
+        // From its notes on, a run may need the flag itself.
+        (self.state.noout_unconfirmed && run.is_none_or(|run| run.notes.is_none())).then_some(Upkeep::ClearLateNoout)
+    }
+
     /// Whether the Node should be tainted. `None` if its taints are not rebootd's affair.
     pub fn taint(&self) -> Option<bool> {
         (self.rules.taint || self.state.tainted).then(|| self.rules.taint && self.is_due())
@@ -97,6 +106,17 @@ impl Lifecycle {
         let shares = self.state.run.iter().flat_map(|run| &run.baseline).flat_map(|it| it.shares.clone()).collect();
         Pass { slot, waived: self.state.waived_gates.clone(), shares }
     }
+}
+
+/// From the reboot call to the uncordon. Before that, the drain itself notices a missing cordon.
+fn must_stay_cordoned(run: &Run) -> bool {
+    let is_unproven = match run.stage {
+        Stage::Rebooting => run.call == Call::Accepted,
+        Stage::Locating | Stage::ComparingVersions | Stage::AwaitingNode | Stage::Hooks(HookPoint::AfterReboot) => true,
+        Stage::PausingGroup | Stage::Halted => true,
+        _ => false,
+    };
+    is_unproven && run.has_cordoned && run.abort.is_none() && !run.back_in_service
 }
 
 fn lock_task(run: &Run, goal: Goal) -> Option<Task> {

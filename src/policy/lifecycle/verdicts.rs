@@ -19,6 +19,7 @@ impl Lifecycle {
                 self.on_call_ended(verdict);
             }
             (_, Verdict::Failed(error) | Verdict::Refused(error) | Verdict::Lock(lock::Outcome::Refused(error))) => {
+                self.note_interrupted_task();
                 self.retry(error);
             }
             (None, Verdict::Done) => self.start_run(),
@@ -35,6 +36,9 @@ impl Lifecycle {
             (Some(_), Verdict::Counted(shares)) => {
                 self.state.run.iter_mut().flat_map(|run| &mut run.baseline).for_each(|it| it.shares = shares.clone());
                 self.advance();
+            }
+            (Some(_), Verdict::Undrained) => {
+                self.abort(Abort::CalledOff("the host now has a Node to drain".to_owned()));
             }
             (Some(_), Verdict::Attached) => self.enter(Stage::Detaching),
         }
@@ -104,6 +108,7 @@ impl Lifecycle {
                 self.lower_proof(Proof::NodeOnly);
             }
             lock::Outcome::Lost => self.abort(Abort::Failed("the slot was unlocked".to_owned())),
+            lock::Outcome::Moved => self.abort(Abort::CalledOff("the lock's settings changed".to_owned())),
             lock::Outcome::Paused(pause) => self.abort(Abort::CalledOff(format!("the group is {pause}"))),
             _ => {}
         }

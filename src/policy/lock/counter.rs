@@ -63,15 +63,20 @@ impl Counter {
         if self.holders().contains(id) {
             return Err(Refusal::Held);
         }
-        let mut holders = [self.holders(), std::slice::from_ref(id)].concat();
-        holders.sort();
-        Ok(Self { semaphore: free - 1, max: self.max, holders: Some(holders) })
+        Ok(Self { semaphore: free - 1, ..self.with_holder(id) })
     }
 
     pub fn unlock(&self, id: &HostId) -> Result<Self, Refusal> {
         let mut holders = self.holders().to_vec();
         holders.remove(holders.iter().position(|holder| holder == id).ok_or(Refusal::NotHeld)?);
         Ok(Self { semaphore: self.semaphore.saturating_add(1), max: self.max, holders: Some(holders) })
+    }
+
+    /// With a holder that the counter has lost, whether or not there is room for it.
+    pub fn with_holder(&self, id: &HostId) -> Self {
+        let mut holders = [self.holders(), std::slice::from_ref(id)].concat();
+        holders.sort();
+        Self { semaphore: self.semaphore.saturating_sub(1), max: self.max, holders: Some(holders) }
     }
 
     pub fn with_max(&self, max: i64) -> Self {

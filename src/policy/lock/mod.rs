@@ -7,6 +7,7 @@ mod admission;
 mod claims;
 mod counter;
 mod record;
+pub mod recovery;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::claims::{ClaimMove, Claimant, Claims};
 pub use self::counter::{Counter, CounterMove, PauseNote, Refusal};
 pub use self::record::{Batch, Holder, Pace, Pause, Progress, Record, Revision};
+use self::recovery::{Position, Repair, Snapshot};
 use super::ids::{GroupName, HostName, Token};
 
 /// Where a semaphore lives.
@@ -72,12 +74,21 @@ pub enum Goal {
     Audit,
 }
 
+impl Goal {
+    /// Only a host that has taken a slot has this goal.
+    pub fn is_a_holders(&self) -> bool {
+        !matches!(self, Self::Acquire | Self::Withdraw | Self::Audit)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Held,
     Freed,
     /// The slot is no longer in the record.
     Lost,
+    /// The settings now name another server than the one that has the slot.
+    Moved,
     Paused(String),
     Found(Vec<Holder>),
     /// The goal cannot be met for now, for this reason.
@@ -92,6 +103,7 @@ pub struct View {
     /// `rebootd pause --all`.
     pub fleet_pause: Option<Pause>,
     pub versions: Versions,
+    pub position: Position,
     pub cooling_down: bool,
     /// Read only for [`Goal::Acquire`]. `None` if this host is not in the queue.
     pub place: Option<Place>,
@@ -154,6 +166,34 @@ pub enum Wake {
 impl View {
     pub fn pause(&self) -> Option<&Pause> {
         self.record.pause.as_ref().or(self.fleet_pause.as_ref())
+    }
+
+    /// `own_max` is this host's `lock.max`.
+    pub fn snapshot(&self, own_max: u32) -> Snapshot {
+        Snapshot {
+            position: self.position,
+            holders: self.record.holders.clone(),
+            pause: self.pause().cloned(),
+            limit: self.record.limit(own_max),
+            recoveries: self.record.recoveries,
+        }
+    }
+
+    /// The view after `write` has applied at `revision`.
+    pub fn after(&self, write: &Write, revision: Revision) -> Self {
+        Self { record: write.record.clone(), position: self.position.after_write(revision), ..self.clone() }
+    }
+
+    /// `known_recoveries` is the count that `me` last saw, which the loss may have taken too.
+    pub fn repaired(&self, repair: &Repair, me: &Holder, known_recoveries: u32) -> Write {
+        let mut record = self.record.clone();
+        if let Some(own) = &repair.put_back {
+            record = record.without(&own.token);
+            record.holders.push(own.clone());
+        }
+        record.pause = record.pause.or_else(|| repair.pause.as_ref().map(|reason| Pause::after_data_loss(me, reason)));
+        record.recoveries = record.recoveries.max(known_recoveries.saturating_add(1));
+        self.write(record)
     }
 
     pub fn write(&self, record: Record) -> Write {

@@ -31,6 +31,9 @@ pub struct Record {
     pub bridged: bool,
     #[serde(default)]
     pub pace: Pace,
+    /// Raised by a host that has dealt with a loss of etcd's data, so that other hosts can tell.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub recoveries: u32,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -65,6 +68,9 @@ pub struct Pause {
     pub reason: Option<String>,
     pub by: String,
     pub since: Timestamp,
+    /// A host set it, as etcd had lost data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub after_data_loss: bool,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -87,6 +93,10 @@ pub struct Progress {
     pub said: Timestamp,
     /// Whether its slot was, when it said this.
     pub committed: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Pace {
@@ -113,13 +123,24 @@ impl Holder {
     }
 
     pub fn is_tokenless(&self) -> bool {
-        self.token.starts_with(TOKENLESS)
+        self.token.is_placeholder()
+    }
+}
+
+impl Token {
+    /// It is that of [`Holder::tokenless`], and so proves nothing.
+    pub fn is_placeholder(&self) -> bool {
+        self.starts_with(TOKENLESS)
     }
 }
 
 impl Pause {
     pub fn by_holder(holder: &Holder, reason: &str) -> Self {
         Self { reason: Some(reason.to_owned()), by: holder.name.to_string(), since: holder.since, ..Self::default() }
+    }
+
+    pub fn after_data_loss(host: &Holder, reason: &str) -> Self {
+        Self { after_data_loss: true, ..Self::by_holder(host, reason) }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::policy::lock::{Goal, Outcome};
 
 impl Pursuit<'_> {
     pub(super) async fn on_fleet_lock(&self, goal: &Goal) -> Result<Outcome, Failure> {
-        let settings = &self.worker.config.fleet_lock;
+        let settings = &self.config.fleet_lock;
         let server = FleetLock::of(settings, &self.group.name, &self.me.id)?;
         Ok(match goal {
             Goal::Acquire => {

@@ -1,6 +1,8 @@
 //! Pursues a goal of the lock protocol on whatever holds the group's slots.
 
 mod fleet_lock;
+mod recovery;
+mod server;
 mod v2;
 mod v3;
 
@@ -8,10 +10,12 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use crate::cluster;
+use crate::config::Config;
 use crate::daemon::job::Outbox;
 use crate::daemon::worker::{Failure, Worker};
 use crate::host::identity;
-use crate::lock::split;
+use crate::lock::{Etcd, split};
 use crate::policy::ids::Token;
 use crate::policy::lock::{Goal, Group, Holder, Outcome, Via};
 use crate::policy::node::NodeRef;
@@ -23,6 +27,9 @@ const API_PATIENCE: Duration = Duration::from_secs(5);
 /// One host's dealings with one group, for one task.
 struct Pursuit<'a> {
     worker: &'a Worker,
+    /// These two reach the server that has the slot, which the worker's own may no longer do.
+    config: &'a Config,
+    etcd: &'a Etcd,
     group: &'a Group,
     me: Holder,
     outbox: &'a Outbox,
@@ -38,40 +45,45 @@ impl Worker {
         outbox: &Outbox,
         waiting: impl Fn(String),
     ) -> Result<Outcome, Failure> {
-        if matches!(goal, Goal::Acquire | Goal::Commit)
-            && let Some(split) = split::find(&self.etcd, group).await?
-        {
-            // A holder gives way, or two that see each other would both wait for good.
-            let is_waiter = *goal == Goal::Acquire;
-            return Ok(if is_waiter {
-                Outcome::Refused(format!("the group is {split}"))
-            } else {
-                Outcome::Paused(split)
-            });
-        }
         let (node, trouble) = match this_host::node(&self.config).await {
             // A host that could not drain has no use for a slot, but it may give one back.
             Err(error) if *goal == Goal::Acquire => return Err(error.into()),
             Err(error) => (None, Some(error)),
             Ok(node) => (node, None),
         };
-        let cluster = match node.is_some() && *goal == Goal::Acquire && group.via.has_v3() {
-            true => timeout(API_PATIENCE, this_host::cluster_id(&self.config)).await.ok().and_then(Result::ok),
-            false => None,
-        };
-        let me = Holder { via: group.via, cluster, ..self.as_holder(node, token) };
-        let pursuit = Pursuit { worker: self, group, me, outbox, waiting: &waiting };
-        let outcome = match group.via {
-            Via::V3 => pursuit.on_v3(goal).await,
-            Via::V2 => pursuit.on_v2(goal).await,
-            Via::Both => pursuit.on_both(goal).await,
-            Via::FleetLock => pursuit.on_fleet_lock(goal).await,
-        };
+        let mut me = Holder { via: group.via, ..self.as_holder(node.clone(), token) };
+        if let Some(node) = node.filter(|_| *goal == Goal::Acquire) {
+            let cluster_id = timeout(API_PATIENCE, this_host::cluster_id(&self.config));
+            let (cluster_id, refusal) = tokio::join!(cluster_id, self.refusal_of_cordon(&node, token, outbox));
+            if let Some(refusal) = refusal {
+                return Ok(Outcome::Refused(format!("taking no slot, as the Node cannot be cordoned: {refusal}")));
+            }
+            me.cluster = cluster_id.ok().and_then(Result::ok);
+        }
+        let pursuit =
+            Pursuit { worker: self, config: &self.config, etcd: &self.etcd, group, me, outbox, waiting: &waiting };
+        let outcome = pursuit.on_slots_own_server(goal).await;
+        if *goal == Goal::Release && matches!(outcome, Ok(Outcome::Freed)) {
+            self.lock_memory.note_finished(token);
+        }
+        self.lock_memory.save();
         match (outcome?, trouble) {
             // Without its kubeconfig the host does not know its name, and is refused for that.
             (Outcome::Refused(_), Some(error)) => Err(error.into()),
             (outcome, _) => Ok(outcome),
         }
+    }
+
+    /// An API that does not answer refuses nothing. The gates wait for it.
+    async fn refusal_of_cordon(&self, node: &NodeRef, token: &Token, outbox: &Outbox) -> Option<cluster::Error> {
+        if *self.cordon_tried.borrow() == *token {
+            return None;
+        }
+        let refusal = timeout(API_PATIENCE, self.try_cordon(node, outbox)).await.ok()?.ok()?;
+        if refusal.is_none() {
+            self.cordon_tried.replace(token.clone());
+        }
+        refusal
     }
 
     fn as_holder(&self, node: Option<NodeRef>, token: &Token) -> Holder {
@@ -90,6 +102,26 @@ impl Worker {
 }
 
 impl Pursuit<'_> {
+    async fn run(&self, goal: &Goal) -> Result<Outcome, Failure> {
+        if matches!(goal, Goal::Acquire | Goal::Commit)
+            && let Some(split) = split::find(self.etcd, self.group).await?
+        {
+            // A holder gives way, or two that see each other would both wait for good.
+            let is_waiter = *goal == Goal::Acquire;
+            return Ok(if is_waiter {
+                Outcome::Refused(format!("the group is {split}"))
+            } else {
+                Outcome::Paused(split)
+            });
+        }
+        match self.group.via {
+            Via::V3 => self.on_v3(goal).await,
+            Via::V2 => self.on_v2(goal).await,
+            Via::Both => self.on_both(goal).await,
+            Via::FleetLock => self.on_fleet_lock(goal).await,
+        }
+    }
+
     /// The v2 slot is held only within the v3 slot. One order for all hosts means no deadlock, and
     /// as both halves may be repeated, a task that is cut short between them leaks neither.
     async fn on_both(&self, goal: &Goal) -> Result<Outcome, Failure> {

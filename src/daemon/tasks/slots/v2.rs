@@ -3,22 +3,27 @@
 use super::Pursuit;
 use crate::daemon::worker::Failure;
 use crate::lock::Locksmith;
-use crate::policy::lock::{CounterMove, Goal, Outcome, PauseScope};
+use crate::policy::lock::{CounterMove, Goal, Outcome, PauseScope, Via};
 
 impl Pursuit<'_> {
     pub(super) async fn on_v2(&self, goal: &Goal) -> Result<Outcome, Failure> {
-        let locksmith = Locksmith::new(&self.worker.etcd, self.group);
+        let locksmith = Locksmith::new(self.etcd, self.group);
         loop {
-            let seen = locksmith.read().await?;
+            let seen = self.read_v2(&locksmith, goal).await?;
             match seen.counter.decide(goal, &self.me, &seen.note) {
                 CounterMove::Done(outcome) => return Ok(outcome),
                 CounterMove::Write(counter, outcome) => {
                     if locksmith.write(&counter, &seen).await? {
+                        // Only to remember it, so a failure must not undo the outcome.
+                        if let Ok(Some(written)) = locksmith.peek().await {
+                            self.note_read(Via::V2, written.snapshot());
+                        }
                         return Ok(outcome);
                     }
                 }
                 CounterMove::Pause(pause) => locksmith.set_pause(PauseScope::Group, Some(&pause)).await?,
                 CounterMove::Wait(reason) => {
+                    self.worker.lock_memory.save();
                     (self.waiting)(reason);
                     locksmith.wait(&seen).await;
                 }

@@ -9,20 +9,22 @@ use crate::this_host;
 
 impl Pursuit<'_> {
     pub(super) async fn on_v3(&self, goal: &Goal) -> Result<Outcome, Failure> {
-        let (semaphore, settings) = (Semaphore::new(&self.worker.etcd, self.group), &self.worker.config.lock);
+        let (semaphore, settings) = (Semaphore::new(self.etcd, self.group), &self.worker.config.lock);
         let holders_ahead = (*goal == Goal::Acquire).then(|| self.worker.board.post_holders_ahead());
+        let mut is_first_read = true;
         loop {
-            let view = semaphore.read((*goal == Goal::Acquire).then_some(&self.me)).await?;
+            let view = self.read_v3(&semaphore, goal, std::mem::take(&mut is_first_read)).await?;
             let me = Holder { since: jiff::Timestamp::now(), ..self.me.clone() };
             match lock::decide(goal, &me, settings.spacing, &view) {
                 Move::Done(outcome) => return Ok(outcome),
                 Move::JoinQueue => semaphore.join_queue(&me).await?,
                 Move::Write(write, outcome) => {
-                    if semaphore.write(&write, Some(&me)).await? {
+                    if self.write_v3(&semaphore, &view, &write, Some(&me)).await? {
                         return Ok(outcome);
                     }
                 }
                 Move::Wait { reason, on } => {
+                    self.worker.lock_memory.save();
                     (self.waiting)(reason);
                     let is_first = view.place.as_ref().is_some_and(|place| place.ahead_in_group.is_none());
                     holders_ahead
@@ -41,7 +43,7 @@ impl Pursuit<'_> {
     }
 
     pub(super) async fn holds_v3_from_an_earlier_boot(&self) -> Result<bool, Failure> {
-        let record = Semaphore::new(&self.worker.etcd, self.group).read(None).await?.record;
+        let record = Semaphore::new(self.etcd, self.group).read(None).await?.record;
         let is_own = |held: &&Holder| held.token == self.me.token || (held.is_tokenless() && held.id == self.me.id);
         Ok(record.holders.iter().filter(is_own).any(|held| held.boot != self.me.boot))
     }

@@ -1,0 +1,152 @@
+//! Reads a group, and first puts right what a restore or a rebuild of etcd has done to it.
+
+use super::Pursuit;
+use crate::daemon::lock_memory::{LastRead, Source};
+use crate::daemon::worker::Failure;
+use crate::lock::{Locksmith, Reading, Semaphore};
+use crate::policy::lifecycle::NoticeKind;
+use crate::policy::lock::recovery::{self, Repair, Role, Snapshot};
+use crate::policy::lock::{Goal, Holder, Pause, PauseScope, Via, View, Write};
+
+impl Pursuit<'_> {
+    /// `is_first` is for a task's first read, before which etcd may have been away.
+    pub(super) async fn read_v3(&self, semaphore: &Semaphore, goal: &Goal, is_first: bool) -> Result<View, Failure> {
+        loop {
+            // Before the read, as another task may note a later one meanwhile.
+            let last = self.last_read(Via::V3);
+            let view = semaphore.read((*goal == Goal::Acquire).then_some(&self.me)).await?;
+            let now = view.snapshot(self.me.max);
+            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V3), &now));
+            let before = last.as_ref().map(|last| &last.snapshot);
+            let history_differs = match before {
+                Some(before) if is_first || self.has_lost_slot(before, &now) => {
+                    is_rewritten(semaphore, before, &now).await?
+                }
+                _ => false,
+            };
+
+            let repair = recovery::repair(before, &now, history_differs, self.role(goal, &self.me, last.as_ref()));
+            if let Some(repair) = repair.as_ref().filter(|repair| **repair != Repair::default()) {
+                let write = view.repaired(repair, &self.me, before.map_or(0, |before| before.recoveries));
+                if self.write_v3(semaphore, &view, &write, None).await? {
+                    self.report_loss(repair);
+                }
+                continue;
+            }
+            repair.inspect(|repair| self.report_loss(repair));
+            self.note_read(Via::V3, now);
+            if !self.free_finished_slot(semaphore, &view).await? {
+                return Ok(view);
+            }
+        }
+    }
+
+    /// Whether it applied.
+    pub(super) async fn write_v3(
+        &self,
+        semaphore: &Semaphore,
+        view: &View,
+        write: &Write,
+        writer: Option<&Holder>,
+    ) -> Result<bool, Failure> {
+        let Some(revision) = semaphore.write_at(write, writer).await? else { return Ok(false) };
+        self.note_read(Via::V3, view.after(write, revision).snapshot(self.me.max));
+        Ok(true)
+    }
+
+    /// Whether it found one, in which case the view is out of date.
+    async fn free_finished_slot(&self, semaphore: &Semaphore, view: &View) -> Result<bool, Failure> {
+        // A disk that was cloned in the middle of a reboot knows the token, but has another name.
+        let is_own = |held: &&Holder| held.id == self.me.id && held.name == self.me.name && held.token != self.me.token;
+        let mut own = view.record.holders.iter().filter(is_own);
+        let Some(finished) = own.find(|held| self.worker.lock_memory.is_finished(&held.token)) else {
+            return Ok(false);
+        };
+        if self.write_v3(semaphore, view, &view.write(view.record.without(&finished.token)), None).await? {
+            let message = "freed a slot that etcd still showed for a reboot that this host has finished";
+            self.outbox.notify(NoticeKind::Repaired, message.to_owned());
+        }
+        Ok(true)
+    }
+
+    /// A slot from a finished reboot needs nothing here: on v2 a host takes over any slot under its ID.
+    pub(super) async fn read_v2(&self, locksmith: &Locksmith, goal: &Goal) -> Result<Reading, Failure> {
+        let me = Holder::tokenless(&self.me.id, Via::V2);
+        loop {
+            let last = self.last_read(Via::V2);
+            let (existed, seen) = match locksmith.peek().await? {
+                Some(seen) => (true, seen),
+                None => (false, locksmith.read().await?),
+            };
+            let mut now = seen.snapshot();
+            if !existed {
+                now.position.created = Default::default();
+            }
+            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V2), &now));
+            let before = last.as_ref().map(|last| &last.snapshot);
+            let Some(repair) = recovery::repair(before, &now, false, self.role(goal, &me, last.as_ref())) else {
+                self.note_read(Via::V2, seen.snapshot());
+                return Ok(seen);
+            };
+
+            // These are two writes. The pause goes first, as it is what keeps the other hosts back.
+            if let Some(reason) = repair.pause.as_ref().filter(|_| seen.note.group.is_none()) {
+                locksmith.set_pause(PauseScope::Group, Some(&Pause::after_data_loss(&self.me, reason))).await?;
+            }
+            let mut repaired = locksmith.read().await?;
+            while repair.put_back.is_some() && !repaired.counter.holders().contains(&me.id) {
+                locksmith.write(&repaired.counter.with_holder(&me.id), &repaired).await?;
+                repaired = locksmith.read().await?;
+            }
+            self.report_loss(&repair);
+            self.note_read(Via::V2, repaired.snapshot());
+        }
+    }
+
+    pub(super) fn last_read(&self, api: Via) -> Option<LastRead> {
+        self.worker.lock_memory.last_read(&self.source(api))
+    }
+
+    pub(super) fn note_read(&self, api: Via, snapshot: Snapshot) {
+        self.worker.lock_memory.note_read(LastRead { source: self.source(api), run: self.me.token.clone(), snapshot });
+    }
+
+    fn source(&self, api: Via) -> Source {
+        Source::new(api, self.group, self.etcd.urls())
+    }
+
+    fn role<'a>(&self, goal: &Goal, me: &'a Holder, last: Option<&LastRead>) -> Role<'a> {
+        if goal.is_a_holders() {
+            Role::Holder(me)
+        } else if *goal != Goal::Audit && last.is_some_and(|last| last.run == self.me.token) {
+            Role::Waiter
+        } else {
+            Role::Idle
+        }
+    }
+
+    fn has_lost_slot(&self, before: &Snapshot, now: &Snapshot) -> bool {
+        before.slot_of(&self.me).is_some() && now.slot_of(&self.me).is_none()
+    }
+
+    fn report_loss(&self, repair: &Repair) {
+        let mut message = match &repair.pause {
+            Some(reason) => format!("pausing the group: {reason}"),
+            None => "etcd has lost data, as after a restore or a rebuild".to_owned(),
+        };
+        if repair.put_back.is_some() {
+            message = format!("put this host's slot back; {message}");
+        }
+        self.outbox.notify(NoticeKind::LockDataLost, message);
+    }
+}
+
+/// Whether etcd's history has something else where `before` was. That shows a loss even after new writes have
+/// raised every counter again.
+async fn is_rewritten(semaphore: &Semaphore, before: &Snapshot, now: &Snapshot) -> Result<bool, Failure> {
+    if !before.position.has_record() || now.position.modified <= before.position.modified {
+        return Ok(false);
+    }
+    let past = semaphore.read_past(before.position.modified).await?;
+    Ok(past.is_some_and(|past| !past.snapshot(0).has_same_record_as(before)))
+}

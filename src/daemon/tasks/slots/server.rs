@@ -1,0 +1,64 @@
+//! A holder deals with the server at which it took its slot, even after the settings have come to name another.
+
+use super::Pursuit;
+use crate::daemon::lock_memory::Server;
+use crate::daemon::worker::Failure;
+use crate::lock::{Error, Etcd, Locksmith, Semaphore};
+use crate::policy::lock::{Goal, Holder, Outcome, Via};
+
+impl Pursuit<'_> {
+    pub(super) async fn on_slots_own_server(&self, goal: &Goal) -> Result<Outcome, Failure> {
+        let (memory, configured) = (&self.worker.lock_memory, Server::of(self.config));
+        if let Some(earlier) = memory.server_of(&self.me.token)
+            && !earlier.has_same_address_as(&configured, self.group.via)
+            && !self.configured_etcd_has_slot().await.unwrap_or(false)
+        {
+            return self.on_earlier_server(earlier, goal).await;
+        }
+        if goal.is_a_holders() {
+            memory.note_server(&self.me.token, configured.clone());
+        }
+        let outcome = self.run(goal).await?;
+        if outcome == Outcome::Held {
+            memory.note_server(&self.me.token, configured);
+        }
+        Ok(outcome)
+    }
+
+    async fn on_earlier_server(&self, earlier: Server, goal: &Goal) -> Result<Outcome, Failure> {
+        // The reboot can still be called off, and the other hosts will not look for its slot there.
+        if *goal == Goal::WatchSlotAndPause {
+            return Ok(Outcome::Moved);
+        }
+        if *goal == Goal::Release && self.group.via == Via::FleetLock {
+            // FleetLock cannot say whether the new URL is another name for the same server.
+            let _ = self.run(goal).await;
+        }
+        let config = earlier.applied_to(self.config);
+        let etcd = Etcd::new(config.etcd.clone());
+        let outcome = Pursuit { config: &config, etcd: &etcd, me: self.me.clone(), ..*self }.run(goal).await;
+        outcome.map_err(|error| {
+            let remedy = "if that server is gone for good, run `rebootd cancel --force`";
+            format!("the slot is at the server that was configured when it was taken, and {error}; {remedy}").into()
+        })
+    }
+
+    /// It is the same cluster under other addresses, or one that was restored from it with the slot.
+    async fn configured_etcd_has_slot(&self) -> Result<bool, Error> {
+        let (api, me, now) = match self.group.via {
+            Via::FleetLock => return Ok(false),
+            Via::V2 => {
+                let now = Locksmith::new(self.etcd, self.group).peek().await?.map(|reading| reading.snapshot());
+                (Via::V2, Holder::tokenless(&self.me.id, Via::V2), now.unwrap_or_default())
+            }
+            Via::V3 | Via::Both => (
+                Via::V3,
+                self.me.clone(),
+                Semaphore::new(self.etcd, self.group).read(None).await?.snapshot(self.me.max),
+            ),
+        };
+        let last = self.last_read(api);
+        Ok(now.slot_of(&me).is_some()
+            || last.is_some_and(|last| last.snapshot.position.cluster == now.position.cluster))
+    }
+}

@@ -1,0 +1,228 @@
+//! Notices that etcd has lost data, as after a restore or a rebuild, and decides what a host does about it.
+//!
+//! Each host compares every read of its group with the last one. etcd's counters only ever rise, so one
+//! that has fallen shows a loss. Hosts that are down cannot speak for themselves, so the host that notices
+//! pauses the group unless it can be sure that no slot is missing.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Holder, Pause, Revision};
+use crate::policy::first_of;
+
+/// Where a read of the group's record stands in the history of its etcd cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub cluster: u64,
+    /// That of the whole cluster.
+    pub revision: Revision,
+    /// Zero if there is no record.
+    pub created: Revision,
+    pub modified: Revision,
+    /// How often the record has been written since it was created.
+    pub writes: i64,
+}
+
+/// What one read of the group showed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub position: Position,
+    pub holders: Vec<Holder>,
+    pub pause: Option<Pause>,
+    pub limit: u32,
+    /// See [`super::Record::recoveries`].
+    pub recoveries: u32,
+}
+
+/// What the host has been doing since the earlier read.
+#[derive(Clone, Copy, Debug)]
+pub enum Role<'a> {
+    Idle,
+    Waiter,
+    Holder(&'a Holder),
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Repair {
+    /// This host's own slot.
+    pub put_back: Option<Holder>,
+    /// The reason to pause the group with.
+    pub pause: Option<String>,
+}
+
+impl Position {
+    /// The position after a write that applied at `revision`.
+    pub fn after_write(self, revision: Revision) -> Self {
+        let created = if self.has_record() { self.created } else { revision };
+        Self { revision, created, modified: revision, writes: self.writes + 1, ..self }
+    }
+
+    pub fn has_record(self) -> bool {
+        self.created != Revision::default()
+    }
+
+    /// Whether one history can hold both.
+    fn follows(self, earlier: Self) -> bool {
+        let record_follows = self.created == earlier.created
+            && self.modified >= earlier.modified
+            && self.writes.cmp(&earlier.writes) == self.modified.cmp(&earlier.modified);
+        self.cluster == earlier.cluster
+            && self.revision >= earlier.revision
+            && (record_follows || !earlier.has_record())
+    }
+}
+
+impl Snapshot {
+    pub fn slot_of(&self, holder: &Holder) -> Option<&Holder> {
+        self.holders.iter().find(|held| held.token == holder.token)
+    }
+
+    /// Whether both show one and the same write of the record.
+    pub fn has_same_record_as(&self, other: &Self) -> bool {
+        self.position.modified == other.position.modified && self.holders == other.holders
+    }
+
+    fn follows(&self, earlier: &Self) -> bool {
+        let is_rewritten = self.position.modified != earlier.position.modified;
+        self.position.follows(earlier.position) && (is_rewritten || self.has_same_record_as(earlier))
+    }
+
+    /// Another host has noticed a loss since `earlier`, and has dealt with it.
+    fn is_repaired_since(&self, earlier: &Self) -> bool {
+        let is_newly_paused =
+            self.pause.as_ref().is_some_and(|pause| pause.after_data_loss) && self.pause != earlier.pause;
+        self.recoveries > earlier.recoveries || is_newly_paused
+    }
+}
+
+/// `None` if nothing shows a loss that this host has to act on. A missing slot is then an operator's `unlock`.
+///
+/// `history_differs` says that etcd's own history does not have what `before` saw.
+pub fn repair(before: Option<&Snapshot>, now: &Snapshot, history_differs: bool, role: Role<'_>) -> Option<Repair> {
+    let Some(before) = before else {
+        // An unlock rewrites the record, and never deletes it.
+        let Role::Holder(me) = role else { return None };
+        let repair = || Repair { put_back: Some(me.clone()), pause: Some(pause_reason(None)) };
+        return (!now.position.has_record()).then(repair);
+    };
+    let is_repaired = now.is_repaired_since(before);
+    if !is_repaired && !history_differs && now.follows(before) {
+        return None;
+    }
+    let (me, put_back) = match role {
+        Role::Holder(me) => {
+            let own = before.slot_of(me).unwrap_or(me);
+            let is_intact = now.slot_of(me).is_some_and(|held| held.committed || !own.committed);
+            (Some(me), (!is_intact).then(|| own.clone()))
+        }
+        _ => (None, None),
+    };
+    let is_other = |holder: &&Holder| me.is_none_or(|me| holder.token != me.token);
+    let others_now = now.holders.iter().filter(is_other).count();
+    if is_repaired {
+        let is_over_limit = now.pause.is_none() && others_now >= now.limit as usize;
+        return put_back.map(|own| Repair { put_back: Some(own), pause: is_over_limit.then(|| pause_reason(None)) });
+    }
+
+    let lost_slots = before.holders.iter().filter(is_other).filter(|holder| now.slot_of(holder).is_none());
+    let lost_pause = before.pause.as_ref().filter(|_| now.pause.is_none());
+    let lost = (lost_pause.map(|pause| format!("that the group was {pause}")).into_iter())
+        .chain(lost_slots.map(|holder| format!("the slot of {}", holder.name)))
+        .chain((before.limit < now.limit).then(|| format!("the limit of {}", before.limit)));
+    let lost = first_of(lost);
+    let may_hide_a_slot = match role {
+        // While the holders that it knows fill the limit, no other host can have gone.
+        Role::Holder(_) => {
+            let others_before = before.holders.iter().filter(is_other).count();
+            others_before + 1 < before.limit as usize || others_now > others_before
+        }
+        Role::Waiter => true,
+        // Its last read may be weeks old, and so may the restore. Only a record that is gone says more.
+        Role::Idle => before.position.has_record() && now.position.created != before.position.created,
+    };
+    Some(Repair { put_back, pause: (lost.is_some() || may_hide_a_slot).then(|| pause_reason(lost)) })
+}
+
+fn pause_reason(lost: Option<String>) -> String {
+    let lost = lost.map(|what| format!(", and no longer shows {what}")).unwrap_or_default();
+    format!("etcd has lost data, as after a restore or a rebuild{lost}; once every host is back, run `rebootd resume`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(name: &str) -> Holder {
+        Holder { name: name.into(), token: name.into(), committed: true, ..Holder::default() }
+    }
+
+    /// The record after `writes` writes, with ten other writes to etcd before each.
+    fn read(writes: i64, holders: &[&str]) -> Snapshot {
+        let position = (1..=writes).fold(Position::default(), |it, write| it.after_write(Revision(write * 10)));
+        Snapshot { position, holders: holders.iter().map(|name| host(name)).collect(), limit: 1, ..Snapshot::default() }
+    }
+
+    /// Whether it puts its slot back, and whether it pauses.
+    fn acts(before: &Snapshot, now: &Snapshot, role: Role<'_>) -> Option<(bool, bool)> {
+        repair(Some(before), now, false, role).map(|it| (it.put_back.is_some(), it.pause.is_some()))
+    }
+
+    #[test]
+    fn an_unlock_is_no_loss() {
+        for role in [Role::Holder(&host("a")), Role::Waiter, Role::Idle] {
+            assert_eq!(acts(&read(5, &["a"]), &read(6, &[]), role), None);
+        }
+        assert_eq!(repair(None, &read(6, &[]), false, Role::Holder(&host("a"))), None);
+    }
+
+    #[test]
+    fn each_way_of_going_back_stops_a_waiter() {
+        let at = |change: fn(&mut Position)| {
+            let mut now = read(6, &[]);
+            change(&mut now.position);
+            now
+        };
+        let ways = [
+            read(0, &[]),
+            read(4, &[]),
+            read(5, &[]),
+            at(|it| it.cluster = 7),
+            at(|it| it.created = Revision(55)),
+            at(|it| it.writes = 3),
+            // A restore with `--bump-revision`.
+            at(|it| (it.revision, it.modified, it.writes) = (Revision(9000), Revision(40), 4)),
+        ];
+        for now in ways {
+            let reason = repair(Some(&read(5, &["a"])), &now, false, Role::Waiter).unwrap().pause.unwrap();
+            assert!(reason.contains("the slot of a") && reason.contains("rebootd resume"), "{now:?}");
+        }
+        assert!(repair(Some(&read(5, &["a"])), &read(9, &[]), true, Role::Waiter).unwrap().pause.is_some());
+    }
+
+    #[test]
+    fn a_holder_puts_its_slot_back_and_pauses_unless_it_knows_every_slot() {
+        let (a, before, empty) = (host("a"), read(5, &["a"]), read(0, &[]));
+        let holder = Role::Holder(&a);
+        assert_eq!(acts(&before, &empty, holder), Some((true, false)));
+        assert_eq!(acts(&before, &read(1, &["b"]), holder), Some((true, true)));
+        assert_eq!(acts(&Snapshot { limit: 2, ..before.clone() }, &empty, holder), Some((true, true)));
+        let halted = Snapshot { pause: Some(Pause::by_holder(&a, "unfit")), ..before.clone() };
+        assert_eq!(acts(&halted, &read(4, &["a"]), holder), Some((false, true)));
+        assert!(repair(None, &empty, false, holder).is_some_and(|it| it.put_back.is_some() && it.pause.is_some()));
+    }
+
+    #[test]
+    fn a_loss_that_another_host_has_dealt_with_is_not_paused_for_again() {
+        let (a, before) = (host("a"), read(5, &["a"]));
+        let resumed = |holders| Snapshot { recoveries: 1, ..read(9, holders) };
+        assert_eq!(acts(&before, &resumed(&[]), Role::Waiter), None);
+        assert_eq!(acts(&before, &resumed(&[]), Role::Holder(&a)), Some((true, false)));
+        assert_eq!(acts(&before, &resumed(&["b"]), Role::Holder(&a)), Some((true, true)));
+    }
+
+    #[test]
+    fn an_idle_host_pauses_for_a_lost_record_or_slot_only() {
+        assert_eq!(acts(&read(5, &[]), &read(0, &[]), Role::Idle), Some((false, true)));
+        assert_eq!(acts(&read(5, &["a"]), &read(3, &[]), Role::Idle), Some((false, true)));
+        assert_eq!(acts(&read(5, &[]), &read(3, &["a"]), Role::Idle), Some((false, false)));
+    }
+}
