@@ -6,7 +6,6 @@ use crate::host::identity;
 use crate::policy::ids::{ClusterId, HostName};
 use crate::policy::lock::{Holder, Record};
 use crate::policy::node::NodeRef;
-use crate::sys::blocking;
 
 /// What people call this host.
 pub async fn name(config: &Config) -> HostName {
@@ -15,8 +14,7 @@ pub async fn name(config: &Config) -> HostName {
 
 /// `None` if this host is no Kubernetes node.
 pub async fn node(config: &Config) -> Result<Option<NodeRef>, cluster::Error> {
-    let settings = config.kubernetes.clone();
-    match blocking::run(move || discovery::locate(&settings, &identity::host_name())).await {
+    match discovery::locate(&config.kubernetes, &identity::host_name()).await {
         // The operator wants no drain, and has named no Node.
         Err(cluster::Error::NoKubeconfig(_)) if !config.drain.enabled && config.kubernetes.node.is_none() => Ok(None),
         located => located,

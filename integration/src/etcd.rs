@@ -44,8 +44,9 @@ impl Etcd {
         let cluster: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("m{index}={peer}")).collect();
         let tls = (security != Security::Plain).then(|| {
             if security == Security::SelfSigned {
-                let bundle = lab.write("self-signed.pem", &Identity::self_signed(lab.address()).bundle());
-                return [bundle.clone(), bundle.clone(), bundle];
+                let identity = Identity::self_signed(lab.address());
+                let certificate = lab.write("self-signed.pem", &identity.certificate);
+                return [certificate.clone(), certificate, lab.write("self-signed.key", &identity.key)];
             }
             let identity = lab.authority.issue("root", "etcd", lab.address());
             [lab.path("ca.pem"), lab.write("etcd.pem", &identity.certificate), lab.write("etcd.key", &identity.key)]

@@ -1,6 +1,7 @@
 //! A certificate authority for one lab.
 
 use std::net::Ipv4Addr;
+use std::sync::Mutex;
 
 use openssl::asn1::{Asn1Integer, Asn1Time};
 use openssl::bn::BigNum;
@@ -11,6 +12,9 @@ use openssl::pkey::{PKey, Private};
 use openssl::x509::extension::{BasicConstraints as CaExtension, SubjectAlternativeName};
 use openssl::x509::{X509, X509Builder, X509Name};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+
+/// OpenSSL has no locks of its own in a static build, and tests run side by side.
+static OPENSSL: Mutex<()> = Mutex::new(());
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -46,6 +50,7 @@ impl Authority {
 
     /// X.509 version 1, as MicroK8s issues, and with a P-521 key. rcgen makes neither.
     pub fn issue_unusual(&self, name: &str, group: &str) -> Identity {
+        let _only_user = OPENSSL.lock().unwrap();
         let (mut certificate, key) = draft_with_p521(&[("CN", name), ("O", group)]);
         certificate.set_issuer_name(X509::from_pem(self.pem().as_bytes()).unwrap().subject_name()).unwrap();
         let own_key = PKey::private_key_from_pem(self.0.key().serialize_pem().as_bytes()).unwrap();
@@ -83,6 +88,7 @@ fn finish(mut certificate: X509Builder, key: &PKey<Private>, signer: &PKey<Priva
 impl Identity {
     /// As `openssl req -x509` makes it, so marked as an authority. Its key is P-521.
     pub fn self_signed(address: Ipv4Addr) -> Self {
+        let _only_user = OPENSSL.lock().unwrap();
         let (mut certificate, key) = draft_with_p521(&[("CN", "localhost")]);
         certificate.set_version(2).unwrap();
         certificate.append_extension(CaExtension::new().critical().ca().build().unwrap()).unwrap();

@@ -1,14 +1,12 @@
 //! Certificates that have expired, or soon will.
 
 use jiff::{SignedDuration, Timestamp};
-use openssl::asn1::{Asn1Time, Asn1TimeRef};
-use openssl::x509::X509;
 
 use super::Findings;
 use crate::cluster::Kubeconfig;
 use crate::config::Config;
 use crate::sys::files::read_text;
-use crate::sys::net;
+use crate::sys::net::Certificate;
 use crate::this_host;
 
 const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -26,12 +24,6 @@ pub(super) async fn kubeconfigs(config: &Config) -> Vec<Kubeconfig> {
     let kubelets = this_host::node(config).await.ok().flatten().map(|node| node.kubeconfig);
     let files = kubelets.into_iter().chain(config.gates.kubeconfig.iter().map(|file| file.display().to_string()));
     files.filter_map(|file| Kubeconfig::read(&file).ok()).collect()
-}
-
-fn moment(time: &Asn1TimeRef) -> Option<Timestamp> {
-    let since_epoch = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
-    let seconds = i64::from(since_epoch.days) * 24 * 60 * 60 + i64::from(since_epoch.secs);
-    Some(Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX))
 }
 
 impl Findings {
@@ -54,9 +46,8 @@ impl Findings {
     }
 
     fn expiry(&mut self, name: &str, pem: &str, role: Role) {
-        let validity = |it: &X509| Some((moment(it.not_before())?, moment(it.not_after())?));
-        let certificates = net::certificates(name, pem).unwrap_or_default();
-        let mut spans = certificates.iter().filter_map(validity);
+        let certificates = Certificate::all_in(name, pem).unwrap_or_default();
+        let mut spans = certificates.iter().filter_map(Certificate::validity);
         let decisive = match role {
             Role::Client => spans.next(),
             Role::Authority => spans.max_by_key(|(_, end)| *end),

@@ -19,7 +19,7 @@ impl Findings {
                 Err(error) if error.to_string().contains("permission denied") => self.fail(
                     "quorum",
                     error,
-                    "this etcd lists its members only to root; give an [[etcd_cluster]] a user that has the role root",
+                    "etcd 3.5.28 and 3.6.9 list their members only to root; upgrade, or give an [[etcd_cluster]] such a user",
                 ),
                 Err(error) => self.fail("quorum", &error, remedy(&error, etcd)),
             }

@@ -83,7 +83,7 @@ pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
         _ if says(&["permission denied"]) => {
             format!("etcdctl role grant-permission ROLE --prefix readwrite {}", etcd.prefix)
         }
-        _ if says(&["not implemented", "not supported", "unsupported"]) => {
+        _ if says(&["unsupported operations in txn"]) => {
             "use a real etcd: kine, which k3s and others keep their data in, lacks the transactions of a lock"
                 .to_owned()
         }

@@ -12,7 +12,7 @@ use crate::config;
 use crate::policy::ids::HostName;
 use crate::policy::node::NodeRef;
 use crate::sys::files::{self, optional};
-use crate::sys::versioned;
+use crate::sys::{blocking, versioned};
 
 /// The Node that the daemon last found.
 const LAST_NODE: &str = "/var/lib/rebootd/node.json";
@@ -40,26 +40,33 @@ const KUBELET_FILES: [&str; 10] = [
     "/etc/systemd/system/multi-user.target.wants/k0sworker.service",
 ];
 
-/// `None` if this host is no node. It reads `/proc` and several files, and so may block.
-pub fn locate(settings: &config::Kubernetes, host_name: &HostName) -> Result<Option<NodeRef>, Error> {
+/// `None` if this host is no node.
+pub async fn locate(settings: &config::Kubernetes, host_name: &HostName) -> Result<Option<NodeRef>, Error> {
     if !settings.enabled {
         return Ok(None);
     }
+    let own_settings = settings.clone();
+    let Some((kubeconfig, kubelets_name)) = blocking::run(move || search(&own_settings)).await? else {
+        return Ok(None);
+    };
+    let name = match &settings.node {
+        Some(name) => name.clone(),
+        None => kubeconfig.certified_name()?.or(kubelets_name).unwrap_or_else(|| host_name.clone()),
+    };
+    // The kubelet registers its name in lower case, and the API takes no other.
+    Ok(Some(NodeRef { name: name.to_lowercase().into(), kubeconfig: kubeconfig.file }))
+}
+
+/// The kubeconfig, and the name that the kubelet was told to take. It reads `/proc` and several files.
+fn search(settings: &config::Kubernetes) -> Result<Option<(Kubeconfig, Option<HostName>)>, Error> {
     let is_fully_configured = settings.kubeconfig.is_some() && settings.node.is_some();
     let kubelet = if is_fully_configured { None } else { Kubelet::find(Path::new("/proc")) };
     let Some(file) = settings.kubeconfig.clone().or_else(|| find_kubeconfig(kubelet.as_ref())) else {
         return sign_of_a_node(settings, kubelet.as_ref()).map_or(Ok(None), |sign| Err(Error::NoKubeconfig(sign)));
     };
     let kubeconfig = Kubeconfig::read(&file.to_string_lossy())?;
-    let name = match &settings.node {
-        Some(name) => name.clone(),
-        None => kubeconfig
-            .certified_name()?
-            .or_else(|| kubelet.map_or_else(|| last_name_with(&kubeconfig), |kubelet| kubelet.hostname_override))
-            .unwrap_or_else(|| host_name.clone()),
-    };
-    // The kubelet registers its name in lower case, and the API takes no other.
-    Ok(Some(NodeRef { name: name.to_lowercase().into(), kubeconfig: kubeconfig.file }))
+    let name = kubelet.map_or_else(|| last_name_with(&kubeconfig), |kubelet| kubelet.hostname_override);
+    Ok(Some((kubeconfig, name)))
 }
 
 fn find_kubeconfig(kubelet: Option<&Kubelet>) -> Option<PathBuf> {

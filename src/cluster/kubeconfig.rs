@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Error;
 use crate::policy::ids::HostName;
 use crate::sys::files::{LONGEST_TEXT, read_at_most, read_text};
-use crate::sys::net::{self, Tls, Trust};
+use crate::sys::net::{Certificate, Tls, Trust};
 
 const PLUGIN_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
@@ -101,10 +101,8 @@ impl Kubeconfig {
     /// The NAME of a client certificate for `system:node:NAME`.
     pub fn certified_name(&self) -> Result<Option<HostName>, Error> {
         let Some((pem, _)) = &self.tls.certificate_and_key else { return Ok(None) };
-        let chain = net::certificates("its client certificate", pem).map_err(|error| self.unusable(&error))?;
-        let names =
-            chain.iter().take(1).flat_map(|own| own.subject_name().entries_by_nid(openssl::nid::Nid::COMMONNAME));
-        let mut names = names.filter_map(|name| name.data().to_string().ok());
+        let chain = Certificate::all_in("its client certificate", pem).map_err(|error| self.unusable(&error))?;
+        let mut names = chain.iter().take(1).flat_map(Certificate::common_names);
         Ok(names.find_map(|name| name.strip_prefix("system:node:").map(HostName::from)))
     }
 

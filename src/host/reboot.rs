@@ -15,6 +15,8 @@ const VIA_KEXEC: u64 = 0x02;
 /// From systemd 257, logind holds even root to block inhibitors without this. Older versions refuse the flag.
 const SKIP_INHIBITORS: u64 = 0x10;
 
+const SYSTEMCTL_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// Errors that say nothing of whether the host is going down.
 const INCONCLUSIVE: [&str; 7] = [
     "NoReply",
@@ -58,9 +60,11 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
     };
     let flags = if kexec { VIA_KEXEC } else { 0 };
     let is_too_old = |name: String| name.ends_with("InvalidArgs") || name.ends_with("UnknownMethod");
+    let is_denied = |name: String| name.ends_with("AccessDenied");
     let answer = match waives_inhibitors {
         true => match call(flags | SKIP_INHIBITORS).await {
             Err(error) if bus::error_name(&error).is_some_and(is_too_old) => call(flags).await,
+            Err(error) if bus::error_name(&error).is_some_and(is_denied) => return start_reboot_target().await,
             answer => answer,
         },
         false => call(flags).await,
@@ -70,6 +74,13 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
         let why = format!("logind: {error}");
         if bus::error_name(&error).is_some_and(is_conclusive) { Error::Refused(why) } else { Error::Unknown(why) }
     })
+}
+
+/// logind asks polkit before it lets even root past an inhibitor, and refuses on a host that has no polkit.
+/// This is the job that it would have started.
+async fn start_reboot_target() -> Result<(), Error> {
+    let arguments = ["start", "--no-block", "--job-mode=replace-irreversibly", "reboot.target"].map(str::to_owned);
+    run("systemctl", &arguments, SYSTEMCTL_TIMEOUT).await
 }
 
 /// The command's output goes where the daemon's does.
@@ -82,7 +93,7 @@ async fn run(program: &str, arguments: &[String], timeout: Duration) -> Result<(
         Ok(Ok(status)) if status.code().is_some() => Err(Error::Refused(format!("{program} ended with {status}"))),
         Ok(Ok(status)) => Err(Error::Unknown(format!("{program} ended with {status}"))),
         Ok(Err(error)) => Err(Error::Unknown(format!("{program}: {error}"))),
-        Err(_) => Err(Error::Unknown(format!("{program} did not end within reboot.timeout"))),
+        Err(_) => Err(Error::Unknown(format!("{program} did not end within {}", humantime::format_duration(timeout)))),
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha512};
 
 use super::yaml::yaml;
 use super::{LOCKSMITHD, OPT_BINARY, OWN_BINARY, units};
@@ -18,7 +19,7 @@ pub struct Provision<'a> {
 }
 
 pub fn own_sha512() -> io::Result<String> {
-    Ok(hex(&openssl::sha::sha512(&std::fs::read(OWN_BINARY)?)))
+    Ok(hex(&Sha512::digest(std::fs::read(OWN_BINARY)?)))
 }
 
 impl Provision<'_> {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use hmac::{Hmac, Mac};
 use http::{Method, StatusCode};
-use openssl::hash::MessageDigest;
-use openssl::pkey::PKey;
-use openssl::sign::Signer;
 use serde::Deserialize;
 use serde_json::json;
+use sha2::Sha256;
 
 use super::{Error, credentials};
 use crate::config;
@@ -112,11 +111,10 @@ impl Reply {
 }
 
 /// systemd's application-specific ID, which does not give the machine ID away.
-fn derived_id(host: &HostId) -> Result<String, openssl::error::ErrorStack> {
+fn derived_id(host: &HostId) -> Result<String, hmac::digest::InvalidLength> {
     let Ok(machine) = u128::from_str_radix(host, 16) else { return Ok(host.to_string()) };
-    let key = PKey::hmac(&machine.to_be_bytes())?;
-    let mut uuid = Signer::new(MessageDigest::sha256(), &key)?.sign_oneshot_to_vec(&APPLICATION_ID.to_be_bytes())?;
-    uuid.truncate(16);
+    let keyed = Hmac::<Sha256>::new_from_slice(&machine.to_be_bytes())?;
+    let mut uuid = keyed.chain_update(APPLICATION_ID.to_be_bytes()).finalize().into_bytes()[..16].to_vec();
     (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x40, uuid[8] & 0x3f | 0x80);
     Ok(crate::sys::digest::hex(&uuid))
 }

@@ -1,7 +1,9 @@
 //! Hashes, in hexadecimal.
 
+use sha2::{Digest, Sha256};
+
 pub fn sha256(text: &str) -> String {
-    hex(&openssl::sha::sha256(text.as_bytes()))
+    hex(&Sha256::digest(text))
 }
 
 pub fn hex(bytes: &[u8]) -> String {

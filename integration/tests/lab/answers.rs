@@ -85,6 +85,7 @@ fn another_clusters_api_neither_reclaims_a_slot_nor_opens_a_gate() {
     there.host.raise_sentinel();
     await_holding(&there.host);
 
+    there.cluster.gate_files(&there.lab);
     let cluster = Kubernetes::start(&there.lab);
     let config = format!("{}gates.kubeconfig = '/etc/gates.conf'\nlock.reclaim_deleted = true\n", there.etcd.config());
     let host = Host::new(&there.lab, "here").configured(&config).in_cluster(&there.lab, &cluster);
@@ -98,8 +99,6 @@ fn another_clusters_api_neither_reclaims_a_slot_nor_opens_a_gate() {
 
     // The lab has one authority, so these credentials are good in both clusters.
     host.write("/etc/gates.conf", &host.read("/etc/gates.conf").replace(&cluster.url, &there.cluster.url));
-    let reader = ["create", "clusterrolebinding", "all", "--clusterrole=cluster-admin", "--group=rebootd"];
-    there.cluster.kubectl(&reader).ok();
     host.write("/etc/rebootd.toml.d/z.toml", "lock.group = 'own'\nworkloads.enabled = true");
     host.run("systemctl reload rebootd").ok();
     host.await_standing("preparing", "gate workloads is closed: gates.kubeconfig reaches another cluster");

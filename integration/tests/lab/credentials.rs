@@ -57,7 +57,7 @@ fn rebootd_takes_the_kubeconfigs_that_kubectl_takes_and_refuses_the_rest() {
         ("proxy-url", hidden.replace(authority, &format!("{through_proxy}, tls-server-name: {}", lab.address()))),
     ];
     let refused = [
-        ("unable to get local issuer certificate", usual.replace("ca.pem", "stranger.pem")),
+        ("the server's certificate is not accepted", usual.replace("ca.pem", "stranger.pem")),
         ("hostname mismatch", hidden.replace(authority, &through_proxy)),
         ("IP address mismatch", usual.replace(authority, &format!("{authority}, tls-server-name: 10.0.0.9"))),
         ("does not belong to the client certificate", usual.replace("client-key: own", "client-key: unusual")),
@@ -98,9 +98,9 @@ fn etcd_takes_a_self_signed_certificate_on_both_sides_and_a_password_that_it_doe
     let lab = Lab::start();
     // Its start shows that etcdctl takes the same files.
     let etcd = Etcd::start_with(&lab, 1, Security::SelfSigned, &["--enable-v2"]);
-    let file = lab.path("self-signed.pem");
+    let (file, key) = (lab.path("self-signed.pem"), lab.path("self-signed.key"));
     let config =
-        format!("{}etcd.ca_file = {file:?}\netcd.cert_file = {file:?}\netcd.key_file = {file:?}\n", etcd.config());
+        format!("{}etcd.ca_file = {file:?}\netcd.cert_file = {file:?}\netcd.key_file = {key:?}\n", etcd.config());
     for more in ["", "etcd.api = 'v2'", "etcd.username = 'early'\netcd.password = 'unused'"] {
         lab.workstation(&format!("{config}{more}"), &["pause"]).ok();
     }

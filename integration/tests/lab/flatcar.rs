@@ -94,7 +94,7 @@ fn kexec_is_not_asked_for_while_an_update_is_staged() {
     let lab = Lab::start();
     let host = Host::new(&lab, "flatcar").configured("reboot.kexec = true").with_update_engine().booted();
     assert_check_finds(&host, "flatcar", "warning", "reboot.kexec is ignored while an update is staged");
-    let rule = r#"<deny send_destination="org.freedesktop.login1" send_member="RebootWithFlags"/>"#;
+    let rule = r#"<deny send_interface="org.freedesktop.login1.Manager" send_member="RebootWithFlags"/>"#;
     host.write(
         "/etc/dbus-1/system.d/z.conf",
         &format!(r#"<busconfig><policy context="mandatory">{rule}</policy></busconfig>"#),

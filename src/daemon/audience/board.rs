@@ -107,8 +107,9 @@ impl Board {
             events.drain(..events.len().saturating_sub(MOST_EVENTS));
             has_news
         });
-        let needs_a_person =
-            |it: &&Notice| matches!(it.kind, NoticeKind::Halted | NoticeKind::Parked | NoticeKind::StillUp | NoticeKind::LockDataLost);
+        let needs_a_person = |it: &&Notice| {
+            matches!(it.kind, NoticeKind::Halted | NoticeKind::Parked | NoticeKind::StillUp | NoticeKind::LockDataLost)
+        };
         let stuck = notices.iter().filter(needs_a_person).map(|notice| (Occasion::Stuck, notice.message.clone()));
         let mut news = milestones.iter().map(in_words).chain(stuck);
         news.try_for_each(|(occasion, message)| self.announce(config, occasion, self.host_name(), message)).and(saved)

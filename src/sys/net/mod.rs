@@ -1,5 +1,6 @@
 //! Opens connections. Kubernetes, etcd and plain HTTP share it, so all take the same certificates and proxies.
 
+mod certificate;
 pub mod proxy;
 mod tls;
 
@@ -12,10 +13,10 @@ use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
+pub use self::certificate::Certificate;
 use self::proxy::Proxy;
 use self::tls::Handshaker;
-pub use self::tls::{Protocol, Tls, Trust, certificates};
-use super::blocking;
+pub use self::tls::{Protocol, Tls, Trust};
 use super::text::root_cause;
 
 /// How long a proxy may be silent before a direct connection is tried beside it.
@@ -59,7 +60,7 @@ impl Connector {
     pub async fn new(server: Uri, tls: Tls, protocol: Protocol) -> Result<Self, Error> {
         let handshaker = match server.scheme_str() {
             Some("http") => None,
-            _ => Some(blocking::run(move || Handshaker::new(&tls, protocol)).await?),
+            _ => Some(Handshaker::new(&tls, protocol).await?),
         };
         Ok(Self { proxy: Proxy::from_environment(&server, protocol), server, handshaker })
     }

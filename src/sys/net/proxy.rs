@@ -11,7 +11,6 @@ use tower::ServiceExt;
 
 use super::tls::Handshaker;
 use super::{Error, Protocol, Stream, Tls, connect_directly};
-use crate::sys::blocking;
 
 /// Of each pair, the first that is set counts.
 pub const HTTP_VARIABLES: [&str; 2] = ["HTTP_PROXY", "http_proxy"];
@@ -77,7 +76,7 @@ impl Proxy {
         if proxy.scheme_str() != Some("https") {
             return Ok(stream);
         }
-        let handshaker = blocking::run(|| Handshaker::new(&Tls::default(), Protocol::Http1)).await?;
+        let handshaker = Handshaker::new(&Tls::default(), Protocol::Http1).await?;
         handshaker.handshake(stream, proxy.host().unwrap_or_default()).await
     }
 

@@ -2,6 +2,8 @@
 //!
 //! It is OpenSSL, as rebootd must take what kubectl, the kubelet and etcdctl take. rustls refuses several
 //! of those: X.509 v1 client certificates, P-521 keys, and a server's own certificate as the authority.
+//!
+//! Only the main thread may call OpenSSL: for a static binary, its build leaves out all locking.
 
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -13,7 +15,8 @@ use openssl::ssl::{Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslVe
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use openssl::x509::{X509, X509VerifyResult};
 
-use super::{Error, Stream};
+use super::{Certificate, Error, Stream};
+use crate::sys::blocking;
 
 /// Certificates and keys are in PEM.
 #[derive(Clone, Default, PartialEq)]
@@ -48,8 +51,9 @@ pub(super) struct Handshaker {
 }
 
 impl Handshaker {
-    /// It may read the system's root certificates, and so block.
-    pub(super) fn new(settings: &Tls, protocol: Protocol) -> Result<Self, Error> {
+    pub(super) async fn new(settings: &Tls, protocol: Protocol) -> Result<Self, Error> {
+        assert_main_thread();
+        let authorities = authorities(&settings.trust).await?;
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
         // Asynchronous writes are repeated from other addresses, and may be partial.
@@ -58,7 +62,7 @@ impl Handshaker {
             Protocol::Http1 => b"\x08http/1.1",
             Protocol::Grpc => b"\x02h2",
         })?;
-        set_trust(&mut context, &settings.trust)?;
+        set_trust(&mut context, authorities)?;
         if let Some((certificate, key)) = &settings.certificate_and_key {
             set_identity(&mut context, certificate, key)?;
         }
@@ -94,25 +98,31 @@ impl Handshaker {
     }
 }
 
-fn set_trust(context: &mut SslContextBuilder, trust: &Trust) -> Result<(), Error> {
-    let authorities = match trust {
-        Trust::Anyone => {
-            context.set_verify(SslVerifyMode::NONE);
-            return Ok(());
-        }
-        Trust::Authority(pem) => certificates("the certificate authority", pem)?,
+/// `None` if the server is not to be verified.
+async fn authorities(trust: &Trust) -> Result<Option<Vec<Certificate>>, Error> {
+    match trust {
+        Trust::Anyone => Ok(None),
+        Trust::Authority(pem) => Certificate::all_in("the certificate authority", pem).map(Some),
         Trust::SystemRoots => {
-            let found = rustls_native_certs::load_native_certs().certs;
-            found.iter().filter_map(|root| X509::from_der(root).ok()).collect()
+            let roots = blocking::run(|| rustls_native_certs::load_native_certs().certs).await;
+            if roots.is_empty() {
+                let problem = "this host has no root certificates; name a certificate authority";
+                return Err(Error::Credentials(problem.to_owned()));
+            }
+            Ok(Some(roots.iter().filter_map(|root| X509::from_der(root).ok()).map(Certificate).collect()))
         }
-    };
-    if authorities.is_empty() {
-        return Err(Error::Credentials("this host has no root certificates; name a certificate authority".to_owned()));
     }
+}
+
+fn set_trust(context: &mut SslContextBuilder, authorities: Option<Vec<Certificate>>) -> Result<(), Error> {
+    let Some(authorities) = authorities else {
+        context.set_verify(SslVerifyMode::NONE);
+        return Ok(());
+    };
     context.set_verify(SslVerifyMode::PEER);
     // As in Go, each certificate that was given is trusted, whether or not it signs itself.
     context.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
-    for authority in authorities {
+    for Certificate(authority) in authorities {
         context.cert_store_mut().add_cert(authority)?;
     }
     Ok(())
@@ -120,11 +130,11 @@ fn set_trust(context: &mut SslContextBuilder, trust: &Trust) -> Result<(), Error
 
 fn set_identity(context: &mut SslContextBuilder, certificate: &str, key: &str) -> Result<(), Error> {
     let unusable = |what: &str, stack| Error::Credentials(format!("{what}: {}", first_reason(&stack)));
-    let mut chain = certificates("the client certificate", certificate)?.into_iter();
-    if let Some(own) = chain.next() {
+    let mut chain = Certificate::all_in("the client certificate", certificate)?.into_iter();
+    if let Some(Certificate(own)) = chain.next() {
         context.set_certificate(&own).map_err(|stack| unusable("the client certificate cannot be used", stack))?;
     }
-    for issuer in chain {
+    for Certificate(issuer) in chain {
         context.add_extra_chain_cert(issuer)?;
     }
     // With a passphrase given, OpenSSL does not ask the terminal for one.
@@ -134,16 +144,11 @@ fn set_identity(context: &mut SslContextBuilder, certificate: &str, key: &str) -
     matching.map_err(|stack| unusable("the client key does not belong to the client certificate", stack))
 }
 
-/// The certificates in `pem`, of which there is at least one. Other blocks, such as keys, are passed over.
-pub fn certificates(what: &str, pem: &str) -> Result<Vec<X509>, Error> {
-    match X509::stack_from_pem(pem.as_bytes()) {
-        Ok(found) if found.is_empty() => Err(Error::Credentials(format!("{what} holds no PEM CERTIFICATE"))),
-        Ok(found) => Ok(found),
-        Err(stack) => Err(Error::Credentials(format!("{what} cannot be parsed: {}", first_reason(&stack)))),
-    }
+pub(super) fn assert_main_thread() {
+    debug_assert_eq!(std::thread::current().name(), Some("main"), "OpenSSL has no locks in a static build");
 }
 
 /// Without the codes and the source lines that OpenSSL adds.
-fn first_reason(stack: &ErrorStack) -> &'static str {
+pub(super) fn first_reason(stack: &ErrorStack) -> &'static str {
     stack.errors().iter().find_map(openssl::error::Error::reason).unwrap_or("OpenSSL gives no reason")
 }
