@@ -185,7 +185,7 @@ impl Etcd {
         let address = format!("{}:{}", lab.address(), lab.new_port());
         let mut command = Command::new(cached("container/usr/bin/etcd"));
         command.args(["grpc-proxy", "start", "--endpoints", &self.urls[0], "--listen-addr", &address]);
-        command.args(["--advertise-client-url", &address]).arg("--data-dir").arg(lab.path("proxy"));
+        command.args(["--advertise-client-url", &format!("http://{address}")]).arg("--data-dir").arg(lab.path("proxy"));
         let server = Server::start(command, lab.path("proxy.log"));
         eventually("the proxy listens", || std::net::TcpStream::connect(&address).is_ok());
         (format!("http://{address}"), server)

@@ -160,7 +160,7 @@ impl<M: Machine> Host<M> {
         self.run("touch /run/reboot-required").ok();
     }
 
-    /// Has the update_engine stand-in finish an update.
+    /// Has the update_engine stand-in begin an update, which it soon finishes.
     #[track_caller]
     pub fn apply_update(&self) {
         self.call_update_engine("AttemptUpdate");

@@ -39,7 +39,7 @@ pub async fn run(plugin: &ExecConfig, kubeconfig: &Kubeconfig) -> Result<Credent
         entries.filter_map(|entry| Some((entry.get("name")?.as_str(), entry.get("value")?.clone()))).collect();
     variables.push(("KUBERNETES_EXEC_INFO", request(plugin, kubeconfig).to_string()));
 
-    let output = within(TIMEOUT, async { process::run(&words, &variables, &|_| {}).await?.success() }).await;
+    let output = within(TIMEOUT, async { process::run(&words, &variables, &|_| {}).await?.secret_output() }).await;
     let output = output.map_err(|why| failed(&why))?;
     // client-go takes YAML, of which JSON is a part. The parser's message would quote the token.
     let answer = serde_saphyr::from_slice::<ExecCredential>(&output).ok().map(|answer| answer.status);

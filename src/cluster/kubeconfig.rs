@@ -126,7 +126,9 @@ impl Document {
     fn read(file: &Path) -> Result<Self, String> {
         let bytes = read_at_most(file, LONGEST_TEXT).map_err(|error| error.to_string())?;
         // As in kubectl, only the first YAML document counts.
-        let first = serde_saphyr::read::<_, Self>(&mut bytes.as_slice()).next().ok_or("it is empty")?;
+        let first = serde_saphyr::read::<_, Self>(&mut bytes.as_slice())
+            .next()
+            .ok_or("it is empty, or does not start with YAML")?;
         // The parser's own message quotes the file, keys and all.
         first.map_err(|error| match error.location() {
             Some(place) => format!("it is not a valid kubeconfig, at line {}", place.line()),

@@ -134,10 +134,11 @@ impl LockMemory {
 }
 
 impl LastRead {
-    /// Other endpoints of another cluster are an operator's move to a new lock, and no loss.
-    pub fn is_comparable_with(&self, source: &Source, now: &Snapshot) -> bool {
-        self.snapshot.position.cluster == now.position.cluster
-            || self.source.endpoints.iter().any(|url| source.endpoints.contains(url))
+    /// Other endpoints are an operator's move to a new lock, and no loss. But a host that has been waiting
+    /// for a holder in the attempt `run` must not forget that holder.
+    pub fn is_comparable_with(&self, source: &Source, run: &Token, now: &Snapshot) -> bool {
+        let misses_a_holder = self.snapshot.holders.iter().any(|holder| now.slot_of(holder).is_none());
+        self.source.endpoints.iter().any(|url| source.endpoints.contains(url)) || (self.run == *run && misses_a_holder)
     }
 }
 

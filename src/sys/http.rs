@@ -1,7 +1,9 @@
 //! Single HTTP requests. The caller sets the deadline.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{HeaderMap, Method, StatusCode, Uri};
@@ -80,23 +82,26 @@ impl Url {
         let Some(proxy) = connector.proxy.as_ref().filter(|proxy| is_plain && proxy.forwards_requests()) else {
             return exchange(connector.connect().await?, request).await;
         };
-        let to_proxy = async { Ok((proxy.connect().await?, true)) };
-        let to_server = async { Ok((connector.connect_directly().await?, false)) };
-        let (stream, is_proxied) = net::first_connection(proxy, to_proxy, to_server).await?;
-        if !is_proxied {
-            return exchange(stream, request).await;
-        }
         let mut forwarded = request.clone();
         *forwarded.uri_mut() = self.0.clone();
         forwarded.headers_mut().extend(proxy.authorization().map(|value| (PROXY_AUTHORIZATION, value.clone())));
-        let answer = exchange(stream, forwarded).await;
-        if answer.as_ref().is_ok_and(|answer| !may_be_from_a_proxy(answer.status)) {
-            return answer;
-        }
-        match tokio::time::timeout(net::PROXY_HEAD_START, connector.connect_directly()).await {
-            Ok(Ok(stream)) => exchange(stream, request).await,
-            _ => answer,
-        }
+        let failed = |error: Failure| net::Error::Connection(root_cause(&*error));
+        // It stands if the server cannot be reached directly, as it may be the server's own.
+        let refusal = RefCell::new(None);
+        let through_proxy = async {
+            let answer = exchange(proxy.connect().await?, forwarded).await.map_err(failed)?;
+            if !may_be_from_a_proxy(answer.status) {
+                return Ok(answer);
+            }
+            Err(net::Error::Connection(refusal.borrow_mut().insert(answer).describe()))
+        };
+        let directly = async {
+            let limit = if refusal.borrow().is_some() { net::PROXY_HEAD_START } else { Duration::MAX };
+            let stream = tokio::time::timeout(limit, connector.connect_directly()).await;
+            exchange(stream.map_err(|late| failed(late.into()))??, request).await.map_err(failed)
+        };
+        let answer = net::first_connection(proxy, through_proxy, directly).await;
+        Ok(answer.or_else(|error| refusal.take().ok_or(error))?)
     }
 }
 

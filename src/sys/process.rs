@@ -26,13 +26,21 @@ pub struct Ended {
     pub status: ExitStatus,
     /// At most a line more than `LONGEST_OUTPUT`.
     stdout: Vec<u8>,
-    last_line: String,
+    last_line_of_stdout: String,
+    last_line_of_stderr: String,
 }
 
 impl Ended {
+    /// As [`Self::success`], for a program that prints a secret.
+    pub fn secret_output(self) -> Result<Vec<u8>, String> {
+        Self { last_line_of_stdout: String::new(), ..self }.success()
+    }
+
     /// Its output, or else its exit status and last words.
     pub fn success(self) -> Result<Vec<u8>, String> {
-        match self.last_line.as_str() {
+        let has_complained = !self.last_line_of_stderr.is_empty();
+        let last_line = if has_complained { &self.last_line_of_stderr } else { &self.last_line_of_stdout };
+        match last_line.as_str() {
             _ if self.status.success() => Ok(self.stdout),
             "" => Err(self.status.to_string()),
             line => Err(format!("{} ({})", line.chars().take(LONGEST_QUOTE).collect::<String>(), self.status)),
@@ -86,8 +94,12 @@ pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn F
         }
     };
     tree.leader = None;
-    let last_line = if stderr.last_line.is_empty() { stdout.last_line } else { stderr.last_line };
-    Ok(Ended { status: status.map_err(|error| format!("{program}: {error}"))?, stdout: stdout.bytes, last_line })
+    Ok(Ended {
+        status: status.map_err(|error| format!("{program}: {error}"))?,
+        stdout: stdout.bytes,
+        last_line_of_stdout: stdout.last_line,
+        last_line_of_stderr: stderr.last_line,
+    })
 }
 
 #[derive(Default)]
@@ -162,6 +174,12 @@ fn members(leader: Pid, invocation: &str) -> Vec<procfs::Pid> {
 
 #[cfg(test)]
 mod tests {
+    #[tokio::test]
+    async fn a_failure_does_not_quote_a_secret_output() {
+        let words = ["sh", "-c", "echo s3cret; exit 1"].map(str::to_owned);
+        assert_eq!(super::run(&words, &[], &|_| {}).await.unwrap().secret_output(), Err("exit status: 1".into()));
+    }
+
     #[tokio::test]
     async fn output_past_the_limit_is_refused_and_not_cut() {
         let print = async |size| super::output(&["head", "-c", size, "/dev/zero"]).await.map(|bytes| bytes.len());

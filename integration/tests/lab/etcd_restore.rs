@@ -26,6 +26,12 @@ fn a_waiter_waits_and_the_holder_puts_its_slot_back(api: &str) {
     assert!(reason.contains("no longer shows the slot of") && reason.contains("run `rebootd resume`"), "{reason}");
     down.machine.power_on();
     down.await_event("lock-data-lost", "put this host's slot back");
+    let shows_slot = |api: &str| {
+        let status = lab.workstation(&format!("{}etcd.api = {api:?}", etcd.config()), &["status", "--json"]).ok();
+        status.contains(&down.id()) && status.contains("\"paused\": true")
+    };
+    let apis = if api == "both" { &["v2", "v3"][..] } else { &[api] };
+    eventually("each API shows the slot and the pause", || apis.iter().all(|api| shows_slot(api)));
     waiter.run("rebootd resume").ok();
     waiter.await_standing("queued", "held by");
     assert_eq!(waiter.reboots(), 0);
@@ -41,6 +47,38 @@ fn an_empty_etcd_lets_no_second_host_go_on_v3() {
 #[test]
 fn an_empty_etcd_lets_no_second_host_go_on_v2() {
     a_waiter_waits_and_the_holder_puts_its_slot_back("v2");
+}
+
+#[test]
+fn an_empty_etcd_lets_no_second_host_go_on_both() {
+    a_waiter_waits_and_the_holder_puts_its_slot_back("both");
+}
+
+#[test]
+fn idle_hosts_that_can_tell_pause_the_group_once_and_a_waiter_remembers_across_a_move() {
+    let lab = Lab::start();
+    let (mut etcd, replacement) = (Etcd::start(&lab, 1), Etcd::start(&lab, 1));
+    let [first, second] = fleet(&lab, &(etcd.config() + HOLD));
+    first.run("rebootd set-max 1").ok();
+    let backup = etcd.back_up();
+    first.run("rebootd pause && rebootd resume").ok();
+    for host in [&first, &second] {
+        let before = host.read("/var/lib/rebootd/lock.json");
+        host.run("systemctl restart rebootd").ok();
+        eventually("it has read the group", || host.read("/var/lib/rebootd/lock.json") != before);
+    }
+
+    etcd.restore(Some(&backup));
+    first.raise_sentinel();
+    first.await_standing("queued", "etcd has lost data");
+    first.run("rebootd resume").ok();
+    await_holding(&first);
+    second.raise_sentinel();
+    second.await_standing("queued", "held by host-0");
+
+    second.write("/etc/rebootd.toml.d/test.toml", &(replacement.config() + HOLD));
+    second.run("systemctl reload rebootd").ok();
+    second.await_standing("queued", "no longer shows the slot of host-0");
 }
 
 #[test]

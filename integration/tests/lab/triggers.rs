@@ -4,6 +4,11 @@ use lab::{Etcd, Host, Lab, Machine, eventually, stays};
 
 use crate::setups::fleet;
 
+fn await_staged_update(host: &Host) {
+    let saved_trigger = r#""source":"update-engine""#;
+    eventually("rebootd knows of the update", || host.read("/var/lib/rebootd/state.json").contains(saved_trigger));
+}
+
 #[test]
 fn a_lone_host_with_no_configuration_reboots_on_its_sentinel() {
     let lab = Lab::start();
@@ -50,6 +55,7 @@ fn an_update_taken_back_in_silence_cancels_the_reboot() {
     let host = Host::new(&lab, "flatcar").configured(&etcd.config()).with_update_engine().booted();
     host.run("rebootd pause").ok();
     host.apply_update();
+    await_staged_update(&host);
     host.await_standing("queued", "paused");
     host.call_update_engine("ResetStatus");
     host.run("rebootd resume").ok();
@@ -87,7 +93,7 @@ fn a_cancel_outlasts_a_restart_of_update_engine() {
     let lab = Lab::start();
     let host = Host::new(&lab, "flatcar").configured("strategy = \"off\"").with_update_engine().booted();
     host.apply_update();
-    eventually("the update is staged", || host.run("test -e /run/update_engine_autoupdate_completed").succeeded());
+    await_staged_update(&host);
     host.await_standing("pending", "a reboot is wanted");
     host.run("rebootd cancel && systemctl restart update-engine").ok();
     stays("the update stays answered", || host.standing().is_some_and(|line| line.starts_with("idle")));

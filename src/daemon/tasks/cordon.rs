@@ -9,9 +9,11 @@ use crate::policy::cordon::{self, Claim, Marks, Patch};
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::{NoticeKind, Verdict};
 use crate::policy::node::{Node, NodeRef};
+use crate::sys::backoff::Backoff;
 
 /// Short, as a Node that has registered anew takes pods as soon as it is Ready.
 const MISSING_NODE_POLL: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 impl Worker {
     /// Before the host takes a slot: warns of labels that will be refused, and returns a refusal of the cordon.
@@ -42,9 +44,13 @@ impl Worker {
 
     /// Runs until it is dropped. The task beside it reports an API that fails.
     pub(super) async fn keep_cordon(&self, node: &NodeRef, token: &Token, outbox: &Outbox) {
+        let mut backoff = Backoff::between(MISSING_NODE_POLL, LONGEST_RETRY);
         loop {
-            let _ = self.cordon_if_replaced(node, token, outbox).await;
-            tokio::time::sleep(MISSING_NODE_POLL).await;
+            let ended = self.cordon_if_replaced(node, token, outbox).await;
+            if ended.is_ok() || ended.is_err_and(|error| is_missing_node(&error)) {
+                backoff.reset();
+            }
+            backoff.wait().await;
         }
     }
 
@@ -70,10 +76,14 @@ impl Worker {
     pub(super) async fn undo(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
         match self.patch(node, decide).await {
             // A deleted Node took our changes with it.
-            Err(error) if matches!(error.downcast_ref(), Some(cluster::Error::NoSuchNode(_))) => Ok(Verdict::Done),
+            Err(error) if is_missing_node(&error) => Ok(Verdict::Done),
             other => other,
         }
     }
+}
+
+fn is_missing_node(error: &Failure) -> bool {
+    matches!(error.downcast_ref(), Some(cluster::Error::NoSuchNode(_)))
 }
 
 /// A label is optional, so one that the API refuses for good is left out with a warning.

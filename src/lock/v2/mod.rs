@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use self::client::{Client, Entry, Expect, escape};
 use super::{Error, Etcd};
-use crate::policy::lock::recovery::{Position, Snapshot};
+use crate::policy::lock::recovery::{Position, Recovery, Snapshot};
 use crate::policy::lock::{Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision, Via};
 use crate::sys::versioned::{self, Unreadable};
 
@@ -29,16 +29,18 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn snapshot(&self) -> Snapshot {
+    /// v2 keeps `recovery` in a key of its own.
+    pub fn snapshot(&self, recovery: Recovery) -> Snapshot {
         let index = i64::try_from(self.modified).unwrap_or(i64::MAX);
         // v2 counts no writes, and `etcdctl set` gives a key a new creation index. So only this index tells.
         let (revision, created) = (Revision(index), Revision(1));
         Snapshot {
             position: Position { cluster: self.cluster, revision, created, modified: revision, writes: index },
             holders: self.counter.holders().iter().map(|id| Holder::tokenless(id, Via::V2)).collect(),
-            pause: self.note.group.clone().or_else(|| self.note.fleet.clone()),
+            pause: self.note.group.clone(),
+            fleet_pause: self.note.fleet.clone(),
             limit: u32::try_from(self.note.max.max(0)).unwrap_or(u32::MAX),
-            recoveries: 0,
+            recovery,
         }
     }
 }
@@ -68,6 +70,20 @@ impl Locksmith {
     /// In a key of its own, as locksmith drops fields that it does not know.
     fn note_key(&self) -> String {
         format!("{}/rebootd-pause", self.folder)
+    }
+
+    fn recovery_key(&self) -> String {
+        format!("{}/rebootd-recovery", self.folder)
+    }
+
+    pub async fn recovery(&self) -> Result<Recovery, Error> {
+        let Some(entry) = self.client.get(&self.recovery_key()).await? else { return Ok(Recovery::default()) };
+        versioned::decode(entry.value.as_bytes()).map_err(|problem| Error::Record { key: self.recovery_key(), problem })
+    }
+
+    pub async fn note_recovery(&self, recovery: &Recovery) -> Result<(), Error> {
+        let text = String::from_utf8_lossy(&versioned::encode(recovery)?).into_owned();
+        self.client.put(&self.recovery_key(), &text, Expect::Anything).await.map(drop)
     }
 
     /// Creates nothing.

@@ -173,9 +173,10 @@ impl View {
         Snapshot {
             position: self.position,
             holders: self.record.holders.clone(),
-            pause: self.pause().cloned(),
+            pause: self.record.pause.clone(),
+            fleet_pause: self.fleet_pause.clone(),
             limit: self.record.limit(own_max),
-            recoveries: self.record.recoveries,
+            recovery: self.record.recovery.clone(),
         }
     }
 
@@ -191,8 +192,13 @@ impl View {
             record = record.without(&own.token);
             record.holders.push(own.clone());
         }
-        record.pause = record.pause.or_else(|| repair.pause.as_ref().map(|reason| Pause::after_data_loss(me, reason)));
-        record.recoveries = record.recoveries.max(known_recoveries.saturating_add(1));
+        if let Some(reason) = &repair.pause {
+            let operators = record.pause.filter(|pause| !pause.after_data_loss);
+            record.pause = operators.or_else(|| Some(Pause::after_data_loss(me, reason)));
+            // Only with a pause, or it would silence a host that knows of more than this one does.
+            record.recovery.count = record.recovery.count.max(known_recoveries.saturating_add(1));
+            record.recovery.slots = record.holders.iter().map(|holder| holder.token.clone()).collect();
+        }
         self.write(record)
     }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Via;
+use super::recovery::Recovery;
 use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, Token};
 use crate::policy::lifecycle::Phase;
 
@@ -31,9 +32,8 @@ pub struct Record {
     pub bridged: bool,
     #[serde(default)]
     pub pace: Pace,
-    /// Raised by a host that has dealt with a loss of etcd's data, so that other hosts can tell.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub recoveries: u32,
+    #[serde(default, skip_serializing_if = "Recovery::is_none")]
+    pub recovery: Recovery,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -93,10 +93,6 @@ pub struct Progress {
     pub said: Timestamp,
     /// Whether its slot was, when it said this.
     pub committed: bool,
-}
-
-fn is_zero(count: &u32) -> bool {
-    *count == 0
 }
 
 impl Pace {

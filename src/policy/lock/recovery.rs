@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Holder, Pause, Revision};
 use crate::policy::first_of;
+use crate::policy::ids::Token;
 
 /// Where a read of the group's record stands in the history of its etcd cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,15 +29,27 @@ pub struct Snapshot {
     pub position: Position,
     pub holders: Vec<Holder>,
     pub pause: Option<Pause>,
+    pub fleet_pause: Option<Pause>,
     pub limit: u32,
-    /// See [`super::Record::recoveries`].
-    pub recoveries: u32,
+    pub recovery: Recovery,
+}
+
+/// The last time that a host paused the group for a loss. Other hosts can tell by it that they need not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// It rises with each loss.
+    pub count: u32,
+    /// The slots that the record had then. One that has gone since was unlocked, and not lost.
+    pub slots: Vec<Token>,
 }
 
 /// What the host has been doing since the earlier read.
 #[derive(Clone, Copy, Debug)]
 pub enum Role<'a> {
-    Idle,
+    Idle {
+        /// The record shows a slot of this host's from a reboot that it has finished.
+        finds_finished_slot: bool,
+    },
     Waiter,
     Holder(&'a Holder),
 }
@@ -47,6 +60,12 @@ pub struct Repair {
     pub put_back: Option<Holder>,
     /// The reason to pause the group with.
     pub pause: Option<String>,
+}
+
+impl Recovery {
+    pub fn is_none(&self) -> bool {
+        self.count == 0
+    }
 }
 
 impl Position {
@@ -81,16 +100,9 @@ impl Snapshot {
         self.position.modified == other.position.modified && self.holders == other.holders
     }
 
-    fn follows(&self, earlier: &Self) -> bool {
+    pub fn follows(&self, earlier: &Self) -> bool {
         let is_rewritten = self.position.modified != earlier.position.modified;
         self.position.follows(earlier.position) && (is_rewritten || self.has_same_record_as(earlier))
-    }
-
-    /// Another host has noticed a loss since `earlier`, and has dealt with it.
-    fn is_repaired_since(&self, earlier: &Self) -> bool {
-        let is_newly_paused =
-            self.pause.as_ref().is_some_and(|pause| pause.after_data_loss) && self.pause != earlier.pause;
-        self.recoveries > earlier.recoveries || is_newly_paused
     }
 }
 
@@ -104,28 +116,21 @@ pub fn repair(before: Option<&Snapshot>, now: &Snapshot, history_differs: bool, 
         let repair = || Repair { put_back: Some(me.clone()), pause: Some(pause_reason(None)) };
         return (!now.position.has_record()).then(repair);
     };
-    let is_repaired = now.is_repaired_since(before);
-    if !is_repaired && !history_differs && now.follows(before) {
+    if now.recovery.count > before.recovery.count {
+        let Role::Holder(me) = role else { return None };
+        return repair_after_another_host(before, now, me);
+    }
+    if !history_differs && now.follows(before) {
         return None;
     }
-    let (me, put_back) = match role {
-        Role::Holder(me) => {
-            let own = before.slot_of(me).unwrap_or(me);
-            let is_intact = now.slot_of(me).is_some_and(|held| held.committed || !own.committed);
-            (Some(me), (!is_intact).then(|| own.clone()))
-        }
-        _ => (None, None),
-    };
-    let is_other = |holder: &&Holder| me.is_none_or(|me| holder.token != me.token);
-    let others_now = now.holders.iter().filter(is_other).count();
-    if is_repaired {
-        let is_over_limit = now.pause.is_none() && others_now >= now.limit as usize;
-        return put_back.map(|own| Repair { put_back: Some(own), pause: is_over_limit.then(|| pause_reason(None)) });
-    }
 
+    let me = if let Role::Holder(me) = role { Some(me) } else { None };
+    let is_other = |holder: &&Holder| me.is_none_or(|me| holder.token != me.token);
     let lost_slots = before.holders.iter().filter(is_other).filter(|holder| now.slot_of(holder).is_none());
-    let lost_pause = before.pause.as_ref().filter(|_| now.pause.is_none());
-    let lost = (lost_pause.map(|pause| format!("that the group was {pause}")).into_iter())
+    let lost_pauses = [(&before.pause, &now.pause), (&before.fleet_pause, &now.fleet_pause)];
+    let lost_pauses =
+        lost_pauses.into_iter().filter(|(_, now)| now.is_none()).filter_map(|(before, _)| before.as_ref());
+    let lost = (lost_pauses.map(describe_pause))
         .chain(lost_slots.map(|holder| format!("the slot of {}", holder.name)))
         .chain((before.limit < now.limit).then(|| format!("the limit of {}", before.limit)));
     let lost = first_of(lost);
@@ -133,13 +138,39 @@ pub fn repair(before: Option<&Snapshot>, now: &Snapshot, history_differs: bool, 
         // While the holders that it knows fill the limit, no other host can have gone.
         Role::Holder(_) => {
             let others_before = before.holders.iter().filter(is_other).count();
-            others_before + 1 < before.limit as usize || others_now > others_before
+            others_before + 1 < before.limit as usize || now.holders.iter().filter(is_other).count() > others_before
         }
-        Role::Waiter => true,
-        // Its last read may be weeks old, and so may the restore. Only a record that is gone says more.
-        Role::Idle => before.position.has_record() && now.position.created != before.position.created,
+        // The group has stood still behind that slot, and the host is there to let it go on.
+        Role::Idle { finds_finished_slot: true } => false,
+        Role::Idle { .. } | Role::Waiter => true,
     };
+    let put_back = me.and_then(|me| missing_slot(before, now, me));
     Some(Repair { put_back, pause: (lost.is_some() || may_hide_a_slot).then(|| pause_reason(lost)) })
+}
+
+/// Another host has paused the group for this loss, and an operator may have resumed it since.
+fn repair_after_another_host(before: &Snapshot, now: &Snapshot, me: &Holder) -> Option<Repair> {
+    if now.slot_of(me).is_none() && now.recovery.slots.contains(&me.token) {
+        return None;
+    }
+    let put_back = missing_slot(before, now, me);
+    let others = now.holders.iter().filter(|holder| holder.token != me.token).count();
+    let is_over_limit = put_back.is_some() && now.pause.is_none() && others >= now.limit as usize;
+    // The other host may not have known of it, and it may be the pause that stopped a bad update.
+    let lost_pause = before.pause.as_ref().filter(|pause| !pause.after_data_loss && now.pause.as_ref() != Some(pause));
+    let pause = (is_over_limit || lost_pause.is_some()).then(|| pause_reason(lost_pause.map(describe_pause)));
+    (put_back.is_some() || pause.is_some()).then_some(Repair { put_back, pause })
+}
+
+/// This host's slot as it last saw it, if the record lacks it or its commit.
+fn missing_slot(before: &Snapshot, now: &Snapshot, me: &Holder) -> Option<Holder> {
+    let own = before.slot_of(me).unwrap_or(me);
+    let is_intact = now.slot_of(me).is_some_and(|held| held.committed || !own.committed);
+    (!is_intact).then(|| own.clone())
+}
+
+fn describe_pause(pause: &Pause) -> String {
+    format!("that the group was {pause}")
 }
 
 fn pause_reason(lost: Option<String>) -> String {
@@ -150,6 +181,8 @@ fn pause_reason(lost: Option<String>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const IDLE: Role<'_> = Role::Idle { finds_finished_slot: false };
 
     fn host(name: &str) -> Holder {
         Holder { name: name.into(), token: name.into(), committed: true, ..Holder::default() }
@@ -168,7 +201,7 @@ mod tests {
 
     #[test]
     fn an_unlock_is_no_loss() {
-        for role in [Role::Holder(&host("a")), Role::Waiter, Role::Idle] {
+        for role in [Role::Holder(&host("a")), Role::Waiter, IDLE] {
             assert_eq!(acts(&read(5, &["a"]), &read(6, &[]), role), None);
         }
         assert_eq!(repair(None, &read(6, &[]), false, Role::Holder(&host("a"))), None);
@@ -213,16 +246,34 @@ mod tests {
     #[test]
     fn a_loss_that_another_host_has_dealt_with_is_not_paused_for_again() {
         let (a, before) = (host("a"), read(5, &["a"]));
-        let resumed = |holders| Snapshot { recoveries: 1, ..read(9, holders) };
+        let resumed = |holders| Snapshot { recovery: Recovery { count: 1, slots: Vec::new() }, ..read(9, holders) };
         assert_eq!(acts(&before, &resumed(&[]), Role::Waiter), None);
         assert_eq!(acts(&before, &resumed(&[]), Role::Holder(&a)), Some((true, false)));
         assert_eq!(acts(&before, &resumed(&["b"]), Role::Holder(&a)), Some((true, true)));
+
+        let unlocked = Snapshot { recovery: Recovery { count: 1, slots: vec!["a".into()] }, ..read(9, &["b"]) };
+        assert_eq!(acts(&before, &unlocked, Role::Holder(&a)), None);
     }
 
     #[test]
-    fn an_idle_host_pauses_for_a_lost_record_or_slot_only() {
-        assert_eq!(acts(&read(5, &[]), &read(0, &[]), Role::Idle), Some((false, true)));
-        assert_eq!(acts(&read(5, &["a"]), &read(3, &[]), Role::Idle), Some((false, true)));
-        assert_eq!(acts(&read(5, &[]), &read(3, &["a"]), Role::Idle), Some((false, false)));
+    fn the_pause_that_stopped_a_rollout_comes_back_beside_any_other() {
+        let a = host("a");
+        let halted = Snapshot { pause: Some(Pause::by_holder(&a, "unfit")), ..read(5, &["a"]) };
+        let all_paused = Snapshot { fleet_pause: Some(Pause::default()), ..read(4, &["a"]) };
+        let recovery = Recovery { count: 1, slots: vec!["a".into()] };
+        let paused_by_b = Snapshot { pause: Some(Pause::after_data_loss(&host("b"), "")), recovery, ..read(9, &["a"]) };
+        for now in [all_paused, paused_by_b] {
+            let repair = repair(Some(&halted), &now, false, Role::Holder(&a)).unwrap();
+            assert!(repair.pause.unwrap().contains("paused by a: unfit"));
+        }
+    }
+
+    #[test]
+    fn an_idle_host_pauses_unless_it_has_only_its_own_finished_slot_to_free() {
+        assert_eq!(acts(&read(5, &[]), &read(0, &[]), IDLE), Some((false, true)));
+        assert_eq!(acts(&read(5, &[]), &read(3, &[]), IDLE), Some((false, true)));
+        let returned = Role::Idle { finds_finished_slot: true };
+        assert_eq!(acts(&read(5, &[]), &read(3, &["a"]), returned), Some((false, false)));
+        assert_eq!(acts(&read(5, &["b"]), &read(3, &["a"]), returned), Some((false, true)));
     }
 }

@@ -45,6 +45,10 @@ impl Proxy {
         let exceptions = first_set(EXCEPTION_VARIABLES).unwrap_or_default();
         let exceptions = exceptions.split(',').map(|entry| entry.trim().trim_start_matches("*."));
         let exceptions: Vec<_> = exceptions.map(|entry| entry.strip_suffix(&port).unwrap_or(entry)).collect();
+        // The matcher applies `*` to names only.
+        if exceptions.contains(&"*") {
+            return None;
+        }
         Self::unless_excepted(&first_set(names)?, &exceptions.join(","), server)
     }
 
@@ -137,6 +141,7 @@ mod tests {
         for list in ["", "ample", "api.example:443"] {
             assert_eq!(with("https://api.example:6443", list), "p:1", "{list}");
         }
+        assert_eq!(with("https://10.1.2.3", "*"), "direct");
         assert_eq!([with("https://10.1.2.3", "10.0.0.0/8"), with("https://11.1.2.3", "10.0.0.0/8")], ["direct", "p:1"]);
     }
 }

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use crate::cluster;
 use crate::config::Config;
 use crate::daemon::job::Outbox;
+use crate::daemon::lock_memory::Server;
 use crate::daemon::worker::{Failure, Worker};
 use crate::host::identity;
 use crate::lock::{Etcd, split};
@@ -128,7 +129,10 @@ impl Pursuit<'_> {
         let (v2, v3) = (async || self.on_v2(goal).await, async || self.on_v3(goal).await);
         match goal {
             Goal::Acquire | Goal::Audit => match v3().await? {
-                Outcome::Held => v2().await,
+                Outcome::Held => {
+                    self.worker.lock_memory.note_server(&self.me.token, Server::of(self.config));
+                    v2().await
+                }
                 Outcome::Found(slots) if slots.is_empty() => v2().await,
                 other => Ok(other),
             },
@@ -142,7 +146,19 @@ impl Pursuit<'_> {
                 v2().await?;
                 v3().await
             }
-            Goal::WatchSlot => v3().await,
+            Goal::WatchSlot => {
+                // v3 decides. v2 is watched only so that a slot which etcd loses there is put back too.
+                let keep_v2 = async {
+                    while v2().await.is_err() {
+                        tokio::time::sleep(super::WATCH_RETRY).await;
+                    }
+                    std::future::pending().await
+                };
+                tokio::select! {
+                    outcome = v3() => outcome,
+                    outcome = keep_v2 => outcome,
+                }
+            }
             Goal::WatchSlotAndPause => tokio::select! {
                 outcome = v3() => outcome,
                 outcome = v2() => outcome,

@@ -5,7 +5,7 @@ use crate::daemon::lock_memory::{LastRead, Source};
 use crate::daemon::worker::Failure;
 use crate::lock::{Locksmith, Reading, Semaphore};
 use crate::policy::lifecycle::NoticeKind;
-use crate::policy::lock::recovery::{self, Repair, Role, Snapshot};
+use crate::policy::lock::recovery::{self, Recovery, Repair, Role, Snapshot};
 use crate::policy::lock::{Goal, Holder, Pause, PauseScope, Via, View, Write};
 
 impl Pursuit<'_> {
@@ -16,7 +16,7 @@ impl Pursuit<'_> {
             let last = self.last_read(Via::V3);
             let view = semaphore.read((*goal == Goal::Acquire).then_some(&self.me)).await?;
             let now = view.snapshot(self.me.max);
-            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V3), &now));
+            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V3), &self.me.token, &now));
             let before = last.as_ref().map(|last| &last.snapshot);
             let history_differs = match before {
                 Some(before) if is_first || self.has_lost_slot(before, &now) => {
@@ -25,9 +25,14 @@ impl Pursuit<'_> {
                 _ => false,
             };
 
-            let repair = recovery::repair(before, &now, history_differs, self.role(goal, &self.me, last.as_ref()));
+            let repair =
+                recovery::repair(before, &now, history_differs, self.role(goal, &self.me, last.as_ref(), &now));
             if let Some(repair) = repair.as_ref().filter(|repair| **repair != Repair::default()) {
-                let write = view.repaired(repair, &self.me, before.map_or(0, |before| before.recoveries));
+                // locksmithd looks only there.
+                if let Some(reason) = repair.pause.as_ref().filter(|_| self.group.via.has_v2()) {
+                    self.pause_v2(&Locksmith::new(self.etcd, self.group), reason).await?;
+                }
+                let write = view.repaired(repair, &self.me, before.map_or(0, |before| before.recovery.count));
                 if self.write_v3(semaphore, &view, &write, None).await? {
                     self.report_loss(repair);
                 }
@@ -56,17 +61,18 @@ impl Pursuit<'_> {
 
     /// Whether it found one, in which case the view is out of date.
     async fn free_finished_slot(&self, semaphore: &Semaphore, view: &View) -> Result<bool, Failure> {
-        // A disk that was cloned in the middle of a reboot knows the token, but has another name.
-        let is_own = |held: &&Holder| held.id == self.me.id && held.name == self.me.name && held.token != self.me.token;
-        let mut own = view.record.holders.iter().filter(is_own);
-        let Some(finished) = own.find(|held| self.worker.lock_memory.is_finished(&held.token)) else {
-            return Ok(false);
-        };
+        let Some(finished) = self.finished_slot(&view.record.holders) else { return Ok(false) };
         if self.write_v3(semaphore, view, &view.write(view.record.without(&finished.token)), None).await? {
             let message = "freed a slot that etcd still showed for a reboot that this host has finished";
             self.outbox.notify(NoticeKind::Repaired, message.to_owned());
         }
         Ok(true)
+    }
+
+    fn finished_slot<'a>(&self, holders: &'a [Holder]) -> Option<&'a Holder> {
+        // A disk that was cloned in the middle of a reboot knows the token, but has another name.
+        let is_own = |held: &&Holder| held.id == self.me.id && held.name == self.me.name && held.token != self.me.token;
+        holders.iter().filter(is_own).find(|held| self.worker.lock_memory.is_finished(&held.token))
     }
 
     /// A slot from a finished reboot needs nothing here: on v2 a host takes over any slot under its ID.
@@ -78,20 +84,21 @@ impl Pursuit<'_> {
                 Some(seen) => (true, seen),
                 None => (false, locksmith.read().await?),
             };
-            let mut now = seen.snapshot();
+            let recovery = locksmith.recovery().await?;
+            let mut now = seen.snapshot(recovery.clone());
             if !existed {
                 now.position.created = Default::default();
             }
-            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V2), &now));
+            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V2), &self.me.token, &now));
             let before = last.as_ref().map(|last| &last.snapshot);
-            let Some(repair) = recovery::repair(before, &now, false, self.role(goal, &me, last.as_ref())) else {
-                self.note_read(Via::V2, seen.snapshot());
+            let Some(repair) = recovery::repair(before, &now, false, self.role(goal, &me, last.as_ref(), &now)) else {
+                self.note_read(Via::V2, seen.snapshot(recovery));
                 return Ok(seen);
             };
 
             // These are two writes. The pause goes first, as it is what keeps the other hosts back.
-            if let Some(reason) = repair.pause.as_ref().filter(|_| seen.note.group.is_none()) {
-                locksmith.set_pause(PauseScope::Group, Some(&Pause::after_data_loss(&self.me, reason))).await?;
+            if let Some(reason) = &repair.pause {
+                self.pause_v2(locksmith, reason).await?;
             }
             let mut repaired = locksmith.read().await?;
             while repair.put_back.is_some() && !repaired.counter.holders().contains(&me.id) {
@@ -99,8 +106,19 @@ impl Pursuit<'_> {
                 repaired = locksmith.read().await?;
             }
             self.report_loss(&repair);
-            self.note_read(Via::V2, repaired.snapshot());
+            self.note_read(Via::V2, repaired.snapshot(locksmith.recovery().await?));
         }
+    }
+
+    async fn pause_v2(&self, locksmith: &Locksmith, reason: &str) -> Result<(), Failure> {
+        let seen = locksmith.read().await?;
+        if seen.note.group.as_ref().is_none_or(|pause| pause.after_data_loss) {
+            locksmith.set_pause(PauseScope::Group, Some(&Pause::after_data_loss(&self.me, reason))).await?;
+        }
+        let known = self.last_read(Via::V2).map_or(0, |last| last.snapshot.recovery.count);
+        let count = locksmith.recovery().await?.count.max(known.saturating_add(1));
+        let slots = seen.counter.holders().iter().map(|id| Holder::tokenless(id, Via::V2).token).collect();
+        Ok(locksmith.note_recovery(&Recovery { count, slots }).await?)
     }
 
     pub(super) fn last_read(&self, api: Via) -> Option<LastRead> {
@@ -115,13 +133,13 @@ impl Pursuit<'_> {
         Source::new(api, self.group, self.etcd.urls())
     }
 
-    fn role<'a>(&self, goal: &Goal, me: &'a Holder, last: Option<&LastRead>) -> Role<'a> {
+    fn role<'a>(&self, goal: &Goal, me: &'a Holder, last: Option<&LastRead>, now: &Snapshot) -> Role<'a> {
         if goal.is_a_holders() {
             Role::Holder(me)
         } else if *goal != Goal::Audit && last.is_some_and(|last| last.run == self.me.token) {
             Role::Waiter
         } else {
-            Role::Idle
+            Role::Idle { finds_finished_slot: self.finished_slot(&now.holders).is_some() }
         }
     }
 

@@ -4,6 +4,7 @@ use super::Pursuit;
 use crate::daemon::lock_memory::Server;
 use crate::daemon::worker::Failure;
 use crate::lock::{Error, Etcd, Locksmith, Semaphore};
+use crate::policy::lock::recovery::Recovery;
 use crate::policy::lock::{Goal, Holder, Outcome, Via};
 
 impl Pursuit<'_> {
@@ -48,7 +49,10 @@ impl Pursuit<'_> {
         let (api, me, now) = match self.group.via {
             Via::FleetLock => return Ok(false),
             Via::V2 => {
-                let now = Locksmith::new(self.etcd, self.group).peek().await?.map(|reading| reading.snapshot());
+                let now = Locksmith::new(self.etcd, self.group)
+                    .peek()
+                    .await?
+                    .map(|reading| reading.snapshot(Recovery::default()));
                 (Via::V2, Holder::tokenless(&self.me.id, Via::V2), now.unwrap_or_default())
             }
             Via::V3 | Via::Both => (
@@ -57,8 +61,8 @@ impl Pursuit<'_> {
                 Semaphore::new(self.etcd, self.group).read(None).await?.snapshot(self.me.max),
             ),
         };
-        let last = self.last_read(api);
-        Ok(now.slot_of(&me).is_some()
-            || last.is_some_and(|last| last.snapshot.position.cluster == now.position.cluster))
+        // The cluster's ID alone proves nothing, as all lone members with default settings have the same.
+        let continues_last_read = self.last_read(api).is_some_and(|last| now.follows(&last.snapshot));
+        Ok(now.slot_of(&me).is_some() || continues_last_read)
     }
 }

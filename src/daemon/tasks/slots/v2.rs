@@ -16,7 +16,8 @@ impl Pursuit<'_> {
                     if locksmith.write(&counter, &seen).await? {
                         // Only to remember it, so a failure must not undo the outcome.
                         if let Ok(Some(written)) = locksmith.peek().await {
-                            self.note_read(Via::V2, written.snapshot());
+                            let recovery = self.last_read(Via::V2).map(|last| last.snapshot.recovery);
+                            self.note_read(Via::V2, written.snapshot(recovery.unwrap_or_default()));
                         }
                         return Ok(outcome);
                     }
