@@ -37,8 +37,7 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
     let mut stored = None;
     let mut has_failed = false;
     for boot in 0_u128.. {
-        let worker =
-            Rc::new(Worker::new(config.clone(), number.to_string().into(), boot.to_string().into(), Rc::default()));
+        let worker = Rc::new(Worker::new(config.clone(), number.to_string().into(), boot.to_string().into()));
         let entropy = u128::from_str_radix(&crate::sys::digest::sha256(&format!("{number} {boot}"))[..32], 16).unwrap();
         let mut host = Lifecycle::resume(
             stored.take(),
