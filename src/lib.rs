@@ -8,21 +8,18 @@
 mod cli;
 
 mod check;
-mod install;
-mod locksmithctl;
-
 mod daemon;
+mod install;
 
 mod gates;
-mod shutdown;
 
+mod lock;
 mod this_host;
 
-mod cluster;
 mod host;
-mod lock;
-mod report;
+mod kubernetes;
 mod storage;
+mod telemetry;
 
 mod config;
 
@@ -30,25 +27,10 @@ mod sys;
 
 mod policy;
 
+mod testing;
+
 pub use cli::main;
-
-// Inside the crate, so that the policy need not be public.
-#[cfg(test)]
-#[path = "../tests/formats/mod.rs"]
-mod formats;
-#[cfg(test)]
-#[path = "../tests/search/mod.rs"]
-mod search;
-#[cfg(test)]
-#[path = "../tests/simulator/mod.rs"]
-mod simulator;
-
 #[cfg(feature = "bench")]
-#[path = "../benches/internal/mod.rs"]
-pub mod bench;
-#[cfg(any(test, feature = "fuzz"))]
-#[path = "../tests/fuzz/mod.rs"]
-pub mod fuzz;
-#[cfg(any(test, feature = "fuzz"))]
-#[path = "../tests/formats/samples.rs"]
-mod samples;
+pub use testing::bench;
+#[cfg(feature = "fuzz")]
+pub use testing::fuzz;

@@ -1,8 +1,8 @@
 //! This host under its settings: its name, its Node, and the cluster as its credentials show it.
 
-use crate::cluster::{self, NodeApi, discovery};
 use crate::config::Config;
 use crate::host::identity;
+use crate::kubernetes::{self, NodeApi, discovery};
 use crate::policy::ids::{ClusterId, HostName};
 use crate::policy::lock::{Holder, Record};
 use crate::policy::node::NodeRef;
@@ -13,37 +13,39 @@ pub async fn name(config: &Config) -> HostName {
 }
 
 /// `None` if this host is no Kubernetes node.
-pub async fn node(config: &Config) -> Result<Option<NodeRef>, cluster::Error> {
+pub async fn node(config: &Config) -> Result<Option<NodeRef>, kubernetes::Error> {
     match discovery::locate(&config.kubernetes, &identity::host_name()).await {
         // The operator wants no drain, and has named no Node.
-        Err(cluster::Error::NoKubeconfig(_)) if !config.drain.enabled && config.kubernetes.node.is_none() => Ok(None),
+        Err(kubernetes::Error::NoKubeconfig(_)) if !config.drain.enabled && config.kubernetes.node.is_none() => {
+            Ok(None)
+        }
         located => located,
     }
 }
 
 /// The API with the gates' own credentials, or else the kubelet's.
-pub async fn cluster_api(config: &Config) -> Result<NodeApi, cluster::Error> {
+pub async fn cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Error> {
     let reference = match &config.gates.kubeconfig {
         Some(file) => NodeRef { name: name(config).await, kubeconfig: file.to_string_lossy().into_owned() },
-        None => node(config).await?.ok_or(cluster::Error::NoCredentials)?,
+        None => node(config).await?.ok_or(kubernetes::Error::NoCredentials)?,
     };
     NodeApi::connect(&reference).await
 }
 
 /// As [`cluster_api`], for a gate. In another cluster, a gate would find nothing that objects.
-pub async fn own_cluster_api(config: &Config) -> Result<NodeApi, cluster::Error> {
+pub async fn own_cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Error> {
     let api = cluster_api(config).await?;
     let Some(node) = node(config).await?.filter(|_| config.gates.kubeconfig.is_some()) else { return Ok(api) };
     let kubelets = NodeApi::connect(&node).await?;
     match tokio::join!(api.node_uid(&node.name), kubelets.node_uid(&node.name)) {
         // A role that is narrower than the shipped one leaves no way to tell.
-        (Err(cluster::Error::NotPermitted(_)), _) => Ok(api),
-        (Ok(one), Ok(other)) if one != other => Err(cluster::Error::OtherCluster),
+        (Err(kubernetes::Error::NotPermitted(_)), _) => Ok(api),
+        (Ok(one), Ok(other)) if one != other => Err(kubernetes::Error::OtherCluster),
         (one, other) => one.and(other).map(|_| api),
     }
 }
 
-pub async fn cluster_id(config: &Config) -> Result<ClusterId, cluster::Error> {
+pub async fn cluster_id(config: &Config) -> Result<ClusterId, kubernetes::Error> {
     match node(config).await? {
         Some(node) => NodeApi::connect(&node).await?.cluster_id().await,
         None => cluster_api(config).await?.cluster_id().await,
@@ -59,7 +61,7 @@ pub async fn deleted_holders<'a>(config: &Config, record: &'a Record) -> Vec<&'a
     deleted
 }
 
-async fn is_deleted(config: &Config, holder: &Holder) -> Result<bool, cluster::Error> {
+async fn is_deleted(config: &Config, holder: &Holder) -> Result<bool, kubernetes::Error> {
     if cluster_api(config).await?.node_uid(&holder.name).await?.is_some() {
         return Ok(false);
     }

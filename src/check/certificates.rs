@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Findings;
-use crate::cluster::Kubeconfig;
 use crate::config::Config;
+use crate::kubernetes::Kubeconfig;
 use crate::sys::files::read_text;
 use crate::sys::net::Certificate;
 use crate::this_host;

@@ -2,9 +2,9 @@
 
 use super::Findings;
 use super::lock::remedy;
-use crate::cluster::{Error, Right};
 use crate::config::Config;
 use crate::gates::{Closed, alerts, ceph};
+use crate::kubernetes::{Error, Right};
 use crate::lock::Membership;
 use crate::sys::http::Url;
 use crate::this_host;

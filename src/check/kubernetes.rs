@@ -3,8 +3,8 @@
 use futures::{StreamExt, stream};
 
 use super::Findings;
-use crate::cluster::{Error, NodeApi, Right};
 use crate::config::Config;
+use crate::kubernetes::{Error, NodeApi, Right};
 use crate::policy::drain::{self, Removal, Unmanaged};
 use crate::policy::node::{NodeRef, Owner, Pod};
 use crate::this_host;

@@ -7,7 +7,7 @@ use crate::config::{self, Config};
 use crate::host::identity;
 use crate::lock::{Error, Etcd, FleetLock, Operator, split};
 use crate::policy::lifecycle::Mode;
-use crate::policy::lock::{Group, Via};
+use crate::policy::lock::{Backend, Group};
 use crate::sys::clock::within;
 use crate::this_host;
 
@@ -16,7 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 impl Findings {
     pub(super) async fn lock(&mut self, config: &Config) {
         match config.rules().mode {
-            Mode::Locked(group) if group.via == Via::FleetLock => self.fleet_lock(config, &group).await,
+            Mode::Locked(group) if group.backend == Backend::FleetLock => self.fleet_lock(config, &group).await,
             Mode::Locked(group) => self.etcd(config, &group).await,
             _ => {}
         }

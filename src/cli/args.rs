@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::shutdown::backstop;
 use crate::storage;
+use crate::storage::shutdown::backstop;
 use crate::sys::procfs::Pid;
 
 /// Reboots a fleet of Linux hosts a few at a time: lock, drain, reboot, verify, release.

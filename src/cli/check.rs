@@ -1,7 +1,7 @@
 //! `rebootd check`.
 
 use super::style::{Colour, paint};
-use super::{Error, say_json, say_verbatim};
+use super::{Error, print_json, print_verbatim};
 use crate::check::{self, Level};
 use crate::config::Config;
 use crate::sys::text::printable;
@@ -9,7 +9,7 @@ use crate::sys::text::printable;
 pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
     let findings = check::run(config).await;
     if json {
-        say_json(&findings)?;
+        print_json(&findings)?;
     }
     for finding in findings.iter().filter(|_| !json) {
         let level = match finding.level {
@@ -17,8 +17,8 @@ pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
             Level::Warning => paint("warn", Colour::Yellow),
             Level::Failure => paint("FAIL", Colour::Red),
         };
-        say_verbatim(&format!("{level}  {:<12}{}", finding.subject, printable(&finding.message)));
-        finding.fix.iter().for_each(|fix| say_verbatim(&format!("{:18}fix: {}", "", printable(fix))));
+        print_verbatim(&format!("{level}  {:<12}{}", finding.subject, printable(&finding.message)));
+        finding.fix.iter().for_each(|fix| print_verbatim(&format!("{:18}fix: {}", "", printable(fix))));
     }
     match findings.iter().filter(|finding| finding.level == Level::Failure).count() {
         0 => Ok(()),

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Error, say};
-use crate::cluster::NodeApi;
+use super::{Error, print_line};
 use crate::config::Config;
 use crate::daemon::control::{self, Request, Response};
+use crate::kubernetes::NodeApi;
 use crate::policy::drain;
 use crate::policy::ids::PodUid;
 use crate::policy::lifecycle::{Outlook, Phase};
@@ -14,9 +14,9 @@ use crate::policy::node::Pod;
 use crate::this_host;
 
 const INTERVAL: Duration = Duration::from_millis(250);
-const API_PATIENCE: Duration = Duration::from_secs(2);
+const API_TIMEOUT: Duration = Duration::from_secs(2);
 /// A daemon that is silent for this many polls has not merely restarted.
-const MOST_SILENCE: u32 = 120;
+const MAX_SILENT_POLLS: u32 = 120;
 
 /// Until the host goes down, or the attempt ends without that. Interrupting it cancels nothing.
 pub async fn follow(config: Option<&Config>, request: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
@@ -30,9 +30,9 @@ pub async fn follow(config: Option<&Config>, request: impl Future<Output = Resul
         let Ok(Some(Response::Status { phase, reason, outlook })) = control::ask(&Request::Status).await else {
             silence += 1;
             if crate::host::systemctl::is_stopping().await {
-                say("the host is going down");
+                print_line("the host is going down");
                 return Ok(());
-            } else if silence > MOST_SILENCE {
+            } else if silence > MAX_SILENT_POLLS {
                 return Err(Error::Refused("the daemon has stopped; see `systemctl status rebootd`".to_owned()));
             }
             tokio::time::sleep(INTERVAL).await;
@@ -46,7 +46,7 @@ pub async fn follow(config: Option<&Config>, request: impl Future<Output = Resul
         let line = format!("{phase}: {reason}");
         if line != shown {
             shown = line;
-            say(&shown);
+            print_line(&shown);
         }
         match outlook {
             Outlook::GoingDown => return Ok(()),
@@ -67,7 +67,7 @@ impl Departures {
     /// An API that does not answer shows in the daemon's own reason.
     async fn update(&mut self, config: &Config) {
         let list = async { NodeApi::connect(&this_host::node(config).await.ok()??).await.ok()?.pods().await.ok() };
-        let Ok(Some(pods)) = tokio::time::timeout(API_PATIENCE, list).await else { return };
+        let Ok(Some(pods)) = tokio::time::timeout(API_TIMEOUT, list).await else { return };
         let leaves = |pod: &Pod| drain::why_it_stays(&config.drain.pods, pod).is_none();
         let now: BTreeMap<_, _> = pods.into_iter().filter(leaves).map(|pod| (pod.uid.clone(), pod)).collect();
         let before = std::mem::replace(&mut self.here, now);
@@ -75,12 +75,12 @@ impl Departures {
         for (uid, old) in before {
             match self.here.get(&uid) {
                 Some(pod) if pod.terminating.is_some() && old.terminating.is_none() => {
-                    say(&format!("  {} is ending", pod.title()))
+                    print_line(&format!("  {} is ending", pod.title()))
                 }
                 Some(_) => {}
                 None => {
                     self.gone += 1;
-                    say(&format!("  {} is gone ({} of {total})", old.title(), self.gone));
+                    print_line(&format!("  {} is gone ({} of {total})", old.title(), self.gone));
                 }
             }
         }

@@ -1,13 +1,13 @@
 //! Commands on a group. They go straight to etcd, so they need no daemon.
 
-use super::{Error, say};
+use super::{Error, print_line};
 use crate::config::Config;
 use crate::host::identity;
 use crate::lock::Operator;
 use crate::policy::lock::{Pause, PauseScope};
 
 /// Every waiter reads it, and shows it in one line.
-const LONGEST_REASON: usize = 500;
+const MAX_REASON_LENGTH: usize = 500;
 
 pub struct GroupCommand {
     pub config: Config,
@@ -20,21 +20,21 @@ impl GroupCommand {
     }
 
     pub async fn pause(&self, reason: Option<String>, all: bool) -> Result<(), Error> {
-        if reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
-            return Err(Error::Refused(format!("--reason is longer than {LONGEST_REASON} characters")));
+        if reason.as_ref().is_some_and(|reason| reason.chars().count() > MAX_REASON_LENGTH) {
+            return Err(Error::Refused(format!("--reason is longer than {MAX_REASON_LENGTH} characters")));
         }
         let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
         let by = user.map(|user| format!("{user}@")).unwrap_or_default() + &identity::host_name();
         let pause = Pause { reason, by, since: jiff::Timestamp::now(), ..Pause::default() };
         self.operator.set_pause(scope(all), Some(&pause)).await?;
-        say(&if all {
+        print_line(&if all {
             "every group is paused".to_owned()
         } else {
             format!("group {} is paused", self.operator.group.name)
         });
         for holder in self.operator.view().await?.record.holders.iter().filter(|holder| holder.committed) {
             let has = if holder.is_tokenless() { "may have" } else { "had" };
-            say(&format!("{} {has} already committed, and finishes its reboot", holder.name));
+            print_line(&format!("{} {has} already committed, and finishes its reboot", holder.name));
         }
         Ok(())
     }
@@ -42,7 +42,7 @@ impl GroupCommand {
     pub async fn resume(&self, all: bool) -> Result<(), Error> {
         self.operator.set_pause(scope(all), None).await?;
         let (view, name) = (self.operator.view().await?, &self.operator.group.name);
-        say(&match (&view.record.pause, &view.fleet_pause) {
+        print_line(&match (&view.record.pause, &view.fleet_pause) {
             (Some(pause), _) => format!("the pause of every group is lifted, but group {name} is itself {pause}"),
             (_, Some(pause)) => format!("every group is still {pause}; `rebootd resume --all` lifts that"),
             _ if self.operator.limit(&view) == 0 => format!("group {name} is not paused, but its limit is 0"),
@@ -55,7 +55,7 @@ impl GroupCommand {
     pub async fn set_max(&self, max: Option<u32>) -> Result<(), Error> {
         self.operator.set_max(max).await?;
         let group = &self.operator.group;
-        say(&match max.or(group.via.has_v2().then_some(self.config.lock.max)) {
+        print_line(&match max.or(group.backend.has_v2().then_some(self.config.lock.max)) {
             Some(max) => format!("the limit of group {} is {max}", group.name),
             None => format!("the limit of group {} follows its hosts' lock.max", group.name),
         });

@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use super::{Error, say, say_json};
-use crate::daemon::chronicle::Chronicle;
+use super::{Error, print_json, print_line};
 use crate::policy::history::Entry;
 use crate::sys::text::span;
+use crate::telemetry::history::HistoryStore;
 
 pub fn show(json: bool) -> Result<(), Error> {
-    let entries = Chronicle::read()?.history.entries;
+    let entries = HistoryStore::read()?.history.entries;
     if json {
-        return say_json(&entries);
+        return print_json(&entries);
     }
     if entries.is_empty() {
-        say("rebootd has not rebooted this host yet");
+        print_line("rebootd has not rebooted this host yet");
     }
-    entries.iter().flat_map(lines).for_each(|line| say(&line));
+    entries.iter().flat_map(lines).for_each(|line| print_line(&line));
     Ok(())
 }
 

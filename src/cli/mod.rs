@@ -5,6 +5,7 @@ mod check;
 mod follow;
 mod group;
 mod history;
+mod locksmithctl;
 mod setup;
 mod shutdown;
 mod status;
@@ -24,12 +25,12 @@ use crate::daemon::control::{self, Request, Response};
 use crate::daemon::{self, store};
 use crate::policy::gates::Gate;
 use crate::policy::lifecycle;
-use crate::shutdown::backstop;
-use crate::sys::console::{complain, say, say_verbatim};
+use crate::storage::shutdown::backstop;
+use crate::sys::console::{print_error, print_line, print_verbatim};
 use crate::sys::text::inert_json;
-use crate::{config, lock, locksmithctl, storage};
+use crate::{config, lock, storage};
 
-/// From sysexits.h. The unit does not restart on either, as only a person can mend them.
+/// From sysexits.h. The unit does not restart on either, as only a person can fix them.
 const EX_DATAERR: u8 = 65;
 const EX_CONFIG: u8 = 78;
 
@@ -51,7 +52,7 @@ enum Error {
 pub fn main() -> ExitCode {
     crate::sys::resolver::use_only_built_in_sources();
     let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else {
-        complain("rebootd: cannot start, as it has no memory or file descriptors left");
+        print_error("rebootd: cannot start, as it has no memory or file descriptors left");
         return ExitCode::FAILURE;
     };
     let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
@@ -69,7 +70,7 @@ pub fn main() -> ExitCode {
 fn fail(error: Error) -> ExitCode {
     // The daemon has logged its own error.
     if !matches!(error, Error::Daemon(_)) {
-        complain(&format!("rebootd: {error}"));
+        print_error(&format!("rebootd: {error}"));
     }
     match error {
         Error::Config(_)
@@ -94,7 +95,7 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
     match command {
         Command::Run => Ok(daemon::run(file).await?),
         Command::Config { root } => {
-            say_verbatim(&config::load_with_origins(root.as_deref().unwrap_or(Path::new("/")), file)?.render());
+            print_verbatim(&config::load_with_origins(root.as_deref().unwrap_or(Path::new("/")), file)?.render());
             Ok(())
         }
         Command::Status { json, all, watch: true, scope } => status::watch(&load(scope)?, all, json).await,
@@ -112,7 +113,7 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "rebootd", &mut script);
-            say_verbatim(String::from_utf8_lossy(&script).trim_end());
+            print_verbatim(String::from_utf8_lossy(&script).trim_end());
             Ok(())
         }
         Command::Cancel { force: false } => command_daemon(lifecycle::Command::Cancel).await,
@@ -122,8 +123,8 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
         Command::SetMax { max, scope } => group(scope)?.set_max(max.0).await,
         Command::Unlock { host, force, scope } => group(scope)?.unlock(&host, force).await,
         Command::Shutdown { dry_run: true, .. } => Ok(shutdown::print_plan()?),
-        Command::Shutdown { prepare: true, .. } => Ok(crate::shutdown::prepare().await?),
-        Command::Shutdown { .. } => Ok(crate::shutdown::run(file).await?),
+        Command::Shutdown { prepare: true, .. } => Ok(crate::storage::shutdown::prepare().await?),
+        Command::Shutdown { .. } => Ok(crate::storage::shutdown::run(file).await?),
         Command::ShutdownAction { action } => Ok(storage::perform_encoded(&action)?),
         Command::ShutdownBackstop { seconds, awaits, power_off } => {
             Ok(backstop::stand_by(Duration::from_secs(seconds), &awaits, power_off).await?)
@@ -134,7 +135,7 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
 async fn command_daemon(command: lifecycle::Command) -> Result<(), Error> {
     let refusal = match control::ask(&Request::Command(command)).await {
         Ok(Some(Response::Done(done))) => {
-            say(&done);
+            print_line(&done);
             return Ok(());
         }
         Ok(Some(Response::Refused(why))) => why,
@@ -145,7 +146,7 @@ async fn command_daemon(command: lifecycle::Command) -> Result<(), Error> {
     Err(Error::Refused(refusal))
 }
 
-fn say_json(value: &impl serde::Serialize) -> Result<(), Error> {
-    say_verbatim(&inert_json(&serde_json::to_string_pretty(value).map_err(io::Error::from)?));
+fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
+    print_verbatim(&inert_json(&serde_json::to_string_pretty(value).map_err(io::Error::from)?));
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::args::{Format, Placement, Source};
-use super::{Error, say, say_json, say_verbatim};
+use super::{Error, print_json, print_line, print_verbatim};
 use crate::config;
 use crate::daemon::store;
 use crate::install::provision::{Provision, own_sha512};
@@ -22,7 +22,7 @@ pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Resul
     }
     carry_out(install::install(placement.root.as_deref())?, placement).await?;
     if !placement.dry_run && placement.root.is_none() {
-        say("rebootd is installed; `rebootd check` tests what it needs");
+        print_line("rebootd is installed; `rebootd check` tests what it needs");
     }
     Ok(())
 }
@@ -42,10 +42,10 @@ pub async fn uninstall(placement: &Placement, force: bool) -> Result<(), Error> 
 
 async fn carry_out(steps: Vec<Step>, placement: &Placement) -> Result<(), Error> {
     if steps.is_empty() {
-        say("there is nothing to do");
+        print_line("there is nothing to do");
     }
     for step in steps {
-        say(&format!("{}{step}", if placement.dry_run { "would " } else { "" }));
+        print_line(&format!("{}{step}", if placement.dry_run { "would " } else { "" }));
         if !placement.dry_run {
             step.perform().await?;
         }
@@ -58,8 +58,8 @@ pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> 
     let provision =
         Provision { url: &source.url, sha512, settings: config_file.map(settings).transpose()?.unwrap_or_default() };
     match format {
-        Format::Ignition => return say_json(&provision.ignition()),
-        Format::Butane => say_verbatim(&provision.butane()),
+        Format::Ignition => return print_json(&provision.ignition()),
+        Format::Butane => print_verbatim(&provision.butane()),
     }
     Ok(())
 }

@@ -3,17 +3,17 @@
 use std::io;
 use std::path::Path;
 
-use super::say;
+use super::print_line;
 use crate::storage;
 
 pub fn print_plan() -> io::Result<()> {
     let plans = storage::plan(Path::new("/"))?;
     if plans.is_empty() {
-        say("this host has no network storage to release");
+        print_line("this host has no network storage to release");
     }
     for plan in plans {
-        say(&plan.name);
-        plan.describe().iter().for_each(|step| say(&format!("  {step}")));
+        print_line(&plan.name);
+        plan.describe().iter().for_each(|step| print_line(&format!("  {step}")));
     }
     Ok(())
 }

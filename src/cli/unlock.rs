@@ -3,14 +3,14 @@
 use std::io::{self, IsTerminal};
 
 use super::group::GroupCommand;
-use super::{Error, say};
+use super::{Error, print_line};
 use crate::lock::FleetLock;
-use crate::policy::cordon::{AUTOSCALER_MARKS, CLAIM, PHASE};
-use crate::policy::lock::{Holder, Record, Via};
+use crate::policy::cordon::{AUTOSCALER_MARKS, CHANGE_RECORD, PHASE};
+use crate::policy::lock::{Backend, Holder, Record};
 
 impl GroupCommand {
     pub async fn unlock(&self, host: &str, force: bool) -> Result<(), Error> {
-        if self.operator.group.via == Via::FleetLock {
+        if self.operator.group.backend == Backend::FleetLock {
             return self.unlock_on_fleet_lock(host, force).await;
         }
         let holder = self.find(&self.operator.view().await?.record, host)?;
@@ -20,8 +20,8 @@ impl GroupCommand {
         if (holder.committed && !may_be_down) || !self.operator.free(&holder, may_be_down).await? {
             return Err(unconfirmed(&warning));
         }
-        say(&format!("freed the slot of {} in group {}", holder.name, self.operator.group.name));
-        left_behind(&holder).lines().for_each(say);
+        print_line(&format!("freed the slot of {} in group {}", holder.name, self.operator.group.name));
+        left_behind(&holder).lines().for_each(print_line);
         Ok(())
     }
 
@@ -33,7 +33,7 @@ impl GroupCommand {
         }
         let group = &self.operator.group.name;
         FleetLock { settings: &self.config.fleet_lock, group, id: host.to_owned() }.unlock().await?;
-        say(&format!("the FleetLock ID {host} holds no slot in group {group} now"));
+        print_line(&format!("the FleetLock ID {host} holds no slot in group {group} now"));
         Ok(())
     }
 
@@ -61,13 +61,13 @@ fn confirm(warning: &str) -> bool {
     if !io::stdin().is_terminal() {
         return false;
     }
-    say(&format!("{warning}. Free its slot? [y/N]"));
+    print_line(&format!("{warning}. Free its slot? [y/N]"));
     io::stdin().lines().next().is_some_and(|line| line.is_ok_and(|line| matches!(line.trim(), "y" | "Y" | "yes")))
 }
 
 fn left_behind(holder: &Holder) -> String {
     if holder.is_tokenless() {
-        return format!("If it runs rebootd, its Node may be left cordoned, with the annotation {CLAIM}.");
+        return format!("If it runs rebootd, its Node may be left cordoned, with the annotation {CHANGE_RECORD}.");
     }
     if !holder.kubernetes {
         return "It is no Kubernetes node, so it left nothing else behind.".to_owned();
@@ -75,16 +75,16 @@ fn left_behind(holder: &Holder) -> String {
     let node = shell_word(&holder.name);
     let marks = AUTOSCALER_MARKS.join("- ");
     format!(
-        "Its Node may be left cordoned, with the annotation {CLAIM} and marks that keep autoscalers off it.\n\
+        "Its Node may be left cordoned, with the annotation {CHANGE_RECORD} and marks that keep autoscalers off it.\n\
          If the host comes back, rebootd clears them once the Node is Ready. If not, read its claim:\n  \
-         kubectl get node {node} -o jsonpath='{{.metadata.annotations.{CLAIM}}}'\n\
+         kubectl get node {node} -o jsonpath='{{.metadata.annotations.{CHANGE_RECORD}}}'\n\
          Where that says \"cordon\":true, the cordon is rebootd's:\n  \
          kubectl uncordon {node}\n\
          It lists the \"labels\" and \"annotations\" that rebootd set. Give each back what it \"was\", or remove it if that is null:\n  \
          kubectl label node {node} LABEL-\n  \
          kubectl annotate node {node} {marks}-\n\
          Then remove the claim:\n  \
-         kubectl annotate node {node} {CLAIM}- {PHASE}-"
+         kubectl annotate node {node} {CHANGE_RECORD}- {PHASE}-"
     )
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::settings::Strategy;
 use super::{Config, Loaded};
-use crate::policy::lock::Via;
+use crate::policy::lock::Backend;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Caveat {
@@ -57,8 +57,8 @@ impl Config {
         let Self { lock, gates, .. } = self;
         let (place, has_no_effect) = match (self.effective_strategy(), self.etcd.api) {
             (Strategy::FleetLock, _) => ("FleetLock", "has no effect"),
-            (Strategy::EtcdLock, Via::V2) => ("etcd v2", "has no effect"),
-            (Strategy::EtcdLock, Via::Both) => ("etcd v2", "does not bind the hosts that are only"),
+            (Strategy::EtcdLock, Backend::V2) => ("etcd v2", "has no effect"),
+            (Strategy::EtcdLock, Backend::Both) => ("etcd v2", "does not bind the hosts that are only"),
             _ => return Vec::new(),
         };
         let limit = (lock.max != 1).then(|| match self.effective_strategy() {

@@ -9,7 +9,7 @@ use super::{OnFailure, WebhookFormat};
 use crate::policy::drain::{Stuck, Unmanaged};
 use crate::policy::hooks::HookPoint;
 use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
-use crate::policy::lock::Via;
+use crate::policy::lock::Backend;
 
 fn choose<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Result<T, String> {
     let typed = text(value)?;
@@ -54,7 +54,7 @@ choices! {
 }
 
 /// `etcd.api`, for which FleetLock is no choice.
-impl Setting for Via {
+impl Setting for Backend {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         choose(value, &APIS)
     }
@@ -64,4 +64,4 @@ impl Setting for Via {
     }
 }
 
-const APIS: [(&str, Via); 3] = [("v3", Via::V3), ("v2", Via::V2), ("both", Via::Both)];
+const APIS: [(&str, Backend); 3] = [("v3", Backend::V3), ("v2", Backend::V2), ("both", Backend::Both)];

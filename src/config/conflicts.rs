@@ -6,7 +6,7 @@ use super::endpoint::Endpoint;
 use super::settings::Strategy;
 use super::{Config, CustomGate, Etcd, Hook, Webhook};
 use crate::policy::gates::Gate;
-use crate::policy::schedule::{LONGEST_WINDOW, Window};
+use crate::policy::schedule::{MAX_WINDOW_LENGTH, Window};
 
 const AT_LEAST_A_SECOND: &str = "must be at least 1s";
 
@@ -126,7 +126,7 @@ impl Conflicts for Etcd {
 
 impl Conflicts for Window {
     fn conflict(&self) -> Conflict {
-        first([(too_short(self.length) || self.length > LONGEST_WINDOW, "length", "must be from 1s to a week")])
+        first([(too_short(self.length) || self.length > MAX_WINDOW_LENGTH, "length", "must be from 1s to a week")])
     }
 }
 

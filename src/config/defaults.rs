@@ -11,7 +11,7 @@ use super::settings::{
 };
 use crate::policy::drain::{self, Stuck, Unmanaged};
 use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout, VolumeRules};
-use crate::policy::lock::Via;
+use crate::policy::lock::Backend;
 use crate::policy::pacing;
 use crate::policy::schedule::Schedule;
 use crate::policy::selector::Selector;
@@ -85,7 +85,7 @@ impl Default for Etcd {
     fn default() -> Self {
         Self {
             endpoints: Vec::new(),
-            api: Via::V3,
+            api: Backend::V3,
             prefix: "/rebootd/".to_owned(),
             timeout: Duration::from_secs(5),
             ca_file: None,

@@ -5,13 +5,18 @@ use std::time::Duration;
 use super::Config;
 use super::settings::Strategy;
 use crate::policy::lifecycle::{Mode, Rules};
-use crate::policy::lock::{Group, Via};
+use crate::policy::lock::{Backend, Group};
 
 impl Config {
     pub fn group(&self) -> Group {
         let name = self.lock.group.clone().unwrap_or_else(|| "default".into());
-        let via = if self.effective_strategy() == Strategy::FleetLock { Via::FleetLock } else { self.etcd.api };
-        Group { prefix: self.etcd.prefix.clone(), name, via, is_unnamed: via.has_v2() && self.lock.group.is_none() }
+        let backend = if self.effective_strategy() == Strategy::FleetLock { Backend::FleetLock } else { self.etcd.api };
+        Group {
+            prefix: self.etcd.prefix.clone(),
+            name,
+            backend,
+            is_unnamed: backend.has_v2() && self.lock.group.is_none(),
+        }
     }
 
     pub fn effective_strategy(&self) -> Strategy {
@@ -41,7 +46,7 @@ impl Config {
                 Strategy::Off => Mode::Off,
             },
             gates: self.gates.names(),
-            gate_patience: self.gates.patience,
+            gate_timeout: self.gates.patience,
             session_delay: self.gates.session_delay,
             hooks: self.hooks.iter().filter_map(|hook| hook.at).collect(),
             load_balancer_delay: if self.kubernetes.exclude_from_load_balancers {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::{Error, Origin};
-use crate::sys::files::{LONGEST_TEXT, optional, read_at_most};
+use crate::sys::files::{MAX_TEXT_SIZE, optional, read_at_most};
 
 /// A dangling link is there, and so fails to read.
 pub fn is_there(path: &Path) -> Result<bool, Error> {
@@ -26,7 +26,7 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
 
 /// Without its byte order mark.
 pub fn read_bytes(file: &Path) -> Result<Vec<u8>, Error> {
-    let content = read_at_most(file, LONGEST_TEXT).map_err(|error| unreadable(file, &error))?;
+    let content = read_at_most(file, MAX_TEXT_SIZE).map_err(|error| unreadable(file, &error))?;
     // Or its settings would read as none at all.
     if content.contains(&0) {
         return Err(Origin::of(file).error("is not UTF-8 text: it has zero bytes, as UTF-16 does"));

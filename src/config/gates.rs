@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::notation::Pattern;
 use super::{Argv, Etcd};
 use crate::policy::availability::MaxUnavailable;
-use crate::policy::gates::{Gate, Reach};
+use crate::policy::gates::{Gate, GateScope};
 use crate::policy::ids::GateName;
 use crate::policy::selector::Selector;
 use crate::sys::http::Url;
@@ -119,7 +119,7 @@ impl Quorum {
 }
 
 impl CustomGate {
-    pub fn reach(&self) -> Reach {
-        Reach { is_local: self.local, drain_may_close: true }
+    pub fn reach(&self) -> GateScope {
+        GateScope { is_local: self.local, drain_may_close: true }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::files::{is_there, list};
 use super::settings::Strategy;
 use super::{Config, Error, Loaded, Origin, document, locksmith};
-use crate::policy::lock::Via;
+use crate::policy::lock::Backend;
 
 pub const MAIN_FILE: &str = "etc/rebootd.toml";
 
@@ -57,7 +57,7 @@ pub fn load_for_locksmithctl(root: &Path) -> Result<Config, Error> {
     loaded.read_own_files(root, None)?;
     if !loaded.is_own("etcd.api") {
         let has_lock = !loaded.config.etcd.endpoints.is_empty();
-        loaded.config.etcd.api = if has_lock { locksmith::read(root)?.0.config.etcd.api } else { Via::V2 };
+        loaded.config.etcd.api = if has_lock { locksmith::read(root)?.0.config.etcd.api } else { Backend::V2 };
     }
     Ok(loaded.config)
 }

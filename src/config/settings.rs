@@ -12,7 +12,7 @@ use crate::policy::cordon::{EXCLUDE_FROM_LOAD_BALANCERS, Marks};
 use crate::policy::drain;
 use crate::policy::ids::{Domain, GroupName, HostName};
 use crate::policy::lifecycle::{OnTimeout, VolumeRules};
-use crate::policy::lock::Via;
+use crate::policy::lock::Backend;
 use crate::policy::schedule::Schedule;
 use crate::sys::http::Url;
 
@@ -69,7 +69,7 @@ pub struct Lock {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Etcd {
     pub endpoints: Vec<Endpoint>,
-    pub api: Via,
+    pub api: Backend,
     pub prefix: String,
     pub timeout: Duration,
     pub ca_file: Option<PathBuf>,

@@ -17,11 +17,11 @@ use crate::policy::lifecycle::{Command, Outlook, Phase};
 use crate::sys::files::optional;
 
 const SOCKET: &str = "/run/rebootd/control.sock";
-const LONGEST_LINE: u64 = 64 * 1024;
+const MAX_LINE_LENGTH: u64 = 64 * 1024;
 /// These two bound what a client that says nothing can cost.
-const MOST_CLIENTS: usize = 64;
-const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
-const DAEMON_PATIENCE: Duration = Duration::from_secs(20);
+const MAX_CLIENTS: usize = 64;
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -44,7 +44,7 @@ pub struct Client(UnixStream);
 impl Client {
     pub async fn respond(mut self, response: &Response) {
         // A client that has left needs no answer.
-        let _ = timeout(CLIENT_PATIENCE, send(&mut self.0, response)).await;
+        let _ = timeout(CLIENT_TIMEOUT, send(&mut self.0, response)).await;
     }
 }
 
@@ -59,17 +59,17 @@ pub fn listen() -> io::Result<impl Stream<Item = (Request, Client)>> {
     let requests = connections.map(async |accepted| {
         let Ok((client, _)) = accepted else {
             // Out of descriptors, most likely, which asking again at once would not cure.
-            tokio::time::sleep(CLIENT_PATIENCE).await;
+            tokio::time::sleep(CLIENT_TIMEOUT).await;
             return None;
         };
         admit(client).await
     });
-    Ok(requests.buffer_unordered(MOST_CLIENTS).filter_map(std::future::ready))
+    Ok(requests.buffer_unordered(MAX_CLIENTS).filter_map(std::future::ready))
 }
 
 async fn admit(mut stream: UnixStream) -> Option<(Request, Client)> {
     let is_root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
-    let refusal = match timeout(CLIENT_PATIENCE, receive(&mut stream)).await.ok()? {
+    let refusal = match timeout(CLIENT_TIMEOUT, receive(&mut stream)).await.ok()? {
         Ok(Request::Command(_)) if !is_root => "only root may command the daemon".to_owned(),
         Ok(request) => return Some((request, Client(stream))),
         Err(error) => format!("the daemon does not understand the request: {error}"),
@@ -90,7 +90,7 @@ pub async fn ask(request: &Request) -> io::Result<Option<Response>> {
         send(&mut stream, request).await?;
         receive(&mut stream).await.map(Some)
     };
-    timeout(DAEMON_PATIENCE, exchange).await?
+    timeout(DAEMON_TIMEOUT, exchange).await?
 }
 
 async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
@@ -101,9 +101,9 @@ async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<(
 
 async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
     let mut line = Vec::new();
-    BufReader::new(stream.take(LONGEST_LINE)).read_until(b'\n', &mut line).await?;
-    if line.len() as u64 == LONGEST_LINE {
-        return Err(io::Error::other(format!("it is longer than {} KiB", LONGEST_LINE >> 10)));
+    BufReader::new(stream.take(MAX_LINE_LENGTH)).read_until(b'\n', &mut line).await?;
+    if line.len() as u64 == MAX_LINE_LENGTH {
+        return Err(io::Error::other(format!("it is longer than {} KiB", MAX_LINE_LENGTH >> 10)));
     }
     Ok(serde_json::from_slice(&line)?)
 }
@@ -115,7 +115,7 @@ mod tests {
     #[tokio::test]
     async fn a_message_past_the_limit_is_refused_before_its_end() {
         let (mut near, mut far) = UnixStream::pair().unwrap();
-        near.write_all(&[b' '; LONGEST_LINE as usize + 1]).await.unwrap();
+        near.write_all(&[b' '; MAX_LINE_LENGTH as usize + 1]).await.unwrap();
         assert_eq!(receive::<Request>(&mut far).await.unwrap_err().to_string(), "it is longer than 64 KiB");
     }
 }

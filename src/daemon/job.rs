@@ -11,9 +11,9 @@ pub struct Job {
     events: UnboundedReceiver<Event>,
 }
 
-pub struct Outbox(UnboundedSender<Event>);
+pub struct EventSender(UnboundedSender<Event>);
 
-impl Outbox {
+impl EventSender {
     pub fn send(&self, event: Event) {
         // The receiver lives as long as the work that sends.
         let _ = self.0.send(event);
@@ -25,9 +25,9 @@ impl Outbox {
 }
 
 impl Job {
-    pub fn start<F: Future<Output = ()> + 'static>(work: impl FnOnce(Outbox) -> F) -> Self {
+    pub fn start<F: Future<Output = ()> + 'static>(work: impl FnOnce(EventSender) -> F) -> Self {
         let (sender, events) = unbounded_channel();
-        Self { work: work(Outbox(sender)).boxed_local().fuse(), events }
+        Self { work: work(EventSender(sender)).boxed_local().fuse(), events }
     }
 
     /// Drives the work up to its next event. After the last, this waits for good.
@@ -44,9 +44,9 @@ impl Job {
 }
 
 /// Holds the job for whatever is wanted now, if anything is.
-pub struct Lane<K>(Option<(K, Job)>);
+pub struct JobSlot<K>(Option<(K, Job)>);
 
-impl<K: Clone + PartialEq> Lane<K> {
+impl<K: Clone + PartialEq> JobSlot<K> {
     pub const EMPTY: Self = Self(None);
 
     pub fn key(&self) -> Option<&K> {

@@ -14,12 +14,12 @@ use serde::{Deserialize, Serialize};
 use crate::config::Config;
 use crate::policy::ids::{GroupName, HostId, Token};
 use crate::policy::lock::recovery::Snapshot;
-use crate::policy::lock::{Group, Via};
+use crate::policy::lock::{Backend, Group};
 use crate::sys::{files, versioned};
 
 const FILE: &str = "/var/lib/rebootd/lock.json";
 /// No backup that anyone would restore is older than this many reboots.
-const MOST_FINISHED: usize = 200;
+const MAX_FINISHED: usize = 200;
 
 #[derive(Default)]
 pub struct LockMemory {
@@ -50,7 +50,7 @@ pub struct LastRead {
 /// Which record a read was of.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
-    api: Via,
+    api: Backend,
     prefix: String,
     /// `None` for locksmith's unnamed group.
     group: Option<GroupName>,
@@ -128,7 +128,7 @@ impl LockMemory {
         if !self.is_finished(token) && !token.is_placeholder() {
             let finished = &mut self.content.borrow_mut().finished;
             finished.push_back(token.clone());
-            finished.drain(..finished.len().saturating_sub(MOST_FINISHED));
+            finished.drain(..finished.len().saturating_sub(MAX_FINISHED));
         }
     }
 }
@@ -144,8 +144,8 @@ impl LastRead {
 
 impl Source {
     /// `api` is one of the two, even for a group on both.
-    pub fn new(api: Via, group: &Group, endpoints: Vec<String>) -> Self {
-        let is_unnamed = api == Via::V2 && group.is_unnamed;
+    pub fn new(api: Backend, group: &Group, endpoints: Vec<String>) -> Self {
+        let is_unnamed = api == Backend::V2 && group.is_unnamed;
         Self { api, prefix: group.prefix.clone(), group: (!is_unnamed).then(|| group.name.clone()), endpoints }
     }
 }
@@ -165,9 +165,9 @@ impl Server {
         }
     }
 
-    pub fn has_same_address_as(&self, other: &Self, via: Via) -> bool {
-        match via {
-            Via::FleetLock => {
+    pub fn has_same_address_as(&self, other: &Self, backend: Backend) -> bool {
+        match backend {
+            Backend::FleetLock => {
                 (&self.fleet_lock_url, &self.fleet_lock_id) == (&other.fleet_lock_url, &other.fleet_lock_id)
             }
             _ => self.endpoints == other.endpoints,

@@ -1,11 +1,10 @@
 //! The loop that feeds events to the lifecycle, stores its state, and runs its tasks.
 
-mod audience;
 mod banner;
-pub mod chronicle;
 pub mod control;
 mod job;
 mod lock_memory;
+mod publish;
 pub mod store;
 mod taint;
 mod tasks;
@@ -21,7 +20,7 @@ use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::control::{Request, Response};
-use self::job::{Job, Lane};
+use self::job::{Job, JobSlot};
 use self::store::Store;
 use self::worker::Worker;
 use crate::config;
@@ -29,11 +28,11 @@ use crate::host::coordinator::{self, Coordinator};
 use crate::host::{identity, notify, sentinels, update_engine};
 use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Phase, Task, Upkeep};
 use crate::policy::time::Uptime;
-use crate::report::{self, Standing};
-use crate::sys::{clock, memory};
+use crate::sys::clock;
+use crate::telemetry::{self, LogFields};
 
 /// By then, an idle host has sent its last Events and notices.
-const LAST_WORDS_TIME: Duration = Duration::from_secs(10);
+const IDLE_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -51,11 +50,11 @@ pub enum Error {
 
 /// Runs until SIGTERM or SIGINT. Stopping undoes nothing: the next start resumes.
 pub async fn run(config_file: Option<&Path>) -> Result<(), Error> {
-    report::start();
+    telemetry::start();
     let ended = async { Daemon::new(config_file).await?.serve(config_file).await }.await;
     ended.inspect_err(|error| {
         let kind = if matches!(error, Error::Config(_)) { NoticeKind::BadConfig } else { NoticeKind::BadState };
-        report::event(kind, &error.to_string(), &Standing::default());
+        telemetry::event(kind, &error.to_string(), &LogFields::default());
         notify::status(&error.to_string());
     })
 }
@@ -65,15 +64,15 @@ struct Daemon {
     store: Store,
     coordinator: Coordinator,
     worker: Rc<Worker>,
-    task: Lane<Task>,
-    watch: Lane<Task>,
-    triggers: Lane<()>,
-    taint: Lane<bool>,
-    upkeep: Lane<Upkeep>,
-    audience: Lane<()>,
+    task: JobSlot<Task>,
+    watch: JobSlot<Task>,
+    triggers: JobSlot<()>,
+    taint: JobSlot<bool>,
+    upkeep: JobSlot<Upkeep>,
+    publisher: JobSlot<()>,
     status_line: String,
-    /// When to give memory back.
-    shed_at: Option<Uptime>,
+    /// When to drop the Kubernetes clients, whose connection pools would keep waking an idle host.
+    drop_clients_at: Option<Uptime>,
 }
 
 impl Daemon {
@@ -93,16 +92,16 @@ impl Daemon {
         Ok(Self {
             lifecycle,
             store,
-            coordinator: Coordinator::claim().await?,
+            coordinator: Coordinator::acquire().await?,
             worker: Rc::new(worker),
-            task: Lane::EMPTY,
-            watch: Lane::EMPTY,
-            triggers: Lane::EMPTY,
-            taint: Lane::EMPTY,
-            upkeep: Lane::EMPTY,
-            audience: Lane::EMPTY,
+            task: JobSlot::EMPTY,
+            watch: JobSlot::EMPTY,
+            triggers: JobSlot::EMPTY,
+            taint: JobSlot::EMPTY,
+            upkeep: JobSlot::EMPTY,
+            publisher: JobSlot::EMPTY,
             status_line: String::new(),
-            shed_at: None,
+            drop_clients_at: None,
         })
     }
 
@@ -111,8 +110,8 @@ impl Daemon {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut requests = pin!(control::listen()?);
-        let mut engine = Job::start(async |outbox| {
-            update_engine::watch(|sighting| outbox.send(Event::Trigger(sighting))).await;
+        let mut engine = Job::start(async |events| {
+            update_engine::watch(|trigger_event| events.send(Event::Trigger(trigger_event))).await;
         });
         let watchdog = notify::watchdog_interval();
         let next_heartbeat = || watchdog.map(|interval| clock::now() + interval);
@@ -120,7 +119,7 @@ impl Daemon {
 
         self.log(NoticeKind::Started, concat!("rebootd ", env!("CARGO_PKG_VERSION"), " started"));
         self.log_caveats();
-        if let Err(error) = self.worker.board.open_chronicle() {
+        if let Err(error) = self.worker.status.open_history() {
             self.log(
                 NoticeKind::BadState,
                 &format!("{error}; it is left as it is, and no history is kept until it is moved away"),
@@ -139,14 +138,14 @@ impl Daemon {
             tokio::select! {
                 event = self.task.next() => {
                     if let Event::Verdict(_) = event {
-                        self.task = Lane::EMPTY;
+                        self.task = JobSlot::EMPTY;
                     }
                     self.step(event);
                 }
                 event = self.watch.next() => self.step(event),
                 event = self.triggers.next() => self.step(event),
                 event = self.taint.next() => self.step(event),
-                event = self.audience.next() => self.step(event),
+                event = self.publisher.next() => self.step(event),
                 event = self.upkeep.next() => self.step(event),
                 event = engine.next() => {
                     // The engine's file first, which it makes before it reports the update.
@@ -160,10 +159,9 @@ impl Daemon {
                     notify::alive();
                     heartbeat = next_heartbeat();
                 }
-                () = clock::sleep_until(self.shed_at) => {
-                    self.shed_at = None;
-                    crate::cluster::forget_clients();
-                    memory::shed();
+                () = clock::sleep_until(self.drop_clients_at) => {
+                    self.drop_clients_at = None;
+                    crate::kubernetes::forget_clients();
                 }
                 _ = hangup.recv() => self.reload(config_file),
                 _ = terminate.recv() => return Ok(()),
@@ -187,15 +185,15 @@ impl Daemon {
         self.report();
 
         let worker = &self.worker;
-        self.task.run(self.lifecycle.task(), |task| worker.job(async |it, outbox| it.run_task(task, outbox).await));
-        self.watch.run(self.lifecycle.watch(), |task| worker.job(async |it, outbox| it.run_watch(task, outbox).await));
+        self.task.run(self.lifecycle.task(), |task| worker.job(async |it, events| it.run_task(task, events).await));
+        self.watch.run(self.lifecycle.watch(), |task| worker.job(async |it, events| it.run_watch(task, events).await));
         self.upkeep
-            .run(self.lifecycle.upkeep(), |work| worker.job(async |it, outbox| it.run_upkeep(work, outbox).await));
-        self.triggers.run(Some(()), |()| worker.job(async |it, outbox| it.watch_triggers(outbox).await));
-        self.audience.run(Some(()), |()| worker.job(async |it, outbox| it.tell_the_world(outbox).await));
+            .run(self.lifecycle.upkeep(), |work| worker.job(async |it, events| it.run_upkeep(work, events).await));
+        self.triggers.run(Some(()), |()| worker.job(async |it, events| it.watch_triggers(events).await));
+        self.publisher.run(Some(()), |()| worker.job(async |it, events| it.publish_status(events).await));
         self.taint.run(self.lifecycle.taint(), |wanted| {
             let was_wanted = self.lifecycle.state().tainted;
-            worker.job(async move |it, outbox| it.set_taint(wanted, was_wanted, outbox).await)
+            worker.job(async move |it, events| it.set_taint(wanted, was_wanted, events).await)
         });
         saved
     }
@@ -228,24 +226,25 @@ impl Daemon {
         self.log_caveats();
         // Tasks start again with the new settings, except those that must not be cut short.
         if !matches!(self.task.key(), Some(Task::Reboot { .. } | Task::Hooks(_))) {
-            self.task = Lane::EMPTY;
+            self.task = JobSlot::EMPTY;
         }
-        (self.watch, self.triggers, self.taint, self.audience) = (Lane::EMPTY, Lane::EMPTY, Lane::EMPTY, Lane::EMPTY);
-        self.upkeep = Lane::EMPTY;
+        (self.watch, self.triggers, self.taint, self.publisher) =
+            (JobSlot::EMPTY, JobSlot::EMPTY, JobSlot::EMPTY, JobSlot::EMPTY);
+        self.upkeep = JobSlot::EMPTY;
         self.step(Event::Reloaded(self.worker.config.rules().into()));
     }
 
     fn report(&mut self) {
         let notices = self.lifecycle.take_notices();
         notices.iter().for_each(|notice| self.log(notice.kind, &notice.message));
-        if let Err(error) = self.worker.board.follow(&self.lifecycle, &notices, &self.worker.config) {
+        if let Err(error) = self.worker.status.follow(&self.lifecycle, &notices, &self.worker.config) {
             self.log(NoticeKind::BadState, &error.to_string());
         }
         let line = format!("{}: {}", self.lifecycle.phase(), self.lifecycle.reason());
         if line != self.status_line {
             notify::status(&line);
             self.status_line = line;
-            self.shed_at = (self.lifecycle.phase() == Phase::Idle).then(|| clock::now() + LAST_WORDS_TIME);
+            self.drop_clients_at = (self.lifecycle.phase() == Phase::Idle).then(|| clock::now() + IDLE_DELAY);
         }
         if let Err(error) = self.coordinator.show(banner::of(&self.lifecycle, &self.worker.config)) {
             self.log(NoticeKind::BadState, &format!("cannot update the login banner: {error}"));
@@ -259,7 +258,7 @@ impl Daemon {
     }
 
     fn log(&self, kind: NoticeKind, message: &str) {
-        let standing = Standing { phase: Some(self.lifecycle.phase()), group: Some(self.worker.config.group().name) };
-        report::event(kind, message, &standing);
+        let fields = LogFields { phase: Some(self.lifecycle.phase()), group: Some(self.worker.config.group().name) };
+        telemetry::event(kind, message, &fields);
     }
 }

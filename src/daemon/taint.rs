@@ -1,36 +1,36 @@
 //! Keeps new pods off a Node that is due. It is only a hint to the scheduler, so no reboot waits for it.
 
-use super::job::Outbox;
+use super::job::EventSender;
 use super::worker::Worker;
-use crate::cluster;
+use crate::kubernetes;
 use crate::policy::lifecycle::{Event, NoticeKind};
 use crate::sys::backoff::Backoff;
 use crate::this_host;
 
 impl Worker {
-    pub(super) async fn set_taint(&self, wanted: bool, was_wanted: bool, outbox: &Outbox) {
+    pub(super) async fn set_taint(&self, wanted: bool, was_wanted: bool, events: &EventSender) {
         let attempt = async || {
             let api = this_host::cluster_api(&self.config).await?;
             if was_wanted && !wanted { api.take_back_taint().await } else { api.set_taint(wanted).await }
         };
         let mut backoff = Backoff::default();
         while let Err(error) = attempt().await {
-            if !wanted && (matches!(error, cluster::Error::NoCredentials) || error.has_code(404)) {
+            if !wanted && (matches!(error, kubernetes::Error::NoCredentials) || error.has_code(404)) {
                 // There is no Node to have it.
                 break;
             }
             if !wanted && error.is_permanent() {
                 // The state still notes the taint, so the next start or reboot tries again.
-                return outbox
+                return events
                     .notify(NoticeKind::OptionalStepRefused, format!("cannot remove the Node's taint: {error}"));
             }
             if backoff.is_first() {
-                outbox.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
+                events.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
             }
             backoff.wait().await;
         }
         if !wanted {
-            outbox.send(Event::Untainted);
+            events.send(Event::Untainted);
         }
     }
 }

@@ -3,15 +3,15 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::audience::Board;
-use super::job::{Job, Outbox};
+use super::job::{EventSender, Job};
 use super::lock_memory::LockMemory;
-use crate::cluster::{self, discovery};
 use crate::config::Config;
+use crate::kubernetes::{self, discovery};
 use crate::lock::Etcd;
 use crate::policy::ids::{BootId, HostId, Token};
 use crate::policy::node::NodeRef;
 use crate::sys::blocking;
+use crate::telemetry::status::StatusPublisher;
 use crate::this_host;
 
 /// Only its message is used: the lifecycle retries every failure alike.
@@ -22,7 +22,7 @@ pub struct Worker {
     pub host: HostId,
     pub boot: BootId,
     pub(super) etcd: Etcd,
-    pub(super) board: Rc<Board>,
+    pub(super) status: Rc<StatusPublisher>,
     pub(super) lock_memory: Rc<LockMemory>,
     /// The attempt for which the cordon has passed its dry run.
     pub(super) cordon_tried: RefCell<Token>,
@@ -30,19 +30,19 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(config: Config, host: HostId, boot: BootId) -> Self {
-        let (etcd, board) = (Etcd::new(config.etcd.clone()), Board::new().into());
-        Self { config, host, boot, etcd, board, lock_memory: Rc::default(), cordon_tried: RefCell::default() }
+        let (etcd, status) = (Etcd::new(config.etcd.clone()), StatusPublisher::new().into());
+        Self { config, host, boot, etcd, status, lock_memory: Rc::default(), cordon_tried: RefCell::default() }
     }
 
     pub fn reloaded(&self, config: Config) -> Self {
-        let (board, lock_memory) = (self.board.clone(), self.lock_memory.clone());
-        Self { board, lock_memory, ..Self::new(config, self.host.clone(), self.boot.clone()) }
+        let (status, lock_memory) = (self.status.clone(), self.lock_memory.clone());
+        Self { status, lock_memory, ..Self::new(config, self.host.clone(), self.boot.clone()) }
     }
 
     /// This host's Node, which the daemon remembers from now on.
-    pub async fn find_node(&self) -> Result<Option<NodeRef>, cluster::Error> {
+    pub async fn find_node(&self) -> Result<Option<NodeRef>, kubernetes::Error> {
         let node = this_host::node(&self.config).await?;
-        self.board.node_name.replace(node.as_ref().map(|node| node.name.clone()));
+        self.status.node_name.replace(node.as_ref().map(|node| node.name.clone()));
         if node.is_some() || !self.config.kubernetes.enabled {
             let node = node.clone();
             // A full disk must not stop a host from freeing its slot.
@@ -53,8 +53,8 @@ impl Worker {
         Ok(node)
     }
 
-    pub fn job(self: &Rc<Self>, work: impl AsyncFnOnce(&Self, &Outbox) + 'static) -> Job {
+    pub fn job(self: &Rc<Self>, work: impl AsyncFnOnce(&Self, &EventSender) + 'static) -> Job {
         let worker = Rc::clone(self);
-        Job::start(async move |outbox| work(&worker, &outbox).await)
+        Job::start(async move |events| work(&worker, &events).await)
     }
 }

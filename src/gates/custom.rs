@@ -1,15 +1,15 @@
 //! Open while an operator's command exits 0, or a URL answers 2xx, other than 202 and 206.
 
-use super::{Keeper, Verdict};
+use super::{GateSet, Verdict};
 use crate::config::CustomGate;
 use crate::sys::clock::within;
 use crate::sys::process;
 use crate::this_host;
 
-pub async fn read(gate: &CustomGate, keeper: &Keeper<'_>) -> Verdict {
+pub async fn read(gate: &CustomGate, gate_set: &GateSet<'_>) -> Verdict {
     let variables = [
-        ("REBOOTD_HOST", this_host::name(keeper.config).await.to_string()),
-        ("REBOOTD_GROUP", keeper.config.group().name.to_string()),
+        ("REBOOTD_HOST", this_host::name(gate_set.config).await.to_string()),
+        ("REBOOTD_GROUP", gate_set.config.group().name.to_string()),
     ];
     let answer = async {
         match &gate.url {

@@ -4,8 +4,8 @@ pub mod alerts;
 pub mod ceph;
 mod custom;
 mod engine;
+mod gate_set;
 mod inhibitors;
-mod keeper;
 mod nodes;
 pub mod noupdate;
 pub mod partition;
@@ -17,7 +17,7 @@ pub mod workloads;
 
 use std::fmt::Display;
 
-pub use self::keeper::Keeper;
+pub use self::gate_set::GateSet;
 
 /// Why a gate is closed. Any error is a reason.
 pub struct Closed(pub String);

@@ -1,8 +1,8 @@
 //! Closed while an administrator has paused this one Node.
 
 use super::{Closed, Verdict};
-use crate::cluster::{NodeApi, NodeWatch};
 use crate::config::Config;
+use crate::kubernetes::{NodeApi, NodeWatch};
 use crate::this_host;
 
 const PAUSED: &str = "rebootd/paused";

@@ -1,8 +1,8 @@
 //! Closed while a pod on this Node matches `gates.blocking_pods`.
 
 use super::{Verdict, closed_by};
-use crate::cluster::{NodeApi, NodeWatch};
 use crate::config::Config;
+use crate::kubernetes::{NodeApi, NodeWatch};
 use crate::policy::node::Pod;
 use crate::this_host;
 

@@ -2,19 +2,19 @@
 
 use futures::future::join_all;
 
-use super::{Closed, Keeper, Verdict};
+use super::{Closed, GateSet, Verdict};
 use crate::config::Config;
 use crate::lock::Membership;
 
-pub(super) async fn read(keeper: &Keeper<'_>) -> Verdict {
-    let settings = &keeper.config.gates.quorum;
-    for etcd in settings.clusters(&keeper.config.etcd) {
+pub(super) async fn read(gate_set: &GateSet<'_>) -> Verdict {
+    let settings = &gate_set.config.gates.quorum;
+    for etcd in settings.clusters(&gate_set.config.etcd) {
         let Membership { id, voters } = Membership::read(etcd).await?;
         let others: Vec<_> = voters.iter().filter(|voter| !voter.is_on_this_host).collect();
         if others.len() == voters.len() {
             continue;
         }
-        keeper.claim([format!("etcd cluster {id:x}")].into()).await?;
+        gate_set.claim([format!("etcd cluster {id:x}")].into()).await?;
         let (size, quorum) = (voters.len(), voters.len() / 2 + 1);
         if others.len() < quorum && !settings.allow_outage {
             return Err(Closed(format!(

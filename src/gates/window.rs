@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Verdict;
-use crate::policy::gates::Moment;
+use crate::policy::gates::Checkpoint;
 use crate::policy::schedule::Schedule;
 
-pub fn read(schedule: &Schedule, moment: Moment) -> Verdict {
+pub fn read(schedule: &Schedule, checkpoint: Checkpoint) -> Verdict {
     // The margin is there for the drain to use.
-    let margin = if moment == Moment::LastCheck { Duration::ZERO } else { schedule.margin };
+    let margin = if checkpoint == Checkpoint::LastCheck { Duration::ZERO } else { schedule.margin };
     Ok(schedule.allows(Timestamp::now(), margin)?)
 }

@@ -34,7 +34,7 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// The caller must be the only rebootd.
-    pub async fn claim() -> Result<Self, Error> {
+    pub async fn acquire() -> Result<Self, Error> {
         Path::new(FILE).parent().map(fs::create_dir_all).transpose()?;
         let mut tries = 1..TRIES;
         loop {

@@ -19,7 +19,7 @@ pub(super) const LOGIND: Remote = Remote {
 
 /// The login itself may read the terminal.
 const LOGIN_TIME: Duration = Duration::from_secs(10);
-const LONGEST_IDLE: Duration = Duration::from_mins(30);
+const MAX_IDLE_TIME: Duration = Duration::from_mins(30);
 
 /// What, who, why, mode, UID and PID.
 type Inhibitor = (String, String, String, String, u32, u32);
@@ -92,7 +92,7 @@ impl Logind {
         // A terminal's access time is that of its last input.
         let last_input = std::fs::metadata(format!("/dev/{terminal}")).and_then(|file| file.accessed());
         let (Some(login), Ok(last_input)) = (login, last_input) else { return false };
-        last_input < UNIX_EPOCH + login + LOGIN_TIME || last_input.elapsed().is_ok_and(|idle| idle > LONGEST_IDLE)
+        last_input < UNIX_EPOCH + login + LOGIN_TIME || last_input.elapsed().is_ok_and(|idle| idle > MAX_IDLE_TIME)
     }
 }
 

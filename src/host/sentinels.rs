@@ -9,20 +9,20 @@ use std::time::Duration;
 use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
 
-use crate::policy::triggers::Sighting;
+use crate::policy::triggers::TriggerEvent;
 
 const POLL_WITHOUT_INOTIFY: Duration = Duration::from_secs(10);
 
-pub fn scan(files: &[PathBuf]) -> Sighting {
+pub fn scan(files: &[PathBuf]) -> TriggerEvent {
     let present = files.iter().filter_map(|file| {
         let metadata = file.metadata().ok()?;
         Some((file.to_string_lossy().into_owned(), format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec())))
     });
-    Sighting::Files(present.collect())
+    TriggerEvent::Files(present.collect())
 }
 
 /// Reports the files now, and again after each change.
-pub async fn watch(files: &[PathBuf], report: impl Fn(Sighting)) -> Infallible {
+pub async fn watch(files: &[PathBuf], report: impl Fn(TriggerEvent)) -> Infallible {
     let mut warned = false;
     loop {
         if let Err(error) = scan_and_await_change(files, &report).await {
@@ -35,7 +35,7 @@ pub async fn watch(files: &[PathBuf], report: impl Fn(Sighting)) -> Infallible {
     }
 }
 
-async fn scan_and_await_change(files: &[PathBuf], report: impl Fn(Sighting)) -> io::Result<()> {
+async fn scan_and_await_change(files: &[PathBuf], report: impl Fn(TriggerEvent)) -> io::Result<()> {
     let inotify = Inotify::init()?;
     let changes = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
     let touches = WatchMask::ATTRIB | WatchMask::CLOSE_WRITE;

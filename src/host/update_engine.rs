@@ -10,7 +10,7 @@ use zbus::{Connection, MatchRule, Message, MessageStream};
 
 use super::bus::{self, Remote};
 use super::systemctl;
-use crate::policy::triggers::{Sighting, Source, Stamp};
+use crate::policy::triggers::{Source, Stamp, TriggerEvent};
 use crate::sys::backoff::Backoff;
 
 const ENGINE: Remote =
@@ -21,14 +21,14 @@ const NEED_REBOOT: &str = "UPDATE_STATUS_UPDATED_NEED_REBOOT";
 const AT_REST: [&str; 3] =
     ["UPDATE_STATUS_IDLE", "UPDATE_STATUS_CHECKING_FOR_UPDATE", "UPDATE_STATUS_REPORTING_ERROR_EVENT"];
 pub const UNIT: &str = "update-engine.service";
-const LONGEST_RECONNECT: Duration = Duration::from_secs(60);
+const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(60);
 
 /// Last check, progress, operation, new version and new size.
 type Status = (i64, f64, String, String, i64);
 
 /// Reports the engine's status now and on each change. No engine, and no bus, are both normal.
-pub async fn watch(report: impl Fn(Sighting)) -> Infallible {
-    let mut backoff = Backoff::between(Duration::from_millis(250), LONGEST_RECONNECT);
+pub async fn watch(report: impl Fn(TriggerEvent)) -> Infallible {
+    let mut backoff = Backoff::between(Duration::from_millis(250), MAX_RECONNECT_DELAY);
     loop {
         if let Ok(bus) = bus::connect().await {
             backoff.reset();
@@ -41,7 +41,7 @@ pub async fn watch(report: impl Fn(Sighting)) -> Infallible {
 }
 
 /// Asks the engine outright, as `ResetStatus` takes an update back without a signal.
-pub async fn ask() -> Option<Sighting> {
+pub async fn ask() -> Option<TriggerEvent> {
     get_status(&bus::connect().await.ok()?).await
 }
 
@@ -87,7 +87,7 @@ pub async fn send_need_reboot() -> zbus::Result<()> {
     Ok(())
 }
 
-async fn listen(bus: &Connection, report: impl Fn(Sighting)) -> zbus::Result<()> {
+async fn listen(bus: &Connection, report: impl Fn(TriggerEvent)) -> zbus::Result<()> {
     let signals = || MatchRule::builder().msg_type(Type::Signal);
     // From any sender, as `locksmithctl send-need-reboot` is not the engine.
     let updates = signals().interface(ENGINE.interface).member("StatusUpdate").build()?;
@@ -101,16 +101,16 @@ async fn listen(bus: &Connection, report: impl Fn(Sighting)) -> zbus::Result<()>
     let bus = &bus::connect().await?;
     get_status(bus).await.map(&report);
     while let Some(message) = messages.next().await.transpose()? {
-        let sighting = match message.body().deserialize::<Status>() {
+        let trigger_event = match message.body().deserialize::<Status>() {
             Ok(status) => signalled(bus, &message, status).await,
             Err(_) => get_status(bus).await,
         };
-        sighting.map(&report);
+        trigger_event.map(&report);
     }
     Ok(())
 }
 
-async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option<Sighting> {
+async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option<TriggerEvent> {
     let sender = signal.header().sender()?.to_string();
     let uid = BUS.call(bus, "GetConnectionUnixUser", &sender).await.and_then(|reply| reply.body().deserialize::<u32>());
     if !matches!(uid, Ok(0)) {
@@ -121,19 +121,19 @@ async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option
     }
     let owner = BUS.call(bus, "GetNameOwner", &ENGINE.name).await;
     let from_engine = owner.and_then(|reply| reply.body().deserialize::<String>()).is_ok_and(|owner| owner == sender);
-    Some(sighting(if from_engine { Source::UpdateEngine } else { Source::Signal }, status))
+    Some(trigger_event(if from_engine { Source::UpdateEngine } else { Source::Signal }, status))
 }
 
-async fn get_status(bus: &Connection) -> Option<Sighting> {
+async fn get_status(bus: &Connection) -> Option<TriggerEvent> {
     let reply = ENGINE.call(bus, "GetStatus", &()).await.ok()?;
-    Some(sighting(Source::UpdateEngine, reply.body().deserialize().ok()?))
+    Some(trigger_event(Source::UpdateEngine, reply.body().deserialize().ok()?))
 }
 
-fn sighting(source: Source, (_, _, operation, ..): Status) -> Sighting {
+fn trigger_event(source: Source, (_, _, operation, ..): Status) -> TriggerEvent {
     if operation == NEED_REBOOT {
         // Not the version, which a restarted engine forgets: that would undo a cancel.
-        Sighting::Raised(source, Stamp::new())
+        TriggerEvent::Raised(source, Stamp::new())
     } else {
-        Sighting::Cleared(source)
+        TriggerEvent::Cleared(source)
     }
 }

@@ -64,7 +64,7 @@ pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
     files.extend(
         fs::read_to_string(host.path(CONFIG)).is_ok_and(|text| text == starter_config()).then(|| host.path(CONFIG)),
     );
-    files.extend(crate::shutdown::scopes::drop_ins().map(|file| host.path(&file.to_string_lossy())));
+    files.extend(crate::storage::shutdown::scopes::drop_ins().map(|file| host.path(&file.to_string_lossy())));
     let unmasks =
         is_there(&host.path(MASK_MARK)) && host.unit(LOCKSMITHD).read_link().is_ok_and(|it| it == Path::new(NOTHING));
     files.extend(unmasks.then(|| host.unit(LOCKSMITHD)));

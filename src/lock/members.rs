@@ -7,7 +7,7 @@ use super::{Error, Etcd};
 use crate::config;
 
 /// Entries that a member may have yet to apply.
-const MOST_LAG: u64 = 1000;
+const MAX_LAG: u64 = 1000;
 
 pub struct Membership {
     pub id: u64,
@@ -76,7 +76,7 @@ impl Member {
         let Some(status) = connection.call(probe).await.map_err(|error| error.to_string())? else { return Ok(()) };
         match status.errors().first() {
             Some(alarm) => Err(alarm.clone()),
-            None if status.raft_index().saturating_sub(status.raft_applied_index()) > MOST_LAG => {
+            None if status.raft_index().saturating_sub(status.raft_applied_index()) > MAX_LAG => {
                 Err("it lags".to_owned())
             }
             None => Ok(()),

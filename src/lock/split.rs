@@ -3,13 +3,13 @@
 
 use super::{Error, Etcd, Locksmith, Semaphore};
 use crate::policy::ids::HostId;
-use crate::policy::lock::{Group, Record, Via};
+use crate::policy::lock::{Backend, Group, Record};
 
 /// How the group is split, if it is.
 pub async fn find(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
-    match group.via {
-        Via::V2 => v3_holder(etcd, group).await,
-        Via::V3 => {
+    match group.backend {
+        Backend::V2 => v3_holder(etcd, group).await,
+        Backend::V3 => {
             // On v3, locksmith's unnamed group and its group "default" are one.
             let unnamed = (&*group.name == "default").then(|| Group { is_unnamed: true, ..group.clone() });
             for group in unnamed.iter().chain([group]) {
@@ -19,7 +19,7 @@ pub async fn find(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
             }
             Ok(None)
         }
-        Via::Both | Via::FleetLock => Ok(None),
+        Backend::Both | Backend::FleetLock => Ok(None),
     }
 }
 
@@ -45,7 +45,7 @@ async fn unless_absent<T>(
 async fn v3_holder(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
     let (locksmith, semaphore) = (Locksmith::new(etcd, group), Semaphore::new(etcd, group));
     let view = unless_absent(async || semaphore.read(None).await, async { locksmith.peek().await.map(drop) }).await?;
-    let alone = view.into_iter().flat_map(|view| view.record.holders).find(|holder| holder.via == Via::V3);
+    let alone = view.into_iter().flat_map(|view| view.record.holders).find(|holder| holder.backend == Backend::V3);
     Ok(alone.map(|it| {
         format!("split: {} holds a slot on v3 alone, and this host is on v2; set etcd.api = \"both\"", it.name)
     }))

@@ -8,7 +8,7 @@ use super::ids::Token;
 use super::node::Node;
 
 /// Says what rebootd changed. It is written in the same patch as the changes.
-pub const CLAIM: &str = "rebootd/claim";
+pub const CHANGE_RECORD: &str = "rebootd/claim";
 /// Only for people, so it is no part of the claim.
 pub const PHASE: &str = "rebootd/phase";
 /// Lets an administrator take over a cordon that rebootd set.
@@ -23,11 +23,11 @@ pub type Marks = BTreeMap<String, String>;
 pub type Changes = BTreeMap<String, Option<String>>;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Claim {
+pub struct ChangeRecord {
     pub token: Token,
     cordon: bool,
-    annotations: BTreeMap<String, Loan>,
-    labels: BTreeMap<String, Loan>,
+    annotations: BTreeMap<String, TemporaryValue>,
+    labels: BTreeMap<String, TemporaryValue>,
     /// Counted so that each one changes the Node.
     #[serde(default)]
     uncordons: u32,
@@ -35,15 +35,15 @@ pub struct Claim {
 
 /// A value that rebootd set for a while.
 #[derive(Debug, Serialize, Deserialize)]
-struct Loan {
+struct TemporaryValue {
     was: Option<String>,
     set: String,
 }
 
-impl Claim {
+impl ChangeRecord {
     /// A claim that cannot be read claims nothing, so nothing is undone on its word.
     pub fn on(node: &Node) -> Option<Self> {
-        serde_json::from_str(node.annotations.get(CLAIM)?).ok()
+        serde_json::from_str(node.annotations.get(CHANGE_RECORD)?).ok()
     }
 
     /// An earlier claim is a patch of this run, or a reboot whose state was lost.
@@ -70,76 +70,76 @@ impl Patch {
         Self { version: node.version.clone(), ..Self::default() }
     }
 
-    fn claiming(mut self, claim: &Claim) -> Self {
-        self.annotations.insert(CLAIM.to_owned(), serde_json::to_string(claim).ok());
+    fn recording(mut self, record: &ChangeRecord) -> Self {
+        self.annotations.insert(CHANGE_RECORD.to_owned(), serde_json::to_string(record).ok());
         self
     }
 }
 
 pub fn cordon(node: &Node, token: &Token, labels: &Marks) -> Patch {
-    let mut claim = Claim::continued(node, token);
-    claim.cordon = !node.cordoned || claim.owns_cordon(node);
+    let mut record = ChangeRecord::continued(node, token);
+    record.cordon = !node.cordoned || record.owns_cordon(node);
     let marks = AUTOSCALER_MARKS.map(|key| (key.to_owned(), "true".to_owned())).into();
     let patch = Patch {
         cordoned: (!node.cordoned).then_some(true),
-        annotations: borrow(&mut claim.annotations, &node.annotations, &marks),
-        labels: borrow(&mut claim.labels, &node.labels, labels),
+        annotations: set_temporarily(&mut record.annotations, &node.annotations, &marks),
+        labels: set_temporarily(&mut record.labels, &node.labels, labels),
         ..Patch::of(node)
     };
-    patch.claiming(&claim)
+    patch.recording(&record)
 }
 
 /// Leaves the marks, as a node that is still empty would be removed with its slot held.
 ///
 /// It changes the Node even with no cordon to lift. A patch that timed out may still land, and only a change fences it.
 pub fn uncordon(node: &Node, token: &Token) -> Patch {
-    let claim = Claim::continued(node, token);
+    let record = ChangeRecord::continued(node, token);
     let kept = node.flag(KEEP_CORDON).is_some();
-    let cordoned = (claim.owns_cordon(node) && !kept).then_some(false);
-    let uncordons = claim.uncordons.wrapping_add(1);
-    Patch { cordoned, ..Patch::of(node) }.claiming(&Claim { cordon: false, uncordons, ..claim })
+    let cordoned = (record.owns_cordon(node) && !kept).then_some(false);
+    let uncordons = record.uncordons.wrapping_add(1);
+    Patch { cordoned, ..Patch::of(node) }.recording(&ChangeRecord { cordon: false, uncordons, ..record })
 }
 
 /// Restores what still has rebootd's value, drops the claim, and sets `lasting` labels for good.
 pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
-    let claim = Claim::on(node).unwrap_or_default();
+    let record = ChangeRecord::on(node).unwrap_or_default();
     let mut patch = Patch {
-        annotations: repay(claim.annotations, &node.annotations),
-        labels: repay(claim.labels, &node.labels),
+        annotations: restore(record.annotations, &node.annotations),
+        labels: restore(record.labels, &node.labels),
         ..Patch::of(node)
     };
     patch.labels.extend(lasting.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
-    patch.annotations.insert(CLAIM.to_owned(), None);
+    patch.annotations.insert(CHANGE_RECORD.to_owned(), None);
     patch
 }
 
 /// Sets or takes back the label that starts a check, and clears the annotations with which it answers.
 pub fn ask_for_check(node: &Node, token: &Token, label: &str, answers: &[String], asking: bool) -> Patch {
-    let mut claim = Claim::continued(node, token);
+    let mut record = ChangeRecord::continued(node, token);
     let labels = match asking {
-        true => borrow(&mut claim.labels, &node.labels, &[(label.to_owned(), "true".to_owned())].into()),
-        false => repay(claim.labels.remove_entry(label).into_iter().collect(), &node.labels),
+        true => set_temporarily(&mut record.labels, &node.labels, &[(label.to_owned(), "true".to_owned())].into()),
+        false => restore(record.labels.remove_entry(label).into_iter().collect(), &node.labels),
     };
     // Answers are stale only before the question. After a crash they may already be the true ones.
     let stale = answers.iter().filter(|_| !asking || !labels.is_empty());
-    Patch { annotations: stale.map(|key| (key.clone(), None)).collect(), labels, ..Patch::of(node) }.claiming(&claim)
+    Patch { annotations: stale.map(|key| (key.clone(), None)).collect(), labels, ..Patch::of(node) }.recording(&record)
 }
 
-fn borrow(loans: &mut BTreeMap<String, Loan>, present: &Marks, wanted: &Marks) -> Changes {
+fn set_temporarily(temporary: &mut BTreeMap<String, TemporaryValue>, present: &Marks, wanted: &Marks) -> Changes {
     let missing = wanted.iter().filter(|(key, value)| present.get(*key) != Some(value));
     let change = |(key, value): (&String, &String)| {
-        let own = loans.remove(key).filter(|loan| present.get(key) == Some(&loan.set));
-        let was = own.map_or_else(|| present.get(key).cloned(), |loan| loan.was);
-        loans.insert(key.clone(), Loan { was, set: value.clone() });
+        let own = temporary.remove(key).filter(|value| present.get(key) == Some(&value.set));
+        let was = own.map_or_else(|| present.get(key).cloned(), |value| value.was);
+        temporary.insert(key.clone(), TemporaryValue { was, set: value.clone() });
         (key.clone(), Some(value.clone()))
     };
     missing.map(change).collect()
 }
 
-fn repay(loans: BTreeMap<String, Loan>, present: &Marks) -> Changes {
-    loans
+fn restore(temporary: BTreeMap<String, TemporaryValue>, present: &Marks) -> Changes {
+    temporary
         .into_iter()
-        .filter(|(key, loan)| present.get(key) == Some(&loan.set))
-        .map(|(key, loan)| (key, loan.was))
+        .filter(|(key, value)| present.get(key) == Some(&value.set))
+        .map(|(key, value)| (key, value.was))
         .collect()
 }

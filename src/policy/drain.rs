@@ -17,7 +17,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 const RETRY_SPACING: Duration = Duration::from_millis(50);
 /// How long refused pods have the drain to themselves. A budget that is spent only for a moment then
 /// disturbs no other pod. It is short, as a budget may be waiting for those other pods to leave.
-const HEAD_START: Duration = Duration::from_secs(10);
+const REFUSED_PODS_FIRST_FOR: Duration = Duration::from_secs(10);
 const MAX_IN_FLIGHT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ pub enum Removal {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Move {
-    Done(Outcome),
+    Done(DrainOutcome),
     /// Send these, then decide again on any answer, any change, or at `wake`.
     Continue {
         send: Vec<(Pod, Removal)>,
@@ -76,7 +76,7 @@ pub enum Move {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum DrainOutcome {
     Empty {
         /// Brought up to date.
         baseline: Box<Baseline>,
@@ -108,21 +108,21 @@ pub struct Drain {
     progress: BTreeMap<PodUid, Progress>,
     last_retry: Uptime,
     /// Set by the first refusal.
-    head_start_until: Option<Uptime>,
+    refused_first_until: Option<Uptime>,
     /// The driver gives it the readings that it asks for, about once a second.
     pub pacer: Pacer,
 }
 
 /// The last look before a reboot, which evicts nothing.
-pub fn check(rules: &Rules, baseline: &Baseline, scope: Scope, node: &Node, pods: &[Pod]) -> Outcome {
+pub fn check(rules: &Rules, baseline: &Baseline, scope: Scope, node: &Node, pods: &[Pod]) -> DrainOutcome {
     let is_occupied = |scope| pods.iter().any(|pod| must_leave(rules, baseline, scope, pod));
     if !node.cordoned {
-        Outcome::Uncordoned
+        DrainOutcome::Uncordoned
     } else if is_occupied(scope) {
-        Outcome::Occupied
+        DrainOutcome::Occupied
     } else {
         let of = if is_occupied(Scope::All) { Scope::Clients } else { Scope::All };
-        Outcome::Empty { baseline: baseline.refreshed(node, pods).into(), of }
+        DrainOutcome::Empty { baseline: baseline.refreshed(node, pods).into(), of }
     }
 }
 
@@ -155,7 +155,7 @@ impl Drain {
             scope,
             progress: BTreeMap::new(),
             last_retry: Uptime::default(),
-            head_start_until: None,
+            refused_first_until: None,
             pacer: Pacer::new(pacing),
         }
     }
@@ -173,7 +173,7 @@ impl Drain {
             progress.retry_at = self.last_retry;
         }
         if answer.is_err() {
-            self.head_start_until.get_or_insert(now + HEAD_START);
+            self.refused_first_until.get_or_insert(now + REFUSED_PODS_FIRST_FOR);
         }
         progress.refusal = answer.err();
     }
@@ -181,7 +181,7 @@ impl Drain {
     pub fn decide(&mut self, node: &Node, pods: &[Pod], now: Uptime) -> Move {
         let next_stuck = self.abandon_stuck(pods, now);
         match check(&self.rules, &self.baseline, self.scope, node, pods) {
-            Outcome::Occupied => {}
+            DrainOutcome::Occupied => {}
             outcome => return Move::Done(outcome),
         }
         let remaining: Vec<_> =
@@ -195,10 +195,10 @@ impl Drain {
         let is_leaving = |pod: &Pod| self.progress[&pod.uid].leaving_since.is_some();
         let held = self.pacer.hold(&self.baseline.shares, &remaining, is_leaving, now);
         staying.retain(|pod| !held.contains_key(&pod.uid));
-        let head_start = self.head_start_until.filter(|until| now < *until);
-        let (wave, removal) = self.wave(staying, head_start.is_some());
+        let refused_first = self.refused_first_until.filter(|until| now < *until);
+        let (wave, removal) = self.wave(staying, refused_first.is_some());
         let (send, next_retry) = self.send(&wave, removal, now);
-        let wake = next_retry.into_iter().chain(next_stuck).chain(head_start).min();
+        let wake = next_retry.into_iter().chain(next_stuck).chain(refused_first).min();
         Move::Continue { send, reason: self.reason(remaining, &held), wake }
     }
 
@@ -225,7 +225,7 @@ impl Drain {
     }
 
     /// Pods that refuse a dry run go first, for as long as they have a head start.
-    fn wave<'a>(&self, mut pods: Vec<&'a Pod>, has_head_start: bool) -> (Vec<&'a Pod>, Removal) {
+    fn wave<'a>(&self, mut pods: Vec<&'a Pod>, refused_go_first: bool) -> (Vec<&'a Pod>, Removal) {
         if self.removal == Removal::Delete {
             return (pods, Removal::Delete);
         }
@@ -234,7 +234,7 @@ impl Drain {
             pods.retain(|pod| passed(pod).is_none());
             return (pods, Removal::DryRun);
         }
-        if has_head_start && pods.iter().any(|pod| passed(pod) == Some(false)) {
+        if refused_go_first && pods.iter().any(|pod| passed(pod) == Some(false)) {
             // An unready pod serves nobody, and may be what keeps the budget spent.
             pods.retain(|pod| passed(pod) == Some(false) || !pod.ready);
         }

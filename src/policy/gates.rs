@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::ids::{GateName, Token};
 use super::lock::Group;
-use super::node::Share;
+use super::node::LocalReplicas;
 
 /// A built-in gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Gate {
 
 /// What a gate looks at.
 #[derive(Clone, Copy)]
-pub struct Reach {
+pub struct GateScope {
     /// Only this host, so no slot is needed to read it.
     pub is_local: bool,
     pub drain_may_close: bool,
@@ -60,9 +60,9 @@ impl Gate {
         })
     }
 
-    pub fn reach(self) -> Reach {
+    pub fn reach(self) -> GateScope {
         let drain_may_close = matches!(self, Self::Workloads | Self::Ceph | Self::Alerts);
-        Reach { is_local: !drain_may_close && !matches!(self, Self::Nodes | Self::Quorum), drain_may_close }
+        GateScope { is_local: !drain_may_close && !matches!(self, Self::Nodes | Self::Quorum), drain_may_close }
     }
 
     /// It needs no server.
@@ -77,7 +77,7 @@ impl Gate {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Moment {
+pub enum Checkpoint {
     /// Before the queue and in it: local gates only.
     Local,
     /// With a slot, before anything is disturbed: every gate.
@@ -86,9 +86,9 @@ pub enum Moment {
     LastCheck,
 }
 
-impl Moment {
+impl Checkpoint {
     /// `is_rechecked` says that `gates.recheck` names the gate.
-    pub fn reads(self, gate: Reach, is_rechecked: bool) -> bool {
+    pub fn reads(self, gate: GateScope, is_rechecked: bool) -> bool {
         match self {
             Self::Local => gate.is_local,
             Self::Admission => true,
@@ -99,17 +99,17 @@ impl Moment {
 
 /// What a host shows at the gates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Pass {
+pub struct GateContext {
     pub slot: Option<(Group, Token)>,
     pub waived: BTreeSet<GateName>,
     /// The workloads that it was admitted with.
-    pub shares: Vec<Share>,
+    pub shares: Vec<LocalReplicas>,
 }
 
-impl Pass {
+impl GateContext {
     /// Only v3 has claims, and the names of the other holders.
     pub fn v3_slot(&self) -> Option<&(Group, Token)> {
-        self.slot.as_ref().filter(|(group, _)| group.via.has_v3())
+        self.slot.as_ref().filter(|(group, _)| group.backend.has_v3())
     }
 
     pub fn waives(&self, gate: Gate) -> bool {

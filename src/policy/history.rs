@@ -9,14 +9,14 @@ use super::ids::Token;
 use super::lifecycle::{Notice, NoticeKind, Phase, Run, Stage};
 use super::shortened;
 
-const MOST_ENTRIES: usize = 200;
+const MAX_ENTRIES: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     /// Oldest first.
     pub entries: VecDeque<Entry>,
     /// Of all time, as entries are dropped.
-    pub totals: BTreeMap<Outcome, u64>,
+    pub totals: BTreeMap<AttemptOutcome, u64>,
     pub current: Option<Current>,
 }
 
@@ -25,7 +25,7 @@ pub struct Entry {
     pub run: Token,
     pub cause: String,
     pub began: Timestamp,
-    pub outcome: Outcome,
+    pub outcome: AttemptOutcome,
     /// Why it was aborted, or came back unfit.
     pub detail: Option<String>,
     pub from_version: Option<String>,
@@ -45,7 +45,7 @@ pub struct Current {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum AttemptOutcome {
     Rebooted,
     Aborted,
     /// It came back unfit, and stopped the rollout.
@@ -61,7 +61,7 @@ pub enum Milestone {
 }
 
 /// The lifecycle after a step.
-pub struct Glimpse<'a> {
+pub struct LifecycleSnapshot<'a> {
     pub run: Option<&'a Run>,
     pub phase: Phase,
     pub notices: &'a [Notice],
@@ -70,10 +70,10 @@ pub struct Glimpse<'a> {
 }
 
 impl History {
-    pub fn follow(&mut self, glimpse: &Glimpse<'_>) -> Vec<Milestone> {
-        let Glimpse { run, phase, version, now, .. } = *glimpse;
+    pub fn follow(&mut self, snapshot: &LifecycleSnapshot<'_>) -> Vec<Milestone> {
+        let LifecycleSnapshot { run, phase, version, now, .. } = *snapshot;
         let is_over = |current: &mut Current| run.is_none_or(|run| run.token != current.entry.run);
-        let ended = self.current.take_if(is_over).and_then(|current| self.close(current, glimpse));
+        let ended = self.current.take_if(is_over).and_then(|current| self.close(current, snapshot));
         let mut milestones = Vec::from_iter(ended.map(Milestone::Ended));
         let Some(run) = run else { return milestones };
 
@@ -87,7 +87,7 @@ impl History {
             current.phase = phase;
         }
         if let Some(failure) = &run.failure {
-            (current.entry.outcome, current.entry.detail) = (Outcome::Failed, Some(shortened(failure)));
+            (current.entry.outcome, current.entry.detail) = (AttemptOutcome::Failed, Some(shortened(failure)));
         }
         let is_waiting = matches!(run.stage, Stage::Queued | Stage::Admitting | Stage::Withdrawing);
         if current.started.is_none() && !is_waiting && run.abort.is_none() {
@@ -97,19 +97,19 @@ impl History {
         milestones
     }
 
-    fn close(&mut self, mut current: Current, glimpse: &Glimpse<'_>) -> Option<Entry> {
+    fn close(&mut self, mut current: Current, snapshot: &LifecycleSnapshot<'_>) -> Option<Entry> {
         current.started?;
-        current.end_phase(glimpse.now);
-        let mut entry = Entry { to_version: glimpse.version.clone(), ..current.entry };
-        let is_finished = glimpse.notices.iter().any(|notice| notice.kind == NoticeKind::Finished);
-        if let Some(cause) = glimpse.notices.iter().find_map(Notice::abort_cause) {
-            (entry.outcome, entry.detail) = (Outcome::Aborted, Some(shortened(cause)));
-        } else if is_finished && entry.outcome != Outcome::Failed {
-            entry.outcome = Outcome::Rebooted;
+        current.end_phase(snapshot.now);
+        let mut entry = Entry { to_version: snapshot.version.clone(), ..current.entry };
+        let is_finished = snapshot.notices.iter().any(|notice| notice.kind == NoticeKind::Finished);
+        if let Some(cause) = snapshot.notices.iter().find_map(Notice::abort_cause) {
+            (entry.outcome, entry.detail) = (AttemptOutcome::Aborted, Some(shortened(cause)));
+        } else if is_finished && entry.outcome != AttemptOutcome::Failed {
+            entry.outcome = AttemptOutcome::Rebooted;
         }
         *self.totals.entry(entry.outcome).or_default() += 1;
         self.entries.push_back(entry.clone());
-        self.entries.drain(..self.entries.len().saturating_sub(MOST_ENTRIES));
+        self.entries.drain(..self.entries.len().saturating_sub(MAX_ENTRIES));
         Some(entry)
     }
 }
@@ -122,7 +122,7 @@ impl Current {
     }
 }
 
-impl Outcome {
+impl AttemptOutcome {
     pub const ALL: [Self; 4] = [Self::Rebooted, Self::Aborted, Self::Failed, Self::Unknown];
 
     pub fn name(self) -> String {
@@ -141,7 +141,7 @@ mod tests {
         });
         for (minute, (run, phase)) in (0..).zip(runs.chain([(None, Phase::Idle)])) {
             let now = Timestamp::from_second(minute * 60).unwrap();
-            history.follow(&Glimpse { run: run.as_ref(), phase, notices: &notices, version: &None, now });
+            history.follow(&LifecycleSnapshot { run: run.as_ref(), phase, notices: &notices, version: &None, now });
         }
     }
 
@@ -153,11 +153,11 @@ mod tests {
 
         let draining = (Stage::Draining, Phase::Draining);
         (0..250).for_each(|token| abort_after(&mut history, token, &[queued, draining, draining]));
-        assert_eq!((history.entries.len(), history.totals[&Outcome::Aborted]), (MOST_ENTRIES, 250));
+        assert_eq!((history.entries.len(), history.totals[&AttemptOutcome::Aborted]), (MAX_ENTRIES, 250));
         assert_eq!(history.entries[0].seconds, [(Phase::Queued, 60.0), (Phase::Draining, 120.0)].into());
         assert_eq!(
             (&*history.entries[0].run, history.entries[0].detail.as_ref().unwrap().len()),
-            ("50", crate::policy::LONGEST_REASON)
+            ("50", crate::policy::MAX_REASON_LENGTH)
         );
     }
 }

@@ -22,11 +22,11 @@ pub mod time;
 pub mod triggers;
 pub mod volumes;
 
-const LONGEST_REASON: usize = 1000;
+const MAX_REASON_LENGTH: usize = 1000;
 
 /// For a reason that may quote a server, so that it fits the status, the journal and the history.
 fn shortened(reason: &str) -> String {
-    reason.chars().take(LONGEST_REASON).collect()
+    reason.chars().take(MAX_REASON_LENGTH).collect()
 }
 
 /// The first of several things waited for, and how many more there are.

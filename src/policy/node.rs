@@ -63,18 +63,18 @@ impl fmt::Display for Controller {
 
 /// The part of a workload that runs on this node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Share {
+pub struct LocalReplicas {
     pub controller: Controller,
     pub pods: usize,
     /// Those of one of its pods.
     pub labels: BTreeMap<String, String>,
 }
 
-pub fn shares(pods: &[Pod]) -> Vec<Share> {
+pub fn shares(pods: &[Pod]) -> Vec<LocalReplicas> {
     let mut shares = BTreeMap::new();
     for pod in pods.iter().filter(|pod| !pod.finished && pod.terminating.is_none()) {
         let Some(controller) = &pod.controller else { continue };
-        let share = || Share { controller: controller.clone(), pods: 0, labels: pod.labels.clone() };
+        let share = || LocalReplicas { controller: controller.clone(), pods: 0, labels: pod.labels.clone() };
         shares.entry(controller).or_insert_with(share).pods += 1;
     }
     shares.into_values().collect()
@@ -102,7 +102,7 @@ pub struct Pod {
     pub containers: BTreeSet<String>,
     /// The UID in the kubelet's paths, which for a static pod is not its mirror's.
     pub local_uid: PodUid,
-    pub claims: Vec<String>,
+    pub volume_claims: Vec<String>,
     /// The IDs of the attachable volumes that it names without a claim.
     pub inline_volumes: Vec<String>,
     /// It is a well-known part of a storage system.
@@ -152,7 +152,7 @@ pub struct Baseline {
     pub ownerless: Vec<PodLikeness>,
     /// Pods stuck terminating that the drain gave up on.
     pub abandoned: BTreeSet<PodUid>,
-    pub shares: Vec<Share>,
+    pub shares: Vec<LocalReplicas>,
     pub volumes: Inventory,
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::ids::PodUid;
-use super::node::{Controller, ControllerKind, Pod, Share};
+use super::node::{Controller, ControllerKind, LocalReplicas, Pod};
 use super::time::Uptime;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Pacer {
     /// The pods that may not leave yet, each with the reason. `pods` are all that must leave and are still here.
     pub fn hold(
         &mut self,
-        shares: &[Share],
+        shares: &[LocalReplicas],
         pods: &[&Pod],
         is_leaving: impl Fn(&Pod) -> bool,
         now: Uptime,
@@ -106,7 +106,7 @@ impl Pacer {
         held
     }
 
-    fn is_replaced(&mut self, share: &Share, left: usize, may_miss: usize, now: Uptime) -> bool {
+    fn is_replaced(&mut self, share: &LocalReplicas, left: usize, may_miss: usize, now: Uptime) -> bool {
         let fresh = || Wait { left, since: now, reading: None, is_over: false };
         let wait = self.waits.entry(share.controller.clone()).or_insert_with(fresh);
         if wait.left != left {
@@ -128,7 +128,7 @@ impl Pacer {
 mod tests {
     use super::*;
 
-    struct Case(Pacer, Share);
+    struct Case(Pacer, LocalReplicas);
 
     fn at(second: u64) -> Uptime {
         Uptime::default() + Duration::from_secs(second)
@@ -138,7 +138,7 @@ mod tests {
         fn of(kind: ControllerKind) -> Self {
             let rules = Rules { enabled: true, timeout: Duration::from_secs(300), pause: Duration::from_secs(30) };
             let controller = Controller { kind, namespace: "a".to_owned(), name: "b".to_owned() };
-            Self(Pacer::new(rules), Share { controller, pods: 3, labels: BTreeMap::new() })
+            Self(Pacer::new(rules), LocalReplicas { controller, pods: 3, labels: BTreeMap::new() })
         }
 
         /// Each character is a pod, and a capital is one that is leaving. Returns those held.

@@ -25,7 +25,7 @@ pub type Stamp = String;
 
 /// What a watcher saw.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sighting {
+pub enum TriggerEvent {
     Raised(Source, Stamp),
     Cleared(Source),
     /// Every sentinel file that exists now, by path.
@@ -48,12 +48,12 @@ struct Trigger {
 pub struct Triggers(Vec<Trigger>);
 
 impl Triggers {
-    pub fn observe(&mut self, sighting: Sighting) {
-        self.follow_update_engine(&sighting);
-        match sighting {
-            Sighting::Raised(source, stamp) => self.raise(source, stamp),
-            Sighting::Cleared(source) => self.0.retain(|known| known.source != source),
-            Sighting::Files(present) => {
+    pub fn observe(&mut self, trigger_event: TriggerEvent) {
+        self.follow_update_engine(&trigger_event);
+        match trigger_event {
+            TriggerEvent::Raised(source, stamp) => self.raise(source, stamp),
+            TriggerEvent::Cleared(source) => self.0.retain(|known| known.source != source),
+            TriggerEvent::Files(present) => {
                 self.0.retain(|known| match &known.source {
                     Source::File(path) => present.contains_key(path),
                     _ => true,
@@ -67,13 +67,13 @@ impl Triggers {
 
     /// `ResetStatus` takes an update back and leaves its file. That file is then answered, unless someone
     /// has touched it since. The files must have been observed before the engine's status is.
-    fn follow_update_engine(&mut self, sighting: &Sighting) {
+    fn follow_update_engine(&mut self, trigger_event: &TriggerEvent) {
         let was_staged = self.0.iter().any(|known| known.source == Source::UpdateEngine);
         let is_engines = |path: &str| path.strip_prefix("/var").unwrap_or(path) == UPDATE_ENGINES_FILE;
         for file in self.0.iter_mut().filter(|known| matches!(&known.source, Source::File(path) if is_engines(path))) {
-            match sighting {
-                Sighting::Raised(Source::UpdateEngine, _) if !was_staged => file.belongs_to_update = true,
-                Sighting::Cleared(Source::UpdateEngine) => file.answered |= file.belongs_to_update,
+            match trigger_event {
+                TriggerEvent::Raised(Source::UpdateEngine, _) if !was_staged => file.belongs_to_update = true,
+                TriggerEvent::Cleared(Source::UpdateEngine) => file.answered |= file.belongs_to_update,
                 _ => {}
             }
         }
@@ -138,21 +138,23 @@ impl fmt::Display for Source {
 mod tests {
     use super::*;
 
-    fn cause_after(sightings: &[&Sighting]) -> Option<String> {
+    fn cause_after(trigger_events: &[&TriggerEvent]) -> Option<String> {
         let mut triggers = Triggers::default();
-        sightings.iter().for_each(|sighting| triggers.observe((*sighting).clone()));
+        trigger_events.iter().for_each(|trigger_event| triggers.observe((*trigger_event).clone()));
         triggers.cause().map(ToString::to_string)
     }
 
     #[test]
     fn a_reset_answers_the_updates_own_file_and_no_other() {
-        let file = |stamp: &str| Sighting::Files([(UPDATE_ENGINES_FILE.to_owned(), stamp.to_owned())].into());
+        let file = |stamp: &str| TriggerEvent::Files([(UPDATE_ENGINES_FILE.to_owned(), stamp.to_owned())].into());
         let (made, touched) = (&file("1"), &file("2"));
         let (staged, idle) =
-            (&Sighting::Raised(Source::UpdateEngine, Stamp::new()), &Sighting::Cleared(Source::UpdateEngine));
+            (&TriggerEvent::Raised(Source::UpdateEngine, Stamp::new()), &TriggerEvent::Cleared(Source::UpdateEngine));
         assert_eq!(cause_after(&[made, staged, idle, made]), None);
-        for sightings in [&[made, idle][..], &[made, staged, idle, touched], &[made, staged, touched, staged, idle]] {
-            assert_eq!(cause_after(sightings).as_deref(), Some(UPDATE_ENGINES_FILE), "{sightings:?}");
+        for trigger_events in
+            [&[made, idle][..], &[made, staged, idle, touched], &[made, staged, touched, staged, idle]]
+        {
+            assert_eq!(cause_after(trigger_events).as_deref(), Some(UPDATE_ENGINES_FILE), "{trigger_events:?}");
         }
     }
 }

@@ -11,6 +11,7 @@ mod mount_watch;
 mod mountinfo;
 mod plan;
 mod processes;
+pub mod shutdown;
 mod survey;
 mod teardown;
 mod users;
@@ -20,8 +21,7 @@ pub use self::action::{ACTION_COMMAND, perform_encoded};
 pub use self::evidence::host_volumes;
 pub use self::mount_watch::MountWatch;
 pub use self::plan::plan;
-pub use self::teardown::{Fate, Outcome, Teardown};
+pub use self::teardown::{Fate, Teardown, VolumeOutcome};
 
 #[cfg(test)]
-#[path = "../../tests/storage/mod.rs"]
 mod tests;

@@ -26,11 +26,11 @@ const SERVICE_POLL: Duration = Duration::from_secs(1);
 const BUSY_RETRIES: u32 = 10;
 const BUSY_PAUSE: Duration = Duration::from_millis(300);
 /// A process that outlasts SIGKILL is stuck on one volume, and must not keep its others from being flushed.
-const KILL_PATIENCE: Duration = Duration::from_secs(5);
-const LAST_RESORT_PATIENCE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+const LAST_RESORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct VolumeOutcome {
     pub volume: String,
     pub fate: Fate,
     pub detail: Option<String>,
@@ -83,7 +83,7 @@ impl<'a> Teardown<'a> {
         }
     }
 
-    pub async fn run(&self) -> io::Result<Vec<Outcome>> {
+    pub async fn run(&self) -> io::Result<Vec<VolumeOutcome>> {
         let (last, first): (Vec<_>, Vec<_>) =
             self.plans_since(Instant::now())?.into_iter().partition(|plan| plan.is_used_by_a_server());
         let first = join_all(first.into_iter().map(|plan| self.see_through(plan))).shared();
@@ -114,7 +114,7 @@ impl<'a> Teardown<'a> {
         Ok(plans.into_iter().find(|plan| plan.base == old.base))
     }
 
-    async fn see_through(&self, mut plan: Rc<Plan>) -> Outcome {
+    async fn see_through(&self, mut plan: Rc<Plan>) -> VolumeOutcome {
         let (volume, mut progress) = (plan.name.clone(), Progress::default());
         let answered = timeout_at(self.patience_ends, self.release(&mut plan, &mut progress)).await;
         let (fate, detail) = match (answered, progress.flush_error) {
@@ -129,7 +129,7 @@ impl<'a> Teardown<'a> {
             (Ok(Ok(())), None) => (Fate::Released, None),
         };
         let awaits = plan.services.iter().flatten().map(|process| process.pid).collect();
-        Outcome { volume, fate, detail, awaits }
+        VolumeOutcome { volume, fate, detail, awaits }
     }
 
     /// Keeps `plan` current, for the last resorts.
@@ -197,13 +197,13 @@ impl<'a> Teardown<'a> {
             let mut members = processes::read(Path::new("/proc")).unwrap_or_else(|_| container.to_vec());
             members.retain(|process| container.iter().any(|known| known.workload == process.workload));
             members.iter().for_each(|process| _ = signal(process.pid, Signal::KILL));
-            let _ = timeout(KILL_PATIENCE, ended(container)).await;
+            let _ = timeout(KILL_TIMEOUT, ended(container)).await;
         }
     }
 
     async fn escalate(&self, plan: &Plan) {
         for action in plan.last_resorts.iter().filter(|action| !action.is_moot()) {
-            let answer = timeout(LAST_RESORT_PATIENCE, action.run_in_child()).await;
+            let answer = timeout(LAST_RESORT_TIMEOUT, action.run_in_child()).await;
             let result = answer.unwrap_or(Err("no answer".to_owned())).err().unwrap_or("done".to_owned());
             (self.log)(format!("{}: {action}: {result}", plan.name));
         }

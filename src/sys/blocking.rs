@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 /// A cleanup can hang on a process that is stuck in the kernel, and must not hold up everything else.
-const LONGEST_CLEANUP: Duration = Duration::from_secs(5);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 const CLEANUP_POLL: Duration = Duration::from_millis(5);
 
 /// Each with the time after which nothing waits for it.
@@ -24,7 +24,7 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 
 /// For a `Drop`, which cannot wait.
 pub fn start_cleanup(work: impl FnOnce() + Send + 'static) {
-    let cleanup = (tokio::task::spawn_blocking(work), Instant::now() + LONGEST_CLEANUP);
+    let cleanup = (tokio::task::spawn_blocking(work), Instant::now() + CLEANUP_TIMEOUT);
     CLEANUPS.lock().unwrap_or_else(PoisonError::into_inner).push(cleanup);
 }
 

@@ -5,15 +5,15 @@ use std::io::{self, Write};
 use super::text::printable;
 
 /// Prints one line, which may hold text from outside.
-pub fn say(line: &str) {
-    say_verbatim(&printable(line));
+pub fn print_line(line: &str) {
+    print_verbatim(&printable(line));
 }
 
-pub fn say_verbatim(line: &str) {
+pub fn print_verbatim(line: &str) {
     // A reader that has left, such as `head`, is no failure of the command.
     let _ = writeln!(io::stdout(), "{line}");
 }
 
-pub fn complain(line: &str) {
+pub fn print_error(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }

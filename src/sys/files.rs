@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 /// For a setting, a key or an ID. A bundle of all public authorities takes a quarter of it.
-pub const LONGEST_TEXT: u64 = 1 << 20;
+pub const MAX_TEXT_SIZE: u64 = 1 << 20;
 
 /// After a crash, `path` holds either its old content or all of `content`.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -43,7 +43,7 @@ pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// Without its byte order mark.
 pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
-    let text = String::from_utf8(read_at_most(path.as_ref(), LONGEST_TEXT)?)
+    let text = String::from_utf8(read_at_most(path.as_ref(), MAX_TEXT_SIZE)?)
         .map_err(|_| io::Error::other("it is not UTF-8 text"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

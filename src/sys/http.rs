@@ -12,8 +12,8 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use super::net::{self, Connector, Protocol, Stream, Tls};
 use super::text::root_cause;
 
-const LONGEST_ANSWER: usize = 16 << 20;
-const LONGEST_QUOTE: usize = 200;
+const MAX_BODY_SIZE: usize = 16 << 20;
+const MAX_QUOTE_LENGTH: usize = 200;
 pub const JSON: (&str, &str) = ("content-type", "application/json");
 
 const COMMON_HEADERS: [(&str, &str); 2] = [
@@ -96,7 +96,7 @@ impl Url {
             Err(net::Error::Connection(refusal.borrow_mut().insert(answer).describe()))
         };
         let directly = async {
-            let limit = if refusal.borrow().is_some() { net::PROXY_HEAD_START } else { Duration::MAX };
+            let limit = if refusal.borrow().is_some() { net::PROXY_TIMEOUT } else { Duration::MAX };
             let stream = tokio::time::timeout(limit, connector.connect_directly()).await;
             exchange(stream.map_err(|late| failed(late.into()))??, request).await.map_err(failed)
         };
@@ -115,9 +115,9 @@ async fn exchange(stream: Stream, request: http::Request<Full<bytes::Bytes>>) ->
     // It ends when the sender and the body are dropped, and its errors reach them.
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = match Limited::new(body, LONGEST_ANSWER).collect().await {
+    let body = match Limited::new(body, MAX_BODY_SIZE).collect().await {
         Err(error) if error.is::<LengthLimitError>() => {
-            return Err(format!("the answer is longer than {} MiB", LONGEST_ANSWER >> 20).into());
+            return Err(format!("the answer is longer than {} MiB", MAX_BODY_SIZE >> 20).into());
         }
         collected => collected?.to_bytes().into(),
     };
@@ -141,7 +141,7 @@ impl Answer {
     /// Its status, and the start of its first line.
     pub fn describe(&self) -> String {
         let text = String::from_utf8_lossy(&self.body);
-        let quote: String = text.trim().lines().take(1).flat_map(str::chars).take(LONGEST_QUOTE).collect();
+        let quote: String = text.trim().lines().take(1).flat_map(str::chars).take(MAX_QUOTE_LENGTH).collect();
         format!("the answer is {}{}{quote}", self.status, if quote.is_empty() { "" } else { ": " })
     }
 }

@@ -7,7 +7,6 @@ pub mod console;
 pub mod digest;
 pub mod files;
 pub mod http;
-pub mod memory;
 pub mod net;
 pub mod process;
 pub mod procfs;

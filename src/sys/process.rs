@@ -15,16 +15,16 @@ use super::{blocking, procfs};
 
 /// Its descendants inherit this variable, even those that leave the process group.
 const TREE_VARIABLE: &str = "REBOOTD_INVOCATION";
-const LONGEST_LINE: u64 = 8 << 10;
-const LONGEST_OUTPUT: usize = 16 << 20;
+const MAX_LINE_LENGTH: u64 = 8 << 10;
+const MAX_OUTPUT_SIZE: usize = 16 << 20;
 const TOOL_TIMEOUT: Duration = Duration::from_secs(30);
-const LONGEST_QUOTE: usize = 300;
+const MAX_QUOTE_LENGTH: usize = 300;
 /// A daemon that it left behind may keep the pipes open for good.
-const LAST_OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Ended {
     pub status: ExitStatus,
-    /// At most a line more than `LONGEST_OUTPUT`.
+    /// At most a line more than `MAX_OUTPUT_SIZE`.
     stdout: Vec<u8>,
     last_line_of_stdout: String,
     last_line_of_stderr: String,
@@ -43,7 +43,7 @@ impl Ended {
         match last_line.as_str() {
             _ if self.status.success() => Ok(self.stdout),
             "" => Err(self.status.to_string()),
-            line => Err(format!("{} ({})", line.chars().take(LONGEST_QUOTE).collect::<String>(), self.status)),
+            line => Err(format!("{} ({})", line.chars().take(MAX_QUOTE_LENGTH).collect::<String>(), self.status)),
         }
     }
 }
@@ -60,8 +60,8 @@ pub fn find(program: &str) -> Option<PathBuf> {
 pub async fn output(words: &[impl ToString]) -> Result<Vec<u8>, String> {
     let words: Vec<_> = words.iter().map(ToString::to_string).collect();
     let output = within(TOOL_TIMEOUT, async { run(&words, &[], &|_| {}).await?.success() }).await?;
-    if output.len() > LONGEST_OUTPUT {
-        return Err(format!("it printed more than {} MiB", LONGEST_OUTPUT >> 20));
+    if output.len() > MAX_OUTPUT_SIZE {
+        return Err(format!("it printed more than {} MiB", MAX_OUTPUT_SIZE >> 20));
     }
     Ok(output)
 }
@@ -88,7 +88,7 @@ pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn F
             _ = &mut reading => child.wait().await,
             status = child.wait() => {
                 tree.leader = None;
-                let _ = tokio::time::timeout(LAST_OUTPUT_PATIENCE, reading).await;
+                let _ = tokio::time::timeout(LAST_OUTPUT_TIMEOUT, reading).await;
                 status
             }
         }
@@ -112,12 +112,12 @@ impl Stream {
     async fn read(&mut self, pipe: Option<impl AsyncRead + Unpin>, on_line: &dyn Fn(&str)) {
         let Some(mut pipe) = pipe.map(BufReader::new) else { return };
         let mut line = Vec::new();
-        while (&mut pipe).take(LONGEST_LINE).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+        while (&mut pipe).take(MAX_LINE_LENGTH).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
             if let text @ [_, ..] = line.trim_ascii_end() {
                 self.last_line = String::from_utf8_lossy(text).into_owned();
                 on_line(&self.last_line);
             }
-            if self.bytes.len() <= LONGEST_OUTPUT {
+            if self.bytes.len() <= MAX_OUTPUT_SIZE {
                 self.bytes.extend(&line);
             }
             line.clear();

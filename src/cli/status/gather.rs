@@ -13,11 +13,11 @@ use crate::lock::{Error, Operator, Overview};
 use crate::policy::lifecycle::Phase;
 use crate::policy::lock::{self, Progress};
 use crate::policy::schedule::Schedule;
-use crate::shutdown::record;
+use crate::storage::shutdown::record;
 use crate::this_host;
 
 /// Status must come quickly, most of all when the API is down.
-const API_PATIENCE: Duration = Duration::from_secs(2);
+const API_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Status {
     pub(super) async fn gather(config: &Config, all: bool) -> (Self, Option<Error>) {
@@ -89,12 +89,12 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
         Err(error) => (Overview::default(), Some(error)),
     };
     let deleted =
-        tokio::time::timeout(API_PATIENCE, this_host::deleted_holders(config, &view.record)).await.unwrap_or_default();
+        tokio::time::timeout(API_TIMEOUT, this_host::deleted_holders(config, &view.record)).await.unwrap_or_default();
     let holders = view.record.holders.iter().map(|it| holder(it, progress.get(&it.token), deleted.contains(&it)));
     let group = Group {
         name: operator.group.name.clone(),
         lock: config.names_a_server(),
-        via: operator.group.via,
+        backend: operator.group.backend,
         error: error.as_ref().map(ToString::to_string),
         max: operator.limit(&view),
         max_overridden: view.record.max.is_some(),

@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::watch::watch;
-use super::{Error, say_json, say_verbatim};
+use super::{Error, print_json, print_verbatim};
 use crate::config::Config;
 use crate::policy::ids::{Domain, GroupName, HostId, HostName};
 use crate::policy::lifecycle::Phase;
-use crate::policy::lock::{Pace, Pause, Via};
-use crate::shutdown::record::Record;
+use crate::policy::lock::{Backend, Pace, Pause};
+use crate::storage::shutdown::record::Record;
 
 /// The JSON form. Programs read it, so fields may be added but never changed.
 #[derive(Serialize)]
@@ -44,7 +44,8 @@ struct Group {
     name: GroupName,
     /// Whether a lock is configured.
     lock: bool,
-    via: Via,
+    #[serde(rename = "via")]
+    backend: Backend,
     /// Why etcd could not be read. The fields below it then say nothing.
     error: Option<String>,
     max: u32,
@@ -94,9 +95,9 @@ struct Holder {
 pub async fn show(config: &Config, all: bool, json: bool) -> Result<(), Error> {
     let (status, error) = Status::gather(config, all).await;
     if json {
-        say_json(&status)?;
+        print_json(&status)?;
     } else {
-        status.lines(None).iter().for_each(|line| say_verbatim(line));
+        status.lines(None).iter().for_each(|line| print_verbatim(line));
     }
     // With neither a daemon nor etcd, nothing was learned.
     error.filter(|_| !status.host.daemon).map_or(Ok(()), |error| Err(error.into()))

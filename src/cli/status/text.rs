@@ -6,12 +6,12 @@ use super::watch::Rollout;
 use super::{Group, Holder, Status};
 use crate::cli::style::{Colour, paint};
 use crate::policy::lifecycle::Phase;
-use crate::policy::lock::Via;
-use crate::shutdown::record::Record;
+use crate::policy::lock::Backend;
+use crate::storage::shutdown::record::Record;
 use crate::sys::clock;
 use crate::sys::text::{printable, span};
 
-const MOST_NAMED: usize = 8;
+const MAX_NAMED_WAITERS: usize = 8;
 
 impl Status {
     pub(super) fn lines(&self, rollout: Option<&Rollout>) -> Vec<String> {
@@ -37,7 +37,7 @@ impl Group {
     fn lines(&self) -> Vec<String> {
         let slots = match &self.error {
             _ if !self.lock => "no lock is configured".to_owned(),
-            _ if self.via == Via::FleetLock => "only the FleetLock server knows".to_owned(),
+            _ if self.backend == Backend::FleetLock => "only the FleetLock server knows".to_owned(),
             Some(error) => format!("unknown, as {error}"),
             None => {
                 let origin = if self.max_overridden { " (set by `rebootd set-max`)" } else { "" };
@@ -50,7 +50,7 @@ impl Group {
         lines.extend(pause.map(|line| paint(&line, Colour::Yellow)));
         lines.extend(self.holders.iter().map(Holder::line));
         if self.queued > 0 {
-            let names: Vec<_> = self.queue.iter().take(MOST_NAMED).map(|name| &**name).collect();
+            let names: Vec<_> = self.queue.iter().take(MAX_NAMED_WAITERS).map(|name| &**name).collect();
             let more = Some(self.queued.saturating_sub(names.len())).filter(|more| *more > 0);
             lines.push(row(
                 "Queue",

@@ -15,8 +15,8 @@ use super::keys::WINDOWS;
 use super::notation::local_timezone;
 use super::settings::Strategy;
 use super::{Config, Error, Loaded, Origin};
-use crate::policy::lock::Via;
-use crate::policy::schedule::{Days, LONGEST_WINDOW, Window};
+use crate::policy::lock::Backend;
+use crate::policy::schedule::{Days, MAX_WINDOW_LENGTH, Window};
 
 pub const DEFAULT_ENDPOINTS: &str = "http://127.0.0.1:2379,http://127.0.0.1:4001";
 
@@ -58,7 +58,7 @@ impl Layer {
         let Some(origin) = origins.get("etcd.endpoints").or(origins.get("strategy").filter(|_| locks)).cloned() else {
             return;
         };
-        (config.etcd.api, *has_locksmiths_lock) = (Via::V2, true);
+        (config.etcd.api, *has_locksmiths_lock) = (Backend::V2, true);
         if config.etcd.endpoints.is_empty() {
             config.etcd.endpoints = DEFAULT_ENDPOINTS.split(',').filter_map(|url| url.parse().ok()).collect();
         }
@@ -67,14 +67,14 @@ impl Layer {
 
     fn take_window(&mut self) {
         let either = |name: &str| self.variables.get(&format!("LOCKSMITHD_{name}")).or(self.variables.get(name));
-        let complain = |variable: &Variable, why: String| complaint(&variable.origin, &why, "[[window]]");
+        let print_error = |variable: &Variable, why: String| complaint(&variable.origin, &why, "[[window]]");
         let window = match (either("REBOOT_WINDOW_START"), either("REBOOT_WINDOW_LENGTH")) {
             (None, None) => return,
-            (Some(start), Some(length)) => window_start(start).map_err(|why| complain(start, why)).and_then(|it| {
-                let length = window_length(length).map_err(|why| complain(length, why))?;
+            (Some(start), Some(length)) => window_start(start).map_err(|why| print_error(start, why)).and_then(|it| {
+                let length = window_length(length).map_err(|why| print_error(length, why))?;
                 Ok((Window { length, ..it }, start.origin.clone()))
             }),
-            (Some(half), _) | (_, Some(half)) => Err(complain(half, "needs both a start and a length".to_owned())),
+            (Some(half), _) | (_, Some(half)) => Err(print_error(half, "needs both a start and a length".to_owned())),
         };
         match window {
             Ok((window, origin)) => {
@@ -140,7 +140,7 @@ fn window_start(variable: &Variable) -> Result<Window, String> {
 fn window_length(variable: &Variable) -> Result<Duration, String> {
     let text = without_comment(variable)?;
     let length = humantime::parse_duration(&text.to_lowercase()).ok();
-    let is_usable = |length: &Duration| (Duration::from_secs(1)..=LONGEST_WINDOW).contains(length);
+    let is_usable = |length: &Duration| (Duration::from_secs(1)..=MAX_WINDOW_LENGTH).contains(length);
     length.filter(is_usable).ok_or_else(|| format!("is {text:?}, which is no length from 1s to a week, like \"1h30m\""))
 }
 

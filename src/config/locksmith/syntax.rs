@@ -125,8 +125,8 @@ fn escaped(chars: &mut Peekable<Chars<'_>>) -> Option<char> {
         Some('u') => (4, 16),
         Some('U') => (8, 16),
         None => (3, 8),
-        Some(letter) => {
-            return "abfnrtvs\\\"'".find(letter).and_then(|at| "\x07\x08\x0c\n\r\t\x0b \\\"'".chars().nth(at));
+        Some(pending) => {
+            return "abfnrtvs\\\"'".find(pending).and_then(|at| "\x07\x08\x0c\n\r\t\x0b \\\"'".chars().nth(at));
         }
     };
     char::from_u32(u32::from_str_radix(&chars.take(digits).collect::<String>(), radix).ok()?)

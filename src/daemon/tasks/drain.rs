@@ -6,9 +6,9 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
 use super::volumes::{self, Reader};
-use crate::cluster::{self, NodeApi, NodeWatch};
 use crate::daemon::worker::{Failure, Worker};
-use crate::policy::cordon::Claim;
+use crate::kubernetes::{self, NodeApi, NodeWatch};
+use crate::policy::cordon::ChangeRecord;
 use crate::policy::drain::{self, Drain, Move, Removal, Scope};
 use crate::policy::lifecycle::{Inspection, Verdict};
 use crate::policy::node::{Baseline, Controller};
@@ -27,9 +27,9 @@ impl Worker {
         };
         let api = NodeApi::connect(&reference).await?;
         let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
-        let claimed_by = Claim::on(&node).map(|claim| claim.token);
+        let changed_by = ChangeRecord::on(&node).map(|claim| claim.token);
         let volumes = volumes::take_inventory(&api, &node, &pods).await?;
-        Ok(Some(Inspection { baseline: Baseline { volumes, ..Baseline::take(reference, &node, &pods) }, claimed_by }))
+        Ok(Some(Inspection { baseline: Baseline { volumes, ..Baseline::take(reference, &node, &pods) }, changed_by }))
     }
 
     pub(super) async fn drain(
@@ -38,7 +38,7 @@ impl Worker {
         removal: Removal,
         scope: Scope,
         waiting: impl Fn(String),
-    ) -> Result<drain::Outcome, Failure> {
+    ) -> Result<drain::DrainOutcome, Failure> {
         let api = &NodeApi::connect(&baseline.node).await?;
         let mut drain = Drain::new(self.config.drain.pods.clone(), baseline, removal, scope);
         let mut watch = NodeWatch::start(api).await?;
@@ -78,7 +78,7 @@ impl Worker {
         let reading = match async { this_host::cluster_api(&self.config).await?.workload(&controller).await }.await {
             Ok(Some(workload)) => Reading::Seen(workload.replicas),
             Ok(None) => Reading::Deleted,
-            Err(cluster::Error::NotPermitted(_)) => Reading::Hidden,
+            Err(kubernetes::Error::NotPermitted(_)) => Reading::Hidden,
             Err(_) => Reading::Failed,
         };
         (controller, reading, began)

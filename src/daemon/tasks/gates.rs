@@ -6,36 +6,41 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use crate::cluster::NodeApi;
 use crate::daemon::worker::{Failure, Worker};
-use crate::gates::{self, Closed, Keeper};
+use crate::gates::{self, Closed, GateSet};
 use crate::host::logind::Logind;
+use crate::kubernetes::NodeApi;
 use crate::policy::first_of;
-use crate::policy::gates::{Gate, Moment, Pass};
+use crate::policy::gates::{Checkpoint, Gate, GateContext};
 use crate::policy::lifecycle::Verdict;
-use crate::policy::node::{NodeRef, Share, shares};
+use crate::policy::node::{LocalReplicas, NodeRef, shares};
 use crate::sys::backoff::Backoff;
 
 /// A waiter reads its gates far less often than a holder, as there may be thousands.
 const QUEUE_SLOWDOWN: u32 = 20;
 
 impl Worker {
-    pub(super) fn keeper<'a>(&'a self, pass: &'a Pass) -> Keeper<'a> {
-        Keeper { config: &self.config, etcd: &self.etcd, pass }
+    pub(super) fn gate_set<'a>(&'a self, gate_context: &'a GateContext) -> GateSet<'a> {
+        GateSet { config: &self.config, etcd: &self.etcd, gate_context }
     }
 
-    pub(super) async fn await_gates(&self, moment: Moment, pass: &Pass, waiting: impl Fn(String)) -> Verdict {
-        let closed_gate = self.board.post_closed_gate();
-        let (keeper, interval) = (self.keeper(pass), self.config.gates.interval);
+    pub(super) async fn await_gates(
+        &self,
+        checkpoint: Checkpoint,
+        gate_context: &GateContext,
+        waiting: impl Fn(String),
+    ) -> Verdict {
+        let closed_gate = self.status.post_closed_gate();
+        let (gate_set, interval) = (self.gate_set(gate_context), self.config.gates.interval);
         let mut backoff = Backoff::between(interval, interval * QUEUE_SLOWDOWN);
-        while let Err(denial) = keeper.read(moment).await {
+        while let Err(denial) = gate_set.read(checkpoint).await {
             closed_gate.set(Some(denial.gate.clone()));
-            if denial.is_for_long() && moment != Moment::Local {
+            if denial.is_for_long() && checkpoint != Checkpoint::Local {
                 return Verdict::Denied(denial.to_string());
             }
             waiting(denial.to_string());
             // An API that fails is asked less and less often, as every pending host is asking it.
-            if moment != Moment::Local || keeper.await_change(&denial).await.is_ok() {
+            if checkpoint != Checkpoint::Local || gate_set.await_change(&denial).await.is_ok() {
                 backoff.reset();
             }
             backoff.wait().await;
@@ -43,21 +48,27 @@ impl Worker {
         Verdict::Done
     }
 
-    pub(super) async fn watch_gates(&self, pass: &Pass) -> Verdict {
+    pub(super) async fn watch_gates(&self, gate_context: &GateContext) -> Verdict {
         loop {
             let (now, schedule) = (Timestamp::now(), &self.config.schedule);
-            let open = schedule.opening(now, Duration::ZERO).filter(|it| it.start == now && !pass.waives(Gate::Window));
+            let open = schedule
+                .opening(now, Duration::ZERO)
+                .filter(|it| it.start == now && !gate_context.waives(Gate::Window));
             let left = open.map(|open| now.duration_until(open.end).unsigned_abs().saturating_sub(schedule.margin));
             sleep(left.unwrap_or(Duration::MAX).min(self.config.gates.interval * QUEUE_SLOWDOWN)).await;
-            if let Err(denial) = self.keeper(pass).read(Moment::Local).await {
+            if let Err(denial) = self.gate_set(gate_context).read(Checkpoint::Local).await {
                 return Verdict::Denied(denial.to_string());
             }
         }
     }
 
     /// The lifecycle ends this wait at `gates.session_delay`.
-    pub(super) async fn await_logouts(&self, pass: &Pass, waiting: impl Fn(String)) -> Result<Verdict, Failure> {
-        if pass.waives(Gate::Sessions) {
+    pub(super) async fn await_logouts(
+        &self,
+        gate_context: &GateContext,
+        waiting: impl Fn(String),
+    ) -> Result<Verdict, Failure> {
+        if gate_context.waives(Gate::Sessions) {
             return Ok(Verdict::Done);
         }
         let Some(logind) = Logind::connect().await? else { return Ok(Verdict::Done) };
@@ -77,15 +88,16 @@ impl Worker {
 
     pub(super) async fn recount(
         &self,
-        pass: &Pass,
+        gate_context: &GateContext,
         node: &NodeRef,
         waiting: impl Fn(String),
-    ) -> Result<Vec<Share>, Failure> {
-        let (here, keeper) = (shares(&NodeApi::connect(node).await?.pods().await?), self.keeper(pass));
-        let is_new = |share: &&Share| pass.shares.iter().all(|known| known.controller != share.controller);
+    ) -> Result<Vec<LocalReplicas>, Failure> {
+        let (here, gate_set) = (shares(&NodeApi::connect(node).await?.pods().await?), self.gate_set(gate_context));
+        let is_new =
+            |share: &&LocalReplicas| gate_context.shares.iter().all(|known| known.controller != share.controller);
         let new: Vec<_> = here.iter().filter(is_new).cloned().collect();
-        if self.config.gates.workloads.enabled && !pass.waives(Gate::Workloads) && !new.is_empty() {
-            self.poll(async || gates::workloads::admit(&keeper, &new).await, waiting).await;
+        if self.config.gates.workloads.enabled && !gate_context.waives(Gate::Workloads) && !new.is_empty() {
+            self.poll(async || gates::workloads::admit(&gate_set, &new).await, waiting).await;
         }
         Ok(here)
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::cluster::NodeApi;
 use crate::daemon::worker::{Failure, Worker};
+use crate::kubernetes::NodeApi;
 use crate::policy::health::Return;
 use crate::policy::lifecycle::Verdict;
 use crate::policy::node::Baseline;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::cluster::NodeApi;
 use crate::config::{Hook, HookAction, OnFailure};
-use crate::daemon::job::Outbox;
+use crate::daemon::job::EventSender;
 use crate::daemon::worker::{Failure, Worker};
 use crate::host::unit_hook;
+use crate::kubernetes::NodeApi;
 use crate::policy::cordon::ask_for_check;
 use crate::policy::hooks::HookContext;
 use crate::policy::lifecycle::{Event, NoticeKind, Verdict};
@@ -24,47 +24,47 @@ const ANNOTATION_POLL: Duration = Duration::from_secs(1);
 const BEFORE_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/before-reboot";
 const AFTER_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/after-reboot";
 
-const MOST_LOGGED_LINES: usize = 1000;
-const MOST_LOGGED_BYTES: usize = 128 << 10;
+const MAX_LOGGED_LINES: usize = 1000;
+const MAX_LOGGED_BYTES: usize = 128 << 10;
 
 /// Logs the start of one try's output, so that a hook that floods cannot fill the journal.
 struct OutputLog<'a> {
     hook: String,
-    outbox: &'a Outbox,
+    events: &'a EventSender,
     /// The lines and bytes so far. `None` once the output is cut.
     logged: Cell<Option<(usize, usize)>>,
 }
 
 impl<'a> OutputLog<'a> {
-    fn new(hook: String, outbox: &'a Outbox) -> Self {
-        Self { hook, outbox, logged: Cell::new(Some((0, 0))) }
+    fn new(hook: String, events: &'a EventSender) -> Self {
+        Self { hook, events, logged: Cell::new(Some((0, 0))) }
     }
 
     fn write(&self, line: &str) {
         let Some((lines, bytes)) = self.logged.get() else { return };
-        let fits = lines < MOST_LOGGED_LINES && bytes + line.len() <= MOST_LOGGED_BYTES;
+        let fits = lines < MAX_LOGGED_LINES && bytes + line.len() <= MAX_LOGGED_BYTES;
         self.logged.set(fits.then_some((lines + 1, bytes + line.len())));
         let text = if fits { line.to_owned() } else { format!("its output is cut here, after {lines} lines") };
-        self.outbox.notify(NoticeKind::HookOutput, format!("{}: {text}", self.hook));
+        self.events.notify(NoticeKind::HookOutput, format!("{}: {text}", self.hook));
     }
 }
 
 impl Worker {
-    pub(super) async fn run_hooks(&self, context: &HookContext, outbox: &Outbox) -> Verdict {
+    pub(super) async fn run_hooks(&self, context: &HookContext, events: &EventSender) -> Verdict {
         for hook in self.config.hooks.iter().filter(|hook| hook.at == Some(context.at)) {
             let Some(action) = hook.actions().next() else { continue };
             let title = format!("{} hook {action}", context.at.name());
             for tries_left in (0..=hook.retries).rev() {
-                outbox.send(Event::Waiting(format!("waiting for {title}")));
-                let log = OutputLog::new(action.to_string(), outbox);
+                events.send(Event::Waiting(format!("waiting for {title}")));
+                let log = OutputLog::new(action.to_string(), events);
                 let on_line = |line: &str| log.write(line);
                 let Err(why) = within(hook.timeout, self.run_hook(hook, &action, context, &on_line)).await else {
                     break;
                 };
                 let failure = format!("{title} failed: {why}");
-                outbox.notify(NoticeKind::HookFailed, failure.clone());
+                events.notify(NoticeKind::HookFailed, failure.clone());
                 if tries_left > 0 {
-                    outbox.send(Event::Waiting(format!("{failure}; {tries_left} more tries")));
+                    events.send(Event::Waiting(format!("{failure}; {tries_left} more tries")));
                     sleep(RETRY_PAUSE).await;
                 } else if hook.on_failure == OnFailure::Abort && context.abort.is_none() {
                     return Verdict::Denied(failure);

@@ -11,66 +11,66 @@ mod volumes;
 
 use std::time::Duration;
 
-use crate::daemon::job::Outbox;
+use crate::daemon::job::EventSender;
 use crate::daemon::worker::{Failure, Worker};
 use crate::gates::{Closed, ceph};
 use crate::host::{identity, reboot};
 use crate::policy::cordon::uncordon;
-use crate::policy::gates::{Moment, Pass};
+use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::lifecycle::{Event, Task, Upkeep, Verdict};
 use crate::policy::node::Baseline;
 
 const WATCH_RETRY: Duration = Duration::from_secs(5);
 
 impl Worker {
-    pub async fn run_task(&self, task: Task, outbox: &Outbox) {
-        let verdict = self.perform(task, outbox, |reason| outbox.send(Event::Waiting(reason))).await;
-        outbox.send(Event::Verdict(verdict.unwrap_or_else(|error| Verdict::Failed(error.to_string()))));
+    pub async fn run_task(&self, task: Task, events: &EventSender) {
+        let verdict = self.perform(task, events, |reason| events.send(Event::Waiting(reason))).await;
+        events.send(Event::Verdict(verdict.unwrap_or_else(|error| Verdict::Failed(error.to_string()))));
     }
 
     /// A watch keeps its troubles to itself, as no promise rests on it.
-    pub async fn run_watch(&self, task: Task, outbox: &Outbox) {
+    pub async fn run_watch(&self, task: Task, events: &EventSender) {
         loop {
-            match self.perform(task.clone(), outbox, drop).await {
-                Ok(verdict) => return outbox.send(Event::Watched(verdict)),
+            match self.perform(task.clone(), events, drop).await {
+                Ok(verdict) => return events.send(Event::Watched(verdict)),
                 Err(_) => tokio::time::sleep(WATCH_RETRY).await,
             }
         }
     }
 
-    pub async fn run_upkeep(&self, work: Upkeep, outbox: &Outbox) {
+    pub async fn run_upkeep(&self, work: Upkeep, events: &EventSender) {
         match work {
-            Upkeep::KeepCordon(node, token) => self.keep_cordon(&node, &token, outbox).await,
-            Upkeep::ClearLateNoout => self.clear_late_noout(outbox).await,
+            Upkeep::KeepCordon(node, token) => self.keep_cordon(&node, &token, events).await,
+            Upkeep::ClearLateNoout => self.clear_late_noout(events).await,
         }
     }
 
-    async fn perform(&self, task: Task, outbox: &Outbox, waiting: impl Fn(String)) -> Result<Verdict, Failure> {
+    async fn perform(&self, task: Task, events: &EventSender, waiting: impl Fn(String)) -> Result<Verdict, Failure> {
         Ok(match task {
-            Task::Lock(goal, group, token) => Verdict::Lock(self.pursue(&goal, &group, &token, outbox, waiting).await?),
-            Task::AwaitGates(moment, pass) => self.await_gates(moment, &pass, waiting).await,
-            Task::WatchGates(pass) => self.watch_gates(&pass).await,
-            Task::AwaitLogouts(pass) => self.await_logouts(&pass, waiting).await?,
+            Task::Lock(goal, group, token) => Verdict::Lock(self.pursue(&goal, &group, &token, events, waiting).await?),
+            Task::AwaitGates(checkpoint, gate_context) => self.await_gates(checkpoint, &gate_context, waiting).await,
+            Task::WatchGates(gate_context) => self.watch_gates(&gate_context).await,
+            Task::AwaitLogouts(gate_context) => self.await_logouts(&gate_context, waiting).await?,
             Task::Inspect => {
-                self.reread_triggers(outbox).await;
+                self.reread_triggers(events).await;
                 Verdict::Inspected(self.inspect().await?.map(Box::new))
             }
-            Task::TakeNotes(pass) => Verdict::Noted(self.take_notes(&pass).await?),
-            Task::Hooks(context) => self.run_hooks(&context, outbox).await,
+            Task::TakeNotes(gate_context) => Verdict::Noted(self.take_notes(&gate_context).await?),
+            Task::Hooks(context) => self.run_hooks(&context, events).await,
             Task::Noout(wanted) => ceph::set_noout(&self.config, wanted)
                 .await
                 .map_or_else(|Closed(why)| Verdict::Failed(why), |()| Verdict::Done),
-            Task::Cordon(node, token) => self.cordon(&node, &token, outbox).await?,
-            Task::Recount(pass, node) => Verdict::Counted(self.recount(&pass, &node, waiting).await?),
+            Task::Cordon(node, token) => self.cordon(&node, &token, events).await?,
+            Task::Recount(gate_context, node) => Verdict::Counted(self.recount(&gate_context, &node, waiting).await?),
             Task::Drain(baseline, removal, scope) => {
                 Verdict::Drain(self.drain(baseline, removal, scope, waiting).await?)
             }
             Task::AwaitVolumes(baseline, delay) => {
                 volumes::await_release(&baseline, delay, waiting).await.map(|()| Verdict::Done)?
             }
-            Task::Check { pass, drained, volumes: checks_volumes } => {
-                self.reread_triggers(outbox).await;
-                self.last_check(&pass, drained, checks_volumes, outbox).await?
+            Task::Check { gate_context, drained, volumes: checks_volumes } => {
+                self.reread_triggers(events).await;
+                self.last_check(&gate_context, drained, checks_volumes, events).await?
             }
             Task::Reboot { waives_inhibitors } => {
                 match reboot::reboot(&self.config.reboot, waives_inhibitors || !self.config.gates.inhibitors).await {
@@ -90,21 +90,21 @@ impl Worker {
             Task::Uncordon(node, token) => self.undo(&node, |node| uncordon(node, &token)).await?,
             Task::Rejoin(notes) => self.rejoin(&notes, waiting).await,
             Task::AwaitWorkloads(baseline) => self.await_workloads(&baseline.shares, waiting).await,
-            Task::Unmark { node, rebooted } => self.unmark(&node, rebooted, outbox).await?,
+            Task::Unmark { node, rebooted } => self.unmark(&node, rebooted, events).await?,
         })
     }
 
     async fn last_check(
         &self,
-        pass: &Pass,
+        gate_context: &GateContext,
         drained: Option<Baseline>,
         checks_volumes: bool,
-        outbox: &Outbox,
+        events: &EventSender,
     ) -> Result<Verdict, Failure> {
-        if let Err(denial) = self.keeper(pass).read(Moment::LastCheck).await {
+        if let Err(denial) = self.gate_set(gate_context).read(Checkpoint::LastCheck).await {
             return Ok(Verdict::Denied(denial.to_string()));
         }
-        self.note_version_again(pass, outbox).await?;
+        self.note_version_again(gate_context, events).await?;
         match drained {
             Some(baseline) => self.check(&baseline, checks_volumes).await,
             None if self.config.drain.enabled && self.find_node().await?.is_some() => Ok(Verdict::Undrained),

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use crate::cluster::NodeApi;
-use crate::daemon::job::Outbox;
+use crate::daemon::job::EventSender;
 use crate::daemon::worker::{Failure, Worker};
 use crate::gates::{self, Closed, ceph, partition, quorum};
 use crate::host::identity;
 use crate::host::update_engine::{self, Update};
-use crate::policy::gates::{Gate, Pass};
+use crate::kubernetes::NodeApi;
+use crate::policy::gates::{Gate, GateContext};
 use crate::policy::lifecycle::{Event, Notes, NoticeKind, Verdict};
-use crate::policy::node::Share;
+use crate::policy::node::LocalReplicas;
 use crate::sys::clock;
 use crate::this_host;
 
@@ -19,47 +19,54 @@ const LATEST_NOOUT: Duration = Duration::from_mins(10);
 const NOOUT_SLOWDOWN: u32 = 5;
 
 impl Worker {
-    pub(super) async fn take_notes(&self, pass: &Pass) -> Result<Notes, Failure> {
+    pub(super) async fn take_notes(&self, gate_context: &GateContext) -> Result<Notes, Failure> {
         let (config, mut notes) = (&self.config, Notes::default());
-        if let Some(update) = self.read_update(pass).await? {
+        if let Some(update) = self.read_update(gate_context).await? {
             notes.outgoing_version = outgoing_version(&update)?;
         }
-        notes.checks_partition = partition::applies(config) && !pass.waives(Gate::Partition);
+        notes.checks_partition = partition::applies(config) && !gate_context.waives(Gate::Partition);
         if config.gates.ceph.is_enabled() {
             match ceph::take_notes(config).await {
                 Ok((ceph, sets_noout)) => (notes.ceph, notes.sets_noout) = (Some(ceph), sets_noout),
-                Err(_) if pass.waives(Gate::Ceph) => {}
+                Err(_) if gate_context.waives(Gate::Ceph) => {}
                 Err(Closed(why)) => return Err(why.into()),
             }
         }
-        notes.in_quorum = config.gates.quorum.clusters(&config.etcd).next().is_some() && !pass.waives(Gate::Quorum);
+        notes.in_quorum =
+            config.gates.quorum.clusters(&config.etcd).next().is_some() && !gate_context.waives(Gate::Quorum);
         Ok(notes)
     }
 
     /// At the last check.
-    pub(super) async fn note_version_again(&self, pass: &Pass, outbox: &Outbox) -> Result<(), Failure> {
-        if let Some(update) = self.read_update(pass).await? {
-            outbox.send(Event::OutgoingVersion(outgoing_version(&update)?));
+    pub(super) async fn note_version_again(
+        &self,
+        gate_context: &GateContext,
+        events: &EventSender,
+    ) -> Result<(), Failure> {
+        if let Some(update) = self.read_update(gate_context).await? {
+            events.send(Event::OutgoingVersion(outgoing_version(&update)?));
         }
         Ok(())
     }
 
     /// `None` if no rollback is to be looked for, or no engine says what is staged.
-    async fn read_update(&self, pass: &Pass) -> Result<Option<Update>, String> {
+    async fn read_update(&self, gate_context: &GateContext) -> Result<Option<Update>, String> {
         if !self.config.health.halt_on_rollback {
             return Ok(None);
         }
-        update_engine::update().await.or_else(|error| if pass.waives(Gate::Engine) { Ok(None) } else { Err(error) })
+        update_engine::update()
+            .await
+            .or_else(|error| if gate_context.waives(Gate::Engine) { Ok(None) } else { Err(error) })
     }
 
     /// Ceph has no conditional write, so a command that got no answer cannot be fenced off. It is undone instead.
-    pub(super) async fn clear_late_noout(&self, outbox: &Outbox) {
+    pub(super) async fn clear_late_noout(&self, events: &EventSender) {
         let until = clock::now() + LATEST_NOOUT;
         loop {
             let is_last_look = clock::now() >= until;
             match ceph::clear_noout_if_set(&self.config).await {
-                Ok(true) => outbox.notify(NoticeKind::Repaired, "cleared a noout that Ceph applied late".to_owned()),
-                Ok(false) if is_last_look => return outbox.send(Event::NooutSettled),
+                Ok(true) => events.notify(NoticeKind::Repaired, "cleared a noout that Ceph applied late".to_owned()),
+                Ok(false) if is_last_look => return events.send(Event::NooutSettled),
                 Ok(false) | Err(_) => {}
             }
             tokio::time::sleep(self.config.gates.interval * NOOUT_SLOWDOWN).await;
@@ -84,7 +91,7 @@ impl Worker {
         self.poll(read, waiting).await
     }
 
-    pub(super) async fn await_workloads(&self, shares: &[Share], waiting: impl Fn(String)) -> Verdict {
+    pub(super) async fn await_workloads(&self, shares: &[LocalReplicas], waiting: impl Fn(String)) -> Verdict {
         let read = async || {
             if self.is_kept_cordoned().await? {
                 Ok(())

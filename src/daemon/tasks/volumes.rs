@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::cluster::{NodeApi, NodeWatch};
 use crate::daemon::worker::Failure;
+use crate::kubernetes::{NodeApi, NodeWatch};
 use crate::policy::ids::PodUid;
 use crate::policy::node::{Baseline, Node, Pod};
 use crate::policy::volumes::{Attachment, Evidence, Inventory, PodVolume};

@@ -6,9 +6,9 @@ mod rook;
 use std::collections::BTreeMap;
 
 use self::command::{Ceph, Osd};
-use super::{Closed, Keeper, Verdict, closed_by};
+use super::{Closed, GateSet, Verdict, closed_by};
 use crate::config::Config;
-use crate::policy::gates::Moment;
+use crate::policy::gates::Checkpoint;
 use crate::policy::lifecycle::CephNotes;
 
 /// The warning that rebootd's own `noout` raises.
@@ -17,19 +17,20 @@ const OWN_WARNING: &str = "OSD_FLAGS";
 /// Each warning's message, by its code.
 type Warnings = BTreeMap<String, String>;
 
-pub(super) async fn read(keeper: &Keeper<'_>, moment: Moment) -> Verdict {
-    let (config, ceph) = (keeper.config, Ceph::of(&keeper.config.gates.ceph));
+pub(super) async fn read(gate_set: &GateSet<'_>, checkpoint: Checkpoint) -> Verdict {
+    let (config, ceph) = (gate_set.config, Ceph::of(&gate_set.config.gates.ceph));
     if !config.gates.ceph.is_enabled() {
         return Ok(());
     }
     // Hosts may know one cluster by its ID or by its namespace, so each claims every name that it knows.
     let names = cluster_id(config).await?.into_iter().chain(config.gates.ceph.rook_namespace.clone());
-    keeper.claim(names.map(|name| format!("Ceph cluster {name}")).collect()).await?;
+    gate_set.claim(names.map(|name| format!("Ceph cluster {name}")).collect()).await?;
     let warnings = match &ceph {
         Some(ceph) => ceph.warnings().await?,
         None => rook::Status::read(config).await?.recent()?.warnings(),
     };
-    let is_tolerated = |code: &String| tolerates(config, code) || (moment == Moment::LastCheck && code == OWN_WARNING);
+    let is_tolerated =
+        |code: &String| tolerates(config, code) || (checkpoint == Checkpoint::LastCheck && code == OWN_WARNING);
     closed_by(warnings.iter().filter(|(code, _)| !is_tolerated(code)).map(|(code, text)| format!("{code}: {text}")))?;
     // Rook's disruption budgets stand in for this where there is no command.
     match ceph {

@@ -8,7 +8,7 @@ use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 pub use self::overview::Overview;
 use super::{Error, Etcd, Locksmith, Semaphore};
 use crate::config::Config;
-use crate::policy::lock::{Counter, Group, Holder, Pause, PauseScope, Record, Refusal, Via, View};
+use crate::policy::lock::{Backend, Counter, Group, Holder, Pause, PauseScope, Record, Refusal, View};
 
 pub struct Operator {
     pub group: Group,
@@ -25,8 +25,14 @@ impl Operator {
     }
 
     fn of(etcd: &Etcd, group: Group, own_max: u32) -> Self {
-        let v3 = group.via.has_v3().then(|| Semaphore::new(etcd, &group));
-        Self { v2: group.via.has_v2().then(|| Locksmith::new(etcd, &group)), v3, etcd: etcd.clone(), group, own_max }
+        let v3 = group.backend.has_v3().then(|| Semaphore::new(etcd, &group));
+        Self {
+            v2: group.backend.has_v2().then(|| Locksmith::new(etcd, &group)),
+            v3,
+            etcd: etcd.clone(),
+            group,
+            own_max,
+        }
     }
 
     pub fn limit(&self, view: &View) -> u32 {
@@ -50,7 +56,7 @@ impl Operator {
         (view.record.pause, view.fleet_pause) = (view.record.pause.or(pause), view.fleet_pause.or(fleet_pause));
         for id in counter.holders() {
             if view.record.holders.iter().all(|holder| holder.id != *id) {
-                view.record.holders.push(Holder::tokenless(id, Via::V2));
+                view.record.holders.push(Holder::tokenless(id, Backend::V2));
             }
         }
         Ok(view)
@@ -113,7 +119,7 @@ impl Operator {
     }
 
     fn require_etcd(&self) -> Result<(), Error> {
-        if self.group.via == Via::FleetLock { Err(Error::NotInFleetLock) } else { Ok(()) }
+        if self.group.backend == Backend::FleetLock { Err(Error::NotInFleetLock) } else { Ok(()) }
     }
 
     async fn update_record(&self, change: impl Fn(Record) -> Result<Record, Error>) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use crate::lock::{Error, Operator, Semaphore};
 use crate::policy::ids::{HostName, Token};
 use crate::policy::lock::{Group, Progress, View};
 
-const MOST_NAMED: i64 = 1000;
+const MAX_NAMED_WAITERS: i64 = 1000;
 
 #[derive(Default)]
 pub struct Overview {
@@ -25,7 +25,7 @@ impl Operator {
     pub async fn overview(&self) -> Result<Overview, Error> {
         let view = self.view().await?;
         let Some(semaphore) = &self.v3 else { return Ok(Overview { view, ..Overview::default() }) };
-        let in_order = GetOptions::new().with_sort(SortTarget::Create, SortOrder::Ascend).with_limit(MOST_NAMED);
+        let in_order = GetOptions::new().with_sort(SortTarget::Create, SortOrder::Ascend).with_limit(MAX_NAMED_WAITERS);
         let (tickets, queued) = semaphore.list(&semaphore.keys.queue, in_order).await?;
         let (reports, _) = semaphore.list(&semaphore.keys.progress, GetOptions::new()).await?;
         // One from a newer daemon may name a phase that this one lacks.

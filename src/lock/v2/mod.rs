@@ -7,12 +7,12 @@ use std::time::Duration;
 use self::client::{Client, Entry, Expect, escape};
 use super::{Error, Etcd};
 use crate::policy::lock::recovery::{Position, Recovery, Snapshot};
-use crate::policy::lock::{Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision, Via};
+use crate::policy::lock::{Backend, Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision};
 use crate::sys::versioned::{self, Unreadable};
 
 const ROOT: &str = "/coreos.com/updateengine/rebootlock";
 /// A connection that dies in silence goes unnoticed for no longer than this.
-const LONGEST_WATCH: Duration = Duration::from_secs(30);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Locksmith {
     client: Client,
@@ -36,7 +36,7 @@ impl Reading {
         let (revision, created) = (Revision(index), Revision(1));
         Snapshot {
             position: Position { cluster: self.cluster, revision, created, modified: revision, writes: index },
-            holders: self.counter.holders().iter().map(|id| Holder::tokenless(id, Via::V2)).collect(),
+            holders: self.counter.holders().iter().map(|id| Holder::tokenless(id, Backend::V2)).collect(),
             pause: self.note.group.clone(),
             fleet_pause: self.note.fleet.clone(),
             limit: u32::try_from(self.note.max.max(0)).unwrap_or(u32::MAX),
@@ -124,7 +124,7 @@ impl Locksmith {
 
     /// Returns once the semaphore may have changed.
     pub async fn wait(&self, seen: &Reading) {
-        self.client.watch(&self.key(), seen.store_index + 1, LONGEST_WATCH).await;
+        self.client.watch(&self.key(), seen.store_index + 1, WATCH_TIMEOUT).await;
     }
 
     pub async fn set_pause(&self, scope: PauseScope, pause: Option<&Pause>) -> Result<(), Error> {

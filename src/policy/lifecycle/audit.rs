@@ -2,7 +2,7 @@
 
 use super::{Call, DrainMode, Inspection, Lifecycle, NoticeKind, Run, Stage, Task, Verdict};
 use crate::policy::ids::Token;
-use crate::policy::lock::{Goal, Group, Holder, Outcome};
+use crate::policy::lock::{Goal, Group, Holder, LockOutcome};
 use crate::policy::node::Baseline;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,14 +27,14 @@ impl Lifecycle {
     pub(super) fn on_audit_verdict(&mut self, verdict: Verdict) {
         self.reset_task();
         match (std::mem::replace(&mut self.audit, Audit::Done(None)), verdict) {
-            (_, Verdict::Lock(Outcome::Found(slots))) if !slots.is_empty() => self.audit = Audit::ReadNode(slots),
+            (_, Verdict::Lock(LockOutcome::Found(slots))) if !slots.is_empty() => self.audit = Audit::ReadNode(slots),
             (Audit::ReadNode(slots), Verdict::Inspected(found)) => self.match_tokens(&slots, found),
             _ => {}
         }
     }
 
     fn match_tokens(&mut self, slots: &[Holder], found: Option<Box<Inspection>>) {
-        let claimed = found.as_ref().and_then(|found| found.claimed_by.as_ref());
+        let claimed = found.as_ref().and_then(|found| found.changed_by.as_ref());
         let known = [claimed, self.state.last_token.as_ref()];
         let is_ours = |slot: &&Holder| match slot.is_tokenless() {
             // One that an operator took by hand in this boot stays theirs.
@@ -61,7 +61,7 @@ impl Lifecycle {
         self.state.run = Some(Run {
             token: slot.token.clone(),
             cause: self.cause(),
-            group: self.group().map(|group| Group { via: slot.via, ..group.clone() }),
+            group: self.group().map(|group| Group { backend: slot.backend, ..group.clone() }),
             has_cordoned: cordoned,
             drain: drains.then_some(DrainMode::Evict),
             baseline: baseline.map(|now| if rebooted { Baseline::presumed(now.node) } else { now }),

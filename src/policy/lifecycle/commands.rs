@@ -3,7 +3,7 @@
 use super::{Abort, Audit, Call, Command, Lifecycle, NoticeKind, Proof, Stage};
 use crate::policy::ids::GateName;
 use crate::policy::time::Uptime;
-use crate::policy::triggers::{Sighting, Source, Stamp};
+use crate::policy::triggers::{Source, Stamp, TriggerEvent};
 
 /// What to tell the operator, either way.
 type Answer = Result<&'static str, String>;
@@ -33,7 +33,7 @@ impl Lifecycle {
             self.notify(NoticeKind::GatesWaived, format!("an operator waived for one reboot: {}", list(&skip_gates)));
         }
         self.state.waived_gates.extend(skip_gates);
-        self.state.triggers.observe(Sighting::Raised(Source::Operator, Stamp::new()));
+        self.state.triggers.observe(TriggerEvent::Raised(Source::Operator, Stamp::new()));
         (self.state.aborts, self.state.backoff) = (0, None);
         match &mut self.state.run {
             Some(run) if run.stage == Stage::Rebooting && run.call == Call::Accepted => {

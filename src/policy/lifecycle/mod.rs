@@ -24,9 +24,9 @@ pub use self::route::Stage;
 pub use self::state::{Abort, Backoff, Call, CephNotes, DrainMode, Notes, Proof, Run, State};
 pub use self::status::{Outlook, Phase};
 use super::ids::{BootId, HostId, Token};
-use super::lock::{Group, Via};
+use super::lock::{Backend, Group};
 use super::time::Uptime;
-use super::triggers::Sighting;
+use super::triggers::TriggerEvent;
 
 const ABORTS_TO_PARK: u32 = 3;
 const REBOOTS_TO_PARK: u32 = 3;
@@ -93,7 +93,7 @@ impl Lifecycle {
         self.now = now;
         let call_was_new = std::mem::take(&mut self.call_is_new);
         match event {
-            Event::Trigger(sighting) => self.on_trigger(sighting),
+            Event::Trigger(trigger_event) => self.on_trigger(trigger_event),
             Event::Verdict(verdict) => self.on_verdict(verdict),
             Event::Waiting(reason) => self.on_waiting(reason),
             Event::Watched(verdict) => self.on_watched(verdict),
@@ -140,7 +140,8 @@ impl Lifecycle {
         state.waived_gates.clear();
         (state.boot, state.started, state.aborts, state.backoff) = (boot, self.now, 0, None);
 
-        let is_on_v2 = state.run.as_ref().and_then(|run| run.group.as_ref()).is_some_and(|it| it.via == Via::V2);
+        let is_on_v2 =
+            state.run.as_ref().and_then(|run| run.group.as_ref()).is_some_and(|it| it.backend == Backend::V2);
         match state.run.as_ref().map(|run| run.stage) {
             None => {}
             // v2 cannot say in which boot a slot was won, so the audit takes over any that was.
@@ -150,9 +151,9 @@ impl Lifecycle {
         }
     }
 
-    fn on_trigger(&mut self, sighting: Sighting) {
+    fn on_trigger(&mut self, trigger_event: TriggerEvent) {
         let was_wanted = self.state.triggers.cause().is_some();
-        self.state.triggers.observe(sighting);
+        self.state.triggers.observe(trigger_event);
         match (was_wanted, self.state.triggers.cause()) {
             (false, Some(cause)) => {
                 if self.now.since(self.state.started) >= self.rules.loop_window {

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Notes, Notice};
 use crate::policy::drain::{self, Removal, Scope};
-use crate::policy::gates::{Moment, Pass};
+use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::ids::{GateName, Token};
 use crate::policy::lock::{self, Goal, Group};
-use crate::policy::node::{Baseline, NodeRef, Share};
-use crate::policy::triggers::Sighting;
+use crate::policy::node::{Baseline, LocalReplicas, NodeRef};
+use crate::policy::triggers::TriggerEvent;
 
 /// The settings that the lifecycle reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Rules {
     /// The names that `--skip-gate` takes.
     pub gates: Vec<GateName>,
     /// How long a holder watches a closed gate before it gives its slot back.
-    pub gate_patience: Duration,
+    pub gate_timeout: Duration,
     pub session_delay: Duration,
     pub hooks: BTreeSet<HookPoint>,
     pub load_balancer_delay: Duration,
@@ -78,25 +78,25 @@ pub enum OnVolumeTimeout {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
     Lock(Goal, Group, Token),
-    AwaitGates(Moment, Pass),
+    AwaitGates(Checkpoint, GateContext),
     /// Ends when a local gate closes.
-    WatchGates(Pass),
+    WatchGates(GateContext),
     /// Warn the users who are logged in, and wait for them to leave.
-    AwaitLogouts(Pass),
-    TakeNotes(Pass),
+    AwaitLogouts(GateContext),
+    TakeNotes(GateContext),
     Hooks(HookContext),
     Noout(bool),
     /// Find this host's Node, if it has one, and take its baseline.
     Inspect,
     Cordon(NodeRef, Token),
     /// Count the replicas that are here, and pass the workloads gate for any that are new.
-    Recount(Pass, NodeRef),
+    Recount(GateContext, NodeRef),
     Drain(Baseline, Removal, Scope),
     /// Wait for the volumes of the pods that have gone, and then this long.
     AwaitVolumes(Baseline, Duration),
     /// Read the gates and triggers again, and if the Node was drained, its pods and perhaps its volumes.
     Check {
-        pass: Pass,
+        gate_context: GateContext,
         drained: Option<Baseline>,
         volumes: bool,
     },
@@ -128,11 +128,11 @@ pub enum Upkeep {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Done,
-    Lock(lock::Outcome),
+    Lock(lock::LockOutcome),
     Inspected(Option<Box<Inspection>>),
     Noted(Notes),
-    Counted(Vec<Share>),
-    Drain(drain::Outcome),
+    Counted(Vec<LocalReplicas>),
+    Drain(drain::DrainOutcome),
     /// A gate, a hook or the version says no, for this reason.
     Denied(String),
     /// The last check found a volume.
@@ -149,12 +149,12 @@ pub enum Verdict {
 pub struct Inspection {
     pub baseline: Baseline,
     /// The token in the Node's claim.
-    pub claimed_by: Option<Token>,
+    pub changed_by: Option<Token>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    Trigger(Sighting),
+    Trigger(TriggerEvent),
     /// From the task that is running.
     Verdict(Verdict),
     /// The task that is running says what it waits for.

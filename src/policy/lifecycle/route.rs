@@ -158,7 +158,7 @@ impl Run {
     /// How long its present stage may take. Any other stage shows what it waits for, or has timeouts of its own.
     pub(super) fn time_allowed(&self, rules: &Rules) -> Option<Duration> {
         match self.stage {
-            Admitting | Readmitting | Confirming | Recounting | Rechecking => Some(rules.gate_patience),
+            Admitting | Readmitting | Confirming | Recounting | Rechecking => Some(rules.gate_timeout),
             WarningUsers => Some(rules.session_delay),
             Inspecting | Noting | SettingNoout | Cordoning | Draining => Some(rules.drain_timeout),
             Shedding => Some(rules.load_balancer_delay),

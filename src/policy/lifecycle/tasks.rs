@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Call, DrainMode, LastSteps, Lifecycle, Proof, Run, Stage, Task, Upkeep};
 use crate::policy::drain::Removal;
-use crate::policy::gates::{Gate, Moment, Pass};
+use crate::policy::gates::{Checkpoint, Gate, GateContext};
 use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::lock::Goal;
 use crate::policy::node::{Baseline, Residents};
@@ -18,15 +18,15 @@ impl Lifecycle {
         let Some(run) = &self.state.run else {
             return self
                 .audit_task()
-                .or_else(|| self.may_start().then(|| Task::AwaitGates(Moment::Local, self.pass())));
+                .or_else(|| self.may_start().then(|| Task::AwaitGates(Checkpoint::Local, self.gate_context())));
         };
         let (baseline, token) = (run.baseline.clone(), run.token.clone());
         Some(match run.stage {
             Stage::Queued => lock_task(run, Goal::Acquire)?,
-            Stage::Admitting | Stage::Readmitting => Task::AwaitGates(Moment::Admission, self.pass()),
-            Stage::WarningUsers => Task::AwaitLogouts(self.pass()),
+            Stage::Admitting | Stage::Readmitting => Task::AwaitGates(Checkpoint::Admission, self.gate_context()),
+            Stage::WarningUsers => Task::AwaitLogouts(self.gate_context()),
             Stage::Inspecting | Stage::Locating => Task::Inspect,
-            Stage::Noting => Task::TakeNotes(self.pass()),
+            Stage::Noting => Task::TakeNotes(self.gate_context()),
             Stage::Hooks(at) => Task::Hooks(HookContext {
                 at,
                 token,
@@ -36,22 +36,22 @@ impl Lifecycle {
             }),
             Stage::SettingNoout => Task::Noout(true),
             Stage::Cordoning => Task::Cordon(baseline?.node, token),
-            Stage::Recounting => Task::Recount(self.pass(), baseline?.node),
+            Stage::Recounting => Task::Recount(self.gate_context(), baseline?.node),
             Stage::Draining if run.drain == Some(DrainMode::Delete) => {
                 Task::Drain(baseline?, Removal::Delete, run.scope)
             }
             Stage::Draining => Task::Drain(baseline?, Removal::Evict, run.scope),
             Stage::Detaching => Task::AwaitVolumes(baseline?, self.rules.volumes.delay),
-            Stage::Confirming | Stage::Rechecking => Task::AwaitGates(Moment::LastCheck, self.pass()),
+            Stage::Confirming | Stage::Rechecking => Task::AwaitGates(Checkpoint::LastCheck, self.gate_context()),
             Stage::Rebooting if run.call == Call::Accepted => return None,
             Stage::Rebooting => match self.last_steps {
                 LastSteps::Check => Task::Check {
-                    pass: self.pass(),
+                    gate_context: self.gate_context(),
                     drained: baseline.filter(|_| run.drain.is_some()),
                     volumes: !run.volumes_waived,
                 },
                 LastSteps::Commit => lock_task(run, Goal::Commit)?,
-                LastSteps::Call(_) => Task::Reboot { waives_inhibitors: self.pass().waives(Gate::Inhibitors) },
+                LastSteps::Call(_) => Task::Reboot { waives_inhibitors: self.gate_context().waives(Gate::Inhibitors) },
             },
             Stage::ComparingVersions => Task::CompareVersion(run.notes.clone()?.outgoing_version?),
             Stage::AwaitingNode => {
@@ -75,7 +75,7 @@ impl Lifecycle {
     pub fn watch(&self) -> Option<Task> {
         let run = self.state.run.as_ref()?;
         match run.stage {
-            Stage::Queued => Some(Task::WatchGates(self.pass())),
+            Stage::Queued => Some(Task::WatchGates(self.gate_context())),
             Stage::Releasing => None,
             _ if run.is_revocable() => lock_task(run, Goal::WatchSlotAndPause),
             _ if run.is_verifying() && run.proof == Proof::Full => lock_task(run, Goal::WatchSlot),
@@ -101,10 +101,10 @@ impl Lifecycle {
         self.state.triggers.cause().is_some() && self.objection().is_none()
     }
 
-    fn pass(&self) -> Pass {
+    fn gate_context(&self) -> GateContext {
         let slot = self.state.run.as_ref().and_then(|run| Some((run.group.clone()?, run.token.clone())));
         let shares = self.state.run.iter().flat_map(|run| &run.baseline).flat_map(|it| it.shares.clone()).collect();
-        Pass { slot, waived: self.state.waived_gates.clone(), shares }
+        GateContext { slot, waived: self.state.waived_gates.clone(), shares }
     }
 }
 

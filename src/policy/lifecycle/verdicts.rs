@@ -18,7 +18,10 @@ impl Lifecycle {
             (Some(Stage::Rebooting), verdict) if matches!(self.last_steps, LastSteps::Call(_)) => {
                 self.on_call_ended(verdict);
             }
-            (_, Verdict::Failed(error) | Verdict::Refused(error) | Verdict::Lock(lock::Outcome::Refused(error))) => {
+            (
+                _,
+                Verdict::Failed(error) | Verdict::Refused(error) | Verdict::Lock(lock::LockOutcome::Refused(error)),
+            ) => {
                 self.note_interrupted_task();
                 self.retry(error);
             }
@@ -86,30 +89,30 @@ impl Lifecycle {
         }
     }
 
-    fn on_lock(&mut self, stage: Stage, outcome: lock::Outcome) {
+    fn on_lock(&mut self, stage: Stage, outcome: lock::LockOutcome) {
         match (stage, outcome) {
-            (Stage::Queued, lock::Outcome::Held) => {
+            (Stage::Queued, lock::LockOutcome::Held) => {
                 self.notify(NoticeKind::Acquired, "took a slot");
                 self.advance();
             }
-            (Stage::Rebooting, lock::Outcome::Held) => self.call(),
-            (Stage::Withdrawing, lock::Outcome::Held) => self.verify(),
-            (Stage::PausingGroup, lock::Outcome::Paused(_)) => self.advance(),
-            (_, lock::Outcome::Freed) => self.finish(),
+            (Stage::Rebooting, lock::LockOutcome::Held) => self.call(),
+            (Stage::Withdrawing, lock::LockOutcome::Held) => self.verify(),
+            (Stage::PausingGroup, lock::LockOutcome::Paused(_)) => self.advance(),
+            (_, lock::LockOutcome::Freed) => self.finish(),
             (_, outcome) => self.on_slot_changed(outcome),
         }
     }
 
-    fn on_slot_changed(&mut self, outcome: lock::Outcome) {
+    fn on_slot_changed(&mut self, outcome: lock::LockOutcome) {
         let Some(run) = &self.state.run else { return };
         match outcome {
-            lock::Outcome::Lost if run.is_verifying() => {
+            lock::LockOutcome::Lost if run.is_verifying() => {
                 self.notify(NoticeKind::SlotLost, "the slot was unlocked; only the Node is still awaited");
                 self.lower_proof(Proof::NodeOnly);
             }
-            lock::Outcome::Lost => self.abort(Abort::Failed("the slot was unlocked".to_owned())),
-            lock::Outcome::Moved => self.abort(Abort::CalledOff("the lock's settings changed".to_owned())),
-            lock::Outcome::Paused(pause) => self.abort(Abort::CalledOff(format!("the group is {pause}"))),
+            lock::LockOutcome::Lost => self.abort(Abort::Failed("the slot was unlocked".to_owned())),
+            lock::LockOutcome::Moved => self.abort(Abort::CalledOff("the lock's settings changed".to_owned())),
+            lock::LockOutcome::Paused(pause) => self.abort(Abort::CalledOff(format!("the group is {pause}"))),
             _ => {}
         }
     }
@@ -130,13 +133,13 @@ impl Lifecycle {
         }
     }
 
-    fn on_drain(&mut self, stage: Stage, outcome: drain::Outcome) {
+    fn on_drain(&mut self, stage: Stage, outcome: drain::DrainOutcome) {
         let Some(run) = &mut self.state.run else { return };
         match outcome {
-            drain::Outcome::Uncordoned => self.abort(Abort::Failed("someone uncordoned the Node".to_owned())),
-            drain::Outcome::Occupied if run.drain == Some(DrainMode::Waived) => self.on_check_passed(),
-            drain::Outcome::Occupied => self.drain(drain::Scope::Clients),
-            drain::Outcome::Empty { baseline, of } => {
+            drain::DrainOutcome::Uncordoned => self.abort(Abort::Failed("someone uncordoned the Node".to_owned())),
+            drain::DrainOutcome::Occupied if run.drain == Some(DrainMode::Waived) => self.on_check_passed(),
+            drain::DrainOutcome::Occupied => self.drain(drain::Scope::Clients),
+            drain::DrainOutcome::Empty { baseline, of } => {
                 let stuck = baseline.abandoned.len();
                 (run.baseline, run.scope) = (Some(*baseline), of);
                 if stage == Stage::Rebooting {

@@ -6,7 +6,7 @@ use super::{LastSteps, Lifecycle, NoticeKind};
 use crate::policy::shortened;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
 
 impl Lifecycle {
     pub(super) fn on_waiting(&mut self, reason: String) {
@@ -19,11 +19,11 @@ impl Lifecycle {
 
     /// Runs the task again after a pause that grows, with jitter so that a fleet spreads out.
     pub(super) fn retry(&mut self, error: String) {
-        if self.now.since(self.last_failure) > LONGEST_RETRY * 4 {
+        if self.now.since(self.last_failure) > MAX_RETRY_DELAY * 4 {
             self.failures = 0;
         }
         self.last_failure = self.now;
-        let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << self.failures.min(8)));
+        let pause = MAX_RETRY_DELAY.min(FIRST_RETRY * (1 << self.failures.min(8)));
         let jitter = u32::from(self.entropy.rotate_right(self.failures.wrapping_mul(8)) as u8);
         self.retry_after(pause / 2 + pause * jitter / 512, error);
         self.failures = self.failures.saturating_add(1);

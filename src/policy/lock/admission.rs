@@ -1,6 +1,6 @@
 //! Whose turn it is, and whether there is room.
 
-use super::{Batch, Holder, Move, Outcome, Place, View, Waiter, Wake};
+use super::{Batch, Holder, LockOutcome, Move, Place, View, Waiter, Wake};
 
 pub fn decide(me: &Holder, view: &View) -> Move {
     let Some(place) = &view.place else {
@@ -23,7 +23,7 @@ pub fn decide(me: &Holder, view: &View) -> Move {
         record.batch = me.domain.clone().map(|domain| Batch { domain, through: view.revision });
     }
     record.holders.push(me.clone());
-    Move::Write(view.write(record), Outcome::Held)
+    Move::Write(view.write(record), LockOutcome::Held)
 }
 
 fn in_open_batch(me: &Holder, place: &Place, view: &View) -> bool {

@@ -22,7 +22,8 @@ pub struct Claimant {
     pub name: HostName,
     pub group: GroupName,
     pub token: Token,
-    pub things: BTreeSet<String>,
+    #[serde(rename = "things")]
+    pub resources: BTreeSet<String>,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -39,14 +40,14 @@ impl Claims {
     /// Only claimants that still hold their slots may be in `self`. All of `me.things` are taken, or none.
     pub fn decide(&self, me: &Claimant) -> ClaimMove {
         let mut others = self.holders.iter().filter(|other| other.token != me.token);
-        let contested = others.find_map(|other| Some((other.things.intersection(&me.things).next()?, other)));
-        if let Some((thing, other)) = contested {
-            return ClaimMove::Taken(thing.clone(), other.name.clone());
+        let contested = others.find_map(|other| Some((other.resources.intersection(&me.resources).next()?, other)));
+        if let Some((resource, other)) = contested {
+            return ClaimMove::Taken(resource.clone(), other.name.clone());
         }
         let mut claims = self.clone();
         match claims.holders.iter_mut().find(|own| own.token == me.token) {
-            Some(own) if own.things.is_superset(&me.things) => return ClaimMove::Held,
-            Some(own) => own.things.extend(me.things.iter().cloned()),
+            Some(own) if own.resources.is_superset(&me.resources) => return ClaimMove::Held,
+            Some(own) => own.resources.extend(me.resources.iter().cloned()),
             None => claims.holders.push(me.clone()),
         }
         ClaimMove::Write(claims)
@@ -61,9 +62,9 @@ impl Claims {
 mod tests {
     use super::*;
 
-    fn claimant(name: &str, things: &[&str]) -> Claimant {
-        let things = things.iter().map(|thing| (*thing).to_owned()).collect();
-        Claimant { name: name.into(), token: name.into(), things, ..Claimant::default() }
+    fn claimant(name: &str, resources: &[&str]) -> Claimant {
+        let resources = resources.iter().map(|resource| (*resource).to_owned()).collect();
+        Claimant { name: name.into(), token: name.into(), resources, ..Claimant::default() }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, Holder, Outcome, Pause, Via};
+use super::{Backend, Goal, Holder, LockOutcome, Pause};
 use crate::policy::ids::HostId;
 
 /// The value of locksmith's key, in its field order. It drops any other field when it writes.
@@ -36,9 +36,9 @@ pub enum Refusal {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum CounterMove {
-    Done(Outcome),
+    Done(LockOutcome),
     /// If the write applies, this is the outcome.
-    Write(Counter, Outcome),
+    Write(Counter, LockOutcome),
     Pause(Pause),
     Wait(String),
 }
@@ -90,21 +90,23 @@ impl Counter {
         let pause = (self.max <= 0).then(|| why.map_or("limited to 0".to_owned(), Pause::to_string));
         match (goal, self.holders().contains(&me.id), pause) {
             (Goal::Audit, held, _) => {
-                Done(Outcome::Found(held.then(|| Holder::tokenless(&me.id, Via::V2)).into_iter().collect()))
+                Done(LockOutcome::Found(held.then(|| Holder::tokenless(&me.id, Backend::V2)).into_iter().collect()))
             }
-            (Goal::Acquire, true, _) => Done(Outcome::Held),
+            (Goal::Acquire, true, _) => Done(LockOutcome::Held),
             (Goal::Acquire, _, Some(pause)) => Wait(format!("the group is {pause}")),
             (Goal::Acquire, ..) => {
-                self.lock(&me.id).map_or_else(|_| Wait(self.why_full()), |it| Write(it, Outcome::Held))
+                self.lock(&me.id).map_or_else(|_| Wait(self.why_full()), |it| Write(it, LockOutcome::Held))
             }
             // Written even with no slot to free: that fences off an acquisition still on its way.
-            (Goal::Release | Goal::Withdraw, ..) => Write(self.unlock(&me.id).unwrap_or(self.clone()), Outcome::Freed),
-            (_, false, _) => Done(Outcome::Lost),
-            (Goal::Pause(_), _, Some(pause)) if note.group.is_some() => Done(Outcome::Paused(pause)),
+            (Goal::Release | Goal::Withdraw, ..) => {
+                Write(self.unlock(&me.id).unwrap_or(self.clone()), LockOutcome::Freed)
+            }
+            (_, false, _) => Done(LockOutcome::Lost),
+            (Goal::Pause(_), _, Some(pause)) if note.group.is_some() => Done(LockOutcome::Paused(pause)),
             (Goal::Pause(reason), ..) => CounterMove::Pause(Pause::by_holder(me, reason)),
-            (Goal::Commit | Goal::WatchSlotAndPause, _, Some(pause)) => Done(Outcome::Paused(pause)),
+            (Goal::Commit | Goal::WatchSlotAndPause, _, Some(pause)) => Done(LockOutcome::Paused(pause)),
             // The same value again, which orders the reboot against a pause or an unlock.
-            (Goal::Commit, ..) => Write(self.clone(), Outcome::Held),
+            (Goal::Commit, ..) => Write(self.clone(), LockOutcome::Held),
             (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => Wait("holding a slot".to_owned()),
         }
     }
@@ -138,8 +140,8 @@ mod tests {
 
     #[test]
     fn a_holder_of_the_last_slot_is_not_told_that_it_is_full() {
-        let me = Holder::tokenless(&"a".into(), Via::V2);
+        let me = Holder::tokenless(&"a".into(), Backend::V2);
         let held = Counter::default().lock(&me.id).unwrap();
-        assert_eq!(held.decide(&Goal::Acquire, &me, &PauseNote::default()), CounterMove::Done(Outcome::Held));
+        assert_eq!(held.decide(&Goal::Acquire, &me, &PauseNote::default()), CounterMove::Done(LockOutcome::Held));
     }
 }

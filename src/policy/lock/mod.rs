@@ -24,7 +24,8 @@ use super::ids::{GroupName, HostName, Token};
 pub struct Group {
     pub prefix: String,
     pub name: GroupName,
-    pub via: Via,
+    #[serde(rename = "via")]
+    pub backend: Backend,
     /// It is locksmith's ungrouped semaphore, which is not that of a group named "default".
     pub is_unnamed: bool,
 }
@@ -32,7 +33,7 @@ pub struct Group {
 /// What holds a group's slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Via {
+pub enum Backend {
     #[default]
     V3,
     V2,
@@ -40,7 +41,7 @@ pub enum Via {
     FleetLock,
 }
 
-impl Via {
+impl Backend {
     pub fn has_v3(self) -> bool {
         matches!(self, Self::V3 | Self::Both)
     }
@@ -82,7 +83,7 @@ impl Goal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum LockOutcome {
     Held,
     Freed,
     /// The slot is no longer in the record.
@@ -134,10 +135,10 @@ pub struct Waiter {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 pub enum Move {
-    Done(Outcome),
+    Done(LockOutcome),
     JoinQueue,
     /// If the write applies, this is the outcome.
-    Write(Write, Outcome),
+    Write(Write, LockOutcome),
     Wait {
         reason: String,
         on: Wake,
@@ -212,26 +213,26 @@ impl View {
 /// `me` is this host as it would stand in the record.
 pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
     let held = view.record.holder(&me.token);
-    let paused = view.pause().map(|pause| Outcome::Paused(pause.to_string()));
+    let paused = view.pause().map(|pause| LockOutcome::Paused(pause.to_string()));
     match (goal, held, paused) {
         (Goal::Audit, ..) => {
             let same_id = view.record.holders.iter().filter(|holder| holder.id == me.id);
-            let found = Outcome::Found(same_id.cloned().collect());
-            if me.via == Via::Both && !view.record.bridged {
+            let found = LockOutcome::Found(same_id.cloned().collect());
+            if me.backend == Backend::Both && !view.record.bridged {
                 return Move::Write(view.write(Record { bridged: true, ..view.record.clone() }), found);
             }
             Move::Done(found)
         }
-        (Goal::Acquire, Some(_), _) => Move::Done(Outcome::Held),
+        (Goal::Acquire, Some(_), _) => Move::Done(LockOutcome::Held),
         (Goal::Acquire, None, _) => admission::decide(me, view),
-        (Goal::Withdraw, Some(held), _) if held.boot != me.boot => Move::Done(Outcome::Held),
+        (Goal::Withdraw, Some(held), _) if held.boot != me.boot => Move::Done(LockOutcome::Held),
         (Goal::Release | Goal::Withdraw, ..) => release(me, spacing, view),
         (Goal::Commit | Goal::WatchSlot | Goal::WatchSlotAndPause | Goal::Pause(_), None, _) => {
-            Move::Done(Outcome::Lost)
+            Move::Done(LockOutcome::Lost)
         }
         (Goal::Pause(reason), ..) => pause(me, reason, view),
         (Goal::Commit | Goal::WatchSlotAndPause, _, Some(paused)) => Move::Done(paused),
-        (Goal::Commit, Some(held), _) if held.committed => Move::Done(Outcome::Held),
+        (Goal::Commit, Some(held), _) if held.committed => Move::Done(LockOutcome::Held),
         (Goal::Commit, ..) => commit(&me.token, view),
         (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => {
             Move::Wait { reason: "holding a slot".to_owned(), on: Wake::Group }
@@ -242,9 +243,9 @@ pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move 
 fn pause(me: &Holder, reason: &str, view: &View) -> Move {
     let own = Pause::by_holder(me, reason);
     match &view.record.pause {
-        Some(pause) => Move::Done(Outcome::Paused(pause.to_string())),
+        Some(pause) => Move::Done(LockOutcome::Paused(pause.to_string())),
         None => {
-            let outcome = Outcome::Paused(own.to_string());
+            let outcome = LockOutcome::Paused(own.to_string());
             Move::Write(view.write(Record { pause: Some(own), ..view.record.clone() }), outcome)
         }
     }
@@ -255,14 +256,14 @@ fn commit(token: &Token, view: &View) -> Move {
     for holder in &mut record.holders {
         holder.committed |= holder.token == *token;
     }
-    Move::Write(view.write(record), Outcome::Held)
+    Move::Write(view.write(record), LockOutcome::Held)
 }
 
 fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
     let before_reboot = view.record.holder(&me.token).filter(|held| held.boot != me.boot);
     if let Some(Holder { name, .. }) = before_reboot.filter(|held| held.name != me.name && !held.is_tokenless()) {
         // A disk cloned in mid-reboot knows the token, but not the name.
-        return Move::Done(Outcome::Refused(format!(
+        return Move::Done(LockOutcome::Refused(format!(
             "the slot was taken by {name}, but this host is {}; if it was renamed, run `rebootd unlock {name}`",
             me.name
         )));
@@ -271,5 +272,5 @@ fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
     let mut write = view.write(view.record.without(&me.token));
     write.cooldown = (before_reboot.is_some() && !spacing.is_zero()).then_some(spacing);
     write.record.pace = before_reboot.map_or(view.record.pace, |held| view.record.pace.after(held, me.since));
-    Move::Write(write, Outcome::Freed)
+    Move::Write(write, LockOutcome::Freed)
 }

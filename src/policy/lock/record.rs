@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Via;
+use super::Backend;
 use super::recovery::Recovery;
 use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, Token};
 use crate::policy::lifecycle::Phase;
@@ -57,8 +57,8 @@ pub struct Holder {
     pub cluster: Option<ClusterId>,
     /// It has passed its last check, and may be going down.
     pub committed: bool,
-    #[serde(default)]
-    pub via: Via,
+    #[serde(default, rename = "via")]
+    pub backend: Backend,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -113,9 +113,9 @@ pub struct Batch {
 
 impl Holder {
     /// A slot that locksmith or `locksmithctl` took. Only its ID is known, so its host may be down.
-    pub fn tokenless(id: &HostId, via: Via) -> Self {
+    pub fn tokenless(id: &HostId, backend: Backend) -> Self {
         let (name, token) = (id.to_string().into(), format!("{TOKENLESS}{id}").into());
-        Self { id: id.clone(), name, token, committed: true, max: u32::MAX, via, ..Self::default() }
+        Self { id: id.clone(), name, token, committed: true, max: u32::MAX, backend, ..Self::default() }
     }
 
     pub fn is_tokenless(&self) -> bool {

@@ -20,7 +20,7 @@ pub use self::tls::{Protocol, Tls, Trust};
 use super::text::root_cause;
 
 /// How long a proxy may be silent before a direct connection is tried beside it.
-pub const PROXY_HEAD_START: Duration = Duration::from_secs(2);
+pub const PROXY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -103,7 +103,7 @@ pub async fn first_connection<T>(
         Error::Connection(format!("through the proxy {}: {proxied}; and directly: {direct}", proxy.address()))
     };
     let (mut through_proxy, directly) = (pin!(through_proxy), pin!(directly));
-    let first = match tokio::time::timeout(PROXY_HEAD_START, &mut through_proxy).await {
+    let first = match tokio::time::timeout(PROXY_TIMEOUT, &mut through_proxy).await {
         Ok(ended) => Either::Left((ended, directly)),
         Err(_) => select(through_proxy, directly).await,
     };

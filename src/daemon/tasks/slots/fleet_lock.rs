@@ -3,10 +3,10 @@
 use super::Pursuit;
 use crate::daemon::worker::Failure;
 use crate::lock::{FleetLock, Grant};
-use crate::policy::lock::{Goal, Outcome};
+use crate::policy::lock::{Goal, LockOutcome};
 
 impl Pursuit<'_> {
-    pub(super) async fn on_fleet_lock(&self, goal: &Goal) -> Result<Outcome, Failure> {
+    pub(super) async fn on_fleet_lock(&self, goal: &Goal) -> Result<LockOutcome, Failure> {
         let settings = &self.config.fleet_lock;
         let server = FleetLock::of(settings, &self.group.name, &self.me.id)?;
         Ok(match goal {
@@ -17,19 +17,19 @@ impl Pursuit<'_> {
                     (self.waiting)(format!("waiting for a slot from the FleetLock server ({why})"));
                     tokio::time::sleep(settings.interval / 2 + settings.interval * jitter / 256).await;
                 }
-                Outcome::Held
+                LockOutcome::Held
             }
             Goal::Commit => match server.lock().await? {
-                Grant::Held => Outcome::Held,
+                Grant::Held => LockOutcome::Held,
                 // airlock says the same when its own etcd fails, so this is no proof that the slot is lost.
                 Grant::Taken(why) => {
-                    Outcome::Refused(format!("the FleetLock server does not confirm the slot ({why})"))
+                    LockOutcome::Refused(format!("the FleetLock server does not confirm the slot ({why})"))
                 }
             },
-            Goal::Release | Goal::Withdraw => server.unlock().await.map(|()| Outcome::Freed)?,
+            Goal::Release | Goal::Withdraw => server.unlock().await.map(|()| LockOutcome::Freed)?,
             // The slot that the host keeps is all that can stop the group.
-            Goal::Pause(reason) => Outcome::Paused(reason.clone()),
-            Goal::Audit => Outcome::Found(Vec::new()),
+            Goal::Pause(reason) => LockOutcome::Paused(reason.clone()),
+            Goal::Audit => LockOutcome::Found(Vec::new()),
             Goal::WatchSlot | Goal::WatchSlotAndPause => std::future::pending().await,
         })
     }

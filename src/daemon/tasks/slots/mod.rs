@@ -10,20 +10,20 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::cluster;
 use crate::config::Config;
-use crate::daemon::job::Outbox;
+use crate::daemon::job::EventSender;
 use crate::daemon::lock_memory::Server;
 use crate::daemon::worker::{Failure, Worker};
 use crate::host::identity;
+use crate::kubernetes;
 use crate::lock::{Etcd, split};
 use crate::policy::ids::Token;
-use crate::policy::lock::{Goal, Group, Holder, Outcome, Via};
+use crate::policy::lock::{Backend, Goal, Group, Holder, LockOutcome};
 use crate::policy::node::NodeRef;
 use crate::this_host;
 
 /// For questions whose answers a host can queue without.
-const API_PATIENCE: Duration = Duration::from_secs(5);
+const API_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One host's dealings with one group, for one task.
 struct Pursuit<'a> {
@@ -33,7 +33,7 @@ struct Pursuit<'a> {
     etcd: &'a Etcd,
     group: &'a Group,
     me: Holder,
-    outbox: &'a Outbox,
+    events: &'a EventSender,
     waiting: &'a dyn Fn(String),
 }
 
@@ -43,44 +43,49 @@ impl Worker {
         goal: &Goal,
         group: &Group,
         token: &Token,
-        outbox: &Outbox,
+        events: &EventSender,
         waiting: impl Fn(String),
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<LockOutcome, Failure> {
         let (node, trouble) = match this_host::node(&self.config).await {
             // A host that could not drain has no use for a slot, but it may give one back.
             Err(error) if *goal == Goal::Acquire => return Err(error.into()),
             Err(error) => (None, Some(error)),
             Ok(node) => (node, None),
         };
-        let mut me = Holder { via: group.via, ..self.as_holder(node.clone(), token) };
+        let mut me = Holder { backend: group.backend, ..self.as_holder(node.clone(), token) };
         if let Some(node) = node.filter(|_| *goal == Goal::Acquire) {
-            let cluster_id = timeout(API_PATIENCE, this_host::cluster_id(&self.config));
-            let (cluster_id, refusal) = tokio::join!(cluster_id, self.refusal_of_cordon(&node, token, outbox));
+            let cluster_id = timeout(API_TIMEOUT, this_host::cluster_id(&self.config));
+            let (cluster_id, refusal) = tokio::join!(cluster_id, self.refusal_of_cordon(&node, token, events));
             if let Some(refusal) = refusal {
-                return Ok(Outcome::Refused(format!("taking no slot, as the Node cannot be cordoned: {refusal}")));
+                return Ok(LockOutcome::Refused(format!("taking no slot, as the Node cannot be cordoned: {refusal}")));
             }
             me.cluster = cluster_id.ok().and_then(Result::ok);
         }
         let pursuit =
-            Pursuit { worker: self, config: &self.config, etcd: &self.etcd, group, me, outbox, waiting: &waiting };
+            Pursuit { worker: self, config: &self.config, etcd: &self.etcd, group, me, events, waiting: &waiting };
         let outcome = pursuit.on_slots_own_server(goal).await;
-        if *goal == Goal::Release && matches!(outcome, Ok(Outcome::Freed)) {
+        if *goal == Goal::Release && matches!(outcome, Ok(LockOutcome::Freed)) {
             self.lock_memory.note_finished(token);
         }
         self.lock_memory.save();
         match (outcome?, trouble) {
             // Without its kubeconfig the host does not know its name, and is refused for that.
-            (Outcome::Refused(_), Some(error)) => Err(error.into()),
+            (LockOutcome::Refused(_), Some(error)) => Err(error.into()),
             (outcome, _) => Ok(outcome),
         }
     }
 
     /// An API that does not answer refuses nothing. The gates wait for it.
-    async fn refusal_of_cordon(&self, node: &NodeRef, token: &Token, outbox: &Outbox) -> Option<cluster::Error> {
+    async fn refusal_of_cordon(
+        &self,
+        node: &NodeRef,
+        token: &Token,
+        events: &EventSender,
+    ) -> Option<kubernetes::Error> {
         if *self.cordon_tried.borrow() == *token {
             return None;
         }
-        let refusal = timeout(API_PATIENCE, self.try_cordon(node, outbox)).await.ok()?.ok()?;
+        let refusal = timeout(API_TIMEOUT, self.try_cordon(node, events)).await.ok()?.ok()?;
         if refusal.is_none() {
             self.cordon_tried.replace(token.clone());
         }
@@ -103,41 +108,41 @@ impl Worker {
 }
 
 impl Pursuit<'_> {
-    async fn run(&self, goal: &Goal) -> Result<Outcome, Failure> {
+    async fn run(&self, goal: &Goal) -> Result<LockOutcome, Failure> {
         if matches!(goal, Goal::Acquire | Goal::Commit)
             && let Some(split) = split::find(self.etcd, self.group).await?
         {
             // A holder gives way, or two that see each other would both wait for good.
             let is_waiter = *goal == Goal::Acquire;
             return Ok(if is_waiter {
-                Outcome::Refused(format!("the group is {split}"))
+                LockOutcome::Refused(format!("the group is {split}"))
             } else {
-                Outcome::Paused(split)
+                LockOutcome::Paused(split)
             });
         }
-        match self.group.via {
-            Via::V3 => self.on_v3(goal).await,
-            Via::V2 => self.on_v2(goal).await,
-            Via::Both => self.on_both(goal).await,
-            Via::FleetLock => self.on_fleet_lock(goal).await,
+        match self.group.backend {
+            Backend::V3 => self.on_v3(goal).await,
+            Backend::V2 => self.on_v2(goal).await,
+            Backend::Both => self.on_both(goal).await,
+            Backend::FleetLock => self.on_fleet_lock(goal).await,
         }
     }
 
     /// The v2 slot is held only within the v3 slot. One order for all hosts means no deadlock, and
     /// as both halves may be repeated, a task that is cut short between them leaks neither.
-    async fn on_both(&self, goal: &Goal) -> Result<Outcome, Failure> {
+    async fn on_both(&self, goal: &Goal) -> Result<LockOutcome, Failure> {
         let (v2, v3) = (async || self.on_v2(goal).await, async || self.on_v3(goal).await);
         match goal {
             Goal::Acquire | Goal::Audit => match v3().await? {
-                Outcome::Held => {
+                LockOutcome::Held => {
                     self.worker.lock_memory.note_server(&self.me.token, Server::of(self.config));
                     v2().await
                 }
-                Outcome::Found(slots) if slots.is_empty() => v2().await,
+                LockOutcome::Found(slots) if slots.is_empty() => v2().await,
                 other => Ok(other),
             },
             Goal::Commit => match v2().await? {
-                Outcome::Held => v3().await,
+                LockOutcome::Held => v3().await,
                 other => Ok(other),
             },
             // That slot is to be verified first, and its v2 half stays with it.

@@ -6,17 +6,17 @@ use crate::daemon::worker::Failure;
 use crate::lock::{Locksmith, Reading, Semaphore};
 use crate::policy::lifecycle::NoticeKind;
 use crate::policy::lock::recovery::{self, Recovery, Repair, Role, Snapshot};
-use crate::policy::lock::{Goal, Holder, Pause, PauseScope, Via, View, Write};
+use crate::policy::lock::{Backend, Goal, Holder, Pause, PauseScope, View, Write};
 
 impl Pursuit<'_> {
     /// `is_first` is for a task's first read, before which etcd may have been away.
     pub(super) async fn read_v3(&self, semaphore: &Semaphore, goal: &Goal, is_first: bool) -> Result<View, Failure> {
         loop {
             // Before the read, as another task may note a later one meanwhile.
-            let last = self.last_read(Via::V3);
+            let last = self.last_read(Backend::V3);
             let view = semaphore.read((*goal == Goal::Acquire).then_some(&self.me)).await?;
             let now = view.snapshot(self.me.max);
-            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V3), &self.me.token, &now));
+            let last = last.filter(|last| last.is_comparable_with(&self.source(Backend::V3), &self.me.token, &now));
             let before = last.as_ref().map(|last| &last.snapshot);
             let history_differs = match before {
                 Some(before) if is_first || self.has_lost_slot(before, &now) => {
@@ -29,7 +29,7 @@ impl Pursuit<'_> {
                 recovery::repair(before, &now, history_differs, self.role(goal, &self.me, last.as_ref(), &now));
             if let Some(repair) = repair.as_ref().filter(|repair| **repair != Repair::default()) {
                 // locksmithd looks only there.
-                if let Some(reason) = repair.pause.as_ref().filter(|_| self.group.via.has_v2()) {
+                if let Some(reason) = repair.pause.as_ref().filter(|_| self.group.backend.has_v2()) {
                     self.pause_v2(&Locksmith::new(self.etcd, self.group), reason).await?;
                 }
                 let write = view.repaired(repair, &self.me, before.map_or(0, |before| before.recovery.count));
@@ -39,7 +39,7 @@ impl Pursuit<'_> {
                 continue;
             }
             repair.inspect(|repair| self.report_loss(repair));
-            self.note_read(Via::V3, now);
+            self.note_read(Backend::V3, now);
             if !self.free_finished_slot(semaphore, &view).await? {
                 return Ok(view);
             }
@@ -55,7 +55,7 @@ impl Pursuit<'_> {
         writer: Option<&Holder>,
     ) -> Result<bool, Failure> {
         let Some(revision) = semaphore.write_at(write, writer).await? else { return Ok(false) };
-        self.note_read(Via::V3, view.after(write, revision).snapshot(self.me.max));
+        self.note_read(Backend::V3, view.after(write, revision).snapshot(self.me.max));
         Ok(true)
     }
 
@@ -64,7 +64,7 @@ impl Pursuit<'_> {
         let Some(finished) = self.finished_slot(&view.record.holders) else { return Ok(false) };
         if self.write_v3(semaphore, view, &view.write(view.record.without(&finished.token)), None).await? {
             let message = "freed a slot that etcd still showed for a reboot that this host has finished";
-            self.outbox.notify(NoticeKind::Repaired, message.to_owned());
+            self.events.notify(NoticeKind::Repaired, message.to_owned());
         }
         Ok(true)
     }
@@ -77,9 +77,9 @@ impl Pursuit<'_> {
 
     /// A slot from a finished reboot needs nothing here: on v2 a host takes over any slot under its ID.
     pub(super) async fn read_v2(&self, locksmith: &Locksmith, goal: &Goal) -> Result<Reading, Failure> {
-        let me = Holder::tokenless(&self.me.id, Via::V2);
+        let me = Holder::tokenless(&self.me.id, Backend::V2);
         loop {
-            let last = self.last_read(Via::V2);
+            let last = self.last_read(Backend::V2);
             let (existed, seen) = match locksmith.peek().await? {
                 Some(seen) => (true, seen),
                 None => (false, locksmith.read().await?),
@@ -89,10 +89,10 @@ impl Pursuit<'_> {
             if !existed {
                 now.position.created = Default::default();
             }
-            let last = last.filter(|last| last.is_comparable_with(&self.source(Via::V2), &self.me.token, &now));
+            let last = last.filter(|last| last.is_comparable_with(&self.source(Backend::V2), &self.me.token, &now));
             let before = last.as_ref().map(|last| &last.snapshot);
             let Some(repair) = recovery::repair(before, &now, false, self.role(goal, &me, last.as_ref(), &now)) else {
-                self.note_read(Via::V2, seen.snapshot(recovery));
+                self.note_read(Backend::V2, seen.snapshot(recovery));
                 return Ok(seen);
             };
 
@@ -106,7 +106,7 @@ impl Pursuit<'_> {
                 repaired = locksmith.read().await?;
             }
             self.report_loss(&repair);
-            self.note_read(Via::V2, repaired.snapshot(locksmith.recovery().await?));
+            self.note_read(Backend::V2, repaired.snapshot(locksmith.recovery().await?));
         }
     }
 
@@ -115,21 +115,21 @@ impl Pursuit<'_> {
         if seen.note.group.as_ref().is_none_or(|pause| pause.after_data_loss) {
             locksmith.set_pause(PauseScope::Group, Some(&Pause::after_data_loss(&self.me, reason))).await?;
         }
-        let known = self.last_read(Via::V2).map_or(0, |last| last.snapshot.recovery.count);
+        let known = self.last_read(Backend::V2).map_or(0, |last| last.snapshot.recovery.count);
         let count = locksmith.recovery().await?.count.max(known.saturating_add(1));
-        let slots = seen.counter.holders().iter().map(|id| Holder::tokenless(id, Via::V2).token).collect();
+        let slots = seen.counter.holders().iter().map(|id| Holder::tokenless(id, Backend::V2).token).collect();
         Ok(locksmith.note_recovery(&Recovery { count, slots }).await?)
     }
 
-    pub(super) fn last_read(&self, api: Via) -> Option<LastRead> {
+    pub(super) fn last_read(&self, api: Backend) -> Option<LastRead> {
         self.worker.lock_memory.last_read(&self.source(api))
     }
 
-    pub(super) fn note_read(&self, api: Via, snapshot: Snapshot) {
+    pub(super) fn note_read(&self, api: Backend, snapshot: Snapshot) {
         self.worker.lock_memory.note_read(LastRead { source: self.source(api), run: self.me.token.clone(), snapshot });
     }
 
-    fn source(&self, api: Via) -> Source {
+    fn source(&self, api: Backend) -> Source {
         Source::new(api, self.group, self.etcd.urls())
     }
 
@@ -155,7 +155,7 @@ impl Pursuit<'_> {
         if repair.put_back.is_some() {
             message = format!("put this host's slot back; {message}");
         }
-        self.outbox.notify(NoticeKind::LockDataLost, message);
+        self.events.notify(NoticeKind::LockDataLost, message);
     }
 }
 

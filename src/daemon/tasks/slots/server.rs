@@ -5,13 +5,13 @@ use crate::daemon::lock_memory::Server;
 use crate::daemon::worker::Failure;
 use crate::lock::{Error, Etcd, Locksmith, Semaphore};
 use crate::policy::lock::recovery::Recovery;
-use crate::policy::lock::{Goal, Holder, Outcome, Via};
+use crate::policy::lock::{Backend, Goal, Holder, LockOutcome};
 
 impl Pursuit<'_> {
-    pub(super) async fn on_slots_own_server(&self, goal: &Goal) -> Result<Outcome, Failure> {
+    pub(super) async fn on_slots_own_server(&self, goal: &Goal) -> Result<LockOutcome, Failure> {
         let (memory, configured) = (&self.worker.lock_memory, Server::of(self.config));
         if let Some(earlier) = memory.server_of(&self.me.token)
-            && !earlier.has_same_address_as(&configured, self.group.via)
+            && !earlier.has_same_address_as(&configured, self.group.backend)
             && !self.configured_etcd_has_slot().await.unwrap_or(false)
         {
             return self.on_earlier_server(earlier, goal).await;
@@ -20,18 +20,18 @@ impl Pursuit<'_> {
             memory.note_server(&self.me.token, configured.clone());
         }
         let outcome = self.run(goal).await?;
-        if outcome == Outcome::Held {
+        if outcome == LockOutcome::Held {
             memory.note_server(&self.me.token, configured);
         }
         Ok(outcome)
     }
 
-    async fn on_earlier_server(&self, earlier: Server, goal: &Goal) -> Result<Outcome, Failure> {
+    async fn on_earlier_server(&self, earlier: Server, goal: &Goal) -> Result<LockOutcome, Failure> {
         // The reboot can still be called off, and the other hosts will not look for its slot there.
         if *goal == Goal::WatchSlotAndPause {
-            return Ok(Outcome::Moved);
+            return Ok(LockOutcome::Moved);
         }
-        if *goal == Goal::Release && self.group.via == Via::FleetLock {
+        if *goal == Goal::Release && self.group.backend == Backend::FleetLock {
             // FleetLock cannot say whether the new URL is another name for the same server.
             let _ = self.run(goal).await;
         }
@@ -46,17 +46,17 @@ impl Pursuit<'_> {
 
     /// It is the same cluster under other addresses, or one that was restored from it with the slot.
     async fn configured_etcd_has_slot(&self) -> Result<bool, Error> {
-        let (api, me, now) = match self.group.via {
-            Via::FleetLock => return Ok(false),
-            Via::V2 => {
+        let (api, me, now) = match self.group.backend {
+            Backend::FleetLock => return Ok(false),
+            Backend::V2 => {
                 let now = Locksmith::new(self.etcd, self.group)
                     .peek()
                     .await?
                     .map(|reading| reading.snapshot(Recovery::default()));
-                (Via::V2, Holder::tokenless(&self.me.id, Via::V2), now.unwrap_or_default())
+                (Backend::V2, Holder::tokenless(&self.me.id, Backend::V2), now.unwrap_or_default())
             }
-            Via::V3 | Via::Both => (
-                Via::V3,
+            Backend::V3 | Backend::Both => (
+                Backend::V3,
                 self.me.clone(),
                 Semaphore::new(self.etcd, self.group).read(None).await?.snapshot(self.me.max),
             ),

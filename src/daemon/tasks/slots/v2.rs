@@ -3,10 +3,10 @@
 use super::Pursuit;
 use crate::daemon::worker::Failure;
 use crate::lock::Locksmith;
-use crate::policy::lock::{CounterMove, Goal, Outcome, PauseScope, Via};
+use crate::policy::lock::{Backend, CounterMove, Goal, LockOutcome, PauseScope};
 
 impl Pursuit<'_> {
-    pub(super) async fn on_v2(&self, goal: &Goal) -> Result<Outcome, Failure> {
+    pub(super) async fn on_v2(&self, goal: &Goal) -> Result<LockOutcome, Failure> {
         let locksmith = Locksmith::new(self.etcd, self.group);
         loop {
             let seen = self.read_v2(&locksmith, goal).await?;
@@ -16,8 +16,8 @@ impl Pursuit<'_> {
                     if locksmith.write(&counter, &seen).await? {
                         // Only to remember it, so a failure must not undo the outcome.
                         if let Ok(Some(written)) = locksmith.peek().await {
-                            let recovery = self.last_read(Via::V2).map(|last| last.snapshot.recovery);
-                            self.note_read(Via::V2, written.snapshot(recovery.unwrap_or_default()));
+                            let recovery = self.last_read(Backend::V2).map(|last| last.snapshot.recovery);
+                            self.note_read(Backend::V2, written.snapshot(recovery.unwrap_or_default()));
                         }
                         return Ok(outcome);
                     }

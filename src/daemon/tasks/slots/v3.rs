@@ -4,13 +4,13 @@ use super::Pursuit;
 use crate::daemon::worker::Failure;
 use crate::lock::Semaphore;
 use crate::policy::lifecycle::NoticeKind;
-use crate::policy::lock::{self, Goal, Holder, Move, Outcome, Record};
+use crate::policy::lock::{self, Goal, Holder, LockOutcome, Move, Record};
 use crate::this_host;
 
 impl Pursuit<'_> {
-    pub(super) async fn on_v3(&self, goal: &Goal) -> Result<Outcome, Failure> {
+    pub(super) async fn on_v3(&self, goal: &Goal) -> Result<LockOutcome, Failure> {
         let (semaphore, settings) = (Semaphore::new(self.etcd, self.group), &self.worker.config.lock);
-        let holders_ahead = (*goal == Goal::Acquire).then(|| self.worker.board.post_holders_ahead());
+        let holders_ahead = (*goal == Goal::Acquire).then(|| self.worker.status.post_holders_ahead());
         let mut is_first_read = true;
         loop {
             let view = self.read_v3(&semaphore, goal, std::mem::take(&mut is_first_read)).await?;
@@ -27,10 +27,7 @@ impl Pursuit<'_> {
                     self.worker.lock_memory.save();
                     (self.waiting)(reason);
                     let is_first = view.place.as_ref().is_some_and(|place| place.ahead_in_group.is_none());
-                    holders_ahead
-                        .iter()
-                        .filter(|_| is_first)
-                        .for_each(|posting| posting.set(view.record.holders.clone()));
+                    holders_ahead.iter().filter(|_| is_first).for_each(|guard| guard.set(view.record.holders.clone()));
                     // Only the first waiter looks, so that the API's load does not grow with the queue.
                     let reclaims = settings.reclaim_deleted && is_first;
                     tokio::select! {
@@ -59,7 +56,7 @@ impl Pursuit<'_> {
 
     async fn reclaim(&self, gone: &Holder) -> Result<(), Failure> {
         crate::lock::Operator::new(&self.worker.config).free(gone, true).await?;
-        self.outbox
+        self.events
             .notify(NoticeKind::SlotReclaimed, format!("freed the slot of {}, whose Node is deleted", gone.name));
         Ok(())
     }

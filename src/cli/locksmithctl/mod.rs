@@ -1,0 +1,160 @@
+//! locksmith's command line, with its output and exit codes, for the scripts that use it.
+
+mod help;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use crate::config::locksmith::DEFAULT_ENDPOINTS;
+use crate::config::locksmith::flags::{self, Flags};
+use crate::config::{self, Config};
+use crate::host::{identity, reboot, update_engine};
+use crate::lock::{self, Operator};
+use crate::policy::ids::HostId;
+use crate::policy::lock::{Counter, Holder};
+use crate::sys::console::{print_error, print_line, print_verbatim};
+
+pub const NAME: &str = "locksmithctl";
+/// Flatcar's locksmithd is a link to locksmithctl, and so to this program once that is replaced.
+pub const DAEMON_NAME: &str = "locksmithd";
+const BAD_USAGE: u8 = 2;
+const NO_CLIENT: &str = "Error initializing etcd client";
+
+pub async fn run(arguments: Vec<String>) -> ExitCode {
+    let flags = match Flags::parse(arguments) {
+        Ok(flags) => flags,
+        Err(why) => {
+            print_error(&why);
+            print_error(&format!("Run '{NAME} help' for usage."));
+            return BAD_USAGE.into();
+        }
+    };
+    if flags.is_on("version") {
+        print_line(concat!("locksmithctl version ", env!("CARGO_PKG_VERSION"), "+rebootd"));
+        return ExitCode::SUCCESS;
+    }
+    let wants_help = flags.is_on("help") || flags.is_on("h");
+    let Some((command, arguments)) = flags.rest.split_first().filter(|_| !wants_help) else { return help::show(None) };
+    if !help::is_command(command) {
+        print_line(&format!("{NAME}: unknown subcommand: {command:?}"));
+        print_line(&format!("Run '{NAME} help' for usage."));
+        return BAD_USAGE.into();
+    }
+    let arguments = match arguments {
+        [dashes, rest @ ..] if dashes == "--" => rest,
+        [flag, ..] if flag.starts_with('-') && flag != "-" => {
+            // Only the name, as the value may be a password.
+            let name = flag.trim_start_matches('-').split('=').next().unwrap_or_default();
+            let why = format!("flag provided but not defined: -{name}");
+            print_error(&why);
+            print_line(&why);
+            return BAD_USAGE.into();
+        }
+        all => all,
+    };
+    if command == "help" {
+        return help::show(arguments.first());
+    }
+    perform(command, arguments, &flags)
+        .await
+        .inspect_err(|why| print_error(why))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// It succeeds, as locksmithd.service would restart on a failure.
+pub fn decline_to_be_the_daemon() -> ExitCode {
+    print_error("locksmithd is replaced by rebootd.service; mask locksmithd.service");
+    ExitCode::SUCCESS
+}
+
+async fn perform(command: &str, arguments: &[String], flags: &Flags) -> Result<(), String> {
+    match (command, arguments) {
+        ("send-need-reboot", _) => {
+            update_engine::send_need_reboot().await.map_err(|error| format!("error emitting signal: {error}"))
+        }
+        ("status", _) => {
+            print_status(&connect(flags).await?.1);
+            Ok(())
+        }
+        ("lock", _) => lock(&connect(flags).await?.0, arguments.first()).await,
+        ("unlock", _) => {
+            let unlocked = connect(flags).await?.0.unlock(&machine_id(arguments.first())?).await;
+            unlocked.map_err(failure("Error unlocking"))
+        }
+        ("set-max", [text]) => {
+            let (operator, before) = connect(flags).await?;
+            let max = text.parse().map_err(|_| format!("Invalid maximum value: {text}"))?;
+            operator.set_counters_max(max).await.map_err(failure("Error setting value"))?;
+            print_verbatim(&format!("Old-Max: {}\nMax: {max}", before.max));
+            Ok(())
+        }
+        ("set-max", _) => Err("New maximum value must be set.".to_owned()),
+        _ => lock_and_reboot(flags).await,
+    }
+}
+
+fn print_status(counter: &Counter) {
+    print_verbatim(&format!("Available: {}\nMax: {}", counter.semaphore, counter.max));
+    if !counter.holders().is_empty() {
+        print_verbatim("\nMACHINE ID");
+        counter.holders().iter().for_each(|id| print_line(id));
+    }
+}
+
+async fn lock(operator: &Operator, id: Option<&String>) -> Result<(), String> {
+    let id = machine_id(id)?;
+    // With this boot's ID, the daemon here leaves the slot alone until the next.
+    let boot = identity::boot_id().ok().filter(|_| identity::host_id().is_ok_and(|own| own == id)).unwrap_or_default();
+    let holder = Holder { boot, since: jiff::Timestamp::now(), ..Holder::tokenless(&id, operator.group.backend) };
+    operator.lock(&holder).await.map_err(|error| match error {
+        lock::Error::Request(_) => format!("Error locking: {error}; the slot may be held all the same"),
+        _ => format!("Error locking: {error}"),
+    })
+}
+
+async fn lock_and_reboot(flags: &Flags) -> Result<(), String> {
+    if !rustix::process::geteuid().is_root() {
+        return Err("Must be root to initiate reboot.".to_owned());
+    }
+    let (operator, _) = connect(flags).await?;
+    lock(&operator, None).await?;
+    match reboot::reboot(&Config::default().reboot, false).await {
+        Ok(()) => Ok(()),
+        Err(reboot::Error::Unknown(why)) => Err(format!("Error rebooting: {why}; the lock is kept")),
+        Err(reboot::Error::Refused(why)) => {
+            operator.unlock(&machine_id(None)?).await.map_err(failure("Error rebooting, and then unlocking"))?;
+            Err(format!("Error rebooting: {why}"))
+        }
+    }
+}
+
+/// A flag beats its variable, which beats rebootd's own files.
+async fn connect(flags: &Flags) -> Result<(Operator, Counter), String> {
+    let mut config = config::load_for_locksmithctl(Path::new("/")).map_err(|error| format!("{NO_CLIENT}: {error}"))?;
+    if config.effective_strategy() == config::Strategy::FleetLock {
+        return Err(format!("{NO_CLIENT}: this host is on FleetLock; use `rebootd`"));
+    }
+    if config.etcd.endpoints.is_empty() {
+        config.set("etcd.endpoints", DEFAULT_ENDPOINTS)?;
+    }
+    for (flag, key) in flags::SETTINGS {
+        let variable = std::env::var(flags::variable(NAME, flag)).ok().filter(|value| !value.is_empty());
+        let Some(mut value) = flags.given.get(flag).cloned().or(variable) else { continue };
+        if let Some(path) = flag.ends_with("file").then(|| std::path::absolute(&value).ok()).flatten() {
+            value = path.to_string_lossy().into_owned();
+        }
+        config.set(key, &value).map_err(|why| format!("{NO_CLIENT}: -{flag} {why}"))?;
+        config.etcd.password_file.take_if(|_| key == "etcd.password");
+    }
+    let operator = Operator::new(&config);
+    let counter = operator.counter().await.map_err(failure(NO_CLIENT))?;
+    Ok((operator, counter))
+}
+
+fn machine_id(given: Option<&String>) -> Result<HostId, String> {
+    given.map_or_else(|| identity::host_id().map_err(|_| "Cannot read machine-id".to_owned()), |id| Ok(id.into()))
+}
+
+fn failure(doing: &str) -> impl Fn(lock::Error) -> String {
+    move |error| format!("{doing}: {error}")
+}

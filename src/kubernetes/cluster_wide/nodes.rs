@@ -1,0 +1,36 @@
+//! The other Nodes.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1 as core;
+
+use super::{each, get_if_exists};
+use crate::kubernetes::{Error, NodeApi, convert};
+use crate::policy::ids::{ClusterId, HostName, NodeUid};
+use crate::policy::selector::Selector;
+
+impl NodeApi {
+    /// Whether each is available: Ready and not cordoned.
+    pub async fn nodes(&self, selector: &Selector) -> Result<BTreeMap<HostName, bool>, Error> {
+        let mut nodes = BTreeMap::new();
+        each(&self.all::<core::Node>(), &selector.to_string(), |node| {
+            let name = node.metadata.name.clone().unwrap_or_default();
+            let node = convert::node(node);
+            nodes.insert(name.into(), node.ready && !node.cordoned);
+        })
+        .await?;
+        Ok(nodes)
+    }
+
+    /// `None` if there is no such Node.
+    pub async fn node_uid(&self, name: &HostName) -> Result<Option<NodeUid>, Error> {
+        let node = get_if_exists(&self.all::<core::Node>(), name).await?;
+        Ok(node.map(|node| node.metadata.uid.unwrap_or_default().into()))
+    }
+
+    /// The UID of the Service `default/kubernetes`, which every cluster has and every kubelet may read.
+    pub async fn cluster_id(&self) -> Result<ClusterId, Error> {
+        let service = get_if_exists(&self.within::<core::Service>("default"), "kubernetes").await?;
+        service.and_then(|service| service.metadata.uid).map(ClusterId::from).ok_or(Error::Incomplete)
+    }
+}

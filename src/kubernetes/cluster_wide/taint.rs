@@ -1,0 +1,37 @@
+//! The taint on this host's Node, which a kubelet may not set.
+
+use k8s_openapi::api::core::v1 as core;
+use serde_json::json;
+
+use super::wide;
+use crate::kubernetes::{Error, NodeApi};
+
+const TAINT: &str = "rebootd/reboot-pending";
+
+impl NodeApi {
+    /// Adds or removes rebootd's own PreferNoSchedule taint.
+    pub async fn set_taint(&self, wanted: bool) -> Result<(), Error> {
+        let node = wide(self.all::<core::Node>().get(&self.name)).await?;
+        let (own, mut taints): (Vec<_>, Vec<_>) =
+            node.spec.and_then(|spec| spec.taints).into_iter().flatten().partition(|taint| taint.key == TAINT);
+        if own.is_empty() != wanted {
+            return Ok(());
+        }
+        taints.extend(wanted.then(|| core::Taint {
+            key: TAINT.to_owned(),
+            effect: "PreferNoSchedule".to_owned(),
+            ..core::Taint::default()
+        }));
+        let body = json!({"metadata": {"resourceVersion": node.metadata.resource_version}, "spec": {"taints": taints}});
+        wide(self.merge(body)).await.map(drop)
+    }
+
+    /// An addition that timed out may still land. Completing it first changes the Node, which fences it off.
+    pub async fn take_back_taint(&self) -> Result<(), Error> {
+        match self.set_taint(true).await {
+            // An addition that is refused for good cannot land either.
+            Err(error) if !error.is_permanent() => Err(error),
+            _ => self.set_taint(false).await,
+        }
+    }
+}

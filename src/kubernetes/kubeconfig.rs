@@ -1,0 +1,184 @@
+//! Reads a kubeconfig as kubectl and the kubelet do.
+//!
+//! kube's own reader refuses what installers write, such as a context with no name or base64 in several lines.
+
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::config::{AuthInfo, Cluster};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Error;
+use crate::policy::ids::HostName;
+use crate::sys::files::{MAX_TEXT_SIZE, read_at_most, read_text};
+use crate::sys::net::{Certificate, Tls, Trust};
+
+const PLUGIN_EXTENSION: &str = "client.authentication.k8s.io/exec";
+
+/// What a kubeconfig's current context says, with the files that it names read in.
+#[derive(Clone)]
+pub struct Kubeconfig {
+    pub file: String,
+    pub server: http::Uri,
+    pub proxy_url: Option<String>,
+    pub tls: Tls,
+    /// For its token, password and plugin. Its certificate and key are in `tls`.
+    pub user: AuthInfo,
+    /// What the cluster's entry holds for the user's plugin.
+    pub plugin_settings: Option<Value>,
+}
+
+/// Go reads a list or a name that is missing or null as empty.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Document {
+    kind: Option<String>,
+    current_context: Option<String>,
+    contexts: Option<Vec<Entry>>,
+    clusters: Option<Vec<Entry>>,
+    users: Option<Vec<Entry>>,
+}
+
+/// An item of any of the three lists.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    name: Option<String>,
+    context: Option<Context>,
+    cluster: Option<Cluster>,
+    user: Option<AuthInfo>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Context {
+    cluster: Option<String>,
+    user: Option<String>,
+}
+
+impl Kubeconfig {
+    /// It reads several files, and so may block.
+    pub fn read(file: &str) -> Result<Self, Error> {
+        Self::resolve(file).map_err(|problem| Error::Kubeconfig { file: file.to_owned(), problem })
+    }
+
+    fn resolve(file: &str) -> Result<Self, String> {
+        let document = Document::read(Path::new(file))?;
+        let context = match (find(document.contexts, &document.current_context), present(&document.current_context)) {
+            (Some(entry), _) => entry.context.unwrap_or_default(),
+            (None, Some(name)) => return Err(format!("it has no context {name:?}, which is its current-context")),
+            (None, None) => return Err("it has no current-context; set one with `kubectl config use-context`".into()),
+        };
+        let missing = |kind: &str, name: &Option<String>| {
+            format!("it has no {kind} {:?}, which its context names", name.as_deref().unwrap_or_default())
+        };
+        let cluster = find(document.clusters, &context.cluster).and_then(|entry| entry.cluster);
+        let cluster = cluster.ok_or_else(|| missing("cluster", &context.cluster))?;
+        let mut user = match find(document.users, &context.user) {
+            Some(entry) => entry.user.unwrap_or_default(),
+            None if present(&context.user).is_none() => AuthInfo::default(),
+            None => return Err(missing("user", &context.user)),
+        };
+
+        let folder = Path::new(file).parent().unwrap_or(Path::new("/"));
+        let beside = |path: &str| folder.join(path).to_string_lossy().into_owned();
+        user.token_file = present(&user.token_file).map(beside);
+        if let Some(command) = user.exec.as_mut().and_then(|exec| exec.command.as_mut()).filter(|it| it.contains('/')) {
+            *command = beside(command);
+        }
+        let mut extensions = cluster.extensions.iter().flatten();
+        Ok(Self {
+            file: file.to_owned(),
+            server: server(&cluster)?,
+            tls: tls(&cluster, &user, folder)?,
+            proxy_url: present(&cluster.proxy_url).map(str::to_owned),
+            user,
+            plugin_settings: extensions.find(|it| it.name == PLUGIN_EXTENSION).map(|it| it.extension.clone()),
+        })
+    }
+
+    /// The NAME of a client certificate for `system:node:NAME`.
+    pub fn certified_name(&self) -> Result<Option<HostName>, Error> {
+        let Some((pem, _)) = &self.tls.certificate_and_key else { return Ok(None) };
+        let chain = Certificate::all_in("its client certificate", pem).map_err(|error| self.unusable(&error))?;
+        let mut names = chain.iter().take(1).flat_map(Certificate::common_names);
+        Ok(names.find_map(|name| name.strip_prefix("system:node:").map(HostName::from)))
+    }
+
+    pub fn unusable(&self, problem: &dyn ToString) -> Error {
+        Error::Kubeconfig { file: self.file.clone(), problem: problem.to_string() }
+    }
+
+    /// Whether a client that was made from `other` serves for this one too.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.server, &self.proxy_url, &self.tls) == (&other.server, &other.proxy_url, &other.tls)
+            && fields_of(&self.user) == fields_of(&other.user)
+    }
+}
+
+/// OKD keeps the kubelet's settings in the file where kubeadm keeps its kubeconfig.
+pub fn holds_kubelet_settings(file: &Path) -> bool {
+    Document::read(file).is_ok_and(|document| document.kind.as_deref() == Some("KubeletConfiguration"))
+}
+
+impl Document {
+    fn read(file: &Path) -> Result<Self, String> {
+        let bytes = read_at_most(file, MAX_TEXT_SIZE).map_err(|error| error.to_string())?;
+        // As in kubectl, only the first YAML document counts.
+        let first = serde_saphyr::read::<_, Self>(&mut bytes.as_slice())
+            .next()
+            .ok_or("it is empty, or does not start with YAML")?;
+        // The parser's own message quotes the file, keys and all.
+        first.map_err(|error| match error.location() {
+            Some(place) => format!("it is not a valid kubeconfig, at line {}", place.line()),
+            None => "it is not a valid kubeconfig".to_owned(),
+        })
+    }
+}
+
+/// A missing name and an empty one are the same name.
+fn find(entries: Option<Vec<Entry>>, name: &Option<String>) -> Option<Entry> {
+    entries?.into_iter().find(|entry| present(&entry.name) == present(name))
+}
+
+fn present(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.is_empty())
+}
+
+/// kube keeps secrets in types that can be written out, but not compared or read.
+fn fields_of(user: &AuthInfo) -> Value {
+    serde_json::to_value(user).unwrap_or_default()
+}
+
+fn server(cluster: &Cluster) -> Result<http::Uri, String> {
+    let address = present(&cluster.server).ok_or("its cluster has no server")?;
+    let url = if address.contains("://") { address.to_owned() } else { format!("https://{address}") };
+    let server = url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    server.ok_or_else(|| "its server is not like \"https://10.0.0.1:6443\"".to_owned())
+}
+
+fn tls(cluster: &Cluster, user: &AuthInfo, folder: &Path) -> Result<Tls, String> {
+    let pem = |field: &str, data: Option<&str>, file: &Option<String>| match (data, present(file)) {
+        (Some(data), _) if !data.is_empty() => {
+            let bytes = BASE64_STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
+            let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            text.map(Some).ok_or_else(|| format!("its {field}-data is not PEM in base64"))
+        }
+        (_, Some(file)) => read_text(folder.join(file)).map(Some).map_err(|error| format!("{file}: {error}")),
+        _ => Ok(None),
+    };
+    let authority = cluster.certificate_authority_data.as_deref();
+    let trust = match pem("certificate-authority", authority, &cluster.certificate_authority)? {
+        _ if cluster.insecure_skip_tls_verify == Some(true) => Trust::Anyone,
+        Some(authority) => Trust::Authority(authority),
+        None => Trust::SystemRoots,
+    };
+    let certificate = pem("client-certificate", user.client_certificate_data.as_deref(), &user.client_certificate)?;
+    let key = pem("client-key", fields_of(user)["client-key-data"].as_str(), &user.client_key)?;
+    let certificate_and_key = match (certificate, key) {
+        (Some(_), None) => return Err("it has a client-certificate, and no client-key".to_owned()),
+        (certificate, key) => certificate.zip(key),
+    };
+    Ok(Tls { trust, certificate_and_key, server_name: present(&cluster.tls_server_name).map(str::to_owned) })
+}

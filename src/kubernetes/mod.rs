@@ -1,0 +1,83 @@
+//! Kubernetes. All but `cluster_wide` needs no more rights than the kubelet has.
+
+mod access;
+mod api;
+mod client;
+mod cluster_wide;
+mod convert;
+pub mod discovery;
+mod events;
+mod exec_plugin;
+mod kubeconfig;
+mod kubelet;
+mod volumes;
+mod watch;
+
+pub use self::access::Right;
+pub use self::api::NodeApi;
+pub use self::client::forget_clients;
+pub use self::cluster_wide::Workload;
+pub use self::events::NodeEvent;
+pub use self::kubeconfig::Kubeconfig;
+pub use self::watch::NodeWatch;
+use crate::policy::ids::HostName;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("kubeconfig {file}: {problem}")]
+    Kubeconfig { file: String, problem: String },
+    #[error(
+        "this host seems to be a Kubernetes node ({0}), but no kubeconfig is in a usual place; \
+         set kubernetes.kubeconfig, or kubernetes.enabled = false if it is no node"
+    )]
+    NoKubeconfig(String),
+    #[error("this host has no kubeconfig; set gates.kubeconfig")]
+    NoCredentials,
+    #[error("{0}; apply conf/rbac.yaml, and point gates.kubeconfig at its account")]
+    NotPermitted(String),
+    #[error("Node {0} does not exist")]
+    NoSuchNode(HostName),
+    #[error("the Kubernetes API cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the Kubernetes API's answer is empty or cut short; see whether the kubeconfig's server is the API")]
+    Incomplete,
+    #[error("gates.kubeconfig reaches another cluster than that of this host's Node")]
+    OtherCluster,
+    #[error("{}", explain(.0))]
+    Refused(Box<kube::core::Status>),
+}
+
+impl Error {
+    /// The API names the object that it lacks. It names none for a path that it does not serve.
+    pub fn is_not_found(&self) -> bool {
+        let names_an_object = |status: &kube::core::Status| status.details.iter().any(|it| !it.name.is_empty());
+        matches!(self, Self::Refused(status) if status.reason == "NotFound" && names_an_object(status))
+    }
+
+    /// Authorization, admission or validation said no, so asking again is of no use.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Self::NotPermitted(_)) || [400, 403, 422].into_iter().any(|code| self.has_code(code))
+    }
+
+    pub fn has_code(&self, code: u16) -> bool {
+        matches!(self, Self::Refused(status) if status.code == code)
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Unreachable(crate::sys::text::root_cause(&other)),
+        }
+    }
+}
+
+/// Only the cause of a refused eviction names the budget.
+fn explain(status: &kube::core::Status) -> String {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    match causes.find(|cause| cause.reason == "DisruptionBudget") {
+        Some(budget) => budget.message.clone(),
+        None => format!("the Kubernetes API answered {}: {}", status.code, status.message),
+    }
+}

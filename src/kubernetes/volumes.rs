@@ -1,0 +1,106 @@
+//! Claims, PersistentVolumes and VolumeAttachments, as far as the credentials may read them.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::api::{each, request};
+use super::{Error, NodeApi};
+use crate::policy::node::Pod;
+use crate::policy::volumes::{Attachment, PodVolume};
+use crate::sys::digest::sha256;
+
+const CSI_PREFIX: &str = "kubernetes.io/csi/";
+const PAGE: u32 = 500;
+
+/// Where the sources that are not CSI keep the part of their ID that the Node's status repeats.
+const IN_TREE_IDS: [&str; 9] = [
+    "/iscsi/iqn",
+    "/fc/targetWWNs/0",
+    "/fc/wwids/0",
+    "/rbd/image",
+    "/awsElasticBlockStore/volumeID",
+    "/gcePersistentDisk/pdName",
+    "/azureDisk/diskName",
+    "/cinder/volumeID",
+    "/vsphereVolume/volumePath",
+];
+
+impl NodeApi {
+    pub async fn volumes_of(&self, pods: &[Pod]) -> Result<BTreeSet<PodVolume>, Error> {
+        let mut volumes = BTreeSet::new();
+        for pod in pods.iter().filter(|pod| !pod.finished) {
+            volumes
+                .extend(pod.inline_volumes.iter().map(|id| PodVolume { id: Some(id.clone()), ..PodVolume::default() }));
+            for claim in &pod.volume_claims {
+                volumes.extend(self.bound_to(&pod.namespace, claim).await?);
+            }
+        }
+        Ok(volumes)
+    }
+
+    async fn bound_to(&self, namespace: &str, claim: &str) -> Result<Option<PodVolume>, Error> {
+        let found = unless_gone(request(self.within::<PersistentVolumeClaim>(namespace).get(claim)).await)?;
+        let Some(name) = found.and_then(|claim| claim.spec?.volume_name) else { return Ok(None) };
+        let spec = unless_gone(request(self.all::<PersistentVolume>().get(&name)).await)?.and_then(|it| it.spec);
+        let csi = spec.as_ref().and_then(|spec| spec.csi.as_ref());
+        let csi_id = csi.map(|csi| format!("{CSI_PREFIX}{}^{}", csi.driver, csi.volume_handle));
+        Ok(Some(PodVolume {
+            persistent_volume: Some(name),
+            claim: Some(format!("{namespace}/{claim}")),
+            id: csi_id.or_else(|| in_tree_id(&spec)),
+            staging: csi.map(|csi| sha256(&csi.volume_handle)),
+        }))
+    }
+
+    /// The attachments to this node that may exist: those of `ids`, and any other that a list shows.
+    pub async fn possible_attachments(&self, ids: &BTreeSet<String>) -> Result<Vec<Attachment>, Error> {
+        let mut possible: Vec<_> = ids.iter().filter_map(|id| self.attachment_for(id)).collect();
+        // No field selector picks a node's, so every page is read and dropped.
+        let all = self.all::<VolumeAttachment>();
+        let listed = each(&all, ListParams::default().limit(PAGE), |attachment| {
+            let name = attachment.metadata.name.unwrap_or_default();
+            if attachment.spec.node_name == *self.name && possible.iter().all(|known| known.name != name) {
+                possible.push(Attachment { name, persistent_volume: None, id: None });
+            }
+        });
+        match listed.await {
+            Err(error) if !error.has_code(403) => Err(error),
+            _ => Ok(possible),
+        }
+    }
+
+    pub fn attachment_for(&self, id: &str) -> Option<Attachment> {
+        let (driver, handle) = id.strip_prefix(CSI_PREFIX)?.split_once('^')?;
+        let name = format!("csi-{}", sha256(&format!("{handle}{driver}{}", self.name)));
+        Some(Attachment { name, persistent_volume: None, id: Some(id.to_owned()) })
+    }
+
+    pub async fn existing(&self, possible: Vec<Attachment>) -> Result<Vec<Attachment>, Error> {
+        let mut existing = Vec::new();
+        for attachment in possible {
+            let found = unless_gone(request(self.all::<VolumeAttachment>().get(&attachment.name)).await)?;
+            let source = found.map(|found| found.spec.source.persistent_volume_name);
+            existing.extend(source.map(|persistent_volume| Attachment { persistent_volume, ..attachment }));
+        }
+        Ok(existing)
+    }
+}
+
+pub(super) fn in_tree_id(source: &impl serde::Serialize) -> Option<String> {
+    let source = serde_json::to_value(source).ok()?;
+    let id = IN_TREE_IDS.iter().find_map(|field| source.pointer(field).and_then(Value::as_str))?;
+    id.rsplit('/').find(|part| !part.is_empty()).map(str::to_owned)
+}
+
+/// To a kubelet, what has gone is forbidden. Any other refusal proves nothing, and stays an error.
+fn unless_gone<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(Error::Refused(status)) if status.message.contains("no relationship found") => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,80 @@
+//! `rebootd-shutdown.service`, which needs no daemon, etcd, API or valid configuration.
+
+pub mod backstop;
+pub mod record;
+pub mod scopes;
+
+use std::io;
+use std::path::Path;
+
+use self::backstop::Backstop;
+use self::record::Record;
+use crate::config::{self, Config};
+use crate::host::systemctl;
+use crate::policy::lifecycle::NoticeKind;
+use crate::storage::{Fate, Teardown};
+use crate::telemetry::{self, LogFields};
+
+fn log(kind: NoticeKind, message: &str) {
+    telemetry::event(kind, message, &LogFields::default());
+}
+
+/// The unit's start: reports the last shutdown, and orders containers after the next.
+pub async fn prepare() -> io::Result<()> {
+    telemetry::start();
+    match record::take_over() {
+        Ok(Some(record)) => log_record("the last shutdown", &record),
+        Ok(None) => {}
+        Err(error) => log(NoticeKind::BadState, &error.to_string()),
+    }
+    if let Some(warning) = scopes::order_after_teardown().await? {
+        log(NoticeKind::ScopesUnordered, &warning);
+    }
+    Ok(())
+}
+
+/// The unit's stop.
+pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
+    telemetry::start();
+    let Some(ending) = systemctl::ending().await? else {
+        log(NoticeKind::Teardown, "the host is not shutting down, so its storage is left alone");
+        return Ok(());
+    };
+    let Config { shutdown: settings, .. } = config::load(config_file).unwrap_or_else(|error| {
+        log(NoticeKind::BadConfig, &format!("shutting down with the default settings: {error}"));
+        Config::default()
+    });
+    // First of all, in case the teardown itself hangs.
+    let backstop = Backstop::arm(ending, settings.timeout + settings.backstop, &[]);
+    let mut record = Record::begin();
+    save(&record);
+
+    record.volumes = Teardown::new(&settings, &|step| log(NoticeKind::Teardown, &step)).run().await?;
+    record.finished = true;
+    log_record("this shutdown", &record);
+    save(&record);
+
+    let has = |fate| record.volumes.iter().any(|volume| volume.fate == fate);
+    if has(Fate::Lost) {
+        return backstop.map(drop);
+    }
+    backstop?.disarm()?;
+    if has(Fate::Held) {
+        // The storage answers, so a service that is slow to stop gets its time.
+        let awaits: Vec<_> = record.volumes.iter().flat_map(|volume| volume.awaits.clone()).collect();
+        Backstop::arm(ending, settings.backstop, &awaits)?;
+    }
+    Ok(())
+}
+
+/// A full disk must not keep the storage from being released.
+fn save(record: &Record) {
+    if let Err(error) = record.save() {
+        log(NoticeKind::BadState, &error.to_string());
+    }
+}
+
+fn log_record(which: &str, record: &Record) {
+    let kind = if record.is_clean() { NoticeKind::StorageReleased } else { NoticeKind::StorageNotReleased };
+    record.lines().iter().for_each(|line| log(kind, &format!("{which} {line}")));
+}

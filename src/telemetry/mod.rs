@@ -1,0 +1,75 @@
+//! The journal, metrics and webhooks.
+
+mod catalog;
+pub mod history;
+pub mod metrics;
+pub mod status;
+pub mod webhook;
+
+use std::os::unix::fs::MetadataExt;
+
+use tracing::Level;
+use tracing_journald::{Priority, PriorityMappings};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::policy::ids::GroupName;
+use crate::policy::lifecycle::{NoticeKind, Phase};
+use crate::sys::text::printable;
+
+/// Logs to the journal under systemd, else to stderr.
+pub fn start() {
+    let priorities = PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
+    let journal = stderr_is_journal().then(tracing_journald::layer).and_then(Result::ok);
+    let journal = journal.map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities));
+    let stderr = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
+    // Libraries' own logs may quote requests, credentials and all.
+    let own_events = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
+    tracing_subscriber::registry()
+        .with(journal)
+        .with(stderr.map(|layer| layer.with_target(false)))
+        .with(own_events)
+        .init();
+}
+
+/// `JOURNAL_STREAM` is inherited, so it counts only if it still describes stderr.
+fn stderr_is_journal() -> bool {
+    let stderr = std::fs::metadata("/proc/self/fd/2").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
+    stderr.is_ok_and(|stderr| std::env::var("JOURNAL_STREAM") == Ok(stderr))
+}
+
+/// Where the host stands, for the fields of an event.
+#[derive(Default)]
+pub struct LogFields {
+    pub phase: Option<Phase>,
+    pub group: Option<GroupName>,
+}
+
+/// Whether it is a warning, and its name as a Kubernetes reason: `RebootdDrainTimedOut`.
+pub fn as_kubernetes_event(kind: NoticeKind) -> (bool, String) {
+    let (level, name, _) = catalog::entry(kind);
+    let words = name.split('-').filter_map(|word| word.split_at_checked(1));
+    (level != Level::INFO, words.fold("Rebootd".to_owned(), |all, (first, rest)| all + &first.to_uppercase() + rest))
+}
+
+pub fn event(kind: NoticeKind, message: &str, fields: &LogFields) {
+    let (level, name, id) = catalog::entry(kind);
+    let phase = fields.phase.map(|phase| phase.to_string());
+    macro_rules! log {
+        ($level:ident) => {
+            tracing::$level!(
+                message_id = id,
+                rebootd_event = name,
+                rebootd_phase = phase.as_deref(),
+                rebootd_group = fields.group.as_deref(),
+                "{}",
+                printable(message)
+            )
+        };
+    }
+    match level {
+        Level::ERROR => log!(error),
+        Level::WARN => log!(warn),
+        _ => log!(info),
+    }
+}

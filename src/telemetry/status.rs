@@ -1,0 +1,179 @@
+//! What there is to tell. The daemon's loop and its tasks write here, and the audience reads.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+
+use jiff::Timestamp;
+use tokio::sync::watch::Sender;
+
+use crate::config::Config;
+use crate::host::identity;
+use crate::kubernetes::discovery;
+use crate::policy::history::{AttemptOutcome, Entry, LifecycleSnapshot, Milestone};
+use crate::policy::ids::{GateName, HostName, Token};
+use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind, Phase};
+use crate::policy::lock::{Group, Holder};
+use crate::telemetry::history::{HistoryStore, PendingWebhook};
+use crate::telemetry::webhook::{EventKind, WebhookPayload};
+
+const MAX_EVENTS: usize = 50;
+
+#[derive(Default)]
+pub struct StatusPublisher {
+    pub snapshot: Sender<Snapshot>,
+    pub history_store: Sender<HistoryStore>,
+    /// For the Node.
+    pub events: Sender<VecDeque<(Notice, Timestamp)>>,
+    pub closed_gate: Sender<Option<GateName>>,
+    /// The group's holders, while this host is its first waiter.
+    pub holders_ahead: Sender<Vec<Holder>>,
+    /// The holders that have been reported as stuck.
+    pub reported: Sender<Vec<Token>>,
+    /// As last found, since the event loop cannot wait for a search.
+    pub node_name: RefCell<Option<HostName>>,
+    /// A history file that could not be read is never overwritten.
+    may_save: Cell<bool>,
+    version: Option<String>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Snapshot {
+    pub phase: Phase,
+    pub phase_since: Timestamp,
+    pub reason: String,
+    /// As far back as this daemon has run.
+    pub wanted_since: Option<Timestamp>,
+    pub aborts: u32,
+    /// One on etcd v3 that the host holds.
+    pub slot: Option<(Group, Token)>,
+}
+
+/// Takes a task's word off the board when the task ends.
+pub struct StatusGuard<'a, T: Default>(&'a Sender<T>);
+
+impl<T: Default> StatusGuard<'_, T> {
+    pub fn set(&self, value: T) {
+        self.0.send_replace(value);
+    }
+}
+
+impl<T: Default> Drop for StatusGuard<'_, T> {
+    fn drop(&mut self) {
+        self.set(T::default());
+    }
+}
+
+impl StatusPublisher {
+    pub fn new() -> Self {
+        let node_name = discovery::last_node().map(|node| node.name).into();
+        Self { version: identity::os_version().ok().flatten(), node_name, ..Self::default() }
+    }
+
+    /// What people call this host.
+    pub fn host_name(&self) -> HostName {
+        self.node_name.borrow().clone().unwrap_or_else(identity::host_name)
+    }
+
+    pub fn open_history(&self) -> io::Result<()> {
+        self.history_store.send_replace(HistoryStore::read()?);
+        self.may_save.set(true);
+        Ok(())
+    }
+
+    pub fn post_closed_gate(&self) -> StatusGuard<'_, Option<GateName>> {
+        StatusGuard(&self.closed_gate)
+    }
+
+    pub fn post_holders_ahead(&self) -> StatusGuard<'_, Vec<Holder>> {
+        StatusGuard(&self.holders_ahead)
+    }
+
+    pub fn follow(&self, lifecycle: &Lifecycle, notices: &[Notice], config: &Config) -> io::Result<()> {
+        let (now, phase, run) = (Timestamp::now(), lifecycle.phase(), lifecycle.state().run.as_ref());
+        let mut milestones = Vec::new();
+        let saved = self.amend(|history_store| {
+            let before = history_store.history.current.clone();
+            milestones =
+                history_store.history.follow(&LifecycleSnapshot { run, phase, notices, version: &self.version, now });
+            history_store.history.current != before
+        });
+        self.take_snapshot(lifecycle, now);
+        self.events.send_if_modified(|events| {
+            let count = events.len();
+            events.extend(notices.iter().filter(|notice| is_for_node(notice.kind)).map(|it| (it.clone(), now)));
+            let has_news = events.len() > count;
+            events.drain(..events.len().saturating_sub(MAX_EVENTS));
+            has_news
+        });
+        let needs_a_person = |it: &&Notice| {
+            matches!(it.kind, NoticeKind::Halted | NoticeKind::Parked | NoticeKind::StillUp | NoticeKind::LockDataLost)
+        };
+        let stuck = notices.iter().filter(needs_a_person).map(|notice| (EventKind::Stuck, notice.message.clone()));
+        let mut news = milestones.iter().map(in_words).chain(stuck);
+        news.try_for_each(|(kind, message)| self.announce(config, kind, self.host_name(), message)).and(saved)
+    }
+
+    pub fn announce(&self, config: &Config, event: EventKind, host: HostName, message: String) -> io::Result<()> {
+        let payload = WebhookPayload { event, host, group: config.group().name, message, time: Timestamp::now() };
+        let webhooks = &config.reporting.webhooks;
+        self.amend(|history_store| {
+            webhooks
+                .iter()
+                .for_each(|webhook| history_store.post(PendingWebhook { to: webhook.id(), payload: payload.clone() }));
+            !webhooks.is_empty()
+        })
+    }
+
+    /// `change` says whether it changed anything.
+    pub fn amend(&self, change: impl FnOnce(&mut HistoryStore) -> bool) -> io::Result<()> {
+        if self.history_store.send_if_modified(change) && self.may_save.get() {
+            self.history_store.borrow().save()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn take_snapshot(&self, lifecycle: &Lifecycle, now: Timestamp) {
+        let (state, phase) = (lifecycle.state(), lifecycle.phase());
+        let slot = state.run.as_ref().and_then(|run| Some((run.group.clone()?, run.token.clone())));
+        let stored_since = self.history_store.borrow().history.current.as_ref().map(|current| current.phase_since);
+        self.snapshot.send_if_modified(|old| {
+            let is_same_phase = old.phase == phase && !old.reason.is_empty();
+            let new = Snapshot {
+                phase,
+                phase_since: stored_since.unwrap_or(if is_same_phase { old.phase_since } else { now }),
+                reason: lifecycle.reason(),
+                wanted_since: state.triggers.cause().map(|_| old.wanted_since.unwrap_or(now)),
+                aborts: state.aborts,
+                slot: slot.filter(|(group, _)| group.backend.has_v3() && phase != Phase::Queued),
+            };
+            let is_news = new != *old;
+            *old = new;
+            is_news
+        });
+    }
+}
+
+fn in_words(milestone: &Milestone) -> (EventKind, String) {
+    match milestone {
+        Milestone::Started(entry) => (EventKind::Start, format!("a reboot begins, for {}", entry.cause)),
+        Milestone::Ended(Entry { outcome: AttemptOutcome::Aborted, detail, .. }) => {
+            (EventKind::Abort, format!("the reboot is aborted: {}", detail.as_deref().unwrap_or_default()))
+        }
+        Milestone::Ended(Entry { outcome: AttemptOutcome::Unknown, .. }) => {
+            (EventKind::Finish, "the attempt has ended".to_owned())
+        }
+        Milestone::Ended(Entry { to_version, detail, .. }) => {
+            let version = to_version.as_ref().map(|version| format!(", on version {version}")).unwrap_or_default();
+            let but = detail.as_ref().map(|failure| format!(", but {failure}")).unwrap_or_default();
+            (EventKind::Finish, format!("the host is back{version}{but}"))
+        }
+    }
+}
+
+/// Whether it becomes a Kubernetes Event. Those that can come many times a second, or concern no reboot, do not.
+fn is_for_node(kind: NoticeKind) -> bool {
+    use NoticeKind::{Caveat, HookOutput, Reloaded, Retrying, Started, Waiting};
+    !matches!(kind, Waiting | Retrying | HookOutput | Started | Reloaded | Caveat)
+}

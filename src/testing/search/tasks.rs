@@ -1,0 +1,133 @@
+//! One request of a host's task, and the promises that it must keep.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::model::{Host, Step, World, boot};
+use crate::config::Config;
+use crate::policy::cordon::{self, ChangeRecord, Marks, Patch};
+use crate::policy::drain::{self, Scope};
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::{Inspection, Notes, Task, Verdict};
+use crate::policy::lock::{self, Holder, LockOutcome, Move, Write};
+use crate::policy::node::{Baseline, NodeRef};
+
+impl World {
+    pub fn work(&mut self, index: usize) -> Step {
+        let host = Rc::clone(&self.hosts[index]);
+        if let Some((write, token, outcome)) = host.write.clone() {
+            self.change(index, |host| host.write = None);
+            if self.land(write, &token)? {
+                self.deliver(index, Verdict::Lock(outcome));
+            }
+            return Ok(());
+        }
+        if let Some(patch) = host.patch.clone() {
+            self.change(index, |host| host.patch = None);
+            self.land_patch(index, patch)?;
+            self.deliver(index, Verdict::Done);
+            return Ok(());
+        }
+        let verdict = match host.daemon.task() {
+            None => {
+                if !host.is_going_down {
+                    self.run_out_of_time(index);
+                }
+                return Ok(());
+            }
+            Some(Task::Lock(goal, _, token)) => return self.decide_lock(index, &goal, token),
+            Some(Task::Reboot { .. }) => self.call_reboot(index)?,
+            Some(Task::Inspect) => {
+                let (baseline, claim) =
+                    (Baseline::take(NodeRef::default(), &host.node, &[]), ChangeRecord::on(&host.node));
+                Verdict::Inspected(Some(Inspection { baseline, changed_by: claim.map(|it| it.token) }.into()))
+            }
+            Some(Task::TakeNotes(_)) => Verdict::Noted(Notes::default()),
+            Some(Task::Cordon(_, token)) => {
+                return self.send_patch(index, cordon::cordon(&host.node, &token, &Marks::new()));
+            }
+            Some(Task::Uncordon(_, token)) => return self.send_patch(index, cordon::uncordon(&host.node, &token)),
+            Some(Task::Unmark { .. }) => return self.send_patch(index, cordon::unmark(&host.node, &Marks::new())),
+            Some(Task::Drain(baseline, ..) | Task::Check { drained: Some(baseline), .. }) => {
+                self.change(index, |host| host.is_overruled = false);
+                Verdict::Drain(drain::check(&Config::default().drain.pods, &baseline, Scope::All, &host.node, &[]))
+            }
+            Some(_) => Verdict::Done,
+        };
+        self.deliver(index, verdict);
+        Ok(())
+    }
+
+    fn decide_lock(&mut self, index: usize, goal: &lock::Goal, token: Token) -> Step {
+        let (host, name) = (Rc::clone(&self.hosts[index]), index.to_string());
+        let me = Holder {
+            id: (&name).into(),
+            name: name.into(),
+            boot: boot(index, host.boots),
+            token: token.clone(),
+            max: self.limit,
+            ..Holder::default()
+        };
+        match lock::decide(goal, &me, Duration::ZERO, &self.etcd.read(&token)) {
+            Move::Write(_, LockOutcome::Freed) if host.is_going_down => return Err("a slot is freed on the way down"),
+            Move::Write(_, LockOutcome::Freed) if host.node.cordoned != host.cordoned_by_admin => {
+                return Err("a cordon is left");
+            }
+            Move::Write(write, outcome) => self.change(index, |host| host.write = Some((write, token, outcome))),
+            Move::Done(outcome) => self.deliver(index, Verdict::Lock(outcome)),
+            Move::JoinQueue => self.etcd.join(me),
+            Move::Wait { .. } => {}
+        }
+        Ok(())
+    }
+
+    pub fn land(&mut self, write: Write, token: &Token) -> Result<bool, &'static str> {
+        if self.compares && write.unchanged != self.etcd.versions {
+            return Ok(false);
+        }
+        let (before, after) = (&self.etcd.record, &write.record);
+        let gains = |test: fn(&Holder) -> bool| {
+            after.holder(token).is_some_and(test) && !before.holder(token).is_some_and(test)
+        };
+        if gains(|_| true) && before.holders.len() >= self.limit as usize {
+            return Err("a slot is taken in a full group");
+        } else if (gains(|_| true) || gains(|slot| slot.committed)) && self.etcd.is_paused() {
+            return Err("a host goes on in a paused group");
+        } else if before.without(token).holders != after.without(token).holders {
+            return Err("a host changes another's slot");
+        }
+        self.etcd.apply(write, token);
+        Ok(true)
+    }
+
+    pub fn call_reboot(&mut self, index: usize) -> Result<Verdict, &'static str> {
+        let host = &self.hosts[index];
+        let is_committed =
+            self.etcd.record.holders.iter().any(|slot| slot.committed && slot.boot == boot(index, host.boots));
+        if !is_committed || !(host.node.cordoned || host.is_overruled) || host.boots > 0 {
+            return Err("a reboot without its slot, its cordon or its trigger");
+        }
+        self.change(index, |host| host.is_going_down = true);
+        Ok(Verdict::Done)
+    }
+
+    fn send_patch(&mut self, index: usize, patch: Patch) -> Step {
+        self.change(index, |host| host.patch = Some(patch));
+        Ok(())
+    }
+
+    pub fn land_patch(&mut self, index: usize, patch: Patch) -> Step {
+        let host = &self.hosts[index];
+        if patch.cordoned == Some(false) && host.cordoned_by_admin {
+            return Err("an administrator's cordon is lifted");
+        } else if patch.cordoned == Some(true) && host.daemon.state().run.is_none() {
+            return Err("a cordon lands after its run");
+        }
+        self.change(index, |Host { node, .. }| {
+            node.cordoned = patch.cordoned.unwrap_or(node.cordoned);
+            node.annotations.retain(|key, _| !patch.annotations.contains_key(key));
+            node.annotations.extend(patch.annotations.into_iter().filter_map(|(key, value)| Some((key, value?))));
+        });
+        Ok(())
+    }
+}

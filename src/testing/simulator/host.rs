@@ -1,0 +1,166 @@
+//! A machine, and the daemon's loop on it.
+
+use std::time::Duration;
+
+use super::cluster::Member;
+use super::conditions::Conditions;
+use super::tasks::Running;
+use crate::policy::ids::{BootId, Domain};
+use crate::policy::lifecycle::{Command, Event, Lifecycle, Rules, State};
+use crate::policy::lock::Holder;
+use crate::policy::node::Baseline;
+use crate::policy::time::Uptime;
+use crate::policy::triggers::TriggerEvent;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Power {
+    Up,
+    /// A reboot call was accepted.
+    GoingDown,
+    Down,
+    /// It never returns.
+    Dead,
+}
+
+pub struct Host {
+    pub name: String,
+    pub domain: Option<Domain>,
+    pub max: u32,
+    pub rules: Rules,
+    pub power: Power,
+    pub boots: u64,
+    pub boot: BootId,
+    pub uptime: Uptime,
+    /// The stamp of the sentinel file, which is under /run.
+    pub sentinel: Option<u64>,
+    pub disk: Option<State>,
+    pub disk_full: bool,
+    pub kubelet_broken: bool,
+    pub daemon: Option<Lifecycle>,
+    pub running: Option<Box<Running>>,
+    pub wake_at: Option<Uptime>,
+    pub member: Member,
+    pub conditions: Conditions,
+    /// An operator waived the return checks of the present run.
+    pub checks_waived: bool,
+
+    // What only the checker knows.
+    pub planned_reboots: u64,
+    /// The operator asked for a reboot in this boot.
+    pub requested: bool,
+    /// An operator freed the slot, or uncordoned, after the daemon last looked.
+    pub overruled: bool,
+    pub cordoned_by_admin: bool,
+    pub provider_left_early: bool,
+    /// The daemon has seen a trigger in this boot.
+    pub was_triggered: bool,
+    /// What the present run stored before its drain.
+    pub baseline: Option<Baseline>,
+}
+
+impl Host {
+    pub fn new(name: String, domain: Option<Domain>, max: u32, rules: Rules) -> Self {
+        let boot = format!("{name}-0").into();
+        Self {
+            member: Member::new(&boot),
+            boot,
+            conditions: Conditions::default(),
+            checks_waived: false,
+            name,
+            domain,
+            max,
+            rules,
+            power: Power::Up,
+            boots: 0,
+            uptime: Uptime::default(),
+            sentinel: None,
+            disk: None,
+            disk_full: false,
+            kubelet_broken: false,
+            daemon: None,
+            running: None,
+            wake_at: None,
+            planned_reboots: 0,
+            requested: false,
+            overruled: false,
+            cordoned_by_admin: false,
+            provider_left_early: false,
+            was_triggered: false,
+            baseline: None,
+        }
+    }
+
+    pub fn as_holder(&self) -> Holder {
+        let (id, name) = (self.name.as_str().into(), self.name.as_str().into());
+        Holder { id, name, boot: self.boot.clone(), domain: self.domain.clone(), max: self.max, ..Holder::default() }
+    }
+
+    pub fn start_daemon(&mut self, entropy: u128) {
+        let id = self.name.as_str().into();
+        self.daemon =
+            Some(Lifecycle::resume(self.disk.clone(), id, self.boot.clone(), self.rules.clone(), entropy, self.uptime));
+        self.scan();
+    }
+
+    pub fn kill_daemon(&mut self) {
+        (self.daemon, self.running, self.wake_at) = (None, None, None);
+    }
+
+    pub fn power_off(&mut self) {
+        self.kill_daemon();
+        (self.power, self.sentinel, self.requested, self.was_triggered) = (Power::Down, None, false, false);
+    }
+
+    pub fn power_on(&mut self) {
+        (self.power, self.uptime) = (Power::Up, Uptime::default() + Duration::from_secs(1));
+        self.boots += 1;
+        self.boot = format!("{}-{}", self.name, self.boots).into();
+    }
+
+    pub fn scan(&mut self) {
+        self.was_triggered |= self.sentinel.is_some();
+        let files = self.sentinel.iter().map(|stamp| ("/run/reboot-required".to_owned(), stamp.to_string()));
+        self.deliver(Event::Trigger(TriggerEvent::Files(files.collect())));
+    }
+
+    pub fn deliver(&mut self, event: Event) {
+        if let Event::Verdict(_) = event {
+            self.running = None;
+        }
+        if let Some(daemon) = &mut self.daemon {
+            daemon.step(event, self.uptime);
+            self.follow();
+        }
+    }
+
+    pub fn command(&mut self, command: Command) -> bool {
+        let accepted = self.daemon.as_mut().is_some_and(|daemon| daemon.command(command.clone(), self.uptime).is_ok());
+        self.was_triggered |= accepted && matches!(command, Command::Reboot { .. });
+        self.follow();
+        accepted
+    }
+
+    /// As the daemon does: store the intent, and only then act on it.
+    fn follow(&mut self) {
+        let Some(daemon) = &mut self.daemon else { return };
+        if !self.disk_full {
+            self.checks_waived &= daemon.state().run.as_ref().is_none_or(|run| !run.stage.is_outbound());
+            if self.disk.as_ref() != Some(daemon.state()) {
+                self.disk = Some(daemon.state().clone());
+                // An abort too, as a full disk can keep every state before it from being stored.
+                let before_reboot = daemon.state().run.as_ref().filter(|run| !run.is_verifying());
+                before_reboot.inspect(|run| self.baseline.clone_from(&run.baseline));
+            }
+        } else if self.disk.as_ref() != Some(daemon.state()) {
+            daemon.step(Event::Unsaved("the disk is full".to_owned()), self.uptime);
+        }
+        for notice in daemon.take_notices() {
+            super::world::trace(format_args!("{}: {}", self.name, notice.message));
+        }
+        self.wake_at = daemon.wake_at();
+        let task = daemon.task();
+        if self.running.as_ref().map(|running| &running.task) != task.as_ref() {
+            self.running = task.map(|task| Running::new(task).into());
+        }
+    }
+}

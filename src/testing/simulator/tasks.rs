@@ -1,0 +1,235 @@
+//! Runs a task one request at a time, so that a fault can fall between any two.
+
+use std::sync::LazyLock;
+
+use super::etcd::Stamp;
+use super::host::Power;
+use super::promises::Violation;
+use super::world::{Bug, World};
+use crate::config::Config;
+use crate::policy::cordon::{self, ChangeRecord, Marks, Patch};
+use crate::policy::drain::{self, Drain, Removal, Scope};
+use crate::policy::gates::Checkpoint;
+use crate::policy::health::Return;
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::{Event, Inspection, Notes, Task, Verdict};
+use crate::policy::lock::{self, Goal, Holder, LockOutcome, Move, Write};
+use crate::policy::node::{Baseline, NodeRef};
+
+static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().drain.pods);
+
+pub struct Running {
+    pub task: Task,
+    /// Decided but not yet sent, with the verdict that its success brings.
+    next: Option<(Effect, Option<Verdict>)>,
+    /// To a reboot call that has been made.
+    answer: Option<Verdict>,
+    /// A lock task waits for etcd to change from this.
+    waits_since: Option<Stamp>,
+    drain: Option<Drain>,
+    health: Option<Return>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Join(Holder),
+    Write(Write, Token),
+    Patch(Patch),
+}
+
+impl Running {
+    pub fn new(task: Task) -> Self {
+        Self { task, next: None, answer: None, waits_since: None, drain: None, health: None }
+    }
+}
+
+impl World {
+    pub fn run_task(&mut self, index: usize) -> Result<(), Violation> {
+        let Some(mut running) = self.hosts[index].running.take() else { return Ok(()) };
+        let unreachable = match running.task {
+            Task::Lock(..) => self.etcd.down,
+            Task::Reboot { .. } | Task::AwaitGates(..) | Task::Hooks(_) => false,
+            _ => self.api_down,
+        };
+        let verdict = match running.next.take() {
+            _ if unreachable => Some(Verdict::Failed("unreachable".to_owned())),
+            Some((effect, verdict)) => match self.send(index, effect)? {
+                Some(applied) => verdict.filter(|_| applied),
+                None => Some(Verdict::Failed("no answer".to_owned())),
+            },
+            None if running.waits_since == Some(self.etcd.stamp()) => None,
+            None => self.decide(index, &mut running)?,
+        };
+        let host = &mut self.hosts[index];
+        let scans_in = matches!(running.task, Task::Inspect | Task::Check { .. }).then(|| running.task.clone());
+        host.running = Some(running);
+        if let Some(task) = scans_in {
+            host.scan();
+            if host.running.as_ref().is_none_or(|running| running.task != task) {
+                return Ok(());
+            }
+        }
+        if let Some(verdict) = verdict {
+            host.deliver(Event::Verdict(verdict));
+        }
+        Ok(())
+    }
+
+    pub fn watch_slot(&mut self, index: usize) {
+        let host = &mut self.hosts[index];
+        let watch = host.daemon.as_ref().and_then(|daemon| daemon.watch()).filter(|_| !self.etcd.down);
+        if let Some(Task::WatchGates(gate_context)) = &watch
+            && let Err(reason) = host.conditions.read(Checkpoint::Local, gate_context, self.clock)
+        {
+            host.deliver(Event::Watched(Verdict::Denied(reason)));
+        } else if let Some(Task::Lock(goal, _, token)) = watch {
+            let view = self.etcd.read(&token);
+            if let Move::Done(change) = lock::decide(&goal, &Holder { token, ..host.as_holder() }, self.spacing, &view)
+            {
+                host.deliver(Event::Watched(Verdict::Lock(change)));
+            }
+        }
+    }
+
+    fn decide(&mut self, index: usize, running: &mut Running) -> Result<Option<Verdict>, Violation> {
+        let host = &mut self.hosts[index];
+        let (node, pods) = (&host.member.node, &host.member.pods);
+        let mut patch = |patch: Patch| {
+            running.next = Some((Effect::Patch(patch), Some(Verdict::Done)));
+            None
+        };
+        Ok(match &running.task {
+            Task::Lock(goal, _, token) => return self.decide_lock(index, goal.clone(), token.clone(), running),
+            Task::Inspect => Some(Verdict::Inspected(Some(Box::new(Inspection {
+                baseline: Baseline::take(NodeRef::default(), node, pods),
+                changed_by: ChangeRecord::on(node).map(|claim| claim.token),
+            })))),
+            Task::AwaitGates(checkpoint, gate_context) => {
+                match host.conditions.read(*checkpoint, gate_context, self.clock) {
+                    Err(reason) if *checkpoint != Checkpoint::Local && reason.starts_with("the next opening") => {
+                        Some(Verdict::Denied(reason))
+                    }
+                    read => read.ok().map(|()| Verdict::Done),
+                }
+            }
+            Task::WatchGates(_) => unreachable!("it runs only as a watch"),
+            Task::TakeNotes(_) => {
+                let outgoing_version = Some(host.boot.to_string());
+                Some(Verdict::Noted(Notes { outgoing_version, sets_noout: !host.conditions.noout, ..Notes::default() }))
+            }
+            Task::Noout(wanted) => {
+                host.conditions.noout = *wanted;
+                Some(Verdict::Done)
+            }
+            Task::Hooks(context) => Some(host.conditions.run_hooks(context)),
+            Task::CompareVersion(_) if host.conditions.rolls_back => Some(Verdict::Denied("rolled back".to_owned())),
+            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) if !self.healed && self.rng.bool() => None,
+            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::Rejoin(_) => {
+                Some(Verdict::Done)
+            }
+            Task::Recount(..) => Some(Verdict::Counted(crate::policy::node::shares(pods))),
+            Task::Cordon(_, token) => patch(cordon::cordon(node, token, &Marks::new())),
+            Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
+                patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, token) })
+            }
+            Task::Uncordon(_, token) => patch(cordon::uncordon(node, token)),
+            Task::Unmark { .. } => patch(cordon::unmark(node, &Marks::new())),
+            Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => Some(Verdict::Done),
+            Task::AwaitVolumes(baseline, _) => host.member.holds(baseline).is_none().then_some(Verdict::Done),
+            Task::Drain(baseline, removal, scope) => self.drain(
+                index,
+                running
+                    .drain
+                    .get_or_insert_with(|| Drain::new(DRAIN_RULES.clone(), baseline.clone(), *removal, *scope)),
+            ),
+            Task::Check { gate_context, drained, volumes } => {
+                host.overruled = false;
+                let gates = host.conditions.read(Checkpoint::LastCheck, gate_context, self.clock);
+                host.conditions.were_open = gates.is_ok();
+                if let (Err(reason), false) = (gates, self.bug == Some(Bug::IgnoredGate)) {
+                    return Ok(Some(Verdict::Denied(reason)));
+                }
+                Some(match drained.as_ref().filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
+                    Some(baseline) if *volumes && host.member.holds(baseline).is_some() => Verdict::Attached,
+                    Some(baseline) => Verdict::Drain(drain::check(&DRAIN_RULES, baseline, Scope::All, node, pods)),
+                    None => Verdict::Done,
+                })
+            }
+            Task::Reboot { .. } => match running.answer.take() {
+                None => {
+                    running.answer = Some(self.call_reboot(index)?);
+                    None
+                }
+                answer => answer,
+            },
+            Task::AwaitReturn(..) if self.bug == Some(Bug::EarlyRelease) => Some(Verdict::Done),
+            Task::AwaitReturn(expected, settle) => {
+                let health =
+                    running.health.get_or_insert_with(|| Return::new(expected.clone(), host.boot.clone(), *settle));
+                health.observe(node, Some(host.member.lease()), pods, host.uptime).ok().map(|()| Verdict::Done)
+            }
+        })
+    }
+
+    fn decide_lock(
+        &mut self,
+        index: usize,
+        goal: Goal,
+        token: Token,
+        running: &mut Running,
+    ) -> Result<Option<Verdict>, Violation> {
+        let me = Holder { token: token.clone(), ..self.hosts[index].as_holder() };
+        let view = self.etcd.read(&token);
+        let unfenced = self.bug == Some(Bug::UnfencedRelease) && view.record.holder(&token).is_none();
+        match lock::decide(&goal, &me, self.spacing, &view) {
+            Move::Done(outcome) => return Ok(Some(Verdict::Lock(outcome))),
+            Move::Write(_, LockOutcome::Freed) if unfenced => return Ok(Some(Verdict::Lock(LockOutcome::Freed))),
+            Move::Write(write, outcome) => {
+                if let (LockOutcome::Freed, Some(slot)) = (&outcome, view.record.holder(&token)) {
+                    self.check_release(index, slot)?;
+                }
+                running.next = Some((Effect::Write(write, token), Some(Verdict::Lock(outcome))));
+            }
+            Move::JoinQueue => running.next = Some((Effect::Join(me), None)),
+            Move::Wait { .. } => running.waits_since = Some(self.etcd.stamp()),
+        }
+        Ok(None)
+    }
+
+    fn drain(&mut self, index: usize, drain: &mut Drain) -> Option<Verdict> {
+        let host = &mut self.hosts[index];
+        let member = &mut host.member;
+        let send = match drain.decide(&member.node, &member.pods, host.uptime) {
+            drain::Move::Done(outcome) => return Some(Verdict::Drain(outcome)),
+            drain::Move::Continue { send, .. } => send,
+        };
+        for (pod, removal) in send {
+            let allowed = removal == Removal::Delete || !member.budget_spent;
+            if allowed && removal != Removal::DryRun {
+                host.provider_left_early |= pod.serves_storage && !host.overruled && member.has_clients();
+                member.terminate(&pod.uid);
+            }
+            let heard = self.healed || self.rng.u8(..10) > 0;
+            let answer = if allowed && heard { Ok(()) } else { Err("refused, or no answer".to_owned()) };
+            drain.answered(&pod.uid, removal, answer, host.uptime);
+        }
+        None
+    }
+
+    fn call_reboot(&mut self, index: usize) -> Result<Verdict, Violation> {
+        self.check_reboot(index)?;
+        let host = &mut self.hosts[index];
+        let unknown = || Verdict::Failed("no answer".to_owned());
+        let (verdict, accepted) = match self.rng.u8(..8) {
+            _ if host.power == Power::GoingDown => (unknown(), false),
+            0 if !self.healed => (Verdict::Refused("inhibited".to_owned()), false),
+            1 if !self.healed => (unknown(), self.rng.bool()),
+            _ => (Verdict::Done, true),
+        };
+        if accepted {
+            host.power = Power::GoingDown;
+            host.planned_reboots += 1;
+        }
+        Ok(verdict)
+    }
+}

@@ -1,0 +1,177 @@
+//! The hosts, the servers and the wire between them.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::conditions::{ALL_HOOKS, Conditions};
+use super::etcd::Etcd;
+use super::host::{Host, Power};
+use super::promises::Violation;
+use super::tasks::Effect;
+use crate::config::Config;
+use crate::policy::lifecycle::{Event, Mode, OnTimeout, Rules};
+use crate::policy::lock::Group;
+
+/// A fault planted between the policy and the world, to show that the checks can fail.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bug {
+    EarlyRelease,
+    SkippedCompare,
+    ForeignUncordon,
+    SkippedLastCheck,
+    UnfencedRelease,
+    IgnoredGate,
+}
+
+pub struct World {
+    pub rng: fastrand::Rng,
+    pub bug: Option<Bug>,
+    pub hosts: Vec<Host>,
+    pub etcd: Etcd,
+    pub api_down: bool,
+    /// The wall clock, as the time since 1970. It can jump.
+    pub clock: Duration,
+    pub spacing: Duration,
+    /// Requests whose senders have given up on them. Each may land at any time.
+    pub late: Vec<(usize, Effect)>,
+    /// One step in this many brings a fault.
+    pub calm: u32,
+    pub healed: bool,
+}
+
+pub fn trace(line: std::fmt::Arguments) {
+    static ON: LazyLock<bool> = LazyLock::new(|| super::number("SIM_SEED").is_some());
+    if *ON {
+        println!("{line}");
+    }
+}
+
+impl World {
+    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (in_racks, max) = (rng.u8(..3) == 0, rng.u32(1..=2));
+        let hosts = (0..rng.usize(2..=5)).map(|index| {
+            let rules = Rules {
+                mode: Mode::Locked(Group::default()),
+                drain_timeout: Duration::from_secs(90),
+                on_timeout: [OnTimeout::Abort, OnTimeout::Wait, OnTimeout::Delete][rng.usize(..3)],
+                settle: Duration::from_secs(rng.u64(..5)),
+                backoff: Duration::from_secs(10),
+                loop_window: Duration::ZERO,
+                gate_timeout: Duration::from_secs(20),
+                session_delay: Duration::from_secs(rng.u64(..2) * 5),
+                hooks: ALL_HOOKS.into_iter().filter(|_| rng.bool()).collect(),
+                load_balancer_delay: Duration::from_secs(rng.u64(..2)),
+                workloads_timeout: rng.bool().then_some(Duration::from_secs(5)),
+                ..Config::default().rules()
+            };
+            let domain = in_racks.then(|| format!("rack-{}", rng.u8(..2)).into());
+            Host {
+                sentinel: Some(0),
+                conditions: Conditions::new(rng.u8(..3) == 0, rng.bool()),
+                ..Host::new(format!("host{index}"), domain, max + rng.u32(..2), rules)
+            }
+        });
+        Self {
+            hosts: hosts.collect(),
+            spacing: Duration::from_secs(rng.u64(..2)),
+            calm: [5, 15, 50][rng.usize(..3)],
+            rng,
+            bug,
+            etcd: Etcd::default(),
+            api_down: false,
+            clock: Duration::ZERO,
+            late: Vec::new(),
+            healed: false,
+        }
+    }
+
+    pub fn step(&mut self) -> Result<(), Violation> {
+        let span = Duration::from_millis(self.rng.u64(..400));
+        self.pass(span);
+        let index = self.rng.usize(..self.hosts.len());
+        match self.rng.u8(..20) {
+            0..10 => self.run_task(index)?,
+            10..14 => self.run_machine(index),
+            14 | 15 => self.watch_slot(index),
+            16 => self.hosts[index].member.schedule(),
+            17 => self.expire_leases(),
+            18 => self.hosts[index].scan(),
+            _ if self.late.is_empty() => {}
+            _ => {
+                let (sender, effect) = self.late.swap_remove(self.rng.usize(..self.late.len()));
+                self.land(sender, effect)?;
+            }
+        }
+        self.check_every_wait_has_a_reason()
+    }
+
+    pub fn pass(&mut self, span: Duration) {
+        self.clock += span;
+        for host in &mut self.hosts {
+            host.uptime = host.uptime + span;
+            if host.wake_at.is_some_and(|at| at <= host.uptime) {
+                host.deliver(Event::Timer);
+            }
+        }
+    }
+
+    fn run_machine(&mut self, index: usize) {
+        let host = &mut self.hosts[index];
+        match host.power {
+            Power::Dead => {}
+            Power::Down => host.power_on(),
+            Power::GoingDown if self.rng.u8(..3) == 0 => host.power_off(),
+            _ if host.daemon.is_none() => host.start_daemon(self.rng.u128(..)),
+            _ if host.kubelet_broken || self.api_down => {}
+            _ => host.member.run_kubelet(&host.boot),
+        }
+    }
+
+    fn expire_leases(&mut self) {
+        let runs = self.hosts.iter().filter_map(|host| host.daemon.as_ref()?.state().run.as_ref());
+        let live: Vec<_> = runs.map(|run| &run.token).collect();
+        self.etcd.queue.retain(|(_, waiter)| live.contains(&&waiter.token));
+        self.etcd.cooling_down = false;
+    }
+
+    /// Whether the effect applied, or `None` if no answer came.
+    pub fn send(&mut self, sender: usize, effect: Effect) -> Result<Option<bool>, Violation> {
+        match self.rng.u8(..12) {
+            0 if !self.healed => drop(self.land(sender, effect)?),
+            1 if !self.healed => {
+                self.late.push((sender, effect));
+                // The worst moment for it: the undo now races the request.
+                if self.rng.u8(..3) == 0 {
+                    self.hosts[sender].sentinel = None;
+                }
+            }
+            _ => return self.land(sender, effect).map(Some),
+        }
+        Ok(None)
+    }
+
+    pub fn land(&mut self, sender: usize, effect: Effect) -> Result<bool, Violation> {
+        let member = &self.hosts[sender].member;
+        match effect {
+            Effect::Join(waiter) => self.etcd.join(waiter),
+            Effect::Write(write, token)
+                if write.unchanged == self.etcd.versions || self.bug == Some(Bug::SkippedCompare) =>
+            {
+                self.check_write(&write.record, &token)?;
+                trace(format_args!(
+                    "host{sender} writes {:?}",
+                    write.record.holders.iter().map(|it| &*it.boot).collect::<Vec<_>>()
+                ));
+                self.etcd.apply(write, &token);
+            }
+            Effect::Patch(patch) if patch.version == member.node.version => {
+                self.check_patch(sender, &patch)?;
+                trace(format_args!("host{sender} patches {patch:?}"));
+                self.hosts[sender].member.patch(patch);
+            }
+            Effect::Write(..) | Effect::Patch(_) => return Ok(false),
+        }
+        Ok(true)
+    }
+}
