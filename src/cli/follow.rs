@@ -9,8 +9,9 @@ use crate::daemon::control::{self, Request, Response};
 use crate::kubernetes::NodeApi;
 use crate::policy::drain;
 use crate::policy::ids::PodUid;
-use crate::policy::lifecycle::{Outlook, Phase};
+use crate::policy::lifecycle::Outlook;
 use crate::policy::node::Pod;
+use crate::policy::phase::Phase;
 use crate::this_host;
 
 const INTERVAL: Duration = Duration::from_millis(250);

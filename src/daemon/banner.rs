@@ -2,7 +2,8 @@
 
 use crate::config::{Config, Strategy};
 use crate::host::coordinator::Banner;
-use crate::policy::lifecycle::{Lifecycle, Phase};
+use crate::policy::lifecycle::Lifecycle;
+use crate::policy::phase::Phase;
 
 pub fn of(lifecycle: &Lifecycle, config: &Config) -> Banner {
     if lifecycle.objection().is_some() {

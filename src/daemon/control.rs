@@ -13,7 +13,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use crate::policy::lifecycle::{Command, Outlook, Phase};
+use crate::policy::lifecycle::{Command, Outlook};
+use crate::policy::phase::Phase;
 use crate::sys::files::optional;
 
 const SOCKET: &str = "/run/rebootd/control.sock";

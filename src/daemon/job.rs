@@ -20,7 +20,7 @@ impl EventSender {
     }
 
     pub fn notify(&self, kind: NoticeKind, message: String) {
-        self.send(Event::Notice(Notice { kind, message }));
+        self.send(Event::Notice(Notice::new(kind, message)));
     }
 }
 

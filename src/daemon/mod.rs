@@ -26,7 +26,8 @@ use self::worker::Worker;
 use crate::config;
 use crate::host::coordinator::{self, Coordinator};
 use crate::host::{identity, notify, sentinels, update_engine};
-use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Phase, Task, Upkeep};
+use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Task, Upkeep};
+use crate::policy::phase::Phase;
 use crate::policy::time::Uptime;
 use crate::sys::clock;
 use crate::telemetry::{self, LogFields};
@@ -225,7 +226,7 @@ impl Daemon {
         self.worker = Rc::new(self.worker.reloaded(config));
         self.log_caveats();
         // Tasks start again with the new settings, except those that must not be cut short.
-        if !matches!(self.task.key(), Some(Task::Reboot { .. } | Task::Hooks(_))) {
+        if !matches!(self.task.key(), Some(Task::Reboot(_) | Task::Hooks(_))) {
             self.task = JobSlot::EMPTY;
         }
         (self.watch, self.triggers, self.taint, self.publisher) =

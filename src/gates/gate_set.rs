@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::lock::{Etcd, Semaphore};
 use crate::policy::gates::{Checkpoint, Gate, GateContext, GateScope};
 use crate::policy::ids::GateName;
-use crate::policy::lock::{ClaimMove, Claimant, Claims};
+use crate::policy::lock::{ClaimMove, Claimant, Claims, Resource};
 use crate::this_host;
 
 pub struct GateSet<'a> {
@@ -95,7 +95,7 @@ impl GateSet<'_> {
     }
 
     /// Comes before the reading of a shared thing, so that no other holder acts on the same reading.
-    pub(super) async fn claim(&self, resources: BTreeSet<String>) -> Result<Claims, Closed> {
+    pub(super) async fn claim(&self, resources: BTreeSet<Resource>) -> Result<Claims, Closed> {
         let Some((group, token)) = self.gate_context.v3_slot() else { return Ok(Claims::default()) };
         let name = this_host::name(self.config).await;
         let me = Claimant { name, group: group.name.clone(), token: token.clone(), resources, ..Claimant::default() };

@@ -5,6 +5,7 @@ use futures::future::join_all;
 use super::{Closed, GateSet, Verdict};
 use crate::config::Config;
 use crate::lock::Membership;
+use crate::policy::lock::{Resource, ResourceKind};
 
 pub(super) async fn read(gate_set: &GateSet<'_>) -> Verdict {
     let settings = &gate_set.config.gates.quorum;
@@ -14,7 +15,7 @@ pub(super) async fn read(gate_set: &GateSet<'_>) -> Verdict {
         if others.len() == voters.len() {
             continue;
         }
-        gate_set.claim([format!("etcd cluster {id:x}")].into()).await?;
+        gate_set.claim([Resource::new(ResourceKind::EtcdCluster, format!("{id:x}"))].into()).await?;
         let (size, quorum) = (voters.len(), voters.len() / 2 + 1);
         if others.len() < quorum && !settings.allow_outage {
             return Err(Closed(format!(

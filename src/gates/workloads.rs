@@ -22,7 +22,7 @@ pub(super) async fn read(gate_set: &GateSet<'_>) -> Verdict {
 
 pub async fn admit(gate_set: &GateSet<'_>, shares: &[LocalReplicas]) -> Verdict {
     gate_set
-        .claim(selected(gate_set.config, shares).await?.into_iter().map(|workload| workload.title).collect())
+        .claim(selected(gate_set.config, shares).await?.into_iter().map(|workload| workload.resource).collect())
         .await?;
     // Read again, as the last holder may have evicted between the first reading and the claim.
     recovered(gate_set.config, shares).await
@@ -31,7 +31,7 @@ pub async fn admit(gate_set: &GateSet<'_>, shares: &[LocalReplicas]) -> Verdict 
 pub async fn recovered(config: &Config, shares: &[LocalReplicas]) -> Verdict {
     let short = selected(config, shares).await?.into_iter().filter(|it| it.replicas.ready < it.replicas.desired);
     closed_by(
-        short.map(|it| format!("{} has {} of {} replicas ready", it.title, it.replicas.ready, it.replicas.desired)),
+        short.map(|it| format!("{} has {} of {} replicas ready", it.resource, it.replicas.ready, it.replicas.desired)),
     )
 }
 

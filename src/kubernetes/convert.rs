@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 
 use super::api::FIELD_MANAGER;
 use crate::policy::health::Lease;
-use crate::policy::node::{Controller, ControllerKind, Node, Owner, Pod};
+use crate::policy::node::{Controller, ControllerKind, Node, Owner, Pod, Resident};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -65,11 +65,14 @@ pub fn lease(lease: coordination::Lease) -> Option<Lease> {
 fn owner(pod: &ObjectMeta) -> Owner {
     let namespace = pod.namespace.as_deref().unwrap_or_default();
     if pod.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR)) {
-        return Owner::Resident(format!("static pod {namespace}/{}", pod.name.as_deref().unwrap_or_default()));
+        return Owner::Resident(Resident::StaticPod(format!(
+            "{namespace}/{}",
+            pod.name.as_deref().unwrap_or_default()
+        )));
     }
     match pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
         Some(owner) if owner.kind == "DaemonSet" => {
-            Owner::Resident(format!("the pod of DaemonSet {namespace}/{}", owner.name))
+            Owner::Resident(Resident::DaemonSet(format!("{namespace}/{}", owner.name)))
         }
         Some(_) => Owner::Controller,
         None => Owner::Nobody,

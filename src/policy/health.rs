@@ -89,7 +89,7 @@ impl Return {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::node::{NodeRef, Owner};
+    use crate::policy::node::{NodeRef, Owner, Resident};
 
     fn observe(health: &mut Return, second: u64, ready: bool, renewal: u64, pods: &[Pod]) -> Result<(), String> {
         let node = Node { boot: "new".into(), ready, ..Node::default() };
@@ -118,19 +118,26 @@ mod tests {
 
     #[test]
     fn what_was_healthy_at_any_look_is_demanded_unless_it_has_left() {
-        let resident = |owner: &str, ready| Pod { owner: Owner::Resident(owner.to_owned()), ready, ..Pod::default() };
+        let resident = |owner: &str, ready| Pod {
+            owner: Owner::Resident(Resident::DaemonSet(owner.to_owned())),
+            ready,
+            ..Pod::default()
+        };
         let first = [resident("recovers", false), resident("leaves", true), resident("falters", true)];
         let last = [resident("recovers", true), resident("falters", false)];
         let before = Baseline::take(NodeRef::default(), &Node::default(), &first);
         let after = before.refreshed(&Node { ready: true, ..Node::default() }, &last);
         assert!(after.ready);
-        assert_eq!(after.residents.keys().collect::<Vec<_>>(), ["falters", "recovers"]);
+        assert_eq!(
+            after.residents.into_keys().collect::<Vec<_>>(),
+            ["falters", "recovers"].map(|name| Resident::DaemonSet(name.to_owned()))
+        );
     }
 
     #[test]
     fn a_pod_that_reads_ready_with_its_old_containers_does_not_pass() {
         let agent = |container: &str| {
-            let owner = Owner::Resident("agent".to_owned());
+            let owner = Owner::Resident(Resident::DaemonSet("agent".to_owned()));
             [Pod { owner, ready: true, containers: [container.to_owned()].into(), ..Pod::default() }]
         };
         let before = Baseline::take(NodeRef::default(), &Node::default(), &agent("old"));

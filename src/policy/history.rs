@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::ids::Token;
-use super::lifecycle::{Notice, NoticeKind, Phase, Run, Stage};
+use super::lifecycle::{Notice, NoticeKind, Run, Stage};
+use super::phase::Phase;
 use super::shortened;
 
 const MAX_ENTRIES: usize = 200;
@@ -102,7 +103,7 @@ impl History {
         current.end_phase(snapshot.now);
         let mut entry = Entry { to_version: snapshot.version.clone(), ..current.entry };
         let is_finished = snapshot.notices.iter().any(|notice| notice.kind == NoticeKind::Finished);
-        if let Some(cause) = snapshot.notices.iter().find_map(Notice::abort_cause) {
+        if let Some(cause) = snapshot.notices.iter().find_map(|notice| notice.abort_cause.as_deref()) {
             (entry.outcome, entry.detail) = (AttemptOutcome::Aborted, Some(shortened(cause)));
         } else if is_finished && entry.outcome != AttemptOutcome::Failed {
             entry.outcome = AttemptOutcome::Rebooted;

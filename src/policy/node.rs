@@ -37,9 +37,51 @@ pub enum Owner {
     /// A controller that will make a replacement elsewhere.
     #[default]
     Controller,
-    /// A DaemonSet or a static manifest, described in words. Such a pod stays.
-    Resident(String),
+    /// Such a pod stays through the drain.
+    Resident(Resident),
     Nobody,
+}
+
+/// A pod that belongs to the node itself, named so that it can be recognized after a reboot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Resident {
+    /// The DaemonSet's `namespace/name`.
+    DaemonSet(String),
+    /// The pod's own `namespace/name`.
+    StaticPod(String),
+}
+
+// The state file's spellings, which older daemons read too. Messages are free to differ from them.
+const STORED_DAEMON_SET: &str = "the pod of DaemonSet ";
+const STORED_STATIC_POD: &str = "static pod ";
+
+impl From<Resident> for String {
+    fn from(resident: Resident) -> Self {
+        match resident {
+            Resident::DaemonSet(name) => format!("{STORED_DAEMON_SET}{name}"),
+            Resident::StaticPod(name) => format!("{STORED_STATIC_POD}{name}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Resident {
+    type Error = &'static str;
+
+    fn try_from(stored: String) -> Result<Self, Self::Error> {
+        let after = |prefix| stored.strip_prefix(prefix).map(str::to_owned);
+        let daemon_set = after(STORED_DAEMON_SET).map(Self::DaemonSet);
+        daemon_set.or(after(STORED_STATIC_POD).map(Self::StaticPod)).ok_or("neither a DaemonSet nor a static pod")
+    }
+}
+
+impl fmt::Display for Resident {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DaemonSet(name) => write!(f, "the pod of DaemonSet {name}"),
+            Self::StaticPod(name) => write!(f, "static pod {name}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -115,8 +157,8 @@ impl Pod {
     }
 }
 
-/// The container IDs of each ready DaemonSet or static pod, by its owner's description.
-pub type Residents = BTreeMap<String, BTreeSet<String>>;
+/// The container IDs of each ready DaemonSet or static pod.
+pub type Residents = BTreeMap<Resident, BTreeSet<String>>;
 
 pub fn ready_residents(pods: &[Pod]) -> Residents {
     let ready = pods.iter().filter(|pod| pod.ready && pod.terminating.is_none());
@@ -128,7 +170,7 @@ pub fn ready_residents(pods: &[Pod]) -> Residents {
         .collect()
 }
 
-pub fn has_pod_of(pods: &[Pod], resident: &str) -> bool {
+pub fn has_pod_of(pods: &[Pod], resident: &Resident) -> bool {
     pods.iter().any(|pod| matches!(&pod.owner, Owner::Resident(owner) if owner == resident))
 }
 
@@ -197,6 +239,11 @@ impl Baseline {
             cordon_proof: cordon_proof.map(|pod| pod.uid.clone()).collect(),
             ..Self::default()
         }
+    }
+
+    /// The same, demanding nothing of pods.
+    pub fn without_pods(self) -> Self {
+        Self { residents: Residents::new(), ..self }
     }
 
     /// For a reboot that came before any baseline was taken: the Node must be Ready.

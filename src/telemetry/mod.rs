@@ -14,7 +14,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::policy::ids::GroupName;
-use crate::policy::lifecycle::{NoticeKind, Phase};
+use crate::policy::lifecycle::NoticeKind;
+use crate::policy::phase::Phase;
 use crate::sys::text::printable;
 
 /// Logs to the journal under systemd, else to stderr.

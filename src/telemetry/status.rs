@@ -12,8 +12,9 @@ use crate::host::identity;
 use crate::kubernetes::discovery;
 use crate::policy::history::{AttemptOutcome, Entry, LifecycleSnapshot, Milestone};
 use crate::policy::ids::{GateName, HostName, Token};
-use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind, Phase};
+use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind};
 use crate::policy::lock::{Group, Holder};
+use crate::policy::phase::Phase;
 use crate::telemetry::history::{HistoryStore, PendingWebhook};
 use crate::telemetry::webhook::{EventKind, WebhookPayload};
 

@@ -11,8 +11,8 @@ pub use self::watch::watch;
 use super::{Error, print_json, print_verbatim};
 use crate::config::Config;
 use crate::policy::ids::{Domain, GroupName, HostId, HostName};
-use crate::policy::lifecycle::Phase;
 use crate::policy::lock::{Backend, Pace, Pause};
+use crate::policy::phase::Phase;
 use crate::storage::shutdown::record::Record;
 
 /// The JSON form. Programs read it, so fields may be added but never changed.

@@ -3,7 +3,8 @@
 use crate::daemon::job::EventSender;
 use crate::daemon::worker::Worker;
 use crate::policy::history::AttemptOutcome;
-use crate::policy::lifecycle::{NoticeKind, Phase};
+use crate::policy::lifecycle::NoticeKind;
+use crate::policy::phase::Phase;
 use crate::storage::shutdown::record;
 use crate::sys::backoff::Backoff;
 use crate::sys::clock;

@@ -41,7 +41,7 @@ impl Worker {
     pub async fn run_upkeep(&self, work: Upkeep, events: &EventSender) {
         match work {
             Upkeep::KeepCordon(node, token) => self.keep_cordon(&node, &token, events).await,
-            Upkeep::ClearLateNoout => self.clear_late_noout(events).await,
+            Upkeep::UndoLatePreparation => self.clear_late_noout(events).await,
         }
     }
 
@@ -57,7 +57,10 @@ impl Worker {
             }
             Task::TakeNotes(gate_context) => Verdict::Noted(self.take_notes(&gate_context).await?),
             Task::Hooks(context) => self.run_hooks(&context, events).await,
-            Task::Noout(wanted) => ceph::set_noout(&self.config, wanted)
+            Task::PrepareGates(_) => ceph::set_noout(&self.config, true)
+                .await
+                .map_or_else(|Closed(why)| Verdict::Failed(why), |()| Verdict::Done),
+            Task::CleanUpGates(_) => ceph::set_noout(&self.config, false)
                 .await
                 .map_or_else(|Closed(why)| Verdict::Failed(why), |()| Verdict::Done),
             Task::Cordon(node, token) => self.cordon(&node, &token, events).await?,
@@ -72,8 +75,13 @@ impl Worker {
                 self.reread_triggers(events).await;
                 self.last_check(&gate_context, drained, checks_volumes, events).await?
             }
-            Task::Reboot { waives_inhibitors } => {
-                match reboot::reboot(&self.config.reboot, waives_inhibitors || !self.config.gates.inhibitors).await {
+            Task::Reboot(gate_context) => {
+                match reboot::reboot(
+                    &self.config.reboot,
+                    gate_context.waives(crate::policy::gates::Gate::Inhibitors) || !self.config.gates.inhibitors,
+                )
+                .await
+                {
                     Ok(()) => Verdict::Done,
                     Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
                     Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),
@@ -88,7 +96,7 @@ impl Worker {
             },
             Task::AwaitReturn(expected, settle) => self.await_return(expected, settle, waiting).await?,
             Task::Uncordon(node, token) => self.undo(&node, |node| uncordon(node, &token)).await?,
-            Task::Rejoin(notes) => self.rejoin(&notes, waiting).await,
+            Task::AwaitRecovery(notes) => self.rejoin(&notes, waiting).await,
             Task::AwaitWorkloads(baseline) => self.await_workloads(&baseline.shares, waiting).await,
             Task::Unmark { node, rebooted } => self.unmark(&node, rebooted, events).await?,
         })

@@ -9,8 +9,9 @@ use crate::host::identity;
 use crate::host::update_engine::{self, Update};
 use crate::kubernetes::NodeApi;
 use crate::policy::gates::{Gate, GateContext};
-use crate::policy::lifecycle::{Event, Notes, NoticeKind, Verdict};
+use crate::policy::lifecycle::{Event, NoticeKind, Verdict};
 use crate::policy::node::LocalReplicas;
+use crate::policy::notes::Notes;
 use crate::sys::clock;
 use crate::this_host;
 
@@ -66,7 +67,7 @@ impl Worker {
             let is_last_look = clock::now() >= until;
             match ceph::clear_noout_if_set(&self.config).await {
                 Ok(true) => events.notify(NoticeKind::Repaired, "cleared a noout that Ceph applied late".to_owned()),
-                Ok(false) if is_last_look => return events.send(Event::NooutSettled),
+                Ok(false) if is_last_look => return events.send(Event::PreparationSettled),
                 Ok(false) | Err(_) => {}
             }
             tokio::time::sleep(self.config.gates.interval * NOOUT_SLOWDOWN).await;

@@ -9,7 +9,8 @@ use self::command::{Ceph, Osd};
 use super::{Closed, GateSet, Verdict, closed_by};
 use crate::config::Config;
 use crate::policy::gates::Checkpoint;
-use crate::policy::lifecycle::CephNotes;
+use crate::policy::lock::{Resource, ResourceKind};
+use crate::policy::notes::CephNotes;
 
 /// The warning that rebootd's own `noout` raises.
 const OWN_WARNING: &str = "OSD_FLAGS";
@@ -24,7 +25,7 @@ pub(super) async fn read(gate_set: &GateSet<'_>, checkpoint: Checkpoint) -> Verd
     }
     // Hosts may know one cluster by its ID or by its namespace, so each claims every name that it knows.
     let names = cluster_id(config).await?.into_iter().chain(config.gates.ceph.rook_namespace.clone());
-    gate_set.claim(names.map(|name| format!("Ceph cluster {name}")).collect()).await?;
+    gate_set.claim(names.map(|name| Resource::new(ResourceKind::CephCluster, name)).collect()).await?;
     let warnings = match &ceph {
         Some(ceph) => ceph.warnings().await?,
         None => rook::Status::read(config).await?.recent()?.warnings(),

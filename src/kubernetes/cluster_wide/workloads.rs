@@ -6,19 +6,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{each, get_if_exists};
 use crate::kubernetes::{Error, NodeApi, convert};
+use crate::policy::lock::{Resource, ResourceKind};
 use crate::policy::node::{Controller, ControllerKind};
 use crate::policy::pacing::Replicas;
 
 /// A StatefulSet, a Deployment, or a ReplicaSet that belongs to none.
 pub struct Workload {
-    pub title: String,
+    pub resource: Resource,
     pub replicas: Replicas,
 }
 
 impl NodeApi {
     /// `None` if it has been deleted.
     pub async fn workload(&self, controller: &Controller) -> Result<Option<Workload>, Error> {
-        let Some((title, desired, selector)) = self.outermost(controller).await? else { return Ok(None) };
+        let Some((resource, desired, selector)) = self.outermost(controller).await? else { return Ok(None) };
         let selector =
             kube::core::Selector::try_from(selector).map_err(|error| Error::Unreachable(error.to_string()))?;
         // The pods themselves, as a controller's status lags, and may count one that is terminating.
@@ -29,21 +30,25 @@ impl NodeApi {
         })
         .await?;
         let desired = desired.unwrap_or(1).try_into().unwrap_or(0);
-        Ok(Some(Workload { title, replicas: Replicas { ready, desired } }))
+        Ok(Some(Workload { resource, replicas: Replicas { ready, desired } }))
     }
 
-    async fn outermost(&self, controller: &Controller) -> Result<Option<(String, Option<i32>, LabelSelector)>, Error> {
+    async fn outermost(
+        &self,
+        controller: &Controller,
+    ) -> Result<Option<(Resource, Option<i32>, LabelSelector)>, Error> {
         let Controller { kind, namespace, name } = controller;
+        let resource = |kind, name: &str| Resource::new(kind, format!("{namespace}/{name}"));
         if *kind == ControllerKind::StatefulSet {
             let spec = get_if_exists(&self.within::<StatefulSet>(namespace), name).await?.map(|set| set.spec);
-            return Ok(spec.map(|spec| (controller.to_string(), spec.replicas, spec.selector)));
+            return Ok(spec.map(|spec| (resource(ResourceKind::StatefulSet, name), spec.replicas, spec.selector)));
         }
         let Some(set) = get_if_exists(&self.within::<ReplicaSet>(namespace), name).await? else { return Ok(None) };
         let Some(owner) = set.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Deployment")
         else {
-            return Ok(Some((controller.to_string(), set.spec.replicas, set.spec.selector)));
+            return Ok(Some((resource(ResourceKind::ReplicaSet, name), set.spec.replicas, set.spec.selector)));
         };
         let spec = get_if_exists(&self.within::<Deployment>(namespace), &owner.name).await?.map(|it| it.spec);
-        Ok(spec.map(|spec| (format!("Deployment {namespace}/{}", owner.name), spec.replicas, spec.selector)))
+        Ok(spec.map(|spec| (resource(ResourceKind::Deployment, &owner.name), spec.replicas, spec.selector)))
     }
 }

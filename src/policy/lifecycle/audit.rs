@@ -1,18 +1,9 @@
 //! The look at the record on every start, for a slot that the state file does not mention.
 
-use super::{Call, DrainMode, Inspection, Lifecycle, NoticeKind, Run, Stage, Task, Verdict};
+use super::{Audit, Call, DrainMode, Inspection, Lifecycle, NoticeKind, Run, Stage, Task, Verdict};
 use crate::policy::ids::Token;
 use crate::policy::lock::{Goal, Group, Holder, LockOutcome};
 use crate::policy::node::Baseline;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Audit {
-    ReadRecord,
-    /// These slots are under this host's ID. The Node's claim may hold the token of one.
-    ReadNode(Vec<Holder>),
-    /// With a warning about a slot that could not be proved ours.
-    Done(Option<String>),
-}
 
 impl Lifecycle {
     pub(super) fn audit_task(&self) -> Option<Task> {

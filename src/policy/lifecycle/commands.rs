@@ -62,9 +62,14 @@ impl Lifecycle {
                 self.abort(Abort::CalledOff("an operator cancelled it".to_owned()));
                 "reboot cancelled"
             }
-            Some(run) if force && self.failures > 0 && run.stage.undoes_something() => {
+            Some(run)
+                if force
+                    && self.failures > 0
+                    && let Some(answer) = run.stage.row().if_given_up =>
+            {
                 let stage = run.stage;
-                self.give_up_undoing(stage)
+                self.give_up_undoing(stage);
+                answer
             }
             Some(run) if run.is_verifying() && force => {
                 self.lower_proof(Proof::Waived);
@@ -81,17 +86,12 @@ impl Lifecycle {
     }
 
     /// The way out when etcd or the API is gone for good.
-    fn give_up_undoing(&mut self, stage: Stage) -> &'static str {
+    fn give_up_undoing(&mut self, stage: Stage) {
         if stage.frees_the_slot() {
             self.audit = Audit::ReadRecord;
             self.finish();
-            return "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
-        }
-        self.advance();
-        match stage {
-            Stage::ClearingNoout => "gave up on Ceph, where noout may be left set for this host",
-            Stage::Uncordoning => "gave up on the Node, which may be left cordoned",
-            _ => "gave up on the Node, which may be left with rebootd's labels and annotations",
+        } else {
+            self.advance();
         }
     }
 }

@@ -7,24 +7,22 @@ mod audit;
 mod commands;
 mod notice;
 mod protocol;
-mod route;
 mod stages;
 mod state;
 mod status;
-mod tasks;
+mod transitions;
 mod verdicts;
-mod waiting;
 
-use self::audit::Audit;
 pub use self::notice::{Notice, NoticeKind};
 pub use self::protocol::{
     Command, Event, Inspection, Mode, OnTimeout, OnVolumeTimeout, Rules, Task, Upkeep, Verdict, VolumeRules,
 };
-pub use self::route::Stage;
-pub use self::state::{Abort, Backoff, Call, CephNotes, DrainMode, Notes, Proof, Run, State};
-pub use self::status::{Outlook, Phase};
+use self::stages::{RebootStep, Section, TaskInput};
+pub use self::state::{Abort, Call, DrainMode, Proof, Run, Stage, State};
+pub use self::status::Outlook;
+use super::gates::{Checkpoint, GateContext};
 use super::ids::{BootId, HostId, Token};
-use super::lock::{Backend, Group};
+use super::lock::{Goal, Group, Holder};
 use super::time::Uptime;
 use super::triggers::TriggerEvent;
 
@@ -39,8 +37,7 @@ pub struct Lifecycle {
     /// Random at each start. Tokens and jitter derive from it.
     entropy: u128,
     audit: Audit,
-    /// Never stored, so that a restart always checks again before it calls.
-    last_steps: LastSteps,
+    reboot_step: RebootStep,
     /// The last step stored the intent to call, so the call has not begun.
     call_is_new: bool,
     refusals: u32,
@@ -51,13 +48,14 @@ pub struct Lifecycle {
     notices: Vec<Notice>,
 }
 
-/// The steps within [`Stage::Rebooting`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum LastSteps {
-    Check,
-    Commit,
-    /// With what was known of earlier calls, to go back to if this one has no effect.
-    Call(Call),
+/// How far the host is with its look for a slot that the state does not mention. See `audit.rs`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Audit {
+    ReadRecord,
+    /// These slots are under this host's ID. The Node's claim may hold the token of one.
+    ReadNode(Vec<Holder>),
+    /// With a warning about a slot that could not be proved ours.
+    Done(Option<String>),
 }
 
 impl Lifecycle {
@@ -73,7 +71,7 @@ impl Lifecycle {
             rules,
             now,
             entropy,
-            last_steps: LastSteps::Check,
+            reboot_step: RebootStep::Check,
             call_is_new: false,
             refusals: 0,
             failures: 0,
@@ -107,7 +105,7 @@ impl Lifecycle {
                 return self.retry(error);
             }
             Event::Untainted => self.state.tainted = false,
-            Event::NooutSettled => self.state.noout_unconfirmed = false,
+            Event::PreparationSettled => self.state.preparation_unconfirmed = false,
             Event::OutgoingVersion(version) => self.on_outgoing_version(version),
             Event::Timer => self.on_timer(),
         }
@@ -116,6 +114,49 @@ impl Lifecycle {
 
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    /// The task that should be running. The driver drops any other.
+    pub fn task(&self) -> Option<Task> {
+        if self.retry_at.is_some() {
+            return None;
+        }
+        if let Some(run) = &self.state.run {
+            return (run.stage.row().task)(&self.task_input(run));
+        }
+        let gates = || GateContext { waived: self.state.waived_gates.clone(), ..GateContext::default() };
+        self.audit_task().or_else(|| self.may_start().then(|| Task::AwaitGates(Checkpoint::Local, gates())))
+    }
+
+    /// A watch to run beside the task, so that `pause`, `unlock` and a closing gate take effect at once.
+    /// Safety does not rest on it: the last check and the commit look at all three.
+    pub fn watch(&self) -> Option<Task> {
+        let run = self.state.run.as_ref()?;
+        let input = self.task_input(run);
+        if run.stage == Stage::Queued {
+            Some(Task::WatchGates(input.gates()))
+        } else if run.is_revocable() {
+            input.lock(Goal::WatchSlotAndPause)
+        } else if run.is_verifying() && run.proof == Proof::Full && !run.stage.frees_the_slot() {
+            input.lock(Goal::WatchSlot)
+        } else {
+            None
+        }
+    }
+
+    pub fn upkeep(&self) -> Option<Upkeep> {
+        let run = self.state.run.as_ref();
+        if let Some(run) = run.filter(|run| must_stay_cordoned(run)) {
+            return Some(Upkeep::KeepCordon(run.baseline.clone()?.node, run.token.clone()));
+        }
+        // Once a run has taken its notes, it may need the same preparation itself.
+        let is_needed_by_no_run = run.is_none_or(|run| run.notes.is_none());
+        (self.state.preparation_unconfirmed && is_needed_by_no_run).then_some(Upkeep::UndoLatePreparation)
+    }
+
+    /// Whether the Node should be tainted. `None` if rebootd has nothing to do with its taints.
+    pub fn taint(&self) -> Option<bool> {
+        (self.rules.taint || self.state.tainted).then(|| self.rules.taint && self.is_due())
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
@@ -140,12 +181,12 @@ impl Lifecycle {
         state.waived_gates.clear();
         (state.boot, state.started, state.aborts, state.backoff) = (boot, self.now, 0, None);
 
-        let is_on_v2 =
-            state.run.as_ref().and_then(|run| run.group.as_ref()).is_some_and(|it| it.backend == Backend::V2);
+        let group = state.run.as_ref().and_then(|run| run.group.as_ref());
+        let leaves_it_to_the_audit = group.is_some_and(|group| !group.backend.can_withdraw_after_reboot());
         match state.run.as_ref().map(|run| run.stage) {
             None => {}
-            // v2 cannot say in which boot a slot was won, so the audit takes over any that was.
-            Some(Stage::Queued | Stage::Withdrawing) if is_on_v2 => state.run = None,
+            // This lock cannot say in which boot a slot was won, so the audit takes over any that was.
+            Some(Stage::Queued | Stage::Withdrawing) if leaves_it_to_the_audit => state.run = None,
             Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
             Some(_) => self.verify(),
         }
@@ -189,7 +230,8 @@ impl Lifecycle {
 
     /// The task of the present stage has ended with an outcome that is not known.
     fn note_interrupted_task(&mut self) {
-        self.state.noout_unconfirmed |= self.state.run.as_ref().is_some_and(|run| run.stage == Stage::SettingNoout);
+        self.state.preparation_unconfirmed |=
+            self.state.run.as_ref().is_some_and(|run| run.stage == Stage::PreparingGates);
     }
 
     fn on_timer(&mut self) {
@@ -240,6 +282,14 @@ impl Lifecycle {
         self.state.triggers.cause().map(ToString::to_string).unwrap_or_default()
     }
 
+    fn task_input<'a>(&'a self, run: &'a Run) -> TaskInput<'a> {
+        TaskInput { run, rules: &self.rules, waived_gates: &self.state.waived_gates, reboot_step: self.reboot_step }
+    }
+
+    fn is_due(&self) -> bool {
+        self.state.triggers.cause().is_some() && self.objection().is_none()
+    }
+
     fn may_start(&self) -> bool {
         self.is_due() && self.state.backoff.is_none() && !self.is_looping()
     }
@@ -271,12 +321,19 @@ impl Lifecycle {
 
     /// Takes back the intent to call, for a call known to have had no effect.
     fn forget_call(&mut self) {
-        if let (LastSteps::Call(before), Some(run)) = (self.last_steps, &mut self.state.run) {
+        if let (RebootStep::Call(before), Some(run)) = (self.reboot_step, &mut self.state.run) {
             run.call = before;
         }
     }
 
     fn notify(&mut self, kind: NoticeKind, message: impl Into<String>) {
-        self.notices.push(Notice { kind, message: message.into() });
+        self.notices.push(Notice::new(kind, message.into()));
     }
+}
+
+/// From the reboot call to the uncordon. Before that, the drain itself notices a missing cordon.
+fn must_stay_cordoned(run: &Run) -> bool {
+    let is_going_down = run.stage == Stage::Rebooting && run.call == Call::Accepted;
+    let is_unproven = is_going_down || run.stage.row().section == Section::Checking;
+    is_unproven && run.has_cordoned && run.abort.is_none() && !run.back_in_service
 }

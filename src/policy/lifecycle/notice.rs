@@ -1,11 +1,11 @@
 //! Something that happened, for the journal.
 
-const ABORTED: &str = "aborted: ";
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     pub kind: NoticeKind,
     pub message: String,
+    /// Why the attempt ended, for a notice of the kind `Aborted`.
+    pub abort_cause: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,11 +53,11 @@ pub enum NoticeKind {
 }
 
 impl Notice {
-    pub fn aborted(cause: &str) -> Self {
-        Self { kind: NoticeKind::Aborted, message: format!("{ABORTED}{cause}") }
+    pub fn new(kind: NoticeKind, message: String) -> Self {
+        Self { kind, message, abort_cause: None }
     }
 
-    pub fn abort_cause(&self) -> Option<&str> {
-        self.message.strip_prefix(ABORTED).filter(|_| self.kind == NoticeKind::Aborted)
+    pub fn aborted(cause: &str) -> Self {
+        Self { abort_cause: Some(cause.to_owned()), ..Self::new(NoticeKind::Aborted, format!("aborted: {cause}")) }
     }
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Notes, Notice};
+use super::notice::Notice;
 use crate::policy::drain::{self, Removal, Scope};
 use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::ids::{GateName, Token};
 use crate::policy::lock::{self, Goal, Group};
 use crate::policy::node::{Baseline, LocalReplicas, NodeRef};
+use crate::policy::notes::Notes;
 use crate::policy::triggers::TriggerEvent;
 
 /// The settings that the lifecycle reads.
@@ -39,6 +40,12 @@ pub struct Rules {
     pub backoff: Duration,
     /// A trigger this soon after boot may be a loop.
     pub loop_window: Duration,
+}
+
+impl Rules {
+    pub fn has_hooks(&self, at: HookPoint) -> bool {
+        self.hooks.contains(&at)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +92,8 @@ pub enum Task {
     AwaitLogouts(GateContext),
     TakeNotes(GateContext),
     Hooks(HookContext),
-    Noout(bool),
+    PrepareGates(Notes),
+    CleanUpGates(Notes),
     /// Find this host's Node, if it has one, and take its baseline.
     Inspect,
     Cordon(NodeRef, Token),
@@ -100,9 +108,7 @@ pub enum Task {
         drained: Option<Baseline>,
         volumes: bool,
     },
-    Reboot {
-        waives_inhibitors: bool,
-    },
+    Reboot(GateContext),
     Uncordon(NodeRef, Token),
     Unmark {
         node: NodeRef,
@@ -110,7 +116,7 @@ pub enum Task {
     },
     /// The host must no longer run this version.
     CompareVersion(String),
-    Rejoin(Notes),
+    AwaitRecovery(Notes),
     AwaitWorkloads(Baseline),
     AwaitReturn(Baseline, Duration),
 }
@@ -120,8 +126,8 @@ pub enum Task {
 pub enum Upkeep {
     /// Cordon the Node again if it is deleted and registers anew.
     KeepCordon(NodeRef, Token),
-    /// For a while, clear a `noout` that applies late.
-    ClearLateNoout,
+    /// For a while, undo a gate's preparation if it takes effect late.
+    UndoLatePreparation,
 }
 
 /// How a [`Task`] ended.
@@ -168,8 +174,8 @@ pub enum Event {
     Unsaved(String),
     /// The Node no longer has rebootd's taint.
     Untainted,
-    /// No `noout` of rebootd's can still be on its way to Ceph.
-    NooutSettled,
+    /// No gate's preparation can still be on its way.
+    PreparationSettled,
     /// The last check's reading of [`Notes::outgoing_version`], as an update may be staged during the drain.
     OutgoingVersion(Option<String>),
     Timer,

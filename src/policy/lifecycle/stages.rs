@@ -1,181 +1,733 @@
-//! Moves between stages: entering one, running out of time, aborting and finishing.
+//! The table of stages. Read [`Stage::row`] from top to bottom to follow a reboot.
+//!
+//! A *run* is one attempt at a reboot. It starts once a trigger asks for a reboot and the local gates
+//! are open. It moves to a stage's `next` when the stage's task succeeds, and skips each stage that it
+//! does not need. A task that fails is retried. `transitions.rs` has the moves that leave this order:
+//! an abort, a new boot, and a halt.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{
-    ABORTS_TO_PARK, Abort, Backoff, Call, DrainMode, LastSteps, Lifecycle, Notice, NoticeKind, OnTimeout,
-    OnVolumeTimeout, Proof, Stage,
-};
-use crate::policy::drain::Scope;
-use crate::policy::hooks::HookPoint;
+use super::protocol::{Rules, Task};
+use super::state::{Call, DrainMode, Proof, Run, Stage};
+use crate::policy::drain::Removal;
+use crate::policy::gates::{Checkpoint, GateContext};
+use crate::policy::hooks::HookPoint::{AfterDrain, AfterReboot, AfterUncordon, BeforeDrain, BeforeReboot, OnAbort};
+use crate::policy::hooks::{HookContext, HookPoint};
+use crate::policy::ids::GateName;
+use crate::policy::lock::Goal;
+use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::notes::Notes;
+use crate::policy::phase::Phase;
 
-const PARKED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
-const COMMITTED_RETRY: Duration = Duration::from_secs(5);
+/// All that the lifecycle knows of one stage.
+pub(super) struct Row {
+    pub section: Section,
+    /// The phase that people see. While an abort is being undone, `status.rs` shows an earlier one.
+    pub phase: Phase,
+    /// The status, until the task says what it is waiting for.
+    pub activity: &'static str,
+    pub is_needed: fn(&Run, &Rules) -> bool,
+    /// `None` if the stage only waits.
+    pub task: fn(&TaskInput) -> Option<Task>,
+    /// A stage with none waits for as long as it takes, and shows what for.
+    pub deadline: Option<Deadline>,
+    /// What happens if a gate, a hook or the version says no.
+    pub on_denied: OnDenied,
+    pub next: Option<Stage>,
+    /// What `rebootd cancel --force` answers, if it may give up on this stage's failing task.
+    pub if_given_up: Option<&'static str>,
+}
 
-impl Lifecycle {
-    /// Enters `stage`, or the first after it that has something to do.
-    pub(super) fn enter(&mut self, stage: Stage) {
-        self.reset_task();
-        let Some(run) = &mut self.state.run else { return };
-        // Any other way out of that stage cuts its command short.
-        self.state.noout_unconfirmed |= run.stage == Stage::SettingNoout && stage != Stage::Cordoning;
-        run.stage = stage;
-        while let Some(next) = run.stage.next().filter(|_| !run.needs_stage(&self.rules)) {
-            run.stage = next;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Section {
+    /// On the way to the reboot. The run can abort until the reboot call is made.
+    Outbound,
+    /// The host has yet to show that it is fit, so its Node stays cordoned.
+    Checking,
+    /// The host goes back into service.
+    Restoring,
+    Withdrawing,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Deadline {
+    /// The time from entering the stage.
+    pub after: fn(&Run, &Rules) -> Option<Duration>,
+    pub then: OnDeadline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum OnDeadline {
+    /// The wait was the purpose of the stage.
+    Advance,
+    WarnAndAdvance,
+    /// The gate that is still closed counts as a no.
+    Deny,
+    /// `drain.on_timeout` decides.
+    FollowDrainSetting,
+    /// `volumes.on_timeout` decides.
+    FollowVolumeSetting,
+    /// The host keeps its slot, as it may still go down.
+    ReportStillUp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum OnDenied {
+    /// Abort with no backoff, as nothing has been disturbed.
+    CallOff,
+    /// Abort, and count it as a failed attempt.
+    Abort,
+    /// Wait in [`Stage::Rechecking`] for the gate to open.
+    Recheck,
+    Advance,
+    /// Stop the rollout, by way of [`Stage::PausingGroup`].
+    Halt,
+}
+
+/// The steps within [`Stage::Rebooting`]. They are never stored, so a restarted daemon checks again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum RebootStep {
+    Check,
+    Commit,
+    /// It holds what was known of earlier calls, to go back to if this one has no effect.
+    Call(Call),
+}
+
+const GATE_DEADLINE: Deadline = Deadline { after: |_, rules| Some(rules.gate_timeout), then: OnDeadline::Deny };
+const DRAIN_DEADLINE: Deadline =
+    Deadline { after: |_, rules| Some(rules.drain_timeout), then: OnDeadline::FollowDrainSetting };
+const SLOT_GIVEN_UP: &str = "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
+
+impl Stage {
+    pub(super) fn row(self) -> Row {
+        match self {
+            // The host waits in the queue for a slot. A local gate that closes takes it out again.
+            Self::Queued => Row {
+                section: Section::Outbound,
+                phase: Phase::Queued,
+                activity: "asking for a slot",
+                is_needed: |run, _| run.group.is_some(),
+                task: |input| input.lock(Goal::Acquire),
+                deadline: None,
+                on_denied: OnDenied::CallOff,
+                next: Some(Self::Admitting),
+                if_given_up: None,
+            },
+            // With its slot, it reads every gate. Nothing has been disturbed yet.
+            Self::Admitting => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "reading the gates",
+                is_needed: always,
+                task: |input| input.await_gates(Checkpoint::Admission),
+                deadline: Some(GATE_DEADLINE),
+                on_denied: OnDenied::CallOff,
+                next: Some(Self::WarningUsers),
+                if_given_up: None,
+            },
+            // Logged-in users get a message, and some time to leave.
+            Self::WarningUsers => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "looking for logged-in users",
+                is_needed: |_, rules| !rules.session_delay.is_zero(),
+                task: |input| Some(Task::AwaitLogouts(input.gates())),
+                deadline: Some(Deadline { after: |_, rules| Some(rules.session_delay), then: OnDeadline::Advance }),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Readmitting),
+                if_given_up: None,
+            },
+            // A gate may have closed during that wait.
+            Self::Readmitting => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "reading the gates",
+                is_needed: |_, rules| !rules.session_delay.is_zero(),
+                task: |input| input.await_gates(Checkpoint::Admission),
+                deadline: Some(GATE_DEADLINE),
+                on_denied: OnDenied::CallOff,
+                next: Some(Self::Inspecting),
+                if_given_up: None,
+            },
+            // It finds its Node, if it has one, and notes what is healthy there. The return checks
+            // demand no more.
+            Self::Inspecting => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "looking for this host's Node",
+                is_needed: always,
+                task: |_| Some(Task::Inspect),
+                deadline: Some(DRAIN_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Noting),
+                if_given_up: None,
+            },
+            // The updater and the gates note what they will need after the reboot.
+            Self::Noting => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "noting the host's version and Ceph daemons",
+                is_needed: always,
+                task: |input| Some(Task::TakeNotes(input.gates())),
+                deadline: Some(DRAIN_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Hooks(BeforeDrain)),
+                if_given_up: None,
+            },
+            Self::Hooks(BeforeDrain) => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "running hooks",
+                is_needed: |run, rules| rules.has_hooks(BeforeDrain) && run.call == Call::NotMade,
+                task: |input| input.hooks(BeforeDrain),
+                deadline: None,
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Confirming),
+                if_given_up: None,
+            },
+            // A gate may have closed during those hooks.
+            Self::Confirming => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "reading the gates",
+                is_needed: |_, rules| rules.has_hooks(BeforeDrain),
+                task: |input| input.await_gates(Checkpoint::LastCheck),
+                deadline: Some(GATE_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::PreparingGates),
+                if_given_up: None,
+            },
+            // Gates make the changes that the reboot needs. `CleaningUpGates` undoes them.
+            Self::PreparingGates => Row {
+                section: Section::Outbound,
+                phase: Phase::Preparing,
+                activity: "setting noout in Ceph",
+                is_needed: |run, _| run.notes.as_ref().is_some_and(Notes::needs_preparation),
+                task: |input| Some(Task::PrepareGates(input.notes()?)),
+                deadline: Some(DRAIN_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Cordoning),
+                if_given_up: None,
+            },
+            // No new pod may come to the Node from here on.
+            Self::Cordoning => Row {
+                section: Section::Outbound,
+                phase: Phase::Draining,
+                activity: "cordoning the Node",
+                is_needed: |run, _| run.drain.is_some(),
+                task: |input| Some(Task::Cordon(input.node()?, input.run.token.clone())),
+                deadline: Some(DRAIN_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Recounting),
+                if_given_up: None,
+            },
+            // Replicas may have arrived between the admission and the cordon.
+            Self::Recounting => Row {
+                section: Section::Outbound,
+                phase: Phase::Draining,
+                activity: "counting the replicas on the Node",
+                is_needed: |run, _| run.drain.is_some() && run.call == Call::NotMade,
+                task: |input| Some(Task::Recount(input.gates(), input.node()?)),
+                deadline: Some(GATE_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::AwaitingLoadBalancers),
+                if_given_up: None,
+            },
+            // They get time to notice the label that the cordon has set.
+            Self::AwaitingLoadBalancers => Row {
+                section: Section::Outbound,
+                phase: Phase::Draining,
+                activity: "waiting out kubernetes.load_balancer_delay",
+                is_needed: |run, rules| {
+                    run.drain.is_some() && run.call == Call::NotMade && !rules.load_balancer_delay.is_zero()
+                },
+                task: |_| None,
+                deadline: Some(Deadline {
+                    after: |_, rules| Some(rules.load_balancer_delay),
+                    then: OnDeadline::Advance,
+                }),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Draining),
+                if_given_up: None,
+            },
+            // The pods leave. Storage providers stay until `Detaching` has passed once, and then
+            // come back here.
+            Self::Draining => Row {
+                section: Section::Outbound,
+                phase: Phase::Draining,
+                activity: "draining the Node",
+                is_needed: |run, _| run.drain.is_some_and(|mode| mode != DrainMode::Waived),
+                task: |input| input.drain(),
+                deadline: Some(DRAIN_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Detaching),
+                if_given_up: None,
+            },
+            // The evicted pods' volumes must be unmounted and detached.
+            Self::Detaching => Row {
+                section: Section::Outbound,
+                phase: Phase::Detaching,
+                activity: "looking for the evicted pods' volumes",
+                is_needed: |run, _| run.drain.is_some(),
+                task: |input| Some(Task::AwaitVolumes(input.baseline()?, input.rules.volumes.delay)),
+                deadline: Some(Deadline {
+                    after: |_, rules| Some(rules.volumes.timeout + rules.volumes.delay),
+                    then: OnDeadline::FollowVolumeSetting,
+                }),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Hooks(AfterDrain)),
+                if_given_up: None,
+            },
+            Self::Hooks(AfterDrain) => Row {
+                section: Section::Outbound,
+                phase: Phase::Detaching,
+                activity: "running hooks",
+                is_needed: |run, rules| rules.has_hooks(AfterDrain) && run.call == Call::NotMade,
+                task: |input| input.hooks(AfterDrain),
+                deadline: None,
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Hooks(BeforeReboot)),
+                if_given_up: None,
+            },
+            Self::Hooks(BeforeReboot) => Row {
+                section: Section::Outbound,
+                phase: Phase::Rebooting,
+                activity: "running hooks",
+                is_needed: |run, rules| rules.has_hooks(BeforeReboot) && run.call == Call::NotMade,
+                task: |input| input.hooks(BeforeReboot),
+                deadline: None,
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Rebooting),
+                if_given_up: None,
+            },
+            // It checks everything once more, commits its slot, and calls for the reboot. Only a
+            // new boot ID ends this stage, and leads to `Locating`. Its deadline starts when the
+            // call is accepted.
+            Self::Rebooting => Row {
+                section: Section::Outbound,
+                phase: Phase::Rebooting,
+                activity: "making the last checks",
+                is_needed: always,
+                task: |input| input.reboot(),
+                deadline: Some(Deadline { after: |_, _| None, then: OnDeadline::ReportStillUp }),
+                on_denied: OnDenied::Recheck,
+                next: None,
+                if_given_up: None,
+            },
+            // The last check has found a gate closed.
+            Self::Rechecking => Row {
+                section: Section::Outbound,
+                phase: Phase::Rebooting,
+                activity: "reading the gates",
+                is_needed: always,
+                task: |input| input.await_gates(Checkpoint::LastCheck),
+                deadline: Some(GATE_DEADLINE),
+                on_denied: OnDenied::Abort,
+                next: Some(Self::Rebooting),
+                if_given_up: None,
+            },
+            // The way back starts here, after a reboot and after an abort alike. A host that
+            // rebooted before `Inspecting` has yet to find its Node.
+            Self::Locating => Row {
+                section: Section::Checking,
+                phase: Phase::Verifying,
+                activity: "looking for this host's Node",
+                is_needed: |run, _| run.checks_node() && run.baseline.is_none(),
+                task: |_| Some(Task::Inspect),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::ComparingVersions),
+                if_given_up: None,
+            },
+            // A host that booted its old version has rolled the update back.
+            Self::ComparingVersions => Row {
+                section: Section::Checking,
+                phase: Phase::Verifying,
+                activity: "reading the host's version",
+                is_needed: |run, _| run.checks_all() && run.call != Call::NotMade && run.outgoing_version().is_some(),
+                task: |input| Some(Task::CompareVersion(input.run.outgoing_version()?.clone())),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::AwaitingNode),
+                if_given_up: None,
+            },
+            // The Node must be Ready, with this boot's ID and a live kubelet. Its pods are checked
+            // after the uncordon.
+            Self::AwaitingNode => Row {
+                section: Section::Checking,
+                phase: Phase::Verifying,
+                activity: "waiting for the Node",
+                is_needed: |run, _| run.checks_node() && run.baseline.is_some(),
+                task: |input| Some(Task::AwaitReturn(input.baseline()?.without_pods(), Duration::ZERO)),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Hooks(AfterReboot)),
+                if_given_up: None,
+            },
+            Self::Hooks(AfterReboot) => Row {
+                section: Section::Checking,
+                phase: Phase::Verifying,
+                activity: "running hooks",
+                is_needed: |run, rules| rules.has_hooks(AfterReboot) && run.checks_node() && !run.back_in_service,
+                task: |input| input.hooks(AfterReboot),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Hooks(OnAbort)),
+                if_given_up: None,
+            },
+            // They run only if the run came as far as the before-drain hooks.
+            Self::Hooks(OnAbort) => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "running hooks",
+                is_needed: |run, rules| rules.has_hooks(OnAbort) && run.abort.is_some() && run.notes.is_some(),
+                task: |input| input.hooks(OnAbort),
+                deadline: None,
+                on_denied: OnDenied::Advance,
+                next: Some(Self::Uncordoning),
+                if_given_up: None,
+            },
+            // It is needed even with no cordon, as its change to the Node fences off a hook's late
+            // patch.
+            Self::Uncordoning => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "uncordoning the Node",
+                is_needed: |run, rules| run.drain.is_some() || (run.baseline.is_some() && !rules.hooks.is_empty()),
+                task: |input| Some(Task::Uncordon(input.node()?, input.run.token.clone())),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Hooks(AfterUncordon)),
+                if_given_up: Some("gave up on the Node, which may be left cordoned"),
+            },
+            Self::Hooks(AfterUncordon) => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "running hooks",
+                is_needed: |run, rules| rules.has_hooks(AfterUncordon) && run.checks_node(),
+                task: |input| input.hooks(AfterUncordon),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Settling),
+                if_given_up: None,
+            },
+            // The Node and its DaemonSet and static pods must stay healthy for a while. A host
+            // with no Node only waits.
+            Self::Settling => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "waiting out health.settle",
+                is_needed: |run, _| run.checks_all() && (run.group.is_some() || run.baseline.is_some()),
+                task: |input| Some(Task::AwaitReturn(input.baseline()?, input.rules.settle)),
+                deadline: Some(Deadline {
+                    after: |run, rules| run.baseline.is_none().then_some(rules.settle),
+                    then: OnDeadline::Advance,
+                }),
+                on_denied: OnDenied::Halt,
+                next: Some(Self::AwaitingEvictedPods),
+                if_given_up: None,
+            },
+            // After an abort, they get time to start before the next host drains.
+            Self::AwaitingEvictedPods => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "giving evicted pods health.settle to recover",
+                is_needed: |run, _| {
+                    run.abort.is_some() && run.group.is_some() && run.drain.is_some() && run.has_cordoned
+                },
+                task: |_| None,
+                deadline: Some(Deadline { after: |_, rules| Some(rules.settle), then: OnDeadline::Advance }),
+                on_denied: OnDenied::Halt,
+                next: Some(Self::AwaitingRecovery),
+                if_given_up: None,
+            },
+            // What the gates guard must work again.
+            Self::AwaitingRecovery => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "waiting for the partition, Ceph and etcd",
+                is_needed: |run, _| run.checks_all() && run.notes.as_ref().is_some_and(Notes::needs_recovery),
+                task: |input| Some(Task::AwaitRecovery(input.notes()?)),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::AwaitingWorkloads),
+                if_given_up: None,
+            },
+            // The evicted workloads must have their replicas again, after an abort too.
+            Self::AwaitingWorkloads => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "waiting for the evicted workloads",
+                is_needed: |run, rules| {
+                    rules.workloads_timeout.is_some() && run.has_cordoned && run.proof == Proof::Full
+                },
+                task: |input| Some(Task::AwaitWorkloads(input.baseline()?)),
+                deadline: Some(Deadline {
+                    after: |_, rules| rules.workloads_timeout,
+                    then: OnDeadline::WarnAndAdvance,
+                }),
+                on_denied: OnDenied::Halt,
+                next: Some(Self::CleaningUpGates),
+                if_given_up: None,
+            },
+            Self::CleaningUpGates => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "clearing noout in Ceph",
+                is_needed: |run, _| run.notes.as_ref().is_some_and(Notes::needs_preparation),
+                task: |input| Some(Task::CleanUpGates(input.notes()?)),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Unmarking),
+                if_given_up: Some("gave up on Ceph, where noout may be left set for this host"),
+            },
+            // The Node's labels and annotations are restored last, as they keep autoscalers from
+            // removing it.
+            Self::Unmarking => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "removing rebootd's marks from the Node",
+                is_needed: |run, _| run.baseline.is_some(),
+                task: |input| Some(Task::Unmark { node: input.node()?, rebooted: input.run.abort.is_none() }),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Releasing),
+                if_given_up: Some("gave up on the Node, which may be left with rebootd's labels and annotations"),
+            },
+            // The run ends with this stage.
+            Self::Releasing => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "freeing the slot",
+                is_needed: always,
+                task: |input| input.lock(Goal::Release),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: None,
+                if_given_up: Some(SLOT_GIVEN_UP),
+            },
+            // A run that is called off in the queue ends with this stage.
+            Self::Withdrawing => Row {
+                section: Section::Withdrawing,
+                phase: Phase::Queued,
+                activity: "leaving the queue",
+                is_needed: always,
+                task: |input| input.lock(Goal::Withdraw),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: None,
+                if_given_up: Some(SLOT_GIVEN_UP),
+            },
+            // The host has come back unfit, so no other host may get the same update.
+            Self::PausingGroup => Row {
+                section: Section::Checking,
+                phase: Phase::Verifying,
+                activity: "pausing the group",
+                is_needed: |run, _| run.group.is_some(),
+                task: |input| input.lock(Goal::Pause(input.run.failure.clone()?)),
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Halted),
+                if_given_up: None,
+            },
+            // It keeps its slot until an operator frees it, or waives the return checks.
+            Self::Halted => Row {
+                section: Section::Checking,
+                phase: Phase::Verifying,
+                activity: "the rollout is stopped here until `rebootd cancel --force` \
+and `rebootd resume`",
+                is_needed: |run, _| run.checks_all(),
+                task: |_| None,
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::AwaitingNode),
+                if_given_up: None,
+            },
         }
-        run.has_cordoned |= run.stage == Stage::Cordoning;
-        run.back_in_service |= run.stage == Stage::Hooks(HookPoint::AfterUncordon);
-        run.deadline = run.time_allowed(&self.rules).map(|allowed| self.now + allowed);
-        if run.group.is_none() && run.stage.frees_the_slot() {
-            self.finish();
+    }
+
+    pub fn is_outbound(self) -> bool {
+        self.row().section == Section::Outbound
+    }
+
+    /// It is the last stage of a run.
+    pub(super) fn frees_the_slot(self) -> bool {
+        matches!(self, Self::Withdrawing | Self::Releasing)
+    }
+}
+
+fn always(_: &Run, _: &Rules) -> bool {
+    true
+}
+
+impl Run {
+    /// Whether it can still be called off.
+    pub fn is_revocable(&self) -> bool {
+        self.stage.is_outbound() && self.call == Call::NotMade
+    }
+
+    /// Whether it is on the way back from a reboot, and not from an abort.
+    pub fn is_verifying(&self) -> bool {
+        matches!(self.stage.row().section, Section::Checking | Section::Restoring) && self.abort.is_none()
+    }
+
+    /// Whether its present stage has anything to do.
+    pub(super) fn needs_stage(&self, rules: &Rules) -> bool {
+        (self.stage.row().is_needed)(self, rules)
+    }
+
+    /// Whether the Node must be back before it is uncordoned.
+    fn checks_node(&self) -> bool {
+        self.abort.is_none() && self.proof != Proof::Waived
+    }
+
+    /// Whether every return check applies.
+    fn checks_all(&self) -> bool {
+        self.abort.is_none() && self.proof == Proof::Full
+    }
+
+    fn outgoing_version(&self) -> Option<&String> {
+        self.notes.as_ref()?.outgoing_version.as_ref()
+    }
+}
+
+/// What a stage's task is made from.
+pub(super) struct TaskInput<'a> {
+    pub run: &'a Run,
+    pub rules: &'a Rules,
+    pub waived_gates: &'a BTreeSet<GateName>,
+    pub reboot_step: RebootStep,
+}
+
+impl TaskInput<'_> {
+    pub fn lock(&self, goal: Goal) -> Option<Task> {
+        Some(Task::Lock(goal, self.run.group.clone()?, self.run.token.clone()))
+    }
+
+    pub fn gates(&self) -> GateContext {
+        GateContext {
+            slot: self.run.group.clone().map(|group| (group, self.run.token.clone())),
+            waived: self.waived_gates.clone(),
+            shares: self.run.baseline.iter().flat_map(|baseline| baseline.shares.clone()).collect(),
         }
     }
 
-    pub(super) fn advance(&mut self) {
-        if let Some(next) = self.state.run.as_ref().and_then(|run| run.stage.next()) {
-            self.enter(next);
+    fn await_gates(&self, checkpoint: Checkpoint) -> Option<Task> {
+        Some(Task::AwaitGates(checkpoint, self.gates()))
+    }
+
+    fn hooks(&self, at: HookPoint) -> Option<Task> {
+        Some(Task::Hooks(HookContext {
+            at,
+            token: self.run.token.clone(),
+            node: self.node(),
+            cause: self.run.cause.clone(),
+            abort: self.run.abort.as_ref().map(|abort| abort.cause().to_owned()),
+        }))
+    }
+
+    fn drain(&self) -> Option<Task> {
+        let removal = if self.run.drain == Some(DrainMode::Delete) { Removal::Delete } else { Removal::Evict };
+        Some(Task::Drain(self.baseline()?, removal, self.run.scope))
+    }
+
+    fn reboot(&self) -> Option<Task> {
+        if self.run.call == Call::Accepted {
+            return None;
+        }
+        match self.reboot_step {
+            RebootStep::Check => Some(Task::Check {
+                gate_context: self.gates(),
+                drained: self.baseline().filter(|_| self.run.drain.is_some()),
+                volumes: !self.run.volumes_waived,
+            }),
+            RebootStep::Commit => self.lock(Goal::Commit),
+            RebootStep::Call(_) => Some(Task::Reboot(self.gates())),
         }
     }
 
-    pub(super) fn reset_task(&mut self) {
-        (self.last_steps, self.failures, self.retry_at, self.waiting_for) = (LastSteps::Check, 0, None, None);
+    fn baseline(&self) -> Option<Baseline> {
+        self.run.baseline.clone()
     }
 
-    /// A new boot while holding a slot, planned or not.
-    pub(super) fn verify(&mut self) {
-        let Some(run) = &mut self.state.run else { return };
-        let how = if run.call == Call::NotMade { "without rebootd's call" } else { "as asked" };
-        (run.abort, run.failure, run.back_in_service) = (None, None, false);
-        self.notify(NoticeKind::Booted, format!("the host rebooted {how}; verifying its return"));
-        self.enter(Stage::Locating);
+    fn node(&self) -> Option<NodeRef> {
+        Some(self.run.baseline.as_ref()?.node.clone())
     }
 
-    pub(super) fn abort(&mut self, abort: Abort) {
-        let Some(run) = &mut self.state.run else { return };
-        if run.call != Call::NotMade {
-            // The host may be going down, so nothing is undone. Earn the right to call again.
-            run.scope = Scope::Clients;
-            self.enter(Stage::Cordoning);
-            let cause = abort.cause();
-            let reason = format!("{cause}; a reboot may be under way, so only `rebootd cancel --force` aborts");
-            return self.retry_after(COMMITTED_RETRY, reason);
-        }
-        let way_back = if run.stage == Stage::Queued { Stage::Withdrawing } else { Stage::Locating };
-        let message = format!("aborting: {}", abort.cause());
-        run.abort = Some(abort);
-        self.notify(NoticeKind::Aborting, message);
-        self.enter(way_back);
+    fn notes(&self) -> Option<Notes> {
+        self.run.notes.clone()
     }
+}
 
-    pub(super) fn finish(&mut self) {
-        self.reset_task();
-        self.refusals = 0;
-        let Some(run) = self.state.run.take() else { return };
-        self.state.last_token = Some(run.token);
-        match run.abort {
-            Some(Abort::Failed(cause)) => self.back_off(cause),
-            Some(Abort::CalledOff(cause)) => self.notices.push(Notice::aborted(&cause)),
-            None if run.stage == Stage::Releasing => self.notify(NoticeKind::Finished, "the reboot is complete"),
-            None => {}
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use std::fmt::Write;
 
-    fn back_off(&mut self, cause: String) {
-        self.state.aborts = self.state.aborts.saturating_add(1);
-        // The next attempt may be a day later, when nobody is watching.
-        self.state.waived_gates.clear();
-        self.notices.push(Notice::aborted(&cause));
-        self.state.backoff = Some(Backoff { until: self.now + self.pause_after_abort(), cause });
-        if self.state.aborts >= ABORTS_TO_PARK {
-            self.notify(NoticeKind::Parked, self.reason());
-        }
-    }
+    use super::*;
 
-    pub(super) fn pause_after_abort(&self) -> Duration {
-        if self.state.aborts >= ABORTS_TO_PARK { PARKED_FOR } else { self.rules.backoff * self.state.aborts }
-    }
-
-    /// The host came back unfit, so the rollout must stop here.
-    pub(super) fn halt(&mut self, failure: String) {
-        let Some(run) = &mut self.state.run else { return };
-        run.failure = Some(failure);
-        if run.proof != Proof::Full {
-            // An operator has let the rollout go on already.
-            return self.advance();
-        }
-        self.enter(Stage::PausingGroup);
-        self.notify(NoticeKind::Halted, self.reason());
-    }
-
-    pub(super) fn on_deadline(&mut self) {
-        let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else { return };
-        let reason = self.reason();
-        match stage {
-            Stage::Admitting | Stage::Readmitting | Stage::Confirming | Stage::Recounting | Stage::Rechecking => {
-                self.on_denied(stage, reason)
+    /// Every stage, found by following `next` from each stage that the order starts or restarts at.
+    fn all_stages() -> Vec<Stage> {
+        let mut stages = Vec::new();
+        for first in [Stage::Queued, Stage::Rechecking, Stage::Withdrawing, Stage::Locating, Stage::PausingGroup] {
+            for stage in std::iter::successors(Some(first), |stage| stage.row().next) {
+                if !stages.contains(&stage) {
+                    stages.push(stage);
+                }
             }
-            Stage::Inspecting | Stage::Noting | Stage::SettingNoout | Stage::Cordoning | Stage::Draining => {
-                self.on_drain_timeout();
-            }
-            Stage::Detaching => self.on_volume_timeout(),
-            Stage::Rebooting => self.notify(NoticeKind::StillUp, reason),
-            Stage::AwaitingWorkloads => {
-                self.notify(NoticeKind::WorkloadsTimedOut, format!("workloads.timeout passed: {reason}; going on"));
-                self.advance();
-            }
-            _ => self.advance(),
         }
+        stages
     }
 
-    fn on_drain_timeout(&mut self) {
-        let cause = format!("drain.timeout passed: {}", self.reason());
-        let Some(run) = &mut self.state.run else { return };
-        let evicting = run.stage == Stage::Draining && run.drain == Some(DrainMode::Evict);
-        let (mode, remedy) = match self.rules.on_timeout {
-            OnTimeout::Wait => return self.notify(NoticeKind::DrainTimedOut, format!("{cause}; waiting on")),
-            OnTimeout::Delete if evicting => (DrainMode::Delete, "deleting the pods that are left"),
-            OnTimeout::Reboot if evicting => (DrainMode::Waived, "rebooting with pods left"),
-            _ => return self.abort(Abort::Failed(cause)),
+    fn diagram() -> String {
+        let name = |stage: Stage| match stage {
+            Stage::Hooks(at) => format!("{at:?}Hooks"),
+            other => format!("{other:?}"),
         };
-        run.drain = Some(mode);
-        self.notify(NoticeKind::DrainTimedOut, format!("{cause}; {remedy}"));
-        self.enter(Stage::Draining);
-    }
-
-    fn on_volume_timeout(&mut self) {
-        let cause = format!("volumes.timeout passed: {}", self.reason());
-        match (self.rules.volumes.on_timeout, &mut self.state.run) {
-            (OnVolumeTimeout::Reboot, Some(run)) => {
-                run.volumes_waived = true;
-                self.notify(NoticeKind::VolumesTimedOut, format!("{cause}; going on"));
-                self.leave_detaching();
+        let mut text = "stateDiagram-v2\n    [*] --> Queued\n".to_owned();
+        for stage in all_stages() {
+            let row = stage.row();
+            let from = name(stage);
+            let deadline = row.deadline.map(|deadline| format!(", at its deadline {:?}", deadline.then));
+            writeln!(text, "    {from}: {from} ({}{})", row.phase, deadline.unwrap_or_default()).unwrap();
+            match row.next {
+                Some(next) => writeln!(text, "    {from} --> {}", name(next)),
+                None if stage.frees_the_slot() => writeln!(text, "    {from} --> [*]"),
+                None => writeln!(text, "    {from} --> Locating: a new boot"),
             }
-            _ => self.abort(Abort::Failed(cause)),
+            .unwrap();
+            match row.on_denied {
+                OnDenied::Recheck => writeln!(text, "    {from} --> Rechecking: a gate is closed").unwrap(),
+                OnDenied::CallOff if stage == Stage::Queued => {
+                    writeln!(text, "    {from} --> Withdrawing: called off").unwrap();
+                }
+                OnDenied::Halt if matches!(stage, Stage::Hooks(_) | Stage::ComparingVersions) => {
+                    writeln!(text, "    {from} --> PausingGroup: it fails").unwrap();
+                }
+                _ => {}
+            }
         }
+        text
     }
 
-    /// On to the storage providers, if any are left.
-    pub(super) fn leave_detaching(&mut self) {
-        match &self.state.run {
-            Some(run) if run.scope == Scope::Clients && run.drain != Some(DrainMode::Waived) => self.drain(Scope::All),
-            _ => self.advance(),
+    #[test]
+    fn the_diagram_in_the_docs_is_that_of_the_table() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/stages.md");
+        let page = std::fs::read_to_string(file).unwrap();
+        let (introduction, _) = page.split_once("```mermaid\n").unwrap();
+        let expected = format!("{introduction}```mermaid\n{}```\n", diagram());
+        if std::env::var_os("REBOOTD_REGENERATE").is_some() {
+            std::fs::write(file, &expected).unwrap();
         }
+        assert!(std::fs::read_to_string(file).unwrap() == expected, "`make generated` brings the diagram up to date");
     }
 
-    /// Drains again, with a new deadline.
-    pub(super) fn drain(&mut self, scope: Scope) {
-        if let Some(run) = &mut self.state.run {
-            run.scope = scope;
-        }
-        self.enter(Stage::Draining);
-    }
-
-    /// Lowers what the return must show, and skips the present stage if that makes it moot.
-    pub(super) fn lower_proof(&mut self, proof: Proof) {
-        let Some(run) = &mut self.state.run else { return };
-        run.proof = proof;
-        if run.stage == Stage::PausingGroup || !run.needs_stage(&self.rules) {
-            self.advance();
-        }
+    #[test]
+    fn only_a_stage_that_exists_to_wait_moves_on_in_silence_at_its_deadline() {
+        let moves_on = |stage: &Stage| stage.row().deadline.is_some_and(|it| it.then == OnDeadline::Advance);
+        assert_eq!(
+            all_stages().into_iter().filter(moves_on).collect::<Vec<_>>(),
+            [Stage::WarningUsers, Stage::AwaitingLoadBalancers, Stage::Settling, Stage::AwaitingEvictedPods]
+        );
     }
 }

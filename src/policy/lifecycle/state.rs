@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Stage;
 use crate::policy::drain::Scope;
+use crate::policy::hooks::HookPoint;
 use crate::policy::ids::{BootId, GateName, HostId, Token};
 use crate::policy::lock::Group;
 use crate::policy::node::Baseline;
+use crate::policy::notes::Notes;
 use crate::policy::time::Uptime;
 use crate::policy::triggers::Triggers;
 
@@ -35,9 +36,9 @@ pub struct State {
     /// The Node may have rebootd's taint, which must go even if the setting does.
     #[serde(default)]
     pub tainted: bool,
-    /// A command to set Ceph's `noout` had no answer, and may still apply after the flag has been cleared.
+    /// A gate's preparation had no answer, and may still take effect after it has been undone.
     #[serde(default)]
-    pub noout_unconfirmed: bool,
+    pub preparation_unconfirmed: bool,
     /// Storage that the kubelet has had mounted in this boot.
     pub kubelets_storage: BTreeSet<String>,
 }
@@ -68,7 +69,7 @@ pub struct Run {
     pub has_cordoned: bool,
     /// The pods that the drain is about, or has just removed.
     pub scope: Scope,
-    /// `volumes.on_timeout = "reboot"` has struck.
+    /// `volumes.on_timeout = "reboot"` has taken effect.
     pub volumes_waived: bool,
     pub call: Call,
     pub proof: Proof,
@@ -80,38 +81,57 @@ pub struct Run {
     pub back_in_service: bool,
 }
 
-/// The host before its reboot, beyond its Node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Notes {
-    /// The version that a staged update is to replace.
-    pub outgoing_version: Option<String>,
-    pub ceph: Option<CephNotes>,
-    /// Ceph's `noout` was not set for this host, so rebootd sets it and clears it.
-    pub sets_noout: bool,
-    /// The quorum gate was read for this reboot.
-    pub in_quorum: bool,
-    /// The partition gate was read for this reboot, so the next partition must be marked good too.
-    #[serde(default)]
-    pub checks_partition: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CephNotes {
-    /// The epoch of the OSD map.
-    pub epoch: u64,
-    /// This host's OSDs that were up in it.
-    pub osds: Vec<u32>,
-    /// Placement groups that were not clean, under a tolerated warning.
-    pub unclean: u64,
+/// Where a run stands. The table in `stages.rs` says what each stage does.
+///
+/// An older daemon must be able to finish any run, so the stored spellings stay as they are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    #[default]
+    Queued,
+    Admitting,
+    WarningUsers,
+    Readmitting,
+    Inspecting,
+    Noting,
+    Confirming,
+    #[serde(rename = "setting-noout")]
+    PreparingGates,
+    Cordoning,
+    Recounting,
+    #[serde(rename = "shedding")]
+    AwaitingLoadBalancers,
+    Draining,
+    Detaching,
+    Rebooting,
+    Rechecking,
+    Hooks(HookPoint),
+    Locating,
+    ComparingVersions,
+    AwaitingNode,
+    Uncordoning,
+    Settling,
+    #[serde(rename = "resting")]
+    AwaitingEvictedPods,
+    #[serde(rename = "rejoining")]
+    AwaitingRecovery,
+    AwaitingWorkloads,
+    #[serde(rename = "clearing-noout")]
+    CleaningUpGates,
+    Unmarking,
+    Releasing,
+    Withdrawing,
+    PausingGroup,
+    Halted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DrainMode {
     Evict,
-    /// `on_timeout = "delete"` has struck.
+    /// `on_timeout = "delete"` has taken effect.
     Delete,
-    /// `on_timeout = "reboot"` has struck.
+    /// `on_timeout = "reboot"` has taken effect.
     Waived,
 }
 
@@ -149,17 +169,5 @@ impl Abort {
     pub fn cause(&self) -> &str {
         let (Self::Failed(cause) | Self::CalledOff(cause)) = self;
         cause
-    }
-}
-
-impl Run {
-    /// Whether it can still be called off.
-    pub fn is_revocable(&self) -> bool {
-        self.stage.is_outbound() && self.call == Call::NotMade
-    }
-
-    /// On the way back from a reboot.
-    pub fn is_verifying(&self) -> bool {
-        !self.stage.is_outbound() && self.abort.is_none() && self.stage != Stage::Withdrawing
     }
 }

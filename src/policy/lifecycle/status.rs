@@ -1,26 +1,10 @@
 //! Where the host stands and what it waits for, in words.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use super::{ABORTS_TO_PARK, Audit, Call, Lifecycle, Proof, Run, Stage, State};
-use crate::policy::hooks::HookPoint;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Phase {
-    #[default]
-    Idle,
-    Pending,
-    Queued,
-    Preparing,
-    Draining,
-    Detaching,
-    Rebooting,
-    Verifying,
-    Parked,
-}
+use super::state::{Call, Proof, Run, Stage, State};
+use super::{ABORTS_TO_PARK, Audit, Lifecycle};
+use crate::policy::phase::Phase;
 
 /// Where the reboot that is wanted now is heading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,13 +14,6 @@ pub enum Outlook {
     GoingDown,
     /// None is wanted, or it has failed for now.
     Stopped,
-}
-
-impl Phase {
-    pub const ALL: [Self; 9] = {
-        use Phase::*;
-        [Idle, Pending, Queued, Preparing, Draining, Detaching, Rebooting, Verifying, Parked]
-    };
 }
 
 impl State {
@@ -49,13 +26,12 @@ impl State {
                 Some(_) => Phase::Pending,
             };
         };
-        match run.stage {
-            Stage::Queued | Stage::Withdrawing => Phase::Queued,
-            _ if run.is_verifying() => Phase::Verifying,
-            Stage::Detaching | Stage::Hooks(HookPoint::AfterDrain) => Phase::Detaching,
-            Stage::Hooks(HookPoint::BeforeReboot) | Stage::Rebooting | Stage::Rechecking => Phase::Rebooting,
-            _ if run.has_cordoned => Phase::Draining,
-            _ => Phase::Preparing,
+        // An abort is undone in the phase that the run had reached.
+        let so_far = if run.has_cordoned { Phase::Draining } else { Phase::Preparing };
+        match run.stage.row().phase {
+            Phase::Verifying if run.abort.is_some() => so_far,
+            Phase::Preparing => so_far,
+            phase => phase,
         }
     }
 }
@@ -117,46 +93,13 @@ impl Lifecycle {
 }
 
 fn activity(run: &Run) -> &'static str {
-    match run.stage {
-        Stage::Queued => "asking for a slot",
-        Stage::Admitting | Stage::Readmitting | Stage::Confirming | Stage::Rechecking => "reading the gates",
-        Stage::Recounting => "counting the replicas on the Node",
-        Stage::WarningUsers => "looking for logged-in users",
-        Stage::Noting => "noting the host's version and Ceph daemons",
-        Stage::Hooks(_) => "running hooks",
-        Stage::SettingNoout => "setting noout in Ceph",
-        Stage::Shedding => "waiting out kubernetes.load_balancer_delay",
-        Stage::Inspecting | Stage::Locating => "looking for this host's Node",
-        Stage::Cordoning => "cordoning the Node",
-        Stage::Draining => "draining the Node",
-        Stage::Detaching => "looking for the evicted pods' volumes",
-        Stage::Rebooting => match (run.call, run.deadline) {
-            (Call::NotMade, _) => "making the last checks",
-            (Call::Unknown, _) => "calling for the reboot",
-            (Call::Accepted, Some(_)) => "the reboot was accepted; waiting for the host to go down",
-            (Call::Accepted, None) => {
-                "the reboot was accepted, but the host is still up; it keeps its slot until it reboots, \
-                 or until `rebootd cancel --force`"
-            }
-        },
-        Stage::Withdrawing => "leaving the queue",
-        Stage::ComparingVersions => "reading the host's version",
-        Stage::AwaitingNode => "waiting for the Node",
-        Stage::Uncordoning => "uncordoning the Node",
-        Stage::Settling => "waiting out health.settle",
-        Stage::Resting => "giving evicted pods health.settle to recover",
-        Stage::Rejoining => "waiting for the partition, Ceph and etcd",
-        Stage::AwaitingWorkloads => "waiting for the evicted workloads",
-        Stage::ClearingNoout => "clearing noout in Ceph",
-        Stage::Unmarking => "removing rebootd's marks from the Node",
-        Stage::Releasing => "freeing the slot",
-        Stage::PausingGroup => "pausing the group",
-        Stage::Halted => "the rollout is stopped here until `rebootd cancel --force` and `rebootd resume`",
-    }
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+    match (run.stage, run.call, run.deadline) {
+        (Stage::Rebooting, Call::Unknown, _) => "calling for the reboot",
+        (Stage::Rebooting, Call::Accepted, Some(_)) => "the reboot was accepted; waiting for the host to go down",
+        (Stage::Rebooting, Call::Accepted, None) => {
+            "the reboot was accepted, but the host is still up; it keeps its slot until it reboots, \
+             or until `rebootd cancel --force`"
+        }
+        (stage, ..) => stage.row().activity,
     }
 }

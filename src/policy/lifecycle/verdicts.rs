@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Abort, Call, DrainMode, Inspection, LastSteps, Lifecycle, NoticeKind, Proof, Stage, Verdict};
-use crate::policy::hooks::HookPoint;
+use super::Lifecycle;
+use super::notice::NoticeKind;
+use super::protocol::{Inspection, Verdict};
+use super::stages::RebootStep;
+use super::state::{Abort, Call, DrainMode, Proof, Stage};
 use crate::policy::node::Baseline;
 use crate::policy::{drain, lock};
 
@@ -15,7 +18,7 @@ impl Lifecycle {
     pub(super) fn on_verdict(&mut self, verdict: Verdict) {
         let stage = self.state.run.as_ref().map(|run| run.stage);
         match (stage, verdict) {
-            (Some(Stage::Rebooting), verdict) if matches!(self.last_steps, LastSteps::Call(_)) => {
+            (Some(Stage::Rebooting), verdict) if matches!(self.reboot_step, RebootStep::Call(_)) => {
                 self.on_call_ended(verdict);
             }
             (
@@ -68,17 +71,6 @@ impl Lifecycle {
     fn gates_were_just_read(&self) -> bool {
         let left = self.state.run.as_ref().and_then(|run| run.deadline).map(|deadline| deadline.since(self.now));
         left.is_some_and(|left| left.abs_diff(self.rules.session_delay) < FRESH_READING)
-    }
-
-    pub(super) fn on_denied(&mut self, stage: Stage, reason: String) {
-        match stage {
-            // Nothing has been disturbed, so it costs no backoff.
-            Stage::Queued | Stage::Admitting | Stage::Readmitting => self.abort(Abort::CalledOff(reason)),
-            Stage::Rebooting => self.enter(Stage::Rechecking),
-            Stage::Hooks(HookPoint::OnAbort) => self.advance(),
-            _ if stage.is_outbound() => self.abort(Abort::Failed(reason)),
-            _ => self.halt(reason),
-        }
     }
 
     pub(super) fn on_watched(&mut self, verdict: Verdict) {
@@ -155,7 +147,7 @@ impl Lifecycle {
 
     fn on_check_passed(&mut self) {
         if self.state.run.as_ref().is_some_and(|run| run.group.is_some()) {
-            self.last_steps = LastSteps::Commit;
+            self.reboot_step = RebootStep::Commit;
         } else {
             self.call();
         }
@@ -163,7 +155,7 @@ impl Lifecycle {
 
     fn call(&mut self) {
         let Some(run) = &mut self.state.run else { return };
-        self.last_steps = LastSteps::Call(run.call);
+        self.reboot_step = RebootStep::Call(run.call);
         (run.call, self.call_is_new) = (Call::Unknown, true);
         self.waiting_for = None;
         self.notify(NoticeKind::Rebooting, "rebooting");

@@ -1,8 +1,9 @@
-//! Named claims on shared things, which span groups. Without them two holders could pass one gate together.
+//! Claims on shared resources, which span groups. Without them two holders could pass one gate together.
 //!
 //! A claim lasts as long as its slot, so it needs no lease and no release, and `unlock` ends it too.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,16 +24,80 @@ pub struct Claimant {
     pub group: GroupName,
     pub token: Token,
     #[serde(rename = "things")]
-    pub resources: BTreeSet<String>,
+    pub resources: BTreeSet<Resource>,
     #[serde(flatten)]
     pub later: LaterFields,
+}
+
+/// Something that several hosts run a part of, and that can spare only one of them at a time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct Resource {
+    /// `None` for a kind that a later version has added. `name` then has its whole spelling.
+    kind: Option<ResourceKind>,
+    name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ResourceKind {
+    EtcdCluster,
+    CephCluster,
+    Deployment,
+    ReplicaSet,
+    StatefulSet,
+}
+
+impl ResourceKind {
+    const ALL: [Self; 5] =
+        [Self::EtcdCluster, Self::CephCluster, Self::Deployment, Self::ReplicaSet, Self::StatefulSet];
+
+    /// Daemons of different versions compare what they store, so these must never change.
+    fn stored_prefix(self) -> &'static str {
+        match self {
+            Self::EtcdCluster => "etcd cluster ",
+            Self::CephCluster => "Ceph cluster ",
+            Self::Deployment => "Deployment ",
+            Self::ReplicaSet => "ReplicaSet ",
+            Self::StatefulSet => "StatefulSet ",
+        }
+    }
+}
+
+impl Resource {
+    pub fn new(kind: ResourceKind, name: String) -> Self {
+        Self { kind: Some(kind), name }
+    }
+}
+
+impl From<Resource> for String {
+    fn from(resource: Resource) -> Self {
+        format!("{}{}", resource.kind.map_or("", ResourceKind::stored_prefix), resource.name)
+    }
+}
+
+impl From<String> for Resource {
+    fn from(stored: String) -> Self {
+        let as_kind = |kind: ResourceKind| Some(Self::new(kind, stored.strip_prefix(kind.stored_prefix())?.to_owned()));
+        ResourceKind::ALL.into_iter().find_map(as_kind).unwrap_or(Self { kind: None, name: stored })
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Some(ResourceKind::EtcdCluster) => write!(f, "etcd cluster {}", self.name),
+            Some(ResourceKind::CephCluster) => write!(f, "Ceph cluster {}", self.name),
+            Some(workload) => write!(f, "{workload:?} {}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ClaimMove {
     Held,
-    /// The thing, and the host that has it.
-    Taken(String, HostName),
+    /// The resource, and the host that has it.
+    Taken(Resource, HostName),
     Write(Claims),
 }
 
@@ -63,19 +128,37 @@ mod tests {
     use super::*;
 
     fn claimant(name: &str, resources: &[&str]) -> Claimant {
-        let resources = resources.iter().map(|resource| (*resource).to_owned()).collect();
+        let resources = resources.iter().map(|resource| (*resource).to_owned().into()).collect();
         Claimant { name: name.into(), token: name.into(), resources, ..Claimant::default() }
     }
 
     #[test]
-    fn a_thing_has_one_claimant_and_claimants_keep_their_order() {
+    fn resources_are_stored_as_older_daemons_store_them() {
+        for (kind, stored) in ResourceKind::ALL.into_iter().zip([
+            "etcd cluster x",
+            "Ceph cluster x",
+            "Deployment x",
+            "ReplicaSet x",
+            "StatefulSet x",
+        ]) {
+            let resource = Resource::new(kind, "x".to_owned());
+            assert_eq!(Resource::from(stored.to_owned()), resource);
+            assert_eq!(String::from(resource), stored);
+        }
+    }
+
+    #[test]
+    fn a_resource_has_one_claimant_and_claimants_keep_their_order() {
         let mut claims = Claims::default();
         for me in [claimant("a", &["ceph"]), claimant("b", &[]), claimant("a", &["etcd"])] {
             let ClaimMove::Write(changed) = claims.decide(&me) else { panic!("{me:?}") };
             claims = changed;
         }
         assert_eq!(claims.decide(&claimant("a", &["ceph", "etcd"])), ClaimMove::Held);
-        assert_eq!(claims.decide(&claimant("b", &["db", "etcd"])), ClaimMove::Taken("etcd".to_owned(), "a".into()));
+        assert_eq!(
+            claims.decide(&claimant("b", &["db", "etcd"])),
+            ClaimMove::Taken("etcd".to_owned().into(), "a".into())
+        );
         assert_eq!([claims.before(&"a".into()).count(), claims.before(&"b".into()).count()], [0, 1]);
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::claims::{ClaimMove, Claimant, Claims};
+pub use self::claims::{ClaimMove, Claimant, Claims, Resource, ResourceKind};
 pub use self::counter::{Counter, CounterMove, PauseNote, Refusal};
 pub use self::record::{Batch, Holder, Pace, Pause, Progress, Record, Revision};
 use self::recovery::{Position, Repair, Snapshot};
@@ -42,6 +42,12 @@ pub enum Backend {
 }
 
 impl Backend {
+    /// Whether leaving the queue is safe after a reboot, in which a slot may have been won unnoticed.
+    /// locksmith's semaphore does not say in which boot a slot was taken.
+    pub fn can_withdraw_after_reboot(self) -> bool {
+        self != Self::V2
+    }
+
     pub fn has_v3(self) -> bool {
         matches!(self, Self::V3 | Self::Both)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Backend;
 use super::recovery::Recovery;
 use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, Token};
-use crate::policy::lifecycle::Phase;
+use crate::policy::phase::Phase;
 
 const TOKENLESS: &str = "tokenless-";
 

@@ -8,8 +8,9 @@ use tokio::time::sleep;
 
 use crate::config::Config;
 use crate::daemon::worker::Worker;
-use crate::policy::lifecycle::{Command, Event, Lifecycle, Notes, NoticeKind, Task, Verdict};
+use crate::policy::lifecycle::{Command, Event, Lifecycle, NoticeKind, Task, Verdict};
 use crate::policy::lock::{Goal, LockOutcome};
+use crate::policy::notes::Notes;
 use crate::sys::clock;
 
 /// The first reboots. Until they are over, each host asks again as soon as it is back.
@@ -50,7 +51,7 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
         if boot == 0 || tally.order.borrow().len() < TIMED {
             host.command(Command::Reboot { skip_gates: Vec::new() }, clock::now()).unwrap();
         }
-        while !matches!(host.task(), Some(Task::Reboot { .. })) {
+        while !matches!(host.task(), Some(Task::Reboot(_))) {
             let event = match (host.task(), host.wake_at()) {
                 (None, None) => return,
                 (None, wake) => {

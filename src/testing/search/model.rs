@@ -65,7 +65,7 @@ pub struct Host {
 impl Host {
     /// Its next step, and any fault in its place, neither reads etcd nor writes it.
     fn works_alone(&self) -> bool {
-        self.daemon.task().is_some_and(|task| !matches!(task, Task::Lock(..) | Task::Reboot { .. }))
+        self.daemon.task().is_some_and(|task| !matches!(task, Task::Lock(..) | Task::Reboot(_)))
     }
 }
 
@@ -176,7 +176,7 @@ impl World {
 
     /// A write may then land at any time, and a reboot call has had its effect.
     fn lose_reply(&mut self, index: usize) -> Step {
-        if matches!(self.hosts[index].daemon.task(), Some(Task::Reboot { .. })) {
+        if matches!(self.hosts[index].daemon.task(), Some(Task::Reboot(_))) {
             self.call_reboot(index)?;
         }
         if self.hosts[index].daemon.task().is_some() {

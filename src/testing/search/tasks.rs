@@ -8,9 +8,10 @@ use crate::config::Config;
 use crate::policy::cordon::{self, ChangeRecord, Marks, Patch};
 use crate::policy::drain::{self, Scope};
 use crate::policy::ids::Token;
-use crate::policy::lifecycle::{Inspection, Notes, Task, Verdict};
+use crate::policy::lifecycle::{Inspection, Task, Verdict};
 use crate::policy::lock::{self, Holder, LockOutcome, Move, Write};
 use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::notes::Notes;
 
 impl World {
     pub fn work(&mut self, index: usize) -> Step {
@@ -36,7 +37,7 @@ impl World {
                 return Ok(());
             }
             Some(Task::Lock(goal, _, token)) => return self.decide_lock(index, &goal, token),
-            Some(Task::Reboot { .. }) => self.call_reboot(index)?,
+            Some(Task::Reboot(_)) => self.call_reboot(index)?,
             Some(Task::Inspect) => {
                 let (baseline, claim) =
                     (Baseline::take(NodeRef::default(), &host.node, &[]), ChangeRecord::on(&host.node));

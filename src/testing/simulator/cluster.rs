@@ -19,7 +19,11 @@ pub struct Member {
 
 impl Member {
     pub fn new(boot: &BootId) -> Self {
-        let agent = Pod { uid: "agent".into(), owner: Owner::Resident("the agent".to_owned()), ..Pod::default() };
+        let agent = Pod {
+            uid: "agent".into(),
+            owner: Owner::Resident(crate::policy::node::Resident::DaemonSet("the agent".to_owned())),
+            ..Pod::default()
+        };
         let mut member = Self { pods: vec![agent], ..Self::default() };
         member.schedule();
         (0..3).for_each(|_| member.run_kubelet(boot));

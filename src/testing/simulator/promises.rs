@@ -6,9 +6,9 @@ use super::world::World;
 use crate::policy::cordon::{KEEP_CORDON, Patch};
 use crate::policy::hooks::HookPoint;
 use crate::policy::ids::Token;
-use crate::policy::lifecycle::Phase;
 use crate::policy::lock::{Holder, Record};
 use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::phase::Phase;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Promise {

@@ -12,9 +12,10 @@ use crate::policy::drain::{self, Drain, Removal, Scope};
 use crate::policy::gates::Checkpoint;
 use crate::policy::health::Return;
 use crate::policy::ids::Token;
-use crate::policy::lifecycle::{Event, Inspection, Notes, Task, Verdict};
+use crate::policy::lifecycle::{Event, Inspection, Task, Verdict};
 use crate::policy::lock::{self, Goal, Holder, LockOutcome, Move, Write};
 use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::notes::Notes;
 
 static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().drain.pods);
 
@@ -48,7 +49,7 @@ impl World {
         let Some(mut running) = self.hosts[index].running.take() else { return Ok(()) };
         let unreachable = match running.task {
             Task::Lock(..) => self.etcd.down,
-            Task::Reboot { .. } | Task::AwaitGates(..) | Task::Hooks(_) => false,
+            Task::Reboot(_) | Task::AwaitGates(..) | Task::Hooks(_) => false,
             _ => self.api_down,
         };
         let verdict = match running.next.take() {
@@ -117,14 +118,14 @@ impl World {
                 let outgoing_version = Some(host.boot.to_string());
                 Some(Verdict::Noted(Notes { outgoing_version, sets_noout: !host.conditions.noout, ..Notes::default() }))
             }
-            Task::Noout(wanted) => {
-                host.conditions.noout = *wanted;
+            Task::PrepareGates(_) | Task::CleanUpGates(_) => {
+                host.conditions.noout = matches!(running.task, Task::PrepareGates(_));
                 Some(Verdict::Done)
             }
             Task::Hooks(context) => Some(host.conditions.run_hooks(context)),
             Task::CompareVersion(_) if host.conditions.rolls_back => Some(Verdict::Denied("rolled back".to_owned())),
             Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) if !self.healed && self.rng.bool() => None,
-            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::Rejoin(_) => {
+            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::AwaitRecovery(_) => {
                 Some(Verdict::Done)
             }
             Task::Recount(..) => Some(Verdict::Counted(crate::policy::node::shares(pods))),
@@ -155,7 +156,7 @@ impl World {
                     None => Verdict::Done,
                 })
             }
-            Task::Reboot { .. } => match running.answer.take() {
+            Task::Reboot(_) => match running.answer.take() {
                 None => {
                     running.answer = Some(self.call_reboot(index)?);
                     None

@@ -1,0 +1,223 @@
+//! Moves between stages: entering one, retrying its task, running out of time, aborting and finishing.
+
+use std::time::Duration;
+
+use super::notice::{Notice, NoticeKind};
+use super::protocol::{OnTimeout, OnVolumeTimeout};
+use super::stages::{OnDeadline, OnDenied, RebootStep};
+use super::state::{Abort, Backoff, Call, DrainMode, Proof, Stage};
+use super::{ABORTS_TO_PARK, Lifecycle};
+use crate::policy::drain::Scope;
+use crate::policy::hooks::HookPoint;
+use crate::policy::shortened;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
+const PARKED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+const COMMITTED_RETRY: Duration = Duration::from_secs(5);
+
+impl Lifecycle {
+    /// Enters `stage`, or the first after it that has something to do.
+    pub(super) fn enter(&mut self, stage: Stage) {
+        self.reset_task();
+        let Some(run) = &mut self.state.run else { return };
+        // Any other way out of that stage cuts its command short.
+        self.state.preparation_unconfirmed |= run.stage == Stage::PreparingGates && stage != Stage::Cordoning;
+        run.stage = stage;
+        while let Some(next) = run.stage.row().next.filter(|_| !run.needs_stage(&self.rules)) {
+            run.stage = next;
+        }
+        run.has_cordoned |= run.stage == Stage::Cordoning;
+        run.back_in_service |= run.stage == Stage::Hooks(HookPoint::AfterUncordon);
+        let time_allowed = run.stage.row().deadline.and_then(|deadline| (deadline.after)(run, &self.rules));
+        run.deadline = time_allowed.map(|allowed| self.now + allowed);
+        if run.group.is_none() && run.stage.frees_the_slot() {
+            self.finish();
+        }
+    }
+
+    pub(super) fn advance(&mut self) {
+        if let Some(next) = self.state.run.as_ref().and_then(|run| run.stage.row().next) {
+            self.enter(next);
+        }
+    }
+
+    pub(super) fn reset_task(&mut self) {
+        (self.reboot_step, self.failures, self.retry_at, self.waiting_for) = (RebootStep::Check, 0, None, None);
+    }
+
+    /// A new boot while holding a slot, planned or not.
+    pub(super) fn verify(&mut self) {
+        let Some(run) = &mut self.state.run else { return };
+        let how = if run.call == Call::NotMade { "without rebootd's call" } else { "as asked" };
+        (run.abort, run.failure, run.back_in_service) = (None, None, false);
+        self.notify(NoticeKind::Booted, format!("the host rebooted {how}; verifying its return"));
+        self.enter(Stage::Locating);
+    }
+
+    pub(super) fn abort(&mut self, abort: Abort) {
+        let Some(run) = &mut self.state.run else { return };
+        if run.call != Call::NotMade {
+            // The host may be going down, so nothing is undone. Earn the right to call again.
+            run.scope = Scope::Clients;
+            self.enter(Stage::Cordoning);
+            let cause = abort.cause();
+            let reason = format!("{cause}; a reboot may be under way, so only `rebootd cancel --force` aborts");
+            return self.retry_after(COMMITTED_RETRY, reason);
+        }
+        let way_back = if run.stage == Stage::Queued { Stage::Withdrawing } else { Stage::Locating };
+        let message = format!("aborting: {}", abort.cause());
+        run.abort = Some(abort);
+        self.notify(NoticeKind::Aborting, message);
+        self.enter(way_back);
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.reset_task();
+        self.refusals = 0;
+        let Some(run) = self.state.run.take() else { return };
+        self.state.last_token = Some(run.token);
+        match run.abort {
+            Some(Abort::Failed(cause)) => self.back_off(cause),
+            Some(Abort::CalledOff(cause)) => self.notices.push(Notice::aborted(&cause)),
+            None if run.stage == Stage::Releasing => self.notify(NoticeKind::Finished, "the reboot is complete"),
+            None => {}
+        }
+    }
+
+    fn back_off(&mut self, cause: String) {
+        self.state.aborts = self.state.aborts.saturating_add(1);
+        // The next attempt may be a day later, when nobody is watching.
+        self.state.waived_gates.clear();
+        self.notices.push(Notice::aborted(&cause));
+        self.state.backoff = Some(Backoff { until: self.now + self.pause_after_abort(), cause });
+        if self.state.aborts >= ABORTS_TO_PARK {
+            self.notify(NoticeKind::Parked, self.reason());
+        }
+    }
+
+    pub(super) fn pause_after_abort(&self) -> Duration {
+        if self.state.aborts >= ABORTS_TO_PARK { PARKED_FOR } else { self.rules.backoff * self.state.aborts }
+    }
+
+    /// The host came back unfit, so the rollout must stop here.
+    pub(super) fn halt(&mut self, failure: String) {
+        let Some(run) = &mut self.state.run else { return };
+        run.failure = Some(failure);
+        if run.proof != Proof::Full {
+            // An operator has let the rollout go on already.
+            return self.advance();
+        }
+        self.enter(Stage::PausingGroup);
+        self.notify(NoticeKind::Halted, self.reason());
+    }
+
+    pub(super) fn on_deadline(&mut self) {
+        let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else { return };
+        let reason = self.reason();
+        let Some(deadline) = stage.row().deadline else { return };
+        match deadline.then {
+            OnDeadline::Advance => self.advance(),
+            OnDeadline::WarnAndAdvance => {
+                self.notify(NoticeKind::WorkloadsTimedOut, format!("workloads.timeout passed: {reason}; going on"));
+                self.advance();
+            }
+            OnDeadline::Deny => self.on_denied(stage, reason),
+            OnDeadline::FollowDrainSetting => self.on_drain_timeout(),
+            OnDeadline::FollowVolumeSetting => self.on_volume_timeout(),
+            OnDeadline::ReportStillUp => self.notify(NoticeKind::StillUp, reason),
+        }
+    }
+
+    pub(super) fn on_denied(&mut self, stage: Stage, reason: String) {
+        match stage.row().on_denied {
+            OnDenied::CallOff => self.abort(Abort::CalledOff(reason)),
+            OnDenied::Abort => self.abort(Abort::Failed(reason)),
+            OnDenied::Recheck => self.enter(Stage::Rechecking),
+            OnDenied::Advance => self.advance(),
+            OnDenied::Halt => self.halt(reason),
+        }
+    }
+
+    fn on_drain_timeout(&mut self) {
+        let cause = format!("drain.timeout passed: {}", self.reason());
+        let Some(run) = &mut self.state.run else { return };
+        let evicting = run.stage == Stage::Draining && run.drain == Some(DrainMode::Evict);
+        let (mode, remedy) = match self.rules.on_timeout {
+            OnTimeout::Wait => return self.notify(NoticeKind::DrainTimedOut, format!("{cause}; waiting on")),
+            OnTimeout::Delete if evicting => (DrainMode::Delete, "deleting the pods that are left"),
+            OnTimeout::Reboot if evicting => (DrainMode::Waived, "rebooting with pods left"),
+            _ => return self.abort(Abort::Failed(cause)),
+        };
+        run.drain = Some(mode);
+        self.notify(NoticeKind::DrainTimedOut, format!("{cause}; {remedy}"));
+        self.enter(Stage::Draining);
+    }
+
+    fn on_volume_timeout(&mut self) {
+        let cause = format!("volumes.timeout passed: {}", self.reason());
+        match (self.rules.volumes.on_timeout, &mut self.state.run) {
+            (OnVolumeTimeout::Reboot, Some(run)) => {
+                run.volumes_waived = true;
+                self.notify(NoticeKind::VolumesTimedOut, format!("{cause}; going on"));
+                self.leave_detaching();
+            }
+            _ => self.abort(Abort::Failed(cause)),
+        }
+    }
+
+    /// On to the storage providers, if any are left.
+    pub(super) fn leave_detaching(&mut self) {
+        match &self.state.run {
+            Some(run) if run.scope == Scope::Clients && run.drain != Some(DrainMode::Waived) => self.drain(Scope::All),
+            _ => self.advance(),
+        }
+    }
+
+    /// Drains again, with a new deadline.
+    pub(super) fn drain(&mut self, scope: Scope) {
+        if let Some(run) = &mut self.state.run {
+            run.scope = scope;
+        }
+        self.enter(Stage::Draining);
+    }
+
+    /// Lowers what the return must show, and skips the present stage if that makes it moot.
+    pub(super) fn lower_proof(&mut self, proof: Proof) {
+        let Some(run) = &mut self.state.run else { return };
+        run.proof = proof;
+        if run.stage == Stage::PausingGroup || !run.needs_stage(&self.rules) {
+            self.advance();
+        }
+    }
+
+    pub(super) fn on_waiting(&mut self, reason: String) {
+        let reason = shortened(&reason);
+        if self.waiting_for.as_ref() != Some(&reason) {
+            self.notify(NoticeKind::Waiting, reason.clone());
+        }
+        self.waiting_for = Some(reason);
+    }
+
+    /// Runs the task again after a pause that grows, with jitter so that a fleet spreads out.
+    pub(super) fn retry(&mut self, error: String) {
+        if self.now.since(self.last_failure) > MAX_RETRY_DELAY * 4 {
+            self.failures = 0;
+        }
+        self.last_failure = self.now;
+        let pause = MAX_RETRY_DELAY.min(FIRST_RETRY * (1 << self.failures.min(8)));
+        let jitter = u32::from(self.entropy.rotate_right(self.failures.wrapping_mul(8)) as u8);
+        self.retry_after(pause / 2 + pause * jitter / 512, error);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub(super) fn retry_after(&mut self, pause: Duration, error: String) {
+        let error = shortened(&error);
+        if self.waiting_for.as_ref() != Some(&error) {
+            self.notify(NoticeKind::Retrying, format!("will retry: {error}"));
+        }
+        self.reboot_step = RebootStep::Check;
+        self.retry_at = Some(self.now + pause);
+        self.waiting_for = Some(error);
+    }
+}

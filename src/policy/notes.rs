@@ -1,0 +1,40 @@
+//! What the updater and the gates note before a reboot, and need again after it.
+
+use serde::{Deserialize, Serialize};
+
+/// It is stored with the run. The lifecycle reads only the version, and the answers of its two methods.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notes {
+    /// The version that a staged update is to replace.
+    pub outgoing_version: Option<String>,
+    pub ceph: Option<CephNotes>,
+    /// Ceph's `noout` was not set for this host, so rebootd sets it and clears it.
+    pub sets_noout: bool,
+    /// The quorum gate was read for this reboot.
+    pub in_quorum: bool,
+    /// The partition gate was read for this reboot, so the next partition must be marked good too.
+    #[serde(default)]
+    pub checks_partition: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CephNotes {
+    /// The epoch of the OSD map.
+    pub epoch: u64,
+    /// This host's OSDs that were up in it.
+    pub osds: Vec<u32>,
+    /// Placement groups that were not clean, under a tolerated warning.
+    pub unclean: u64,
+}
+
+impl Notes {
+    /// A gate changes something before the drain, and undoes that before the release.
+    pub fn needs_preparation(&self) -> bool {
+        self.sets_noout
+    }
+
+    /// A gate guards something that must work again before the release.
+    pub fn needs_recovery(&self) -> bool {
+        self.ceph.is_some() || self.in_quorum || self.checks_partition
+    }
+}

@@ -1,0 +1,33 @@
+//! The phases of a reboot that people see. Each covers several of the lifecycle's stages.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Idle,
+    Pending,
+    Queued,
+    Preparing,
+    Draining,
+    Detaching,
+    Rebooting,
+    Verifying,
+    Parked,
+}
+
+impl Phase {
+    pub const ALL: [Self; 9] = {
+        use Phase::*;
+        [Idle, Pending, Queued, Preparing, Draining, Detaching, Rebooting, Verifying, Parked]
+    };
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
