@@ -12,6 +12,7 @@ mod daemon;
 mod install;
 
 mod gates;
+mod updates;
 
 mod lock;
 mod this_host;

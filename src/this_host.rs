@@ -69,3 +69,9 @@ async fn is_deleted(config: &Config, holder: &Holder) -> Result<bool, kubernetes
     own_cluster_api(config).await?;
     Ok(holder.cluster == Some(cluster_id(config).await?))
 }
+
+/// `false` on a host that is no node.
+pub async fn is_cordoned(config: &Config) -> Result<bool, kubernetes::Error> {
+    let Some(node) = node(config).await? else { return Ok(false) };
+    Ok(NodeApi::connect(&node).await?.node().await?.cordoned)
+}

@@ -53,9 +53,10 @@ impl Findings {
     async fn fleet_lock(&mut self, config: &Config, group: &Group) {
         let probe = async {
             let server = FleetLock::of(&config.fleet_lock, &group.name, &identity::host_id().unwrap_or_default())?;
-            server.probe().await.map(|()| server.id)
+            server.probe().await?;
+            Ok(server.id)
         };
-        match within(TIMEOUT, async { probe.await.map_err(|error| error.to_string()) }).await {
+        match within(TIMEOUT, probe).await {
             Ok(id) => self.ok("fleet-lock", format!("the server answers; this host's ID there is {id}")),
             Err(why) => self.fail("fleet-lock", why, "check fleet_lock.url, fleet_lock.ca_file and the firewall"),
         }

@@ -23,7 +23,6 @@ use self::args::{Arguments, Command, Scope};
 use self::group::GroupCommand;
 use crate::daemon::control::{self, Request, Response};
 use crate::daemon::{self, store};
-use crate::policy::gates::Gate;
 use crate::policy::lifecycle;
 use crate::storage::shutdown::backstop;
 use crate::sys::console::{print_error, print_line, print_verbatim};
@@ -103,7 +102,8 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
         Command::Check { json } => check::show(&config::load(file)?, json).await,
         Command::History { json } => history::show(json),
         Command::Reboot { now, skip_gate, wait } => {
-            let skip_gates = skip_gate.into_iter().map(Into::into).chain(now.then(|| Gate::Window.name())).collect();
+            let skip_gates =
+                skip_gate.into_iter().map(Into::into).chain(now.then(|| crate::gates::window::NAME.into())).collect();
             let request = command_daemon(lifecycle::Command::Reboot { skip_gates });
             if wait { follow::follow(config::load(file).ok().as_ref(), request).await } else { request.await }
         }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::endpoint::Endpoint;
+use super::gates::BUILT_IN_GATES;
 use super::settings::Strategy;
 use super::{Config, CustomGate, Etcd, Hook, Webhook};
-use crate::policy::gates::Gate;
 use crate::policy::schedule::{MAX_WINDOW_LENGTH, Window};
 
 const AT_LEAST_A_SECOND: &str = "must be at least 1s";
@@ -133,7 +133,7 @@ impl Conflicts for Window {
 impl Conflicts for CustomGate {
     fn conflict(&self) -> Conflict {
         // Older versions had no gate "engine", so a configuration may have its own. Both are then read.
-        let is_reserved = Gate::ALL.into_iter().any(|gate| gate != Gate::Engine && gate.name() == self.name);
+        let is_reserved = BUILT_IN_GATES.contains(&&*self.name) && &*self.name != "engine";
         first([
             (is_reserved, "name", "is that of a built-in gate"),
             (self.command.0.is_empty() == self.url.is_none(), "command", "or `gate.url` must be given, but not both"),

@@ -6,10 +6,26 @@ use std::time::Duration;
 use super::notation::Pattern;
 use super::{Argv, Etcd};
 use crate::policy::availability::MaxUnavailable;
-use crate::policy::gates::{Gate, GateScope};
 use crate::policy::ids::GateName;
 use crate::policy::selector::Selector;
 use crate::sys::http::Url;
+
+/// The names that `gates.recheck` and `--skip-gate` take, beside those of `[[gate]]` entries.
+pub const BUILT_IN_GATES: [&str; 13] = [
+    "window",
+    "noupdate",
+    "engine",
+    "partition",
+    "inhibitors",
+    "sessions",
+    "paused",
+    "pods",
+    "nodes",
+    "quorum",
+    "workloads",
+    "ceph",
+    "alerts",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gates {
@@ -101,7 +117,7 @@ impl Default for CustomGate {
 
 impl Gates {
     pub fn names(&self) -> Vec<GateName> {
-        Gate::ALL.into_iter().map(Gate::name).chain(self.custom.iter().map(|gate| gate.name.clone())).collect()
+        BUILT_IN_GATES.into_iter().map(GateName::from).chain(self.custom.iter().map(|gate| gate.name.clone())).collect()
     }
 }
 
@@ -115,11 +131,5 @@ impl Quorum {
     /// The lock's etcd if it is `enabled`, and each listed one.
     pub fn clusters<'a>(&'a self, lock: &'a Etcd) -> impl Iterator<Item = &'a Etcd> {
         Some(lock).filter(|lock| self.enabled && !lock.endpoints.is_empty()).into_iter().chain(&self.others)
-    }
-}
-
-impl CustomGate {
-    pub fn reach(&self) -> GateScope {
-        GateScope { is_local: self.local, drain_may_close: true }
     }
 }

@@ -23,11 +23,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use self::gates::{Alerts, Ceph, CustomGate, Gates};
+pub use self::gates::{Ceph, CustomGate, Gates};
 pub use self::hooks::{Hook, HookAction, OnFailure};
 pub use self::layers::{holds_a_secret, load, load_alone, load_for_locksmithctl, load_with_origins, own_files};
 pub use self::reporting::{Webhook, WebhookFormat};
-pub use self::settings::{Argv, Config, Etcd, FleetLock, Kubernetes, Reboot, Shutdown, Strategy, Trigger};
+pub use self::settings::{Argv, Config, Etcd, FleetLock, Kubernetes, Reboot, Shutdown, Strategy};
 
 #[derive(Default)]
 pub struct Loaded {

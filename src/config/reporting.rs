@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Context as _, anyhow};
+
 use super::settings::Secret;
 use crate::sys::files::read_text;
 use crate::sys::http::Url;
@@ -38,10 +40,10 @@ impl Default for Reporting {
 
 impl Webhook {
     /// Reads the file anew, so that rotation needs no reload.
-    pub fn address(&self) -> Result<Url, String> {
+    pub fn address(&self) -> anyhow::Result<Url> {
         let Some(file) = &self.url_file else { return parse(self.url.as_ref().map_or("", Secret::expose)) };
-        let text = read_text(file).map_err(|error| error.to_string());
-        text.and_then(|text| parse(&text)).map_err(|why| format!("{}: {why}", file.display()))
+        let read = || parse(&read_text(file)?);
+        read().with_context(|| file.display().to_string())
     }
 
     /// Names it in the history file without giving its URL away.
@@ -52,6 +54,6 @@ impl Webhook {
 }
 
 /// No scheme is assumed, as plain HTTP would give the URL away.
-fn parse(text: &str) -> Result<Url, String> {
-    if text.contains("://") { text.trim().parse() } else { Err("it must start with https:// or http://".to_owned()) }
+fn parse(text: &str) -> anyhow::Result<Url> {
+    if text.contains("://") { text.trim().parse() } else { Err(anyhow!("it must start with https:// or http://")) }
 }

@@ -5,6 +5,8 @@ use futures::future::{Fuse, LocalBoxFuture};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::policy::lifecycle::{Event, Notice, NoticeKind};
+use crate::policy::triggers::TriggerEvent;
+use crate::updates;
 
 pub struct Job {
     work: Fuse<LocalBoxFuture<'static, ()>>,
@@ -21,6 +23,16 @@ impl EventSender {
 
     pub fn notify(&self, kind: NoticeKind, message: String) {
         self.send(Event::Notice(Notice::new(kind, message)));
+    }
+}
+
+impl updates::Observer for EventSender {
+    fn report(&self, event: TriggerEvent) {
+        self.send(Event::Trigger(event));
+    }
+
+    fn warn(&self, message: String) {
+        self.notify(NoticeKind::Retrying, message);
     }
 }
 

@@ -1,15 +1,12 @@
 //! The loop that feeds events to the lifecycle, stores its state, and runs its tasks.
 
 mod banner;
+pub mod context;
 pub mod control;
 mod job;
-mod lock_memory;
 mod publish;
 pub mod store;
-mod taint;
-mod tasks;
-mod triggers;
-pub mod worker;
+pub mod tasks;
 
 use std::path::Path;
 use std::pin::pin;
@@ -19,18 +16,18 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::context::Context;
 use self::control::{Request, Response};
-use self::job::{Job, JobSlot};
+use self::job::JobSlot;
 use self::store::Store;
-use self::worker::Worker;
-use crate::config;
 use crate::host::coordinator::{self, Coordinator};
-use crate::host::{identity, notify, sentinels, update_engine};
+use crate::host::{identity, notify};
 use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Task, Upkeep};
 use crate::policy::phase::Phase;
 use crate::policy::time::Uptime;
 use crate::sys::clock;
 use crate::telemetry::{self, LogFields};
+use crate::{config, updates};
 
 /// By then, an idle host has sent its last Events and notices.
 const IDLE_DELAY: Duration = Duration::from_secs(10);
@@ -64,7 +61,7 @@ struct Daemon {
     lifecycle: Lifecycle,
     store: Store,
     coordinator: Coordinator,
-    worker: Rc<Worker>,
+    context: Rc<Context>,
     task: JobSlot<Task>,
     watch: JobSlot<Task>,
     triggers: JobSlot<()>,
@@ -78,15 +75,15 @@ struct Daemon {
 
 impl Daemon {
     async fn new(config_file: Option<&Path>) -> Result<Self, Error> {
-        let worker = Worker::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?);
+        let context = Context::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?);
         let store = Store::open()?;
         let mut entropy = [0; 16];
         rustix::rand::getrandom(&mut entropy, rustix::rand::GetRandomFlags::empty()).map_err(std::io::Error::from)?;
         let lifecycle = Lifecycle::resume(
             store.saved().cloned(),
-            worker.host.clone(),
-            worker.boot.clone(),
-            worker.config.rules(),
+            context.host.clone(),
+            context.boot.clone(),
+            context.config.rules(),
             u128::from_ne_bytes(entropy),
             clock::now(),
         );
@@ -94,7 +91,7 @@ impl Daemon {
             lifecycle,
             store,
             coordinator: Coordinator::acquire().await?,
-            worker: Rc::new(worker),
+            context: Rc::new(context),
             task: JobSlot::EMPTY,
             watch: JobSlot::EMPTY,
             triggers: JobSlot::EMPTY,
@@ -111,28 +108,28 @@ impl Daemon {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut requests = pin!(control::listen()?);
-        let mut engine = Job::start(async |events| {
-            update_engine::watch(|trigger_event| events.send(Event::Trigger(trigger_event))).await;
-        });
+        let mut updaters =
+            self.context.job(async |context, events| updates::watch_updaters(&context.config, events).await);
         let watchdog = notify::watchdog_interval();
         let next_heartbeat = || watchdog.map(|interval| clock::now() + interval);
         let mut heartbeat = next_heartbeat();
 
         self.log(NoticeKind::Started, concat!("rebootd ", env!("CARGO_PKG_VERSION"), " started"));
         self.log_caveats();
-        if let Err(error) = self.worker.status.open_history() {
+        if let Err(error) = self.context.status.open_history() {
             self.log(
                 NoticeKind::BadState,
                 &format!("{error}; it is left as it is, and no history is kept until it is moved away"),
             );
         }
-        if let Err(error) = self.worker.lock_memory.open(&self.worker.host, self.lifecycle.state().last_token.as_ref())
+        if let Err(error) =
+            self.context.lock_memory.open(&self.context.host, self.lifecycle.state().last_token.as_ref())
         {
             let limit = "until it is moved away, this host forgets at each restart what it has seen of the lock";
             self.log(NoticeKind::BadState, &format!("{error}; it is left as it is, and {limit}"));
         }
         // Before any task, as a stored trigger may have gone while the daemon was down.
-        self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
+        self.step(Event::Trigger(updates::files::scan(&self.context.config.trigger.files)));
         notify::ready();
 
         loop {
@@ -148,9 +145,9 @@ impl Daemon {
                 event = self.taint.next() => self.step(event),
                 event = self.publisher.next() => self.step(event),
                 event = self.upkeep.next() => self.step(event),
-                event = engine.next() => {
-                    // The engine's file first, which it makes before it reports the update.
-                    self.step(Event::Trigger(sentinels::scan(&self.worker.config.trigger.files)));
+                event = updaters.next() => {
+                    // An updater makes its file before it reports the update, so the lifecycle must learn of both in that order.
+                    self.step(Event::Trigger(updates::files::scan(&self.context.config.trigger.files)));
                     self.step(event);
                 }
                 () = clock::sleep_until(self.lifecycle.wake_at()) => self.step(Event::Timer),
@@ -185,16 +182,24 @@ impl Daemon {
         }
         self.report();
 
-        let worker = &self.worker;
-        self.task.run(self.lifecycle.task(), |task| worker.job(async |it, events| it.run_task(task, events).await));
-        self.watch.run(self.lifecycle.watch(), |task| worker.job(async |it, events| it.run_watch(task, events).await));
-        self.upkeep
-            .run(self.lifecycle.upkeep(), |work| worker.job(async |it, events| it.run_upkeep(work, events).await));
-        self.triggers.run(Some(()), |()| worker.job(async |it, events| it.watch_triggers(events).await));
-        self.publisher.run(Some(()), |()| worker.job(async |it, events| it.publish_status(events).await));
+        let context = &self.context;
+        self.task.run(self.lifecycle.task(), |task| {
+            context.job(async |context, events| tasks::run_task(context, task, events).await)
+        });
+        self.watch.run(self.lifecycle.watch(), |task| {
+            context.job(async |context, events| tasks::run_watch(context, task, events).await)
+        });
+        self.upkeep.run(self.lifecycle.upkeep(), |work| {
+            context.job(async |context, events| tasks::run_upkeep(context, work, events).await)
+        });
+        self.triggers.run(Some(()), |()| {
+            context.job(async |context, events| updates::watch_triggers(&context.config, events).await)
+        });
+        self.publisher
+            .run(Some(()), |()| context.job(async |context, events| publish::publish_status(context, events).await));
         self.taint.run(self.lifecycle.taint(), |wanted| {
             let was_wanted = self.lifecycle.state().tainted;
-            worker.job(async move |it, events| it.set_taint(wanted, was_wanted, events).await)
+            context.job(async move |context, events| tasks::taint::set_taint(context, wanted, was_wanted, events).await)
         });
         saved
     }
@@ -220,10 +225,10 @@ impl Daemon {
             Err(error) => return self.log(NoticeKind::BadConfig, &format!("keeping the old settings: {error}")),
         };
         self.log(NoticeKind::Reloaded, "the configuration is reloaded");
-        if config == self.worker.config {
+        if config == self.context.config {
             return;
         }
-        self.worker = Rc::new(self.worker.reloaded(config));
+        self.context = Rc::new(self.context.reloaded(config));
         self.log_caveats();
         // Tasks start again with the new settings, except those that must not be cut short.
         if !matches!(self.task.key(), Some(Task::Reboot(_) | Task::Hooks(_))) {
@@ -232,13 +237,13 @@ impl Daemon {
         (self.watch, self.triggers, self.taint, self.publisher) =
             (JobSlot::EMPTY, JobSlot::EMPTY, JobSlot::EMPTY, JobSlot::EMPTY);
         self.upkeep = JobSlot::EMPTY;
-        self.step(Event::Reloaded(self.worker.config.rules().into()));
+        self.step(Event::Reloaded(self.context.config.rules().into()));
     }
 
     fn report(&mut self) {
         let notices = self.lifecycle.take_notices();
         notices.iter().for_each(|notice| self.log(notice.kind, &notice.message));
-        if let Err(error) = self.worker.status.follow(&self.lifecycle, &notices, &self.worker.config) {
+        if let Err(error) = self.context.status.follow(&self.lifecycle, &notices, &self.context.config) {
             self.log(NoticeKind::BadState, &error.to_string());
         }
         let line = format!("{}: {}", self.lifecycle.phase(), self.lifecycle.reason());
@@ -247,19 +252,19 @@ impl Daemon {
             self.status_line = line;
             self.drop_clients_at = (self.lifecycle.phase() == Phase::Idle).then(|| clock::now() + IDLE_DELAY);
         }
-        if let Err(error) = self.coordinator.show(banner::of(&self.lifecycle, &self.worker.config)) {
+        if let Err(error) = self.coordinator.show(banner::of(&self.lifecycle, &self.context.config)) {
             self.log(NoticeKind::BadState, &format!("cannot update the login banner: {error}"));
         }
     }
 
     fn log_caveats(&self) {
-        for caveat in self.worker.config.caveats() {
+        for caveat in self.context.config.caveats() {
             self.log(NoticeKind::Caveat, &format!("{}; {}", caveat.message, caveat.fix));
         }
     }
 
     fn log(&self, kind: NoticeKind, message: &str) {
-        let fields = LogFields { phase: Some(self.lifecycle.phase()), group: Some(self.worker.config.group().name) };
+        let fields = LogFields { phase: Some(self.lifecycle.phase()), group: Some(self.context.config.group().name) };
         telemetry::event(kind, message, &fields);
     }
 }

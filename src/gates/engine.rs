@@ -3,13 +3,31 @@
 //! It creates `/run/reboot-required` before it has finished. And after a `ResetStatus`, it may be
 //! overwriting the very partition that would boot next.
 
-use super::{Closed, Verdict};
-use crate::host::update_engine::{self, UNIT, Update};
+use async_trait::async_trait;
 
-pub async fn read() -> Verdict {
-    match update_engine::update().await? {
-        Some(Update::InProgress(status)) => Err(Closed(format!("update_engine is applying an update ({status})"))),
-        None if update_engine::is_starting().await? => Err(Closed(format!("{UNIT} is starting"))),
-        _ => Ok(()),
+use super::gate::{Closed, Gate, GateInput, GateResult};
+use crate::host::update_engine::{self, UNIT, Update};
+use crate::policy::gates::{Checkpoint, GateScope};
+
+pub const NAME: &str = "engine";
+
+pub struct EngineGate;
+
+#[async_trait(?Send)]
+impl Gate for EngineGate {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn scope(&self) -> GateScope {
+        GateScope::HOST
+    }
+
+    async fn check(&self, _input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        match update_engine::update().await? {
+            Some(Update::InProgress(status)) => Err(Closed(format!("update_engine is applying an update ({status})"))),
+            None if update_engine::is_starting().await? => Err(Closed(format!("{UNIT} is starting"))),
+            _ => Ok(()),
+        }
     }
 }

@@ -1,13 +1,35 @@
 //! Closed while a program holds a logind lock that blocks shutdown.
 
-use super::{Verdict, closed_by};
-use crate::config::Config;
-use crate::host::logind::Logind;
+use async_trait::async_trait;
 
-pub async fn read(config: &Config) -> Verdict {
-    if !config.gates.inhibitors {
-        return Ok(());
+use super::gate::{Gate, GateInput, GateResult, closed_by};
+use crate::host::logind::Logind;
+use crate::policy::gates::{Checkpoint, GateScope};
+
+const NAME: &str = "inhibitors";
+
+pub struct InhibitorsGate;
+
+#[async_trait(?Send)]
+impl Gate for InhibitorsGate {
+    fn name(&self) -> &'static str {
+        NAME
     }
-    let Some(logind) = Logind::connect().await? else { return Ok(()) };
-    closed_by(logind.inhibitors().await?.into_iter())
+
+    fn scope(&self) -> GateScope {
+        GateScope::HOST
+    }
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        if !input.config.gates.inhibitors {
+            return Ok(());
+        }
+        let Some(logind) = Logind::connect().await? else { return Ok(()) };
+        closed_by(logind.inhibitors().await?.into_iter())
+    }
+}
+
+/// Whether logind, too, is to be told to ignore them.
+pub fn are_waived(input: &GateInput<'_>) -> bool {
+    !input.config.gates.inhibitors || input.run.waives(NAME)
 }

@@ -1,35 +1,138 @@
-//! The conditions for a reboot. Each gate is open, or closed with a reason, and one that cannot be read is closed.
+//! The conditions for a reboot. Each has a file of its own, and a line in [`built_in`].
 
 pub mod alerts;
 pub mod ceph;
 mod custom;
-mod engine;
-mod gate_set;
-mod inhibitors;
+pub mod engine;
+mod gate;
+pub mod inhibitors;
 mod nodes;
 pub mod noupdate;
 pub mod partition;
 mod paused;
 mod pods;
-pub mod quorum;
-mod window;
+mod quorum;
+pub mod sessions;
+pub mod window;
 pub mod workloads;
 
-use std::fmt::Display;
+use std::fmt;
 
-pub use self::gate_set::GateSet;
+pub use self::gate::{Closed, Gate, GateInput, GateResult};
+use crate::config::Config;
+use crate::policy::gates::Checkpoint;
+use crate::policy::notes::Notes;
 
-/// Why a gate is closed. Any error is a reason.
-pub struct Closed(pub String);
+/// The cheapest come first, so that a closed window costs no request.
+fn built_in() -> Vec<Box<dyn Gate>> {
+    vec![
+        Box::new(window::WindowGate),
+        Box::new(noupdate::NoUpdateGate),
+        Box::new(engine::EngineGate),
+        Box::new(partition::PartitionGate),
+        Box::new(inhibitors::InhibitorsGate),
+        Box::new(sessions::SessionsGate),
+        Box::new(paused::PausedGate),
+        Box::new(pods::PodsGate),
+        Box::new(nodes::NodesGate),
+        Box::new(quorum::QuorumGate),
+        Box::new(workloads::WorkloadsGate),
+        Box::new(ceph::CephGate::default()),
+        Box::new(alerts::AlertsGate),
+    ]
+}
 
-impl<E: Display> From<E> for Closed {
-    fn from(reason: E) -> Self {
-        Self(reason.to_string())
+/// Every gate of a configuration, in the order in which they are read.
+pub struct GateSet<'a> {
+    config: &'a Config,
+    gates: Vec<Box<dyn Gate>>,
+}
+
+/// The first gate that is closed.
+pub struct Denial<'a> {
+    pub gate: &'a dyn Gate,
+    reason: String,
+}
+
+impl<'a> GateSet<'a> {
+    pub fn new(config: &'a Config) -> Self {
+        let mut gates = built_in();
+        for settings in &config.gates.custom {
+            gates.push(Box::new(custom::CustomGate(settings.clone())));
+        }
+        // A host that its own gates hold back then asks no server.
+        gates.sort_by_key(|gate| gate.scope().asks_a_server);
+        Self { config, gates }
+    }
+
+    /// Reads the gates that are due at `checkpoint`, up to the first that is closed.
+    pub async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> Result<(), Denial<'_>> {
+        for gate in self.gates.iter().map(Box::as_ref) {
+            let is_rechecked = self.config.gates.recheck.iter().any(|name| **name == *gate.name());
+            if !checkpoint.reads(gate.scope(), is_rechecked) {
+                continue;
+            }
+            if !input.run.waives(gate.name()) {
+                tracing::debug!("reading gate {} at {checkpoint:?}", gate.name());
+                gate.check(input, checkpoint).await.map_err(|Closed(reason)| Denial { gate, reason })?;
+            } else if checkpoint == Checkpoint::Admission && gate.takes_claims() {
+                let _only_for_its_claim = gate.check(input, checkpoint).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn take_notes(&self, input: &GateInput<'_>, notes: &mut Notes) -> GateResult {
+        for gate in &self.gates {
+            gate.take_notes(input, notes).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn prepare(&self, notes: &Notes) -> GateResult {
+        for gate in &self.gates {
+            gate.prepare(self.config, notes).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn check_recovery(&self, notes: &Notes) -> GateResult {
+        for gate in &self.gates {
+            gate.check_recovery(self.config, notes).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn clean_up(&self, notes: &Notes) -> GateResult {
+        for gate in &self.gates {
+            gate.clean_up(self.config, notes).await?;
+        }
+        Ok(())
+    }
+
+    /// What was undone, in words.
+    pub async fn undo_late_preparations(&self) -> Result<Vec<String>, Closed> {
+        let mut undone = Vec::new();
+        for gate in &self.gates {
+            undone.extend(gate.undo_late_preparation(self.config).await?);
+        }
+        Ok(undone)
     }
 }
 
-type Verdict = Result<(), Closed>;
+impl fmt::Display for Denial<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "gate {} is closed: {}", self.gate.name(), self.reason)
+    }
+}
 
-fn closed_by(reasons: impl Iterator<Item = String>) -> Verdict {
-    crate::policy::first_of(reasons).map_or(Ok(()), |reason| Err(Closed(reason)))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_configuration_knows_the_name_of_every_gate() {
+        let registered: Vec<_> = built_in().iter().map(|gate| gate.name().into()).collect();
+        assert_eq!(Config::default().gates.names(), registered, "list it in BUILT_IN_GATES too");
+    }
 }

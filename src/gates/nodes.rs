@@ -2,30 +2,51 @@
 
 use std::collections::BTreeSet;
 
-use super::{GateSet, Verdict};
-use crate::lock::Semaphore;
-use crate::this_host;
+use async_trait::async_trait;
 
-pub async fn read(gate_set: &GateSet<'_>) -> Verdict {
-    let gates = &gate_set.config.gates;
-    let Some(limit) = gates.max_unavailable else { return Ok(()) };
-    let me = this_host::name(gate_set.config).await;
+use super::gate::{Closed, Gate, GateInput, GateResult};
+use crate::policy::gates::{Checkpoint, GateScope};
+use crate::policy::ids::HostName;
+use crate::{lock, this_host};
 
-    // Earlier holders may not have cordoned yet. The claims order those of all groups that have come to a gate.
-    let mut going = BTreeSet::from([me.clone()]);
-    if let Some((group, token)) = gate_set.gate_context.v3_slot() {
-        let record = Semaphore::new(gate_set.etcd, group).read(None).await?.record;
-        let claims = gate_set.claim(BTreeSet::new()).await?;
-        going.extend(claims.before(token).map(|claimant| claimant.name.clone()));
-        let earlier = record.holders.into_iter().take_while(|holder| holder.token != *token);
-        going.extend(
-            earlier.filter(|holder| claims.holders.iter().all(|it| it.token != holder.token)).map(|it| it.name),
-        );
+pub struct NodesGate;
+
+#[async_trait(?Send)]
+impl Gate for NodesGate {
+    fn name(&self) -> &'static str {
+        "nodes"
     }
-    let nodes = this_host::own_cluster_api(gate_set.config).await?.nodes(&gates.node_selector).await?;
-    if nodes.is_empty() {
-        return Err("no Node matches gates.node_selector".into());
+
+    fn scope(&self) -> GateScope {
+        GateScope::CLUSTER
     }
-    let out = nodes.iter().filter(|(name, is_available)| !**is_available || going.contains(name));
-    Ok(limit.allows(&out.map(|(name, _)| name.clone()).collect(), nodes.len(), &me)?)
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        let settings = &input.config.gates;
+        let Some(limit) = settings.max_unavailable else { return Ok(()) };
+        let me = this_host::name(input.config).await;
+        let mut going = earlier_holders(input).await?;
+        going.insert(me.clone());
+
+        let nodes = this_host::own_cluster_api(input.config).await?.nodes(&settings.node_selector).await?;
+        if nodes.is_empty() {
+            return Err("no Node matches gates.node_selector".into());
+        }
+        let out = nodes.iter().filter(|(name, is_available)| !**is_available || going.contains(name));
+        Ok(limit.allows(&out.map(|(name, _)| name.clone()).collect(), nodes.len(), &me)?)
+    }
+}
+
+/// They may not have cordoned yet. The claims order the holders of all groups that have come to a gate.
+async fn earlier_holders(input: &GateInput<'_>) -> Result<BTreeSet<HostName>, Closed> {
+    let Some((group, token)) = &input.run.slot else { return Ok(BTreeSet::new()) };
+    let holders = lock::named_holders(input.etcd, group).await?;
+    let claims = input.claim(BTreeSet::new()).await?;
+    let mut earlier: BTreeSet<_> = claims.before(token).map(|claimant| claimant.name.clone()).collect();
+    for holder in holders.into_iter().take_while(|holder| holder.token != *token) {
+        if claims.holders.iter().all(|claimant| claimant.token != holder.token) {
+            earlier.insert(holder.name);
+        }
+    }
+    Ok(earlier)
 }

@@ -2,11 +2,31 @@
 
 use std::path::Path;
 
-use super::Verdict;
+use async_trait::async_trait;
+
+use super::gate::{Gate, GateInput, GateResult};
+use crate::policy::gates::{Checkpoint, GateScope};
 
 const NO_UPDATE: &str = "/usr/.noupdate";
 
-pub fn read() -> Verdict {
+pub struct NoUpdateGate;
+
+#[async_trait(?Send)]
+impl Gate for NoUpdateGate {
+    fn name(&self) -> &'static str {
+        "noupdate"
+    }
+
+    fn scope(&self) -> GateScope {
+        GateScope::HOST
+    }
+
+    async fn check(&self, _input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        read()
+    }
+}
+
+pub fn read() -> GateResult {
     if Path::new(NO_UPDATE).try_exists()? {
         Err(format!("{NO_UPDATE} exists, as on PXE and ISO images, which take no updates").into())
     } else {

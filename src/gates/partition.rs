@@ -2,16 +2,47 @@
 //!
 //! A new partition gets one try, so a reboot before that rolls the update back.
 
-use super::Verdict;
+use anyhow::Context;
+use async_trait::async_trait;
+
+use super::gate::{Gate, GateInput, GateResult};
 use crate::config::Config;
 use crate::host::update_engine::UNIT;
+use crate::policy::gates::{Checkpoint, GateScope};
+use crate::policy::notes::Notes;
 use crate::sys::process;
 
-pub fn applies(config: &Config) -> bool {
+pub struct PartitionGate;
+
+#[async_trait(?Send)]
+impl Gate for PartitionGate {
+    fn name(&self) -> &'static str {
+        "partition"
+    }
+
+    fn scope(&self) -> GateScope {
+        GateScope::HOST
+    }
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        read(input.config).await
+    }
+
+    async fn take_notes(&self, input: &GateInput<'_>, notes: &mut Notes) -> GateResult {
+        notes.checks_partition = applies(input.config) && !input.run.waives(self.name());
+        Ok(())
+    }
+
+    async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
+        if notes.checks_partition { read(config).await } else { Ok(()) }
+    }
+}
+
+fn applies(config: &Config) -> bool {
     config.gates.partition && ["rootdev", "cgpt"].into_iter().all(|tool| process::find(tool).is_some())
 }
 
-pub async fn read(config: &Config) -> Verdict {
+pub async fn read(config: &Config) -> GateResult {
     if !applies(config) {
         return Ok(());
     }
@@ -22,7 +53,7 @@ pub async fn read(config: &Config) -> Verdict {
     }
 }
 
-async fn output(words: &[&str]) -> Result<String, String> {
-    let output = process::output(words).await;
-    Ok(String::from_utf8_lossy(&output.map_err(|why| format!("`{}`: {why}", words.join(" ")))?).trim().to_owned())
+async fn output(words: &[&str]) -> anyhow::Result<String> {
+    let output = process::output(words).await.with_context(|| format!("`{}`", words.join(" ")))?;
+    Ok(String::from_utf8_lossy(&output).trim().to_owned())
 }

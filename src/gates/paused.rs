@@ -1,23 +1,39 @@
 //! Closed while an administrator has paused this one Node.
 
-use super::{Closed, Verdict};
-use crate::config::Config;
+use async_trait::async_trait;
+
+use super::gate::{Closed, Gate, GateInput, GateResult};
 use crate::kubernetes::{NodeApi, NodeWatch};
+use crate::policy::gates::{Checkpoint, GateScope};
 use crate::this_host;
 
 const PAUSED: &str = "rebootd/paused";
 
-pub async fn read(config: &Config) -> Verdict {
-    let Some(node) = this_host::node(config).await? else { return Ok(()) };
-    match NodeApi::connect(&node).await?.node().await?.flag(PAUSED) {
-        Some(value) => Err(Closed(format!("the Node has {PAUSED}={value}"))),
-        None => Ok(()),
-    }
-}
+pub struct PausedGate;
 
-pub async fn await_change(config: &Config) -> Verdict {
-    let Some(node) = this_host::node(config).await? else { return Ok(()) };
-    let mut watch = NodeWatch::without_pods(&NodeApi::connect(&node).await?).await?;
-    while watch.node.flag(PAUSED).is_some() && watch.follow().await {}
-    Ok(())
+#[async_trait(?Send)]
+impl Gate for PausedGate {
+    fn name(&self) -> &'static str {
+        "paused"
+    }
+
+    fn scope(&self) -> GateScope {
+        GateScope::OWN_NODE
+    }
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        match NodeApi::connect(&node).await?.node().await?.flag(PAUSED) {
+            Some(value) => Err(Closed(format!("the Node has {PAUSED}={value}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// A whole fleet can be paused for days, so the Node is watched and not polled.
+    async fn await_change(&self, input: &GateInput<'_>) -> GateResult {
+        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let mut watch = NodeWatch::without_pods(&NodeApi::connect(&node).await?).await?;
+        while watch.node.flag(PAUSED).is_some() && watch.follow().await {}
+        Ok(())
+    }
 }

@@ -1,26 +1,43 @@
 //! Closed while a pod on this Node matches `gates.blocking_pods`.
 
-use super::{Verdict, closed_by};
+use async_trait::async_trait;
+
+use super::gate::{Gate, GateInput, GateResult, closed_by};
 use crate::config::Config;
 use crate::kubernetes::{NodeApi, NodeWatch};
+use crate::policy::gates::{Checkpoint, GateScope};
 use crate::policy::node::Pod;
 use crate::this_host;
 
-pub async fn read(config: &Config) -> Verdict {
-    if config.gates.blocking_pods.is_empty() {
-        return Ok(());
-    }
-    let Some(node) = this_host::node(config).await? else { return Ok(()) };
-    let pods = NodeApi::connect(&node).await?.pods().await?;
-    let blocking = pods.iter().filter(|pod| blocks(config, pod));
-    closed_by(blocking.map(|pod| format!("{} matches gates.blocking_pods", pod.title())))
-}
+pub struct PodsGate;
 
-pub async fn await_change(config: &Config) -> Verdict {
-    let Some(node) = this_host::node(config).await? else { return Ok(()) };
-    let mut watch = NodeWatch::start(&NodeApi::connect(&node).await?).await?;
-    while watch.pods.iter().any(|pod| blocks(config, pod)) && watch.follow().await {}
-    Ok(())
+#[async_trait(?Send)]
+impl Gate for PodsGate {
+    fn name(&self) -> &'static str {
+        "pods"
+    }
+
+    fn scope(&self) -> GateScope {
+        GateScope::OWN_NODE
+    }
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        if input.config.gates.blocking_pods.is_empty() {
+            return Ok(());
+        }
+        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let pods = NodeApi::connect(&node).await?.pods().await?;
+        let blocking = pods.iter().filter(|pod| blocks(input.config, pod));
+        closed_by(blocking.map(|pod| format!("{} matches gates.blocking_pods", pod.title())))
+    }
+
+    /// Such a pod can run for days, so the pods are watched and not polled.
+    async fn await_change(&self, input: &GateInput<'_>) -> GateResult {
+        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let mut watch = NodeWatch::start(&NodeApi::connect(&node).await?).await?;
+        while watch.pods.iter().any(|pod| blocks(input.config, pod)) && watch.follow().await {}
+        Ok(())
+    }
 }
 
 fn blocks(config: &Config, pod: &Pod) -> bool {

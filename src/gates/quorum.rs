@@ -1,42 +1,76 @@
 //! Closed while an etcd cluster that has a member on this host could not do without it.
 
+use async_trait::async_trait;
 use futures::future::join_all;
 
-use super::{Closed, GateSet, Verdict};
-use crate::config::Config;
+use super::gate::{Closed, Gate, GateInput, GateResult};
+use crate::config::{self, Config};
 use crate::lock::Membership;
+use crate::policy::gates::{Checkpoint, GateScope};
 use crate::policy::lock::{Resource, ResourceKind};
+use crate::policy::notes::Notes;
 
-pub(super) async fn read(gate_set: &GateSet<'_>) -> Verdict {
-    let settings = &gate_set.config.gates.quorum;
-    for etcd in settings.clusters(&gate_set.config.etcd) {
-        let Membership { id, voters } = Membership::read(etcd).await?;
-        let others: Vec<_> = voters.iter().filter(|voter| !voter.is_on_this_host).collect();
-        if others.len() == voters.len() {
-            continue;
-        }
-        gate_set.claim([Resource::new(ResourceKind::EtcdCluster, format!("{id:x}"))].into()).await?;
-        let (size, quorum) = (voters.len(), voters.len() / 2 + 1);
-        if others.len() < quorum && !settings.allow_outage {
-            return Err(Closed(format!(
-                "an etcd cluster of {size} loses quorum without this host; quorum.allow_outage = true accepts that"
-            )));
-        }
-        let probes =
-            join_all(others.iter().map(async |it| it.probe().await.map_err(|why| format!("{} ({why})", it.name))));
-        let sick: Vec<_> = probes.await.into_iter().filter_map(Result::err).collect();
-        if others.len() - sick.len() < quorum.min(others.len()) {
-            return Err(Closed(format!("etcd needs {quorum} of its {size} members, and lacks {}", sick.join(", "))));
-        }
+pub struct QuorumGate;
+
+#[async_trait(?Send)]
+impl Gate for QuorumGate {
+    fn name(&self) -> &'static str {
+        "quorum"
     }
-    Ok(())
+
+    fn scope(&self) -> GateScope {
+        GateScope::CLUSTER
+    }
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        for etcd in clusters(input.config) {
+            can_spare_this_host(input, etcd).await?;
+        }
+        Ok(())
+    }
+
+    fn takes_claims(&self) -> bool {
+        true
+    }
+
+    async fn take_notes(&self, input: &GateInput<'_>, notes: &mut Notes) -> GateResult {
+        notes.in_quorum = clusters(input.config).next().is_some() && !input.run.waives(self.name());
+        Ok(())
+    }
+
+    async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
+        for etcd in clusters(config).filter(|_| notes.in_quorum) {
+            for own in Membership::read(etcd).await?.voters.iter().filter(|voter| voter.is_on_this_host) {
+                own.probe().await.map_err(|why| format!("etcd member {} is not back: {why:#}", own.name))?;
+            }
+        }
+        Ok(())
+    }
 }
 
-pub async fn rejoined(config: &Config) -> Verdict {
-    for etcd in config.gates.quorum.clusters(&config.etcd) {
-        for own in Membership::read(etcd).await?.voters.iter().filter(|voter| voter.is_on_this_host) {
-            own.probe().await.map_err(|why| format!("etcd member {} is not back: {why}", own.name))?;
-        }
+fn clusters(config: &Config) -> impl Iterator<Item = &config::Etcd> {
+    config.gates.quorum.clusters(&config.etcd)
+}
+
+async fn can_spare_this_host(input: &GateInput<'_>, etcd: &config::Etcd) -> GateResult {
+    let Membership { id, voters } = Membership::read(etcd).await?;
+    let others: Vec<_> = voters.iter().filter(|voter| !voter.is_on_this_host).collect();
+    if others.len() == voters.len() {
+        return Ok(());
+    }
+    input.claim([Resource::new(ResourceKind::EtcdCluster, format!("{id:x}"))].into()).await?;
+    let size = voters.len();
+    let quorum = size / 2 + 1;
+    if others.len() < quorum && !input.config.gates.quorum.allow_outage {
+        return Err(Closed(format!(
+            "an etcd cluster of {size} loses quorum without this host; quorum.allow_outage = true accepts that"
+        )));
+    }
+    let probes =
+        others.iter().map(async |member| member.probe().await.map_err(|why| format!("{} ({why:#})", member.name)));
+    let unhealthy: Vec<_> = join_all(probes).await.into_iter().filter_map(Result::err).collect();
+    if others.len() - unhealthy.len() < quorum.min(others.len()) {
+        return Err(Closed(format!("etcd needs {quorum} of its {size} members, and lacks {}", unhealthy.join(", "))));
     }
     Ok(())
 }

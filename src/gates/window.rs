@@ -2,14 +2,42 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::Verdict;
-use crate::policy::gates::Checkpoint;
+use super::gate::{Gate, GateInput, GateResult};
+use crate::policy::gates::{Checkpoint, GateScope};
 use crate::policy::schedule::Schedule;
 
-pub fn read(schedule: &Schedule, checkpoint: Checkpoint) -> Verdict {
-    // The margin is there for the drain to use.
-    let margin = if checkpoint == Checkpoint::LastCheck { Duration::ZERO } else { schedule.margin };
-    Ok(schedule.allows(Timestamp::now(), margin)?)
+pub const NAME: &str = "window";
+
+pub struct WindowGate;
+
+#[async_trait(?Send)]
+impl Gate for WindowGate {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn scope(&self) -> GateScope {
+        GateScope::HOST
+    }
+
+    async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult {
+        let schedule = &input.config.schedule;
+        // The margin is there for the drain to use.
+        let margin = if checkpoint == Checkpoint::LastCheck { Duration::ZERO } else { schedule.margin };
+        Ok(schedule.allows(Timestamp::now(), margin)?)
+    }
+
+    fn stays_closed_for_long(&self) -> bool {
+        true
+    }
+}
+
+/// For how long the open window still admits a host. `None` if none is open.
+pub fn time_left(schedule: &Schedule) -> Option<Duration> {
+    let now = Timestamp::now();
+    let open = schedule.opening(now, Duration::ZERO).filter(|opening| opening.start == now)?;
+    Some(now.duration_until(open.end).unsigned_abs().saturating_sub(schedule.margin))
 }

@@ -1,38 +1,74 @@
 //! Closed while a workload with pods on this node lacks ready replicas.
 
-use super::{Closed, GateSet, Verdict, closed_by};
+use async_trait::async_trait;
+
+use super::gate::{Closed, Gate, GateInput, GateResult, closed_by};
 use crate::config::Config;
 use crate::kubernetes::{NodeApi, Workload};
+use crate::policy::gates::{Checkpoint, GateScope};
 use crate::policy::node::{LocalReplicas, shares};
 use crate::this_host;
 
-pub(super) async fn read(gate_set: &GateSet<'_>) -> Verdict {
-    let config = gate_set.config;
-    if !config.gates.workloads.enabled {
+pub struct WorkloadsGate;
+
+#[async_trait(?Send)]
+impl Gate for WorkloadsGate {
+    fn name(&self) -> &'static str {
+        "workloads"
+    }
+
+    fn scope(&self) -> GateScope {
+        GateScope::WORKLOADS
+    }
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        if !input.config.gates.workloads.enabled {
+            return Ok(());
+        }
+        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let mut here = shares(&NodeApi::connect(&node).await?.pods().await?);
+        // After the drain, only the run still knows them.
+        here.extend(input.run.shares.iter().cloned());
+        admit(input, &here).await
+    }
+
+    fn takes_claims(&self) -> bool {
+        true
+    }
+}
+
+/// The gate, for those of `here` that have come to the node since the host was admitted.
+pub async fn check_new_arrivals(input: &GateInput<'_>, here: &[LocalReplicas]) -> GateResult {
+    let is_new = |share: &&LocalReplicas| input.run.shares.iter().all(|known| known.controller != share.controller);
+    let new: Vec<_> = here.iter().filter(is_new).cloned().collect();
+    if new.is_empty() || !input.config.gates.workloads.enabled || input.run.waives(WorkloadsGate.name()) {
         return Ok(());
     }
-    let Some(node) = this_host::node(config).await? else { return Ok(()) };
-    // After the drain, only the pass still knows them.
-    admit(
-        gate_set,
-        &[shares(&NodeApi::connect(&node).await?.pods().await?), gate_set.gate_context.shares.clone()].concat(),
-    )
-    .await
+    admit(input, &new).await
 }
 
-pub async fn admit(gate_set: &GateSet<'_>, shares: &[LocalReplicas]) -> Verdict {
-    gate_set
-        .claim(selected(gate_set.config, shares).await?.into_iter().map(|workload| workload.resource).collect())
-        .await?;
+/// Whether the evicted workloads have all their replicas again, or cannot have them.
+pub async fn check_evicted(config: &Config, shares: &[LocalReplicas]) -> GateResult {
+    if this_host::is_cordoned(config).await? {
+        // rebootd's own cordon is lifted by now, so it is an administrator's, and no pod can come back.
+        return Ok(());
+    }
+    are_whole(config, shares).await
+}
+
+async fn admit(input: &GateInput<'_>, shares: &[LocalReplicas]) -> GateResult {
+    let workloads = selected(input.config, shares).await?;
+    input.claim(workloads.into_iter().map(|workload| workload.resource).collect()).await?;
     // Read again, as the last holder may have evicted between the first reading and the claim.
-    recovered(gate_set.config, shares).await
+    are_whole(input.config, shares).await
 }
 
-pub async fn recovered(config: &Config, shares: &[LocalReplicas]) -> Verdict {
-    let short = selected(config, shares).await?.into_iter().filter(|it| it.replicas.ready < it.replicas.desired);
-    closed_by(
-        short.map(|it| format!("{} has {} of {} replicas ready", it.resource, it.replicas.ready, it.replicas.desired)),
-    )
+async fn are_whole(config: &Config, shares: &[LocalReplicas]) -> GateResult {
+    let workloads = selected(config, shares).await?;
+    let short = workloads.iter().filter(|workload| workload.replicas.ready < workload.replicas.desired);
+    closed_by(short.map(|Workload { resource, replicas }| {
+        format!("{resource} has {} of {} replicas ready", replicas.ready, replicas.desired)
+    }))
 }
 
 async fn selected(config: &Config, shares: &[LocalReplicas]) -> Result<Vec<Workload>, Closed> {

@@ -6,7 +6,6 @@ pub mod identity;
 pub mod logind;
 pub mod notify;
 pub mod reboot;
-pub mod sentinels;
 pub mod systemctl;
 pub mod unit_hook;
 pub mod update_engine;

@@ -2,16 +2,18 @@
 
 use std::process::{Command, Stdio};
 
+use anyhow::anyhow;
+
 use crate::sys::{blocking, process};
 
 /// A unit cannot be handed variables, so it may name this as its `EnvironmentFile`.
 const ENVIRONMENT_FILE: &str = "/run/rebootd/hook.env";
 
 /// Ends when its start job does. Dropping the future kills the unit's processes.
-pub async fn run(unit: &str, variables: &[(&str, String)]) -> Result<(), String> {
+pub async fn run(unit: &str, variables: &[(&str, String)]) -> anyhow::Result<()> {
     let quote = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"");
     let lines: String = variables.iter().map(|(name, value)| format!("{name}=\"{}\"\n", quote(value))).collect();
-    std::fs::write(ENVIRONMENT_FILE, lines).map_err(|error| format!("{ENVIRONMENT_FILE}: {error}"))?;
+    std::fs::write(ENVIRONMENT_FILE, lines).map_err(|error| anyhow!("{ENVIRONMENT_FILE}: {error}"))?;
 
     let mut starting = Starting(Some(unit));
     // Not `start`, which does nothing for a unit that has remained active since the last time.

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use futures::{StreamExt, stream};
 use zbus::message::Type;
 use zbus::{Connection, MatchRule, Message, MessageStream};
@@ -56,8 +57,8 @@ pub enum Update {
 }
 
 /// `None` if no engine is running.
-pub async fn update() -> Result<Option<Update>, String> {
-    ask_for_update().await.map_err(|error| format!("cannot ask update_engine for the new version: {error}"))
+pub async fn update() -> anyhow::Result<Option<Update>> {
+    ask_for_update().await.map_err(|error| anyhow!("cannot ask update_engine for the new version: {error}"))
 }
 
 async fn ask_for_update() -> zbus::Result<Option<Update>> {

@@ -40,7 +40,7 @@ pub async fn run(plugin: &ExecConfig, kubeconfig: &Kubeconfig) -> Result<Credent
     variables.push(("KUBERNETES_EXEC_INFO", request(plugin, kubeconfig).to_string()));
 
     let output = within(TIMEOUT, async { process::run(&words, &variables, &|_| {}).await?.secret_output() }).await;
-    let output = output.map_err(|why| failed(&why))?;
+    let output = output.map_err(|why| failed(&format!("{why:#}")))?;
     // client-go takes YAML, of which JSON is a part. The parser's message would quote the token.
     let answer = serde_saphyr::from_slice::<ExecCredential>(&output).ok().map(|answer| answer.status);
     let is_usable = |it: &Credential| it.token.is_some() || it.client_certificate_data.is_some();

@@ -4,6 +4,7 @@
 
 use std::path::Path;
 
+use anyhow::{Context as _, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{AuthInfo, Cluster};
 use serde::Deserialize;
@@ -60,18 +61,18 @@ struct Context {
 impl Kubeconfig {
     /// It reads several files, and so may block.
     pub fn read(file: &str) -> Result<Self, Error> {
-        Self::resolve(file).map_err(|problem| Error::Kubeconfig { file: file.to_owned(), problem })
+        Self::resolve(file).map_err(|error| Error::Kubeconfig { file: file.to_owned(), problem: format!("{error:#}") })
     }
 
-    fn resolve(file: &str) -> Result<Self, String> {
+    fn resolve(file: &str) -> anyhow::Result<Self> {
         let document = Document::read(Path::new(file))?;
         let context = match (find(document.contexts, &document.current_context), present(&document.current_context)) {
             (Some(entry), _) => entry.context.unwrap_or_default(),
-            (None, Some(name)) => return Err(format!("it has no context {name:?}, which is its current-context")),
-            (None, None) => return Err("it has no current-context; set one with `kubectl config use-context`".into()),
+            (None, Some(name)) => bail!("it has no context {name:?}, which is its current-context"),
+            (None, None) => bail!("it has no current-context; set one with `kubectl config use-context`"),
         };
         let missing = |kind: &str, name: &Option<String>| {
-            format!("it has no {kind} {:?}, which its context names", name.as_deref().unwrap_or_default())
+            anyhow!("it has no {kind} {:?}, which its context names", name.as_deref().unwrap_or_default())
         };
         let cluster = find(document.clusters, &context.cluster).and_then(|entry| entry.cluster);
         let cluster = cluster.ok_or_else(|| missing("cluster", &context.cluster))?;
@@ -123,16 +124,16 @@ pub fn holds_kubelet_settings(file: &Path) -> bool {
 }
 
 impl Document {
-    fn read(file: &Path) -> Result<Self, String> {
-        let bytes = read_at_most(file, MAX_TEXT_SIZE).map_err(|error| error.to_string())?;
+    fn read(file: &Path) -> anyhow::Result<Self> {
+        let bytes = read_at_most(file, MAX_TEXT_SIZE)?;
         // As in kubectl, only the first YAML document counts.
         let first = serde_saphyr::read::<_, Self>(&mut bytes.as_slice())
             .next()
-            .ok_or("it is empty, or does not start with YAML")?;
+            .context("it is empty, or does not start with YAML")?;
         // The parser's own message quotes the file, keys and all.
         first.map_err(|error| match error.location() {
-            Some(place) => format!("it is not a valid kubeconfig, at line {}", place.line()),
-            None => "it is not a valid kubeconfig".to_owned(),
+            Some(place) => anyhow!("it is not a valid kubeconfig, at line {}", place.line()),
+            None => anyhow!("it is not a valid kubeconfig"),
         })
     }
 }
@@ -151,21 +152,21 @@ fn fields_of(user: &AuthInfo) -> Value {
     serde_json::to_value(user).unwrap_or_default()
 }
 
-fn server(cluster: &Cluster) -> Result<http::Uri, String> {
-    let address = present(&cluster.server).ok_or("its cluster has no server")?;
+fn server(cluster: &Cluster) -> anyhow::Result<http::Uri> {
+    let address = present(&cluster.server).context("its cluster has no server")?;
     let url = if address.contains("://") { address.to_owned() } else { format!("https://{address}") };
     let server = url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    server.ok_or_else(|| "its server is not like \"https://10.0.0.1:6443\"".to_owned())
+    server.context("its server is not like \"https://10.0.0.1:6443\"")
 }
 
-fn tls(cluster: &Cluster, user: &AuthInfo, folder: &Path) -> Result<Tls, String> {
+fn tls(cluster: &Cluster, user: &AuthInfo, folder: &Path) -> anyhow::Result<Tls> {
     let pem = |field: &str, data: Option<&str>, file: &Option<String>| match (data, present(file)) {
         (Some(data), _) if !data.is_empty() => {
             let bytes = BASE64_STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
             let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            text.map(Some).ok_or_else(|| format!("its {field}-data is not PEM in base64"))
+            text.map(Some).with_context(|| format!("its {field}-data is not PEM in base64"))
         }
-        (_, Some(file)) => read_text(folder.join(file)).map(Some).map_err(|error| format!("{file}: {error}")),
+        (_, Some(file)) => read_text(folder.join(file)).map(Some).map_err(|error| anyhow!("{file}: {error}")),
         _ => Ok(None),
     };
     let authority = cluster.certificate_authority_data.as_deref();
@@ -177,7 +178,7 @@ fn tls(cluster: &Cluster, user: &AuthInfo, folder: &Path) -> Result<Tls, String>
     let certificate = pem("client-certificate", user.client_certificate_data.as_deref(), &user.client_certificate)?;
     let key = pem("client-key", fields_of(user)["client-key-data"].as_str(), &user.client_key)?;
     let certificate_and_key = match (certificate, key) {
-        (Some(_), None) => return Err("it has a client-certificate, and no client-key".to_owned()),
+        (Some(_), None) => bail!("it has a client-certificate, and no client-key"),
         (certificate, key) => certificate.zip(key),
     };
     Ok(Tls { trust, certificate_and_key, server_name: present(&cluster.tls_server_name).map(str::to_owned) })

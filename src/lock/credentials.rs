@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Error;
 use crate::config;
+use crate::lock::error::Error;
 use crate::sys::blocking;
 use crate::sys::files::read_text;
 use crate::sys::net::{Tls, Trust};

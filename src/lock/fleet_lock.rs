@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use hmac::{Hmac, Mac};
 use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 use sha2::Sha256;
 
-use super::{Error, credentials};
+use super::backend::{LockBackend, Session};
 use crate::config;
+use crate::lock::credentials;
+use crate::lock::error::Error;
 use crate::policy::ids::{GroupName, HostId};
+use crate::policy::lock::{Goal, LockOutcome};
 use crate::sys::clock::within;
 use crate::sys::http::{Answer, JSON, Request, Url};
 use crate::sys::net::Tls;
@@ -41,6 +45,46 @@ struct Reply {
 struct Fault {
     kind: String,
     value: String,
+}
+
+/// Runs the lock protocol as far as the two calls go.
+pub struct FleetLockBackend<'a>(pub Session<'a>);
+
+#[async_trait(?Send)]
+impl LockBackend for FleetLockBackend<'_> {
+    async fn run(&self, goal: &Goal) -> anyhow::Result<LockOutcome> {
+        let Session { config, group, me, observer, .. } = self.0;
+        let settings = &config.fleet_lock;
+        let server = FleetLock::of(settings, &group.name, &me.id)?;
+        Ok(match goal {
+            Goal::Acquire => {
+                // Half the interval and up to as much again, by the random token, so that a fleet spreads out.
+                let jitter = u32::from_str_radix(me.token.get(..2).unwrap_or_default(), 16).unwrap_or(0);
+                while let Grant::Taken(why) = server.lock().await? {
+                    observer.waiting(format!("waiting for a slot from the FleetLock server ({why})"));
+                    tokio::time::sleep(settings.interval / 2 + settings.interval * jitter / 256).await;
+                }
+                LockOutcome::Held
+            }
+            Goal::Commit => match server.lock().await? {
+                Grant::Held => LockOutcome::Held,
+                // airlock says the same when its own etcd fails, so this is no proof that the slot is lost.
+                Grant::Taken(why) => {
+                    LockOutcome::Refused(format!("the FleetLock server does not confirm the slot ({why})"))
+                }
+            },
+            Goal::Release | Goal::Withdraw => server.unlock().await.map(|()| LockOutcome::Freed)?,
+            // The slot that the host keeps is all that can stop the group.
+            Goal::Pause(reason) => LockOutcome::Paused(reason.clone()),
+            Goal::Audit => LockOutcome::Found(Vec::new()),
+            Goal::WatchSlot | Goal::WatchSlotAndPause => std::future::pending().await,
+        })
+    }
+
+    /// The protocol has no call that could tell.
+    async fn has_slot(&self) -> anyhow::Result<bool> {
+        Ok(false)
+    }
 }
 
 impl<'a> FleetLock<'a> {
@@ -76,7 +120,10 @@ impl<'a> FleetLock<'a> {
     /// Whether anything answers there. It asks for no slot.
     pub async fn probe(&self) -> Result<(), Error> {
         let (url, tls) = self.server().await?;
-        url.send(Request { tls, ..Request::default() }).await.map(drop).map_err(Error::FleetLock)
+        url.send(Request { tls, ..Request::default() })
+            .await
+            .map(drop)
+            .map_err(|error| Error::FleetLock(format!("{error:#}")))
     }
 
     async fn server(&self) -> Result<(&Url, Tls), Error> {
@@ -92,8 +139,9 @@ impl<'a> FleetLock<'a> {
             body: json!({"client_params": {"id": self.id, "group": self.group}}).to_string(),
             tls,
         };
-        let answer =
-            within(TIMEOUT, async { url.join(path, "")?.send(request).await }).await.map_err(Error::FleetLock)?;
+        let answer = within(TIMEOUT, async { url.join(path, "")?.send(request).await })
+            .await
+            .map_err(|error| Error::FleetLock(format!("{error:#}")))?;
         let fault = serde_json::from_slice::<Fault>(&answer.body).ok().filter(|fault| !fault.kind.is_empty());
         Ok(Reply { answer, fault })
     }

@@ -1,50 +1,25 @@
-//! The semaphores: rebootd's on etcd v3, locksmith's on etcd v2, and a FleetLock server's.
+//! The locks: rebootd's own on etcd v3, locksmith's on etcd v2, both of those together, and a FleetLock server's.
+//!
+//! The daemon reaches each through [`run`] and the [`backend::LockBackend`] trait. Operators' commands
+//! go through [`Operator`]. The decisions are in `crate::policy::lock`.
 
-mod claims;
-mod connection;
+mod backend;
+mod both;
 mod credentials;
+mod error;
+mod etcd;
 mod fleet_lock;
-mod keys;
-mod members;
+mod locksmith;
+mod memory;
 mod operator;
-mod progress;
-mod queue;
-mod semaphore;
+mod routing;
 pub mod split;
-mod v2;
-mod watch;
+mod store;
 
-pub use self::connection::Etcd;
-pub use self::fleet_lock::{FleetLock, Grant};
-pub use self::members::Membership;
+pub use self::backend::{Observer, Session};
+pub use self::error::Error;
+pub use self::etcd::{Etcd, Membership, claim, named_holders, publish_progress};
+pub use self::fleet_lock::FleetLock;
+pub use self::memory::LockMemory;
 pub use self::operator::{Operator, Overview};
-pub use self::semaphore::Semaphore;
-pub use self::v2::{Locksmith, Reading};
-use crate::policy::lock::Refusal;
-use crate::sys::versioned::Unreadable;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("etcd.endpoints is not set")]
-    NoEndpoints,
-    #[error("{key}: {}: {problem}", file.display())]
-    Credentials { key: &'static str, file: std::path::PathBuf, problem: String },
-    #[error("etcd failed: {0}")]
-    Request(String),
-    #[error("{0} does not serve etcd's v2 API, which 3.4 and 3.5 need --enable-v2 for, and 3.6 has dropped")]
-    NoV2(String),
-    #[error("etcd's v2 API refuses these credentials for {0}")]
-    V2Refused(String),
-    #[error("the etcd endpoint is a proxy, or no etcd, and does not list the cluster's members")]
-    NotAMember,
-    #[error("the FleetLock server failed: {0}")]
-    FleetLock(String),
-    #[error("FleetLock has no call for that; use its server's own tools")]
-    NotInFleetLock,
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error("the etcd key {key} {problem}, and is left as it is")]
-    Record { key: String, problem: Unreadable },
-    #[error("cannot encode an etcd record: {0}")]
-    Encoding(#[from] serde_json::Error),
-}
+pub use self::routing::run;

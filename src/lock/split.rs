@@ -1,7 +1,10 @@
 //! Hosts on v2 alone and on v3 alone share nothing. Each kind looks for the other, before it queues and
 //! again at its commit. Both write their own slot before they look, so two that race cannot both go.
 
-use super::{Error, Etcd, Locksmith, Semaphore};
+use crate::lock::error::Error;
+use crate::lock::etcd::connection::Etcd;
+use crate::lock::etcd::semaphore::Semaphore;
+use crate::lock::locksmith::Locksmith;
 use crate::policy::ids::HostId;
 use crate::policy::lock::{Backend, Group, Record};
 

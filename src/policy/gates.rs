@@ -1,4 +1,4 @@
-//! The gates, and which of them are read when.
+//! When gates are read, and what they are told. The gates themselves are in `crate::gates`.
 
 use std::collections::BTreeSet;
 
@@ -6,84 +6,33 @@ use super::ids::{GateName, Token};
 use super::lock::Group;
 use super::node::LocalReplicas;
 
-/// A built-in gate.
+/// A point in a run at which gates are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gate {
-    Window,
-    NoUpdate,
-    Engine,
-    Partition,
-    Inhibitors,
-    Sessions,
-    Paused,
-    Pods,
-    Nodes,
-    Quorum,
-    Workloads,
-    Ceph,
-    Alerts,
+pub enum Checkpoint {
+    /// Before the queue and in it. Only local gates are read.
+    Local,
+    /// With a slot, before anything is disturbed. Every gate is read.
+    Admission,
+    /// Just before the commit. Gates that the drain itself may close are left out.
+    LastCheck,
 }
 
-/// What a gate looks at.
-#[derive(Clone, Copy)]
+/// What a gate looks at, which decides when it is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GateScope {
-    /// Only this host, so no slot is needed to read it.
+    /// It concerns only this host, so it is read before the host has a slot too.
     pub is_local: bool,
+    /// It needs a server, so it is read after the gates that need none.
+    pub asks_a_server: bool,
     pub drain_may_close: bool,
 }
 
-impl Gate {
-    /// Cheapest first, and so a closed window costs no request.
-    pub const ALL: [Self; 13] = {
-        use Gate::*;
-        [
-            Window, NoUpdate, Engine, Partition, Inhibitors, Sessions, Paused, Pods, Nodes, Quorum, Workloads, Ceph,
-            Alerts,
-        ]
-    };
-
-    pub fn name(self) -> GateName {
-        GateName::from(match self {
-            Self::Window => "window",
-            Self::NoUpdate => "noupdate",
-            Self::Engine => "engine",
-            Self::Partition => "partition",
-            Self::Inhibitors => "inhibitors",
-            Self::Sessions => "sessions",
-            Self::Paused => "paused",
-            Self::Pods => "pods",
-            Self::Nodes => "nodes",
-            Self::Quorum => "quorum",
-            Self::Workloads => "workloads",
-            Self::Ceph => "ceph",
-            Self::Alerts => "alerts",
-        })
-    }
-
-    pub fn reach(self) -> GateScope {
-        let drain_may_close = matches!(self, Self::Workloads | Self::Ceph | Self::Alerts);
-        GateScope { is_local: !drain_may_close && !matches!(self, Self::Nodes | Self::Quorum), drain_may_close }
-    }
-
-    /// It needs no server.
-    pub fn reads_only_this_host(self) -> bool {
-        self.reach().is_local && !matches!(self, Self::Paused | Self::Pods)
-    }
-
-    /// It keeps other holders off something that they share with this host.
-    pub fn makes_claims(self) -> bool {
-        matches!(self, Self::Quorum | Self::Workloads | Self::Ceph)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Checkpoint {
-    /// Before the queue and in it: local gates only.
-    Local,
-    /// With a slot, before anything is disturbed: every gate.
-    Admission,
-    /// Just before the commit: all but those that the drain itself may close.
-    LastCheck,
+impl GateScope {
+    pub const HOST: Self = Self { is_local: true, asks_a_server: false, drain_may_close: false };
+    pub const OWN_NODE: Self = Self { asks_a_server: true, ..Self::HOST };
+    pub const CLUSTER: Self = Self { is_local: false, ..Self::OWN_NODE };
+    /// The health of things that have parts on this node.
+    pub const WORKLOADS: Self = Self { drain_may_close: true, ..Self::CLUSTER };
 }
 
 impl Checkpoint {
@@ -97,22 +46,32 @@ impl Checkpoint {
     }
 }
 
-/// What a host shows at the gates.
+/// What the gates need to know of the run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GateContext {
     pub slot: Option<(Group, Token)>,
     pub waived: BTreeSet<GateName>,
-    /// The workloads that it was admitted with.
+    /// The workloads that the host was admitted with.
     pub shares: Vec<LocalReplicas>,
 }
 
 impl GateContext {
-    /// Only v3 has claims, and the names of the other holders.
-    pub fn v3_slot(&self) -> Option<&(Group, Token)> {
-        self.slot.as_ref().filter(|(group, _)| group.backend.has_v3())
+    pub fn waives(&self, gate: &str) -> bool {
+        self.waived.iter().any(|waived| **waived == *gate)
     }
+}
 
-    pub fn waives(&self, gate: Gate) -> bool {
-        self.waived.contains(&gate.name())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_checkpoint_reads_the_gates_that_can_be_trusted_there() {
+        let scopes = [GateScope::HOST, GateScope::OWN_NODE, GateScope::CLUSTER, GateScope::WORKLOADS];
+        let read = |checkpoint: Checkpoint, is_rechecked| scopes.map(|scope| checkpoint.reads(scope, is_rechecked));
+        assert_eq!(read(Checkpoint::Local, true), [true, true, false, false]);
+        assert_eq!(read(Checkpoint::Admission, false), [true; 4]);
+        assert_eq!(read(Checkpoint::LastCheck, false), [true, true, true, false]);
+        assert_eq!(read(Checkpoint::LastCheck, true), [true; 4]);
     }
 }

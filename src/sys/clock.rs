@@ -24,8 +24,8 @@ pub async fn sleep_until(moment: Option<Uptime>) {
     }
 }
 
-/// Running out of time is one more error in words.
-pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    let late = |_| format!("it did not end within {}", humantime::format_duration(limit));
+/// Fails if `work` does, or if it has not ended within `limit`.
+pub async fn within<T>(limit: Duration, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let late = |_| anyhow::anyhow!("it did not end within {}", humantime::format_duration(limit));
     tokio::time::timeout(limit, work).await.map_err(late)?
 }

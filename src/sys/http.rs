@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::{anyhow, bail};
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{HeaderMap, Method, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -21,8 +22,6 @@ const COMMON_HEADERS: [(&str, &str); 2] = [
     // A proxy's stored answer could open a gate that has closed since.
     ("cache-control", "no-cache"),
 ];
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Url(Uri);
@@ -48,26 +47,26 @@ impl Url {
     }
 
     /// Adds to its path and to its query. The query that it has may name a tenant, so it stays.
-    pub fn join(&self, path: &str, query: &str) -> Result<Self, String> {
+    pub fn join(&self, path: &str, query: &str) -> anyhow::Result<Self> {
         let queries: Vec<_> = self.0.query().into_iter().chain([query]).filter(|part| !part.is_empty()).collect();
         let query = if queries.is_empty() { String::new() } else { format!("?{}", queries.join("&")) };
         format!("{}{}{path}{query}", self.origin(), self.0.path().trim_end_matches('/')).parse()
     }
 
-    pub async fn get(&self) -> Result<Answer, String> {
+    pub async fn get(&self) -> anyhow::Result<Answer> {
         self.send(Request::default()).await
     }
 
-    pub async fn post(&self, json: &serde_json::Value) -> Result<Answer, String> {
+    pub async fn post(&self, json: &serde_json::Value) -> anyhow::Result<Answer> {
         self.send(Request { method: Method::POST, headers: &[JSON], body: json.to_string(), ..Request::default() })
             .await
     }
 
-    pub async fn send(&self, request: Request<'_>) -> Result<Answer, String> {
-        self.deliver(request).await.map_err(|error| format!("{}: {}", self.origin(), root_cause(&*error)))
+    pub async fn send(&self, request: Request<'_>) -> anyhow::Result<Answer> {
+        self.deliver(request).await.map_err(|error| anyhow!("{}: {}", self.origin(), root_cause(&*error)))
     }
 
-    async fn deliver(&self, Request { method, headers, body, tls }: Request<'_>) -> Result<Answer, Failure> {
+    async fn deliver(&self, Request { method, headers, body, tls }: Request<'_>) -> anyhow::Result<Answer> {
         let host = self.0.authority().map_or("", http::uri::Authority::as_str);
         let target = self.0.query().map_or(self.0.path().to_owned(), |query| format!("{}?{query}", self.0.path()));
         let mut head = http::Request::builder().method(method).uri(target).header(HOST, host);
@@ -85,7 +84,7 @@ impl Url {
         let mut forwarded = request.clone();
         *forwarded.uri_mut() = self.0.clone();
         forwarded.headers_mut().extend(proxy.authorization().map(|value| (PROXY_AUTHORIZATION, value.clone())));
-        let failed = |error: Failure| net::Error::Connection(root_cause(&*error));
+        let failed = |error: anyhow::Error| net::Error::Connection(root_cause(&*error));
         // It stands if the server cannot be reached directly, as it may be the server's own.
         let refusal = RefCell::new(None);
         let through_proxy = async {
@@ -110,30 +109,30 @@ fn may_be_from_a_proxy(status: StatusCode) -> bool {
     matches!(status.as_u16(), 403 | 407 | 502..=504)
 }
 
-async fn exchange(stream: Stream, request: http::Request<Full<bytes::Bytes>>) -> Result<Answer, Failure> {
+async fn exchange(stream: Stream, request: http::Request<Full<bytes::Bytes>>) -> anyhow::Result<Answer> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     // It ends when the sender and the body are dropped, and its errors reach them.
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
     let body = match Limited::new(body, MAX_BODY_SIZE).collect().await {
         Err(error) if error.is::<LengthLimitError>() => {
-            return Err(format!("the answer is longer than {} MiB", MAX_BODY_SIZE >> 20).into());
+            bail!("the answer is longer than {} MiB", MAX_BODY_SIZE >> 20);
         }
-        collected => collected?.to_bytes().into(),
+        collected => collected.map_err(anyhow::Error::from_boxed)?.to_bytes().into(),
     };
     Ok(Answer { status: head.status, headers: head.headers, body })
 }
 
 impl Answer {
     /// The body of a 2xx answer. Any other, a redirect too, is an error.
-    pub fn success(self) -> Result<Vec<u8>, String> {
-        if self.status.is_success() { Ok(self.body) } else { Err(self.describe()) }
+    pub fn success(self) -> anyhow::Result<Vec<u8>> {
+        if self.status.is_success() { Ok(self.body) } else { Err(anyhow!(self.describe())) }
     }
 
     /// As [`Self::success`], for an answer that lets a reboot go on. 202 is no decision yet, and 206 only a part.
-    pub fn complete_success(self) -> Result<Vec<u8>, String> {
+    pub fn complete_success(self) -> anyhow::Result<Vec<u8>> {
         match self.status {
-            StatusCode::ACCEPTED | StatusCode::PARTIAL_CONTENT => Err(self.describe()),
+            StatusCode::ACCEPTED | StatusCode::PARTIAL_CONTENT => Err(anyhow!(self.describe())),
             _ => self.success(),
         }
     }
@@ -147,16 +146,16 @@ impl Answer {
 }
 
 impl FromStr for Url {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> anyhow::Result<Self> {
         let whole = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
         // No message repeats the text, which may hold a secret.
-        let uri: Uri = whole.parse().map_err(|_| "it is not like \"https://example.com/path\"")?;
+        let uri: Uri = whole.parse().map_err(|_| anyhow!("it is not like \"https://example.com/path\""))?;
         match (uri.scheme_str(), uri.authority()) {
-            (_, Some(authority)) if authority.as_str().contains('@') => Err("it must not hold credentials".to_owned()),
+            (_, Some(authority)) if authority.as_str().contains('@') => Err(anyhow!("it must not hold credentials")),
             (Some("http" | "https"), Some(authority)) if !authority.host().is_empty() => Ok(Self(uri)),
-            _ => Err("it must start with http:// or https://, and name a host".to_owned()),
+            _ => Err(anyhow!("it must start with http:// or https://, and name a host")),
         }
     }
 }

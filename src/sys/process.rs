@@ -6,6 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use anyhow::{Context as _, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
@@ -32,18 +33,18 @@ pub struct Ended {
 
 impl Ended {
     /// As [`Self::success`], for a program that prints a secret.
-    pub fn secret_output(self) -> Result<Vec<u8>, String> {
+    pub fn secret_output(self) -> anyhow::Result<Vec<u8>> {
         Self { last_line_of_stdout: String::new(), ..self }.success()
     }
 
     /// Its output, or else its exit status and last words.
-    pub fn success(self) -> Result<Vec<u8>, String> {
+    pub fn success(self) -> anyhow::Result<Vec<u8>> {
         let has_complained = !self.last_line_of_stderr.is_empty();
         let last_line = if has_complained { &self.last_line_of_stderr } else { &self.last_line_of_stdout };
         match last_line.as_str() {
             _ if self.status.success() => Ok(self.stdout),
-            "" => Err(self.status.to_string()),
-            line => Err(format!("{} ({})", line.chars().take(MAX_QUOTE_LENGTH).collect::<String>(), self.status)),
+            "" => Err(anyhow!("{}", self.status)),
+            line => Err(anyhow!("{} ({})", line.chars().take(MAX_QUOTE_LENGTH).collect::<String>(), self.status)),
         }
     }
 }
@@ -57,26 +58,26 @@ pub fn find(program: &str) -> Option<PathBuf> {
 }
 
 /// What a tool prints, if it succeeds within [`TOOL_TIMEOUT`].
-pub async fn output(words: &[impl ToString]) -> Result<Vec<u8>, String> {
+pub async fn output(words: &[impl ToString]) -> anyhow::Result<Vec<u8>> {
     let words: Vec<_> = words.iter().map(ToString::to_string).collect();
     let output = within(TOOL_TIMEOUT, async { run(&words, &[], &|_| {}).await?.success() }).await?;
     if output.len() > MAX_OUTPUT_SIZE {
-        return Err(format!("it printed more than {} MiB", MAX_OUTPUT_SIZE >> 20));
+        bail!("it printed more than {} MiB", MAX_OUTPUT_SIZE >> 20);
     }
     Ok(output)
 }
 
 /// Each line of either stream also goes to `on_line`.
-pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn Fn(&str)) -> Result<Ended, String> {
+pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn Fn(&str)) -> anyhow::Result<Ended> {
     static INVOCATIONS: AtomicU64 = AtomicU64::new(0);
-    let (program, arguments) = words.split_first().ok_or("there is no program to run")?;
+    let (program, arguments) = words.split_first().context("there is no program to run")?;
     let invocation = format!("{}-{}", std::process::id(), INVOCATIONS.fetch_add(1, Relaxed));
     // A retry must not run beside what is left of the last try.
     blocking::await_cleanups().await;
     let mut command = Command::new(program);
     command.args(arguments).envs(variables.iter().cloned()).env(TREE_VARIABLE, &invocation).env_remove("NOTIFY_SOCKET");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let mut child = command.spawn().map_err(|error| format!("cannot run {program}: {error}"))?;
+    let mut child = command.spawn().map_err(|error| anyhow!("cannot run {program}: {error}"))?;
     let mut tree = Tree { leader: child.id().and_then(|id| Pid::from_raw(id.cast_signed())), invocation };
 
     let (mut stdout, mut stderr) = (Stream::default(), Stream::default());
@@ -95,7 +96,7 @@ pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn F
     };
     tree.leader = None;
     Ok(Ended {
-        status: status.map_err(|error| format!("{program}: {error}"))?,
+        status: status.map_err(|error| anyhow!("{program}: {error}"))?,
         stdout: stdout.bytes,
         last_line_of_stdout: stdout.last_line,
         last_line_of_stderr: stderr.last_line,
@@ -177,12 +178,14 @@ mod tests {
     #[tokio::test]
     async fn a_failure_does_not_quote_a_secret_output() {
         let words = ["sh", "-c", "echo s3cret; exit 1"].map(str::to_owned);
-        assert_eq!(super::run(&words, &[], &|_| {}).await.unwrap().secret_output(), Err("exit status: 1".into()));
+        let ended = super::run(&words, &[], &|_| {}).await.unwrap();
+        assert_eq!(ended.secret_output().unwrap_err().to_string(), "exit status: 1");
     }
 
     #[tokio::test]
     async fn output_past_the_limit_is_refused_and_not_cut() {
         let print = async |size| super::output(&["head", "-c", size, "/dev/zero"]).await.map(|bytes| bytes.len());
-        assert_eq!((print("16M").await, print("17M").await), (Ok(16 << 20), Err("it printed more than 16 MiB".into())));
+        assert_eq!(print("16M").await.unwrap(), 16 << 20);
+        assert_eq!(print("17M").await.unwrap_err().to_string(), "it printed more than 16 MiB");
     }
 }

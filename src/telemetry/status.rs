@@ -1,4 +1,4 @@
-//! What there is to tell. The daemon's loop and its tasks write here, and the audience reads.
+//! The daemon's status in memory. Its loop and its tasks write here, and `daemon::publish` passes it on.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -147,7 +147,7 @@ impl StatusPublisher {
                 reason: lifecycle.reason(),
                 wanted_since: state.triggers.cause().map(|_| old.wanted_since.unwrap_or(now)),
                 aborts: state.aborts,
-                slot: slot.filter(|(group, _)| group.backend.has_v3() && phase != Phase::Queued),
+                slot: slot.filter(|(group, _)| group.backend.names_its_holders() && phase != Phase::Queued),
             };
             let is_news = new != *old;
             *old = new;

@@ -48,7 +48,9 @@ pub async fn send(webhook: &Webhook, payload: &WebhookPayload) -> Result<(), Und
             json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
         }
     };
-    let answer = within(TIMEOUT, async { webhook.address()?.post(&body).await }).await.map_err(Undelivered::Retry)?;
+    let answer = within(TIMEOUT, async { webhook.address()?.post(&body).await })
+        .await
+        .map_err(|error| Undelivered::Retry(format!("{error:#}")))?;
     // Never its body, which may repeat the URL.
     let why = format!("the answer is {}", answer.status);
     match answer.status.as_u16() {

@@ -58,7 +58,7 @@ fn spread_replicas_with_two_slots_and_no_budget_lose_one_at_a_time() {
     site.hosts.iter().for_each(|host| host.raise_sentinel());
     site.hosts.iter().for_each(|host| host.await_reboots(1));
     assert_eq!((replicas.fewest(), site.cluster.ready_pods("redis")), (2, 3));
-    assert!(site.hosts.iter().any(|host| host.journal().contains("it too has a part of StatefulSet default/redis")));
+    assert!(site.hosts.iter().any(|host| host.journal().contains("also runs a part of StatefulSet default/redis")));
 }
 
 #[test]

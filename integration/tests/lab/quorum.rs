@@ -41,7 +41,7 @@ fn members_of_the_locks_etcd_go_one_at_a_time_across_groups_and_only_with_quorum
     m2.run("systemctl start member").ok();
     await_holding(&m0);
     m1.raise_sentinel();
-    m1.await_standing("preparing", "m0 goes first, as it too has a part of etcd cluster");
+    m1.await_standing("preparing", "host m0, which is rebooting and also runs a part of etcd cluster");
 
     m0.write("/etc/broken", "");
     m0.run("systemctl reboot --no-block");

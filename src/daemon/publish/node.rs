@@ -1,6 +1,6 @@
 //! Events and the phase on the Node, so that `kubectl describe node` tells the story.
 
-use crate::daemon::worker::{Failure, Worker};
+use crate::daemon::context::Context;
 use crate::kubernetes::{NodeApi, NodeEvent};
 use crate::policy::cordon::PHASE;
 use crate::sys::backoff::Backoff;
@@ -8,42 +8,40 @@ use crate::telemetry;
 
 const EVENT_TRIES: usize = 8;
 
-impl Worker {
-    pub(super) async fn annotate_node(&self) {
-        let (mut snapshots, mut backoff) = (self.status.snapshot.subscribe(), Backoff::default());
-        loop {
-            let phase = snapshots.borrow().phase;
-            let annotated = self.on_node(async |api| api.annotate(PHASE, &phase.to_string()).await).await;
-            tokio::select! {
-                _ = snapshots.wait_for(|snapshot| snapshot.phase != phase) => backoff.reset(),
-                () = backoff.wait(), if annotated.is_err() => {}
-            }
+pub async fn annotate_node(context: &Context) {
+    let (mut snapshots, mut backoff) = (context.status.snapshot.subscribe(), Backoff::default());
+    loop {
+        let phase = snapshots.borrow().phase;
+        let annotated = on_node(context, async |api| api.annotate(PHASE, &phase.to_string()).await).await;
+        tokio::select! {
+            _ = snapshots.wait_for(|snapshot| snapshot.phase != phase) => backoff.reset(),
+            () = backoff.wait(), if annotated.is_err() => {}
         }
     }
+}
 
-    pub(super) async fn post_events(&self) {
-        let mut events = self.status.events.subscribe();
-        while let Some(next) = events.wait_for(|all| !all.is_empty()).await.ok().and_then(|all| all.front().cloned()) {
-            let (notice, time) = &next;
-            let (is_warning, reason) = telemetry::as_kubernetes_event(notice.kind);
-            let event = NodeEvent { is_warning, reason, message: &notice.message, time: *time };
-            let mut backoff = Backoff::default();
-            for _ in 0..EVENT_TRIES {
-                if self.on_node(async |api| api.post_event(&event).await).await.is_ok() {
-                    break;
-                }
-                backoff.wait().await;
+pub async fn post_events(context: &Context) {
+    let mut events = context.status.events.subscribe();
+    while let Some(next) = events.wait_for(|all| !all.is_empty()).await.ok().and_then(|all| all.front().cloned()) {
+        let (notice, time) = &next;
+        let (is_warning, reason) = telemetry::as_kubernetes_event(notice.kind);
+        let event = NodeEvent { is_warning, reason, message: &notice.message, time: *time };
+        let mut backoff = Backoff::default();
+        for _ in 0..EVENT_TRIES {
+            if on_node(context, async |api| api.post_event(&event).await).await.is_ok() {
+                break;
             }
-            self.status.events.send_modify(|all| drop(all.pop_front_if(|first| *first == next)));
+            backoff.wait().await;
         }
+        context.status.events.send_modify(|all| drop(all.pop_front_if(|first| *first == next)));
     }
+}
 
-    /// Nothing is to be done off Kubernetes.
-    async fn on_node(
-        &self,
-        tell: impl AsyncFn(NodeApi) -> Result<(), crate::kubernetes::Error>,
-    ) -> Result<(), Failure> {
-        let Some(node) = self.find_node().await? else { return Ok(()) };
-        Ok(tell(NodeApi::connect(&node).await?).await?)
-    }
+/// Nothing is to be done off Kubernetes.
+async fn on_node(
+    context: &Context,
+    tell: impl AsyncFn(NodeApi) -> Result<(), crate::kubernetes::Error>,
+) -> anyhow::Result<()> {
+    let Some(node) = context.find_node().await? else { return Ok(()) };
+    Ok(tell(NodeApi::connect(&node).await?).await?)
 }

@@ -3,44 +3,41 @@
 use futures::future::join_all;
 
 use crate::config::Webhook;
+use crate::daemon::context::Context;
 use crate::daemon::job::EventSender;
-use crate::daemon::worker::Worker;
 use crate::policy::lifecycle::NoticeKind;
 use crate::sys::backoff::Backoff;
 use crate::telemetry::history::HistoryStore;
 use crate::telemetry::webhook::{self, Undelivered};
 
-impl Worker {
-    pub(super) async fn deliver_webhooks(&self, events: &EventSender) {
-        join_all(self.config.reporting.webhooks.iter().map(|webhook| self.deliver_to(webhook, events))).await;
-    }
+pub async fn deliver_webhooks(context: &Context, events: &EventSender) {
+    join_all(context.config.reporting.webhooks.iter().map(|webhook| deliver_to(context, webhook, events))).await;
+}
 
-    /// In order, and at least once.
-    async fn deliver_to(&self, webhook: &Webhook, events: &EventSender) {
-        let (mut history_store, id, mut backoff) =
-            (self.status.history_store.subscribe(), webhook.id(), Backoff::default());
-        let first =
-            |history_store: &HistoryStore| history_store.undelivered.iter().find(|pending| pending.to == id).cloned();
-        while let Some(pending) = history_store.wait_for(|it| first(it).is_some()).await.ok().and_then(|it| first(&it))
-        {
-            match webhook::send(webhook, &pending.payload).await {
-                Err(Undelivered::Retry(why)) => {
-                    if backoff.is_first() {
-                        events.notify(NoticeKind::Retrying, format!("a webhook failed, and will be retried: {why}"));
-                    }
-                    backoff.wait().await;
-                    continue;
+/// In order, and at least once.
+async fn deliver_to(context: &Context, webhook: &Webhook, events: &EventSender) {
+    let (mut history_store, id, mut backoff) =
+        (context.status.history_store.subscribe(), webhook.id(), Backoff::default());
+    let first =
+        |history_store: &HistoryStore| history_store.undelivered.iter().find(|pending| pending.to == id).cloned();
+    while let Some(pending) = history_store.wait_for(|it| first(it).is_some()).await.ok().and_then(|it| first(&it)) {
+        match webhook::send(webhook, &pending.payload).await {
+            Err(Undelivered::Retry(why)) => {
+                if backoff.is_first() {
+                    events.notify(NoticeKind::Retrying, format!("a webhook failed, and will be retried: {why}"));
                 }
-                Err(Undelivered::Refused(why)) => {
-                    events.notify(NoticeKind::Retrying, format!("a webhook dropped a notice: {why}"))
-                }
-                Ok(()) => backoff.reset(),
+                backoff.wait().await;
+                continue;
             }
-            // If that cannot be stored, a restart sends it again.
-            let _ = self.status.amend(|history_store| {
-                history_store.undelivered.retain(|other| *other != pending);
-                true
-            });
+            Err(Undelivered::Refused(why)) => {
+                events.notify(NoticeKind::Retrying, format!("a webhook dropped a notice: {why}"))
+            }
+            Ok(()) => backoff.reset(),
         }
+        // If that cannot be stored, a restart sends it again.
+        let _ = context.status.amend(|history_store| {
+            history_store.undelivered.retain(|other| *other != pending);
+            true
+        });
     }
 }

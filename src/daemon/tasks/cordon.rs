@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::daemon::context::Context;
 use crate::daemon::job::EventSender;
-use crate::daemon::worker::{Failure, Worker};
 use crate::kubernetes::{self, NodeApi, NodeWatch};
 use crate::policy::cordon::{self, ChangeRecord, Marks, Patch};
 use crate::policy::ids::Token;
@@ -15,83 +15,86 @@ use crate::sys::backoff::Backoff;
 const MISSING_NODE_POLL: Duration = Duration::from_millis(500);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-impl Worker {
-    /// Before the host takes a slot: warns of labels that will be refused, and returns a refusal of the cordon.
-    pub(super) async fn try_cordon(
-        &self,
-        node: &NodeRef,
-        events: &EventSender,
-    ) -> Result<Option<kubernetes::Error>, Failure> {
-        let (api, settings) = (NodeApi::connect(node).await?, &self.config.kubernetes);
-        let labels = settings.labels_while_out().into_iter().chain(settings.labels_after.clone()).collect();
-        permitted_labels(&api, &labels, events).await?;
-        if !self.config.drain.enabled {
-            return Ok(None);
+/// Before the host takes a slot: warns of labels that will be refused, and returns a refusal of the cordon.
+pub async fn try_cordon(
+    context: &Context,
+    node: &NodeRef,
+    events: &EventSender,
+) -> anyhow::Result<Option<kubernetes::Error>> {
+    let (api, settings) = (NodeApi::connect(node).await?, &context.config.kubernetes);
+    let labels = settings.labels_while_out().into_iter().chain(settings.labels_after.clone()).collect();
+    permitted_labels(&api, &labels, events).await?;
+    if !context.config.drain.enabled {
+        return Ok(None);
+    }
+    Ok(api.refusal_of_cordon().await?)
+}
+
+pub async fn cordon(context: &Context, node: &NodeRef, token: &Token, events: &EventSender) -> anyhow::Result<Verdict> {
+    let labels = context.config.kubernetes.labels_while_out();
+    let labels = permitted_labels(&NodeApi::connect(node).await?, &labels, events).await?;
+    patch(node, |node| cordon::cordon(node, token, &labels)).await
+}
+
+pub async fn unmark(
+    context: &Context,
+    node: &NodeRef,
+    rebooted: bool,
+    events: &EventSender,
+) -> anyhow::Result<Verdict> {
+    let wanted = if rebooted { &context.config.kubernetes.labels_after } else { &Marks::new() };
+    let lasting = match permitted_labels(&NodeApi::connect(node).await?, wanted, events).await {
+        Err(error) if error.is_not_found() => return Ok(Verdict::Done),
+        permitted => permitted?,
+    };
+    undo(node, |node| cordon::unmark(node, &lasting)).await
+}
+
+/// Runs until it is dropped. The task beside it reports an API that fails.
+pub async fn keep_cordon(context: &Context, node: &NodeRef, token: &Token, events: &EventSender) {
+    let mut backoff = Backoff::between(MISSING_NODE_POLL, MAX_RETRY_DELAY);
+    loop {
+        let ended = cordon_if_replaced(context, node, token, events).await;
+        if ended.is_ok() || ended.is_err_and(|error| is_missing_node(&error)) {
+            backoff.reset();
         }
-        Ok(api.refusal_of_cordon().await?)
-    }
-
-    pub(super) async fn cordon(&self, node: &NodeRef, token: &Token, events: &EventSender) -> Result<Verdict, Failure> {
-        let labels = self.config.kubernetes.labels_while_out();
-        let labels = permitted_labels(&NodeApi::connect(node).await?, &labels, events).await?;
-        self.patch(node, |node| cordon::cordon(node, token, &labels)).await
-    }
-
-    pub(super) async fn unmark(
-        &self,
-        node: &NodeRef,
-        rebooted: bool,
-        events: &EventSender,
-    ) -> Result<Verdict, Failure> {
-        let wanted = if rebooted { &self.config.kubernetes.labels_after } else { &Marks::new() };
-        let lasting = match permitted_labels(&NodeApi::connect(node).await?, wanted, events).await {
-            Err(error) if error.is_not_found() => return Ok(Verdict::Done),
-            permitted => permitted?,
-        };
-        self.undo(node, |node| cordon::unmark(node, &lasting)).await
-    }
-
-    /// Runs until it is dropped. The task beside it reports an API that fails.
-    pub(super) async fn keep_cordon(&self, node: &NodeRef, token: &Token, events: &EventSender) {
-        let mut backoff = Backoff::between(MISSING_NODE_POLL, MAX_RETRY_DELAY);
-        loop {
-            let ended = self.cordon_if_replaced(node, token, events).await;
-            if ended.is_ok() || ended.is_err_and(|error| is_missing_node(&error)) {
-                backoff.reset();
-            }
-            backoff.wait().await;
-        }
-    }
-
-    async fn cordon_if_replaced(&self, node: &NodeRef, token: &Token, events: &EventSender) -> Result<(), Failure> {
-        let mut watch = NodeWatch::without_pods(&NodeApi::connect(node).await?).await?;
-        // An administrator's uncordon leaves the claim. Only a new Node object lacks both.
-        while watch.node.cordoned || ChangeRecord::on(&watch.node).is_some() {
-            if !watch.follow().await {
-                return Ok(());
-            }
-        }
-        self.cordon(node, token, events).await?;
-        events.notify(NoticeKind::Cordoned, "the Node has registered anew, and is cordoned again".to_owned());
-        Ok(())
-    }
-
-    pub(super) async fn patch(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
-        let api = NodeApi::connect(node).await?;
-        while !api.patch(&decide(&api.node().await?)).await? {}
-        Ok(Verdict::Done)
-    }
-
-    pub(super) async fn undo(&self, node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> Result<Verdict, Failure> {
-        match self.patch(node, decide).await {
-            // A deleted Node took our changes with it.
-            Err(error) if is_missing_node(&error) => Ok(Verdict::Done),
-            other => other,
-        }
+        backoff.wait().await;
     }
 }
 
-fn is_missing_node(error: &Failure) -> bool {
+async fn cordon_if_replaced(
+    context: &Context,
+    node: &NodeRef,
+    token: &Token,
+    events: &EventSender,
+) -> anyhow::Result<()> {
+    let mut watch = NodeWatch::without_pods(&NodeApi::connect(node).await?).await?;
+    // An administrator's uncordon leaves the claim. Only a new Node object lacks both.
+    while watch.node.cordoned || ChangeRecord::on(&watch.node).is_some() {
+        if !watch.follow().await {
+            return Ok(());
+        }
+    }
+    cordon(context, node, token, events).await?;
+    events.notify(NoticeKind::Cordoned, "the Node has registered anew, and is cordoned again".to_owned());
+    Ok(())
+}
+
+pub async fn patch(node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> anyhow::Result<Verdict> {
+    let api = NodeApi::connect(node).await?;
+    while !api.patch(&decide(&api.node().await?)).await? {}
+    Ok(Verdict::Done)
+}
+
+pub async fn undo(node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> anyhow::Result<Verdict> {
+    match patch(node, decide).await {
+        // A deleted Node took our changes with it.
+        Err(error) if is_missing_node(&error) => Ok(Verdict::Done),
+        other => other,
+    }
+}
+
+fn is_missing_node(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kubernetes::Error::NoSuchNode(_)))
 }
 

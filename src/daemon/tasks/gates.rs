@@ -1,116 +1,130 @@
-//! Waits at the gates, and for users to log out.
+//! The tasks that read the gates, and that let them prepare, recover and clean up.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use anyhow::anyhow;
 use tokio::time::sleep;
 
-use crate::daemon::worker::{Failure, Worker};
-use crate::gates::{self, Closed, GateSet};
-use crate::host::logind::Logind;
+use crate::daemon::context::Context;
+use crate::daemon::job::EventSender;
+use crate::gates::{Closed, GateResult, GateSet, window, workloads};
 use crate::kubernetes::NodeApi;
-use crate::policy::first_of;
-use crate::policy::gates::{Checkpoint, Gate, GateContext};
-use crate::policy::lifecycle::Verdict;
+use crate::policy::gates::{Checkpoint, GateContext};
+use crate::policy::lifecycle::{Event, NoticeKind, Verdict};
 use crate::policy::node::{LocalReplicas, NodeRef, shares};
+use crate::policy::notes::Notes;
 use crate::sys::backoff::Backoff;
+use crate::sys::clock;
 
-/// A waiter reads its gates far less often than a holder, as there may be thousands.
+/// A waiter reads its gates this many times less often than a holder, as there may be thousands of waiters.
 const QUEUE_SLOWDOWN: u32 = 20;
+/// Twice the time for which a `ceph` command tries to reach a monitor, should it outlive its wrapper.
+const LATEST_PREPARATION: Duration = Duration::from_mins(10);
+const LATE_PREPARATION_SLOWDOWN: u32 = 5;
 
-impl Worker {
-    pub(super) fn gate_set<'a>(&'a self, gate_context: &'a GateContext) -> GateSet<'a> {
-        GateSet { config: &self.config, etcd: &self.etcd, gate_context }
+pub async fn await_open(
+    context: &Context,
+    checkpoint: Checkpoint,
+    run: &GateContext,
+    waiting: impl Fn(String),
+) -> Verdict {
+    let closed_gate = context.status.post_closed_gate();
+    let gates = GateSet::new(&context.config);
+    let input = context.gate_input(run);
+    let interval = context.config.gates.interval;
+    let mut backoff = Backoff::between(interval, interval * QUEUE_SLOWDOWN);
+    while let Err(denial) = gates.check(&input, checkpoint).await {
+        closed_gate.set(Some(denial.gate.name().into()));
+        if denial.gate.stays_closed_for_long() && checkpoint != Checkpoint::Local {
+            return Verdict::Denied(denial.to_string());
+        }
+        waiting(denial.to_string());
+        // An API that fails is asked less and less often, as every pending host is asking it.
+        if checkpoint != Checkpoint::Local || denial.gate.await_change(&input).await.is_ok() {
+            backoff.reset();
+        }
+        backoff.wait().await;
     }
+    Verdict::Done
+}
 
-    pub(super) async fn await_gates(
-        &self,
-        checkpoint: Checkpoint,
-        gate_context: &GateContext,
-        waiting: impl Fn(String),
-    ) -> Verdict {
-        let closed_gate = self.status.post_closed_gate();
-        let (gate_set, interval) = (self.gate_set(gate_context), self.config.gates.interval);
-        let mut backoff = Backoff::between(interval, interval * QUEUE_SLOWDOWN);
-        while let Err(denial) = gate_set.read(checkpoint).await {
-            closed_gate.set(Some(denial.gate.clone()));
-            if denial.is_for_long() && checkpoint != Checkpoint::Local {
-                return Verdict::Denied(denial.to_string());
+/// For a host in the queue. It returns when a local gate has closed.
+pub async fn await_closed(context: &Context, run: &GateContext) -> Verdict {
+    let config = &context.config;
+    loop {
+        let window_left = window::time_left(&config.schedule).filter(|_| !run.waives(window::NAME));
+        sleep(window_left.unwrap_or(Duration::MAX).min(config.gates.interval * QUEUE_SLOWDOWN)).await;
+        if let Some(reason) = denial(context, Checkpoint::Local, run).await {
+            return Verdict::Denied(reason);
+        }
+    }
+}
+
+/// Reads the gates once. `None` if they are open.
+pub async fn denial(context: &Context, checkpoint: Checkpoint, run: &GateContext) -> Option<String> {
+    let gates = GateSet::new(&context.config);
+    gates.check(&context.gate_input(run), checkpoint).await.err().map(|denial| denial.to_string())
+}
+
+/// Counts the replicas that are on the Node now, and waits until any new workload among them may be disturbed.
+pub async fn recount(
+    context: &Context,
+    run: &GateContext,
+    node: &NodeRef,
+    waiting: impl Fn(String),
+) -> anyhow::Result<Vec<LocalReplicas>> {
+    let here = shares(&NodeApi::connect(node).await?.pods().await?);
+    let input = context.gate_input(run);
+    poll(context, async || workloads::check_new_arrivals(&input, &here).await, waiting).await;
+    Ok(here)
+}
+
+pub async fn take_notes(context: &Context, run: &GateContext, notes: &mut Notes) -> anyhow::Result<()> {
+    as_failure(GateSet::new(&context.config).take_notes(&context.gate_input(run), notes).await)
+}
+
+pub async fn prepare(context: &Context, notes: &Notes) -> anyhow::Result<()> {
+    as_failure(GateSet::new(&context.config).prepare(notes).await)
+}
+
+pub async fn clean_up(context: &Context, notes: &Notes) -> anyhow::Result<()> {
+    as_failure(GateSet::new(&context.config).clean_up(notes).await)
+}
+
+pub async fn await_recovery(context: &Context, notes: &Notes, waiting: impl Fn(String)) {
+    let gates = GateSet::new(&context.config);
+    poll(context, async || gates.check_recovery(notes).await, waiting).await;
+}
+
+pub async fn await_workloads(context: &Context, evicted: &[LocalReplicas], waiting: impl Fn(String)) {
+    poll(context, async || workloads::check_evicted(&context.config, evicted).await, waiting).await;
+}
+
+pub async fn undo_late_preparations(context: &Context, events: &EventSender) {
+    let gates = GateSet::new(&context.config);
+    let until = clock::now() + LATEST_PREPARATION;
+    loop {
+        let is_last_look = clock::now() >= until;
+        // After a failure, it looks again.
+        if let Ok(undone) = gates.undo_late_preparations().await {
+            if undone.is_empty() && is_last_look {
+                return events.send(Event::PreparationSettled);
             }
-            waiting(denial.to_string());
-            // An API that fails is asked less and less often, as every pending host is asking it.
-            if checkpoint != Checkpoint::Local || gate_set.await_change(&denial).await.is_ok() {
-                backoff.reset();
-            }
-            backoff.wait().await;
-        }
-        Verdict::Done
-    }
-
-    pub(super) async fn watch_gates(&self, gate_context: &GateContext) -> Verdict {
-        loop {
-            let (now, schedule) = (Timestamp::now(), &self.config.schedule);
-            let open = schedule
-                .opening(now, Duration::ZERO)
-                .filter(|it| it.start == now && !gate_context.waives(Gate::Window));
-            let left = open.map(|open| now.duration_until(open.end).unsigned_abs().saturating_sub(schedule.margin));
-            sleep(left.unwrap_or(Duration::MAX).min(self.config.gates.interval * QUEUE_SLOWDOWN)).await;
-            if let Err(denial) = self.gate_set(gate_context).read(Checkpoint::Local).await {
-                return Verdict::Denied(denial.to_string());
+            for message in undone {
+                events.notify(NoticeKind::Repaired, message);
             }
         }
+        sleep(context.config.gates.interval * LATE_PREPARATION_SLOWDOWN).await;
     }
+}
 
-    /// The lifecycle ends this wait at `gates.session_delay`.
-    pub(super) async fn await_logouts(
-        &self,
-        gate_context: &GateContext,
-        waiting: impl Fn(String),
-    ) -> Result<Verdict, Failure> {
-        if gate_context.waives(Gate::Sessions) {
-            return Ok(Verdict::Done);
-        }
-        let Some(logind) = Logind::connect().await? else { return Ok(Verdict::Done) };
-        let delay = humantime::format_duration(self.config.gates.session_delay);
-        let message =
-            format!("This host begins to reboot within {delay}, or once you log out. `rebootd cancel` stops that.");
-        let mut told = BTreeSet::new();
-        loop {
-            let sessions = logind.sessions().await?;
-            sessions.iter().filter(|it| told.insert(it.terminal.clone())).for_each(|session| session.tell(&message));
-            let who = first_of(sessions.iter().map(|session| format!("{} on {}", session.user, session.terminal)));
-            let Some(who) = who else { return Ok(Verdict::Done) };
-            waiting(format!("waiting up to {delay} for {who} to log out"));
-            sleep(self.config.gates.interval).await;
-        }
+async fn poll(context: &Context, check: impl AsyncFn() -> GateResult, waiting: impl Fn(String)) {
+    while let Err(Closed(reason)) = check().await {
+        waiting(reason);
+        sleep(context.config.gates.interval).await;
     }
+}
 
-    pub(super) async fn recount(
-        &self,
-        gate_context: &GateContext,
-        node: &NodeRef,
-        waiting: impl Fn(String),
-    ) -> Result<Vec<LocalReplicas>, Failure> {
-        let (here, gate_set) = (shares(&NodeApi::connect(node).await?.pods().await?), self.gate_set(gate_context));
-        let is_new =
-            |share: &&LocalReplicas| gate_context.shares.iter().all(|known| known.controller != share.controller);
-        let new: Vec<_> = here.iter().filter(is_new).cloned().collect();
-        if self.config.gates.workloads.enabled && !gate_context.waives(Gate::Workloads) && !new.is_empty() {
-            self.poll(async || gates::workloads::admit(&gate_set, &new).await, waiting).await;
-        }
-        Ok(here)
-    }
-
-    pub(super) async fn poll(
-        &self,
-        mut read: impl AsyncFnMut() -> Result<(), Closed>,
-        waiting: impl Fn(String),
-    ) -> Verdict {
-        while let Err(Closed(reason)) = read().await {
-            waiting(reason);
-            sleep(self.config.gates.interval).await;
-        }
-        Verdict::Done
-    }
+fn as_failure(result: GateResult) -> anyhow::Result<()> {
+    result.map_err(|Closed(reason)| anyhow!(reason))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::daemon::worker::{Failure, Worker};
+use crate::daemon::context::Context;
 use crate::kubernetes::NodeApi;
 use crate::policy::health::Return;
 use crate::policy::lifecycle::Verdict;
@@ -12,24 +12,22 @@ use crate::sys::clock;
 /// The kubelet may not watch its Lease, so the return is polled.
 const RETURN_POLL: Duration = Duration::from_secs(1);
 
-impl Worker {
-    pub(super) async fn await_return(
-        &self,
-        expected: Baseline,
-        settle: Duration,
-        waiting: impl Fn(String),
-    ) -> Result<Verdict, Failure> {
-        let api = NodeApi::connect(&expected.node).await?;
-        let needs_pods = !expected.residents.is_empty();
-        let mut health = Return::new(expected, self.boot.clone(), settle);
-        loop {
-            let pods = async { if needs_pods { api.pods().await } else { Ok(Vec::new()) } };
-            let (node, lease, pods) = tokio::try_join!(api.node(), api.lease(), pods)?;
-            match health.observe(&node, lease, &pods, clock::now()) {
-                Ok(()) => return Ok(Verdict::Done),
-                Err(reason) => waiting(reason),
-            }
-            tokio::time::sleep(RETURN_POLL).await;
+pub async fn await_return(
+    context: &Context,
+    expected: Baseline,
+    settle: Duration,
+    waiting: impl Fn(String),
+) -> anyhow::Result<Verdict> {
+    let api = NodeApi::connect(&expected.node).await?;
+    let needs_pods = !expected.residents.is_empty();
+    let mut health = Return::new(expected, context.boot.clone(), settle);
+    loop {
+        let pods = async { if needs_pods { api.pods().await } else { Ok(Vec::new()) } };
+        let (node, lease, pods) = tokio::try_join!(api.node(), api.lease(), pods)?;
+        match health.observe(&node, lease, &pods, clock::now()) {
+            Ok(()) => return Ok(Verdict::Done),
+            Err(reason) => waiting(reason),
         }
+        tokio::time::sleep(RETURN_POLL).await;
     }
 }

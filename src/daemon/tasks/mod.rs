@@ -5,118 +5,146 @@ mod drain;
 mod gates;
 mod health;
 mod hooks;
-mod recovery;
-mod slots;
+mod lock;
+pub mod taint;
 mod volumes;
 
 use std::time::Duration;
 
-use crate::daemon::job::EventSender;
-use crate::daemon::worker::{Failure, Worker};
-use crate::gates::{Closed, ceph};
-use crate::host::{identity, reboot};
+use super::context::Context;
+use super::job::EventSender;
+use crate::gates::{engine, inhibitors, sessions};
+use crate::host::reboot;
 use crate::policy::cordon::uncordon;
 use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::lifecycle::{Event, Task, Upkeep, Verdict};
 use crate::policy::node::Baseline;
+use crate::policy::notes::Notes;
+use crate::updates::{self, Replacement};
 
-const WATCH_RETRY: Duration = Duration::from_secs(5);
+const WATCH_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-impl Worker {
-    pub async fn run_task(&self, task: Task, events: &EventSender) {
-        let verdict = self.perform(task, events, |reason| events.send(Event::Waiting(reason))).await;
-        events.send(Event::Verdict(verdict.unwrap_or_else(|error| Verdict::Failed(error.to_string()))));
-    }
+/// The lifecycle retries every failure alike, so only its message is passed on.
+pub async fn run_task(context: &Context, task: Task, events: &EventSender) {
+    let verdict = perform(context, task, events, |reason| events.send(Event::Waiting(reason))).await;
+    events.send(Event::Verdict(verdict.unwrap_or_else(|error| Verdict::Failed(format!("{error:#}")))));
+}
 
-    /// A watch keeps its troubles to itself, as no promise rests on it.
-    pub async fn run_watch(&self, task: Task, events: &EventSender) {
-        loop {
-            match self.perform(task.clone(), events, drop).await {
-                Ok(verdict) => return events.send(Event::Watched(verdict)),
-                Err(_) => tokio::time::sleep(WATCH_RETRY).await,
-            }
+/// A watch reports no failure, as no promise rests on it.
+pub async fn run_watch(context: &Context, task: Task, events: &EventSender) {
+    loop {
+        match perform(context, task.clone(), events, drop).await {
+            Ok(verdict) => return events.send(Event::Watched(verdict)),
+            Err(error) => tracing::debug!("a watch failed, and will start again: {error:#}"),
         }
+        tokio::time::sleep(WATCH_RETRY_DELAY).await;
     }
+}
 
-    pub async fn run_upkeep(&self, work: Upkeep, events: &EventSender) {
-        match work {
-            Upkeep::KeepCordon(node, token) => self.keep_cordon(&node, &token, events).await,
-            Upkeep::UndoLatePreparation => self.clear_late_noout(events).await,
-        }
+pub async fn run_upkeep(context: &Context, work: Upkeep, events: &EventSender) {
+    match work {
+        Upkeep::KeepCordon(node, token) => cordon::keep_cordon(context, &node, &token, events).await,
+        Upkeep::UndoLatePreparation => gates::undo_late_preparations(context, events).await,
     }
+}
 
-    async fn perform(&self, task: Task, events: &EventSender, waiting: impl Fn(String)) -> Result<Verdict, Failure> {
-        Ok(match task {
-            Task::Lock(goal, group, token) => Verdict::Lock(self.pursue(&goal, &group, &token, events, waiting).await?),
-            Task::AwaitGates(checkpoint, gate_context) => self.await_gates(checkpoint, &gate_context, waiting).await,
-            Task::WatchGates(gate_context) => self.watch_gates(&gate_context).await,
-            Task::AwaitLogouts(gate_context) => self.await_logouts(&gate_context, waiting).await?,
-            Task::Inspect => {
-                self.reread_triggers(events).await;
-                Verdict::Inspected(self.inspect().await?.map(Box::new))
-            }
-            Task::TakeNotes(gate_context) => Verdict::Noted(self.take_notes(&gate_context).await?),
-            Task::Hooks(context) => self.run_hooks(&context, events).await,
-            Task::PrepareGates(_) => ceph::set_noout(&self.config, true)
-                .await
-                .map_or_else(|Closed(why)| Verdict::Failed(why), |()| Verdict::Done),
-            Task::CleanUpGates(_) => ceph::set_noout(&self.config, false)
-                .await
-                .map_or_else(|Closed(why)| Verdict::Failed(why), |()| Verdict::Done),
-            Task::Cordon(node, token) => self.cordon(&node, &token, events).await?,
-            Task::Recount(gate_context, node) => Verdict::Counted(self.recount(&gate_context, &node, waiting).await?),
-            Task::Drain(baseline, removal, scope) => {
-                Verdict::Drain(self.drain(baseline, removal, scope, waiting).await?)
-            }
-            Task::AwaitVolumes(baseline, delay) => {
-                volumes::await_release(&baseline, delay, waiting).await.map(|()| Verdict::Done)?
-            }
-            Task::Check { gate_context, drained, volumes: checks_volumes } => {
-                self.reread_triggers(events).await;
-                self.last_check(&gate_context, drained, checks_volumes, events).await?
-            }
-            Task::Reboot(gate_context) => {
-                match reboot::reboot(
-                    &self.config.reboot,
-                    gate_context.waives(crate::policy::gates::Gate::Inhibitors) || !self.config.gates.inhibitors,
-                )
-                .await
-                {
-                    Ok(()) => Verdict::Done,
-                    Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
-                    Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),
-                }
-            }
-            Task::CompareVersion(old) => match identity::os_version()? {
-                Some(version) if version == old => {
-                    Verdict::Denied(format!("the update was rolled back: the host booted version {old} again"))
-                }
-                Some(_) => Verdict::Done,
-                None => return Err("os-release gives no version, so a rollback cannot be ruled out".into()),
-            },
-            Task::AwaitReturn(expected, settle) => self.await_return(expected, settle, waiting).await?,
-            Task::Uncordon(node, token) => self.undo(&node, |node| uncordon(node, &token)).await?,
-            Task::AwaitRecovery(notes) => self.rejoin(&notes, waiting).await,
-            Task::AwaitWorkloads(baseline) => self.await_workloads(&baseline.shares, waiting).await,
-            Task::Unmark { node, rebooted } => self.unmark(&node, rebooted, events).await?,
-        })
+async fn perform(
+    context: &Context,
+    task: Task,
+    events: &EventSender,
+    waiting: impl Fn(String),
+) -> anyhow::Result<Verdict> {
+    let done = |()| Verdict::Done;
+    Ok(match task {
+        Task::Lock(goal, group, token) => {
+            Verdict::Lock(lock::run(context, &goal, &group, &token, events, &waiting).await?)
+        }
+        Task::AwaitGates(checkpoint, run) => gates::await_open(context, checkpoint, &run, waiting).await,
+        Task::WatchGates(run) => gates::await_closed(context, &run).await,
+        Task::AwaitLogouts(run) => sessions::await_logouts(&context.gate_input(&run), waiting).await.map(done)?,
+        Task::Inspect => {
+            updates::reread(&context.config, events).await;
+            Verdict::Inspected(drain::inspect(context).await?.map(Box::new))
+        }
+        Task::TakeNotes(run) => Verdict::Noted(take_notes(context, &run).await?),
+        Task::Hooks(hooks) => hooks::run_hooks(context, &hooks, events).await,
+        Task::PrepareGates(notes) => gates::prepare(context, &notes).await.map(done)?,
+        Task::Cordon(node, token) => cordon::cordon(context, &node, &token, events).await?,
+        Task::Recount(run, node) => Verdict::Counted(gates::recount(context, &run, &node, waiting).await?),
+        Task::Drain(baseline, removal, scope) => {
+            Verdict::Drain(drain::drain(context, baseline, removal, scope, waiting).await?)
+        }
+        Task::AwaitVolumes(baseline, delay) => volumes::await_release(&baseline, delay, waiting).await.map(done)?,
+        Task::Check { gate_context, drained, volumes } => {
+            last_check(context, &gate_context, drained, volumes, events).await?
+        }
+        Task::Reboot(run) => call_for_reboot(context, &run).await,
+        Task::CompareVersion(old) if updates::is_rolled_back(&old)? => {
+            Verdict::Denied(format!("the update was rolled back: the host booted version {old} again"))
+        }
+        Task::CompareVersion(_) => Verdict::Done,
+        Task::AwaitReturn(expected, settle) => health::await_return(context, expected, settle, waiting).await?,
+        Task::Uncordon(node, token) => cordon::undo(&node, |node| uncordon(node, &token)).await?,
+        Task::AwaitRecovery(notes) => {
+            gates::await_recovery(context, &notes, waiting).await;
+            Verdict::Done
+        }
+        Task::AwaitWorkloads(baseline) => {
+            gates::await_workloads(context, &baseline.shares, waiting).await;
+            Verdict::Done
+        }
+        Task::CleanUpGates(notes) => gates::clean_up(context, &notes).await.map(done)?,
+        Task::Unmark { node, rebooted } => cordon::unmark(context, &node, rebooted, events).await?,
+    })
+}
+
+async fn take_notes(context: &Context, run: &GateContext) -> anyhow::Result<Notes> {
+    let mut notes = Notes::default();
+    if let Replacement::Of(version) = replacement(context, run).await? {
+        notes.outgoing_version = Some(version);
     }
+    gates::take_notes(context, run, &mut notes).await?;
+    Ok(notes)
+}
 
-    async fn last_check(
-        &self,
-        gate_context: &GateContext,
-        drained: Option<Baseline>,
-        checks_volumes: bool,
-        events: &EventSender,
-    ) -> Result<Verdict, Failure> {
-        if let Err(denial) = self.gate_set(gate_context).read(Checkpoint::LastCheck).await {
-            return Ok(Verdict::Denied(denial.to_string()));
-        }
-        self.note_version_again(gate_context, events).await?;
-        match drained {
-            Some(baseline) => self.check(&baseline, checks_volumes).await,
-            None if self.config.drain.enabled && self.find_node().await?.is_some() => Ok(Verdict::Undrained),
-            None => Ok(Verdict::Done),
-        }
+async fn replacement(context: &Context, run: &GateContext) -> anyhow::Result<Replacement> {
+    if !context.config.health.halt_on_rollback {
+        return Ok(Replacement::Unknown);
+    }
+    match updates::replacement().await {
+        // That waiver is the way past an updater that does not answer.
+        Err(_) if run.waives(engine::NAME) => Ok(Replacement::Unknown),
+        answer => answer,
+    }
+}
+
+async fn last_check(
+    context: &Context,
+    run: &GateContext,
+    drained: Option<Baseline>,
+    checks_volumes: bool,
+    events: &EventSender,
+) -> anyhow::Result<Verdict> {
+    updates::reread(&context.config, events).await;
+    if let Some(reason) = gates::denial(context, Checkpoint::LastCheck, run).await {
+        return Ok(Verdict::Denied(reason));
+    }
+    match replacement(context, run).await? {
+        Replacement::Unknown => {}
+        Replacement::Nothing => events.send(Event::OutgoingVersion(None)),
+        Replacement::Of(version) => events.send(Event::OutgoingVersion(Some(version))),
+    }
+    match drained {
+        Some(baseline) => drain::check(context, &baseline, checks_volumes).await,
+        None if context.config.drain.enabled && context.find_node().await?.is_some() => Ok(Verdict::Undrained),
+        None => Ok(Verdict::Done),
+    }
+}
+
+async fn call_for_reboot(context: &Context, run: &GateContext) -> Verdict {
+    match reboot::reboot(&context.config.reboot, inhibitors::are_waived(&context.gate_input(run))).await {
+        Ok(()) => Verdict::Done,
+        Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
+        Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),
     }
 }

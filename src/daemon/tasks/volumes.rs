@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::daemon::worker::Failure;
 use crate::kubernetes::{NodeApi, NodeWatch};
 use crate::policy::ids::PodUid;
 use crate::policy::node::{Baseline, Node, Pod};
@@ -17,7 +16,7 @@ const POLL: Duration = Duration::from_secs(1);
 /// Unmounts come in bursts, and each reading looks into every process.
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn take_inventory(api: &NodeApi, node: &Node, pods: &[Pod]) -> Result<Inventory, Failure> {
+pub(super) async fn take_inventory(api: &NodeApi, node: &Node, pods: &[Pod]) -> anyhow::Result<Inventory> {
     Ok(Inventory::take(
         node,
         api.volumes_of(pods).await?,
@@ -29,7 +28,7 @@ pub(super) async fn await_release(
     baseline: &Baseline,
     delay: Duration,
     waiting: impl Fn(String),
-) -> Result<(), Failure> {
+) -> anyhow::Result<()> {
     let api = NodeApi::connect(&baseline.node).await?;
     let (mut cluster, mounts) = (NodeWatch::start(&api).await?, MountWatch::start()?);
     let mut reader = Reader::start(&api, &baseline.volumes).await?;
@@ -60,12 +59,12 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) async fn start(api: &'a NodeApi, inventory: &Inventory) -> Result<Self, Failure> {
+    pub(super) async fn start(api: &'a NodeApi, inventory: &Inventory) -> anyhow::Result<Self> {
         let attachments = api.possible_attachments(&inventory.attached).await?;
         Ok(Self { api, inventory: inventory.clone(), attachments, staying: Default::default() })
     }
 
-    pub(super) async fn holds(&mut self, node: &Node, pods: &[Pod]) -> Result<Option<String>, Failure> {
+    pub(super) async fn holds(&mut self, node: &Node, pods: &[Pod]) -> anyhow::Result<Option<String>> {
         let known = self.inventory.attached.clone();
         self.inventory.note(node);
         self.attachments

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Warnings;
 use crate::config;
-use crate::gates::{Closed, Verdict};
+use crate::gates::gate::{Closed, GateResult};
 use crate::host::identity;
 use crate::sys::process;
 
@@ -98,10 +97,11 @@ impl<'a> Ceph<'a> {
         Ok(self.json::<Status>(&["status"]).await?.fsid)
     }
 
-    pub async fn warnings(&self) -> Result<Warnings, Closed> {
+    /// Each warning's message, by its code.
+    pub async fn warnings(&self) -> Result<BTreeMap<String, String>, Closed> {
         let Health { status, checks } = self.json::<Status>(&["status"]).await?.health;
         let checks = checks.into_iter().filter(|(_, check)| !check.muted);
-        let warnings: Warnings = checks.map(|(code, check)| (code, check.summary.message)).collect();
+        let warnings: BTreeMap<String, String> = checks.map(|(code, check)| (code, check.summary.message)).collect();
         if warnings.is_empty() && status != "HEALTH_OK" {
             return Err(Closed(format!("Ceph's health is {status:?}, and it gives no details")));
         }
@@ -147,7 +147,7 @@ impl<'a> Ceph<'a> {
         Ok([("osd", osds), ("mon", named("mon")), ("mds", named("mds"))])
     }
 
-    pub async fn ok_to_stop(&self) -> Verdict {
+    pub async fn ok_to_stop(&self) -> GateResult {
         for (kind, names) in self.own_daemons().await?.iter().filter(|(_, names)| !names.is_empty()) {
             let words: Vec<_> = [*kind, "ok-to-stop"].into_iter().chain(names.iter().map(String::as_str)).collect();
             self.run(&words).await?;
@@ -155,7 +155,7 @@ impl<'a> Ceph<'a> {
         Ok(())
     }
 
-    pub async fn set_noout(&self, wanted: bool) -> Verdict {
+    pub async fn set_noout(&self, wanted: bool) -> GateResult {
         self.run(&["osd", if wanted { "set-group" } else { "unset-group" }, "noout", &self.host]).await.map(drop)
     }
 
@@ -168,7 +168,7 @@ impl<'a> Ceph<'a> {
     async fn run(&self, words: &[&str]) -> Result<Vec<u8>, Closed> {
         let all: Vec<_> = self.command.iter().map(String::as_str).chain(words.iter().copied()).collect();
         let output = process::output(&all).await;
-        Ok(output.map_err(|why| format!("`ceph {}`: {why}", words.join(" ")))?)
+        Ok(output.map_err(|why| format!("`ceph {}`: {why:#}", words.join(" ")))?)
     }
 }
 

@@ -3,40 +3,139 @@
 mod command;
 mod rook;
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+
+use async_trait::async_trait;
 
 use self::command::{Ceph, Osd};
-use super::{Closed, GateSet, Verdict, closed_by};
+use super::gate::{Closed, Gate, GateInput, GateResult, closed_by};
 use crate::config::Config;
-use crate::policy::gates::Checkpoint;
+use crate::policy::gates::{Checkpoint, GateScope};
 use crate::policy::lock::{Resource, ResourceKind};
-use crate::policy::notes::CephNotes;
+use crate::policy::notes::{CephNotes, Notes};
+use crate::this_host;
 
 /// The warning that rebootd's own `noout` raises.
 const OWN_WARNING: &str = "OSD_FLAGS";
 
-/// Each warning's message, by its code.
-type Warnings = BTreeMap<String, String>;
+#[derive(Default)]
+pub struct CephGate {
+    /// Rook's time stamp when it was first read after the reboot. No two clocks are compared.
+    first_seen: OnceCell<String>,
+}
 
-pub(super) async fn read(gate_set: &GateSet<'_>, checkpoint: Checkpoint) -> Verdict {
-    let (config, ceph) = (gate_set.config, Ceph::of(&gate_set.config.gates.ceph));
-    if !config.gates.ceph.is_enabled() {
-        return Ok(());
+#[async_trait(?Send)]
+impl Gate for CephGate {
+    fn name(&self) -> &'static str {
+        "ceph"
     }
-    // Hosts may know one cluster by its ID or by its namespace, so each claims every name that it knows.
-    let names = cluster_id(config).await?.into_iter().chain(config.gates.ceph.rook_namespace.clone());
-    gate_set.claim(names.map(|name| Resource::new(ResourceKind::CephCluster, name)).collect()).await?;
-    let warnings = match &ceph {
-        Some(ceph) => ceph.warnings().await?,
-        None => rook::Status::read(config).await?.recent()?.warnings(),
-    };
-    let is_tolerated =
-        |code: &String| tolerates(config, code) || (checkpoint == Checkpoint::LastCheck && code == OWN_WARNING);
-    closed_by(warnings.iter().filter(|(code, _)| !is_tolerated(code)).map(|(code, text)| format!("{code}: {text}")))?;
-    // Rook's disruption budgets stand in for this where there is no command.
-    match ceph {
-        Some(ceph) => ceph.ok_to_stop().await,
-        None => Ok(()),
+
+    fn scope(&self) -> GateScope {
+        GateScope::WORKLOADS
+    }
+
+    async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult {
+        let config = input.config;
+        if !config.gates.ceph.is_enabled() {
+            return Ok(());
+        }
+        // Hosts may know one cluster by its ID or by its namespace, so each claims every name that it knows.
+        let names = cluster_id(config).await?.into_iter().chain(config.gates.ceph.rook_namespace.clone());
+        input.claim(names.map(|name| Resource::new(ResourceKind::CephCluster, name)).collect()).await?;
+
+        let ceph = Ceph::of(&config.gates.ceph);
+        let warnings = match &ceph {
+            Some(ceph) => ceph.warnings().await?,
+            None => rook::Status::read(config).await?.recent()?.warnings(),
+        };
+        let is_own = |code: &str| checkpoint == Checkpoint::LastCheck && code == OWN_WARNING;
+        let objections = warnings.iter().filter(|(code, _)| !tolerates(config, code) && !is_own(code));
+        closed_by(objections.map(|(code, text)| format!("{code}: {text}")))?;
+        // Rook's disruption budgets stand in for this where there is no command.
+        match ceph {
+            Some(ceph) => ceph.ok_to_stop().await,
+            None => Ok(()),
+        }
+    }
+
+    fn takes_claims(&self) -> bool {
+        true
+    }
+
+    async fn take_notes(&self, input: &GateInput<'_>, notes: &mut Notes) -> GateResult {
+        if !input.config.gates.ceph.is_enabled() {
+            return Ok(());
+        }
+        let (ceph_notes, sets_noout) = match read_notes(input.config).await {
+            Err(_) if input.run.waives(self.name()) => return Ok(()),
+            read => read?,
+        };
+        notes.ceph = Some(ceph_notes);
+        notes.sets_noout = sets_noout;
+        Ok(())
+    }
+
+    /// `noout` keeps Ceph from moving this host's data elsewhere while it is down.
+    async fn prepare(&self, config: &Config, notes: &Notes) -> GateResult {
+        if notes.sets_noout { set_noout(config, true).await } else { Ok(()) }
+    }
+
+    async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
+        let Some(notes) = &notes.ceph else { return Ok(()) };
+        let is_rooks = config.gates.ceph.rook_namespace.is_some();
+        // Under an administrator's cordon, Rook's pods cannot come back.
+        if is_rooks && this_host::is_cordoned(config).await? {
+            return Ok(());
+        }
+        let recovered = match Ceph::of(&config.gates.ceph) {
+            Some(ceph) => has_recovered(&ceph, notes).await,
+            None if is_rooks => self.rook_has_recovered(config).await,
+            None => Ok(()),
+        };
+        recovered.map_err(|Closed(why)| Closed(format!("waiting for Ceph: {why}")))
+    }
+
+    async fn clean_up(&self, config: &Config, notes: &Notes) -> GateResult {
+        if notes.sets_noout { set_noout(config, false).await } else { Ok(()) }
+    }
+
+    /// Ceph has no conditional write, so a command that got no answer cannot be fenced off.
+    async fn undo_late_preparation(&self, config: &Config) -> Result<Option<String>, Closed> {
+        let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok(None) };
+        if !ceph.osd_map().await?.has_noout(&ceph.host) {
+            return Ok(None);
+        }
+        ceph.set_noout(false).await?;
+        Ok(Some("cleared a noout that Ceph applied late".to_owned()))
+    }
+}
+
+impl CephGate {
+    /// Only a reading that is newer than the boot counts.
+    async fn rook_has_recovered(&self, config: &Config) -> GateResult {
+        let status = rook::Status::read(config).await?;
+        if *self.first_seen.get_or_init(|| status.last_checked.clone()) == status.last_checked {
+            return Err("Rook has not checked Ceph since the boot".into());
+        }
+        // A code of HEALTH_ stands for a warning of which Rook gives no details.
+        let unclean = ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN", "HEALTH_"];
+        let counts = |code: &str| unclean.iter().any(|start| code.starts_with(start)) && !tolerates(config, code);
+        let warnings = status.warnings().into_iter().filter(|(code, _)| counts(code));
+        closed_by(warnings.map(|(code, text)| format!("{code}: {text}")))
+    }
+}
+
+async fn has_recovered(ceph: &Ceph<'_>, notes: &CephNotes) -> GateResult {
+    let map = ceph.osd_map().await?;
+    if map.osds.is_empty() {
+        return Err("its map has no OSDs".into());
+    }
+    // After a quick reboot, an OSD can still be marked up from before it.
+    let is_away = |osd: &&Osd| notes.osds.contains(&osd.osd) && (osd.up == 0 || osd.up_from <= notes.epoch);
+    closed_by(map.osds.iter().filter(is_away).map(|away| format!("osd.{} is not back", away.osd)))?;
+    match ceph.unclean().await? {
+        (unclean, all @ 1..) if unclean <= notes.unclean && unclean < all => Ok(()),
+        (unclean, all) => Err(Closed(format!("{} of {all} placement groups are clean", all - unclean))),
     }
 }
 
@@ -48,9 +147,9 @@ async fn cluster_id(config: &Config) -> Result<Option<String>, Closed> {
 }
 
 /// Makes each read that the gate and the return check make, and changes nothing.
-pub async fn probe(config: &Config) -> Verdict {
+pub async fn probe(config: &Config) -> GateResult {
     match Ceph::of(&config.gates.ceph) {
-        Some(ceph) => take_notes(config).await.and(ceph.own_daemons().await).map(drop),
+        Some(ceph) => read_notes(config).await.and(ceph.own_daemons().await).map(drop),
         None => rook::Status::read(config).await?.recent().map(drop),
     }
 }
@@ -60,7 +159,7 @@ fn tolerates(config: &Config, code: &str) -> bool {
 }
 
 /// The notes, and whether rebootd is to set `noout`.
-pub async fn take_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
+async fn read_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
     let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok((CephNotes::default(), false)) };
     let (own, map) = (ceph.own_osds().await?, ceph.osd_map().await?);
     let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.osd)).map(|it| it.osd).collect();
@@ -68,59 +167,6 @@ pub async fn take_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
     Ok((CephNotes { epoch: map.epoch, osds, unclean: ceph.unclean().await?.0 }, sets_noout))
 }
 
-pub async fn set_noout(config: &Config, wanted: bool) -> Verdict {
+async fn set_noout(config: &Config, wanted: bool) -> GateResult {
     Ceph::of(&config.gates.ceph).ok_or("ceph.command is not set")?.set_noout(wanted).await
-}
-
-/// Clears this host's `noout` if it is set, and says whether it was.
-pub async fn clear_noout_if_set(config: &Config) -> Result<bool, Closed> {
-    let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok(false) };
-    let is_set = ceph.osd_map().await?.has_noout(&ceph.host);
-    if is_set {
-        ceph.set_noout(false).await?;
-    }
-    Ok(is_set)
-}
-
-/// Tells when Ceph is whole again, on a reading that is newer than the boot.
-#[derive(Default)]
-pub struct Recovery {
-    /// Rook's time stamp when it was first read in this boot. No two clocks are compared.
-    first_seen: Option<String>,
-}
-
-impl Recovery {
-    pub async fn read(&mut self, config: &Config, notes: &CephNotes) -> Verdict {
-        if let Some(ceph) = Ceph::of(&config.gates.ceph) {
-            // After a quick reboot, an OSD can still be marked up from before it.
-            let is_away = |osd: &&Osd| notes.osds.contains(&osd.osd) && (osd.up == 0 || osd.up_from <= notes.epoch);
-            let map = ceph.osd_map().await?;
-            if map.osds.is_empty() {
-                return Err("its map has no OSDs".into());
-            }
-            closed_by(map.osds.iter().filter(is_away).map(|it| format!("osd.{} is not back", it.osd)))?;
-            return match ceph.unclean().await? {
-                (unclean, all @ 1..) if unclean <= notes.unclean && unclean < all => Ok(()),
-                (unclean, all) => Err(Closed(format!("{} of {all} placement groups are clean", all - unclean))),
-            };
-        }
-        if config.gates.ceph.rook_namespace.is_none() {
-            return Ok(());
-        }
-        let status = rook::Status::read(config).await?;
-        if *self.first_seen.get_or_insert_with(|| status.last_checked.clone()) == status.last_checked {
-            return Err("Rook has not checked Ceph since the boot".into());
-        }
-        // A code of HEALTH_ stands for a warning of which Rook gives no details.
-        let is_unclean = |code: &str| {
-            ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN", "HEALTH_"].iter().any(|it| code.starts_with(it))
-        };
-        closed_by(
-            status
-                .warnings()
-                .iter()
-                .filter(|(code, _)| is_unclean(code) && !tolerates(config, code))
-                .map(|(code, text)| format!("{code}: {text}")),
-        )
-    }
 }

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::Warnings;
 use crate::config::Config;
-use crate::gates::Closed;
+use crate::gates::gate::Closed;
 use crate::this_host;
 
 /// Wide enough for clocks that differ.
@@ -53,10 +52,11 @@ impl Status {
         }
     }
 
-    pub fn warnings(self) -> Warnings {
+    /// Each warning's message, by its code.
+    pub fn warnings(self) -> BTreeMap<String, String> {
         // Rook lists muted checks too.
         if self.health == "HEALTH_OK" {
-            return Warnings::new();
+            return BTreeMap::new();
         }
         if self.details.is_empty() {
             return [(self.health, "Rook gives no details".to_owned())].into();

@@ -1,7 +1,7 @@
 //! A group as locksmithctl sees and changes it: a counter, with holders known only by their IDs.
 
 use super::Operator;
-use crate::lock::Error;
+use crate::lock::error::Error;
 use crate::policy::ids::HostId;
 use crate::policy::lock::{Counter, Holder, Record, View};
 

@@ -6,8 +6,11 @@ mod overview;
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 
 pub use self::overview::Overview;
-use super::{Error, Etcd, Locksmith, Semaphore};
 use crate::config::Config;
+use crate::lock::error::Error;
+use crate::lock::etcd::connection::Etcd;
+use crate::lock::etcd::semaphore::Semaphore;
+use crate::lock::locksmith::Locksmith;
 use crate::policy::lock::{Backend, Counter, Group, Holder, Pause, PauseScope, Record, Refusal, View};
 
 pub struct Operator {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget};
 
-use crate::lock::keys::Keys;
-use crate::lock::semaphore::{decode, text};
-use crate::lock::{Error, Operator, Semaphore};
+use super::Operator;
+use crate::lock::error::Error;
+use crate::lock::etcd::keys::Keys;
+use crate::lock::etcd::semaphore::Semaphore;
+use crate::lock::etcd::semaphore::{decode, text};
 use crate::policy::ids::{HostName, Token};
 use crate::policy::lock::{Group, Progress, View};
 

@@ -42,6 +42,11 @@ pub enum Backend {
 }
 
 impl Backend {
+    /// Whether it stores each holder's name, progress and claims.
+    pub fn names_its_holders(self) -> bool {
+        self.has_v3()
+    }
+
     /// Whether leaving the queue is safe after a reboot, in which a slot may have been won unnoticed.
     /// locksmith's semaphore does not say in which boot a slot was taken.
     pub fn can_withdraw_after_reboot(self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use anyhow::Context as _;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use http::Uri;
@@ -86,24 +87,26 @@ impl Proxy {
 
     /// A connection through the proxy to `server`.
     pub(super) async fn tunnel(&self, server: &Uri) -> Result<Stream, Error> {
-        self.open_tunnel(self.connect().await?, server.clone()).await.map_err(Error::Connection)
+        self.open_tunnel(self.connect().await?, server.clone())
+            .await
+            .map_err(|error| Error::Connection(error.to_string()))
     }
 
-    fn open_tunnel(&self, connection: Stream, server: Uri) -> BoxFuture<'static, Result<Stream, String>> {
+    fn open_tunnel(&self, connection: Stream, server: Uri) -> BoxFuture<'static, anyhow::Result<Stream>> {
         let mut connection = Some(connection);
-        let connector = tower::service_fn(move |_| std::future::ready(connection.take().ok_or("it is used twice")));
+        let connector = tower::service_fn(move |_| std::future::ready(connection.take().context("it is used twice")));
         if self.forwards_requests() {
             let mut tunnel = Tunnel::new(self.0.uri().clone(), connector);
             if let Some(authorization) = self.authorization() {
                 tunnel = tunnel.with_auth(authorization.clone());
             }
-            return tunnel.oneshot(server).map_err(|error| error.to_string()).boxed();
+            return tunnel.oneshot(server).map_err(|error| anyhow::anyhow!("{error}")).boxed();
         }
         let mut socks = SocksV5::new(self.0.uri().clone(), connector);
         if let Some((user, password)) = self.0.raw_auth() {
             socks = socks.with_auth(user.to_owned(), password.to_owned());
         }
-        socks.oneshot(server).map_err(|error| error.to_string()).boxed()
+        socks.oneshot(server).map_err(|error| anyhow::anyhow!("{error}")).boxed()
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use crate::config::Config;
-use crate::daemon::worker::Worker;
+use crate::daemon::context::Context;
 use crate::policy::lifecycle::{Command, Event, Lifecycle, NoticeKind, Task, Verdict};
 use crate::policy::lock::{Goal, LockOutcome};
 use crate::policy::notes::Notes;
@@ -38,12 +38,12 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
     let mut stored = None;
     let mut has_failed = false;
     for boot in 0_u128.. {
-        let worker = Rc::new(Worker::new(config.clone(), number.to_string().into(), boot.to_string().into()));
+        let context = Rc::new(Context::new(config.clone(), number.to_string().into(), boot.to_string().into()));
         let entropy = u128::from_str_radix(&crate::sys::digest::sha256(&format!("{number} {boot}"))[..32], 16).unwrap();
         let mut host = Lifecycle::resume(
             stored.take(),
-            worker.host.clone(),
-            worker.boot.clone(),
+            context.host.clone(),
+            context.boot.clone(),
             config.rules(),
             entropy,
             clock::now(),
@@ -58,7 +58,7 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
                     clock::sleep_until(wake).await;
                     Event::Timer
                 }
-                (Some(task), _) => Event::Verdict(perform(&worker, task, &tally).await),
+                (Some(task), _) => Event::Verdict(perform(&context, task, &tally).await),
             };
             host.step(event, clock::now());
             let is_retrying = host.take_notices().iter().any(|notice| notice.kind == NoticeKind::Retrying);
@@ -77,7 +77,7 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
 }
 
 /// Only the lock is real.
-async fn perform(worker: &Rc<Worker>, task: Task, tally: &Tally) -> Verdict {
+async fn perform(context: &Rc<Context>, task: Task, tally: &Tally) -> Verdict {
     let (goal, token) = match &task {
         Task::Lock(goal, _, token) => (goal.clone(), token.to_string()),
         Task::Inspect => return Verdict::Inspected(None),
@@ -88,7 +88,7 @@ async fn perform(worker: &Rc<Worker>, task: Task, tally: &Tally) -> Verdict {
         tally.holding.set(tally.holding.get().saturating_sub(1));
     }
     let sent = Instant::now();
-    let mut job = worker.job(async |worker, events| worker.run_task(task, events).await);
+    let mut job = context.job(async |context, events| crate::daemon::tasks::run_task(context, task, events).await);
     let verdict = loop {
         if let Event::Verdict(verdict) = job.next().await {
             break verdict;

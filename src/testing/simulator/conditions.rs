@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::time;
 
 use crate::config::Config;
-use crate::policy::gates::{Checkpoint, Gate, GateContext};
+use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::hooks::HookContext;
 use crate::policy::hooks::HookPoint::{self, *};
 use crate::policy::ids::Token;
@@ -38,7 +38,7 @@ impl Conditions {
     }
 
     pub fn read(&self, checkpoint: Checkpoint, gate_context: &GateContext, now: Duration) -> Result<(), String> {
-        if self.has_window && !gate_context.waives(Gate::Window) {
+        if self.has_window && !gate_context.waives("window") {
             read_window(now)?;
         }
         let is_closed = self.local_gate_closed || (self.cluster_gate_closed && checkpoint != Checkpoint::Local);

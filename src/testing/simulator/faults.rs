@@ -9,7 +9,6 @@ use super::host::Power;
 use super::promises::Violation;
 use super::world::{World, trace};
 use crate::policy::cordon::KEEP_CORDON;
-use crate::policy::gates::Gate;
 use crate::policy::lifecycle::{Command, Event};
 use crate::policy::lock::Pause;
 
@@ -111,7 +110,7 @@ impl World {
             Fault::ClockJump => self.clock = Duration::from_secs(if begins { 6 * 86_400 + 50 } else { 55 }),
             Fault::Reload => host.deliver(Event::Reloaded(host.rules.clone().into())),
             Fault::Request if !host.disk_full => {
-                let skip_gates = begins.then(|| Gate::Window.name()).into_iter().collect();
+                let skip_gates = begins.then(|| "window".into()).into_iter().collect();
                 host.requested |= host.command(Command::Reboot { skip_gates });
             }
             Fault::Cancel if !host.disk_full && host.command(Command::Cancel) => {

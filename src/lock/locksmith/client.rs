@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use anyhow::anyhow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{Method, StatusCode};
 use serde::Deserialize;
 
-use crate::lock::{Error, Etcd, credentials};
+use crate::lock::credentials;
+use crate::lock::error::Error;
+use crate::lock::etcd::connection::Etcd;
 use crate::sys::clock::within;
 use crate::sys::http::{Answer, Request, Url};
 
@@ -127,7 +130,7 @@ impl Client {
         Err(match absent {
             Some(url) if failures.is_empty() => Error::NoV2(url),
             _ if failures.is_empty() => Error::NoEndpoints,
-            _ => Error::Request(failures.join("; ")),
+            _ => Error::Request(failures.iter().map(|error| format!("{error:#}")).collect::<Vec<_>>().join("; ")),
         })
     }
 
@@ -140,7 +143,7 @@ impl Client {
         query: &str,
         form: &str,
         limit: Duration,
-    ) -> Result<Result<Answer, String>, Error> {
+    ) -> Result<anyhow::Result<Answer>, Error> {
         let credentials::Credentials { tls, login } = credentials::for_etcd(&self.0.settings).await?;
         let basic = login.map(|(user, secret)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))));
         let mut headers = vec![("content-type", "application/x-www-form-urlencoded")];
@@ -149,6 +152,6 @@ impl Client {
         // A group's name is escaped in the key, and the key again in the path.
         let url = format!("{endpoint}/v2/keys{}?{query}", key.replace('%', "%25"));
         let answer = within(limit, async { Ok(url.parse::<Url>()?.send(request).await) }).await;
-        Ok(answer.unwrap_or_else(|late| Err(format!("{endpoint}: {late}"))))
+        Ok(answer.unwrap_or_else(|late| Err(anyhow!("{endpoint}: {late}"))))
     }
 }

@@ -3,8 +3,9 @@
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 
 use super::keys::Keys;
+use super::semaphore::Semaphore;
 use super::semaphore::decode;
-use super::{Error, Semaphore};
+use crate::lock::error::Error;
 use crate::policy::lock::{ClaimMove, Claimant, Claims, Group, Record};
 use crate::sys::versioned;
 

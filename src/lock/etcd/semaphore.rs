@@ -10,17 +10,18 @@ use etcd_client::{
 use serde::de::DeserializeOwned;
 
 use super::connection::Connection;
+use super::connection::Etcd;
 use super::keys::Keys;
-use super::{Error, Etcd};
+use crate::lock::error::Error;
 use crate::policy::lock::recovery::Position;
 use crate::policy::lock::{Group, Holder, Pause, Revision, Versions, View, Write};
 use crate::sys::versioned;
 
 pub struct Semaphore {
-    pub(super) connection: Connection,
-    pub(super) keys: Keys,
+    pub(in crate::lock) connection: Connection,
+    pub(in crate::lock) keys: Keys,
     /// The lease of this host's ticket, as last read.
-    pub(super) ticket_lease: Cell<Option<i64>>,
+    pub(in crate::lock) ticket_lease: Cell<Option<i64>>,
 }
 
 impl Semaphore {
@@ -60,7 +61,7 @@ impl Semaphore {
     }
 
     /// The first key that each of `gets` finds, all at one revision.
-    pub(super) async fn get<const N: usize>(
+    pub(in crate::lock) async fn get<const N: usize>(
         &self,
         gets: Vec<TxnOp>,
     ) -> Result<(ResponseHeader, [Option<KeyValue>; N]), Error> {
@@ -85,7 +86,7 @@ impl Semaphore {
         Ok(Some(View { position, record: entry.map(decode).transpose()?.unwrap_or_default(), ..View::default() }))
     }
 
-    pub(super) async fn send(&self, txn: Txn) -> Result<TxnResponse, Error> {
+    pub(in crate::lock) async fn send(&self, txn: Txn) -> Result<TxnResponse, Error> {
         self.connection.call(async |mut client| client.txn(txn.clone()).await).await
     }
 
@@ -127,13 +128,13 @@ impl Semaphore {
         Ok(self.send(txn).await?.succeeded())
     }
 
-    pub(super) async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
+    pub(in crate::lock) async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
         let seconds = i64::try_from(life.as_secs()).unwrap_or(i64::MAX);
         let lease = self.connection.call(async |mut client| client.lease_grant(seconds, None).await).await?;
         Ok(PutOptions::new().with_lease(lease.id()))
     }
 
-    pub(super) fn ticket(&self, me: &Holder) -> String {
+    pub(in crate::lock) fn ticket(&self, me: &Holder) -> String {
         self.keys.ticket(me.domain.as_ref(), &me.token)
     }
 }
@@ -149,7 +150,7 @@ fn position(header: &ResponseHeader, record: Option<&KeyValue>) -> Position {
 }
 
 /// The revision of a transaction, and the first key that each of its steps found.
-pub(super) fn first_keys<const N: usize>(response: &TxnResponse) -> (Revision, [Option<KeyValue>; N]) {
+pub(in crate::lock) fn first_keys<const N: usize>(response: &TxnResponse) -> (Revision, [Option<KeyValue>; N]) {
     let mut found = response.op_responses().into_iter().map(|response| match response {
         TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
         _ => None,
@@ -158,10 +159,10 @@ pub(super) fn first_keys<const N: usize>(response: &TxnResponse) -> (Revision, [
     (revision, std::array::from_fn(|_| found.next().flatten()))
 }
 
-pub(super) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {
+pub(in crate::lock) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {
     versioned::decode(entry.value()).map_err(|problem| Error::Record { key: text(entry.key()), problem })
 }
 
-pub(super) fn text(bytes: &[u8]) -> String {
+pub(in crate::lock) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

@@ -3,7 +3,8 @@
 use etcd_client::{Client, WatchOptions, WatchStream};
 
 use super::queue::TICKET_LIFE;
-use super::{Error, Semaphore};
+use super::semaphore::Semaphore;
+use crate::lock::error::Error;
 use crate::policy::lock::{Holder, View, Wake};
 
 impl Semaphore {

@@ -10,10 +10,11 @@ use etcd_client::{Channel, Client, ConnectOptions};
 use futures::future::Either;
 use tonic::transport::Endpoint;
 
-use super::credentials::Credentials;
 use super::queue::Memory;
-use super::{Error, credentials};
 use crate::config;
+use crate::lock::credentials;
+use crate::lock::credentials::Credentials;
+use crate::lock::error::Error;
 use crate::sys::net::{Connector, Protocol};
 use crate::sys::text::root_cause;
 
@@ -23,11 +24,11 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// The cluster. It holds no connection, so an idle host sends nothing.
 #[derive(Clone)]
 pub struct Etcd {
-    pub(super) settings: config::Etcd,
+    pub(in crate::lock) settings: config::Etcd,
     /// The endpoint to try first, shared so that a dead one costs its timeout only once.
-    pub(super) preferred: Rc<Cell<usize>>,
+    pub(in crate::lock) preferred: Rc<Cell<usize>>,
     /// It outlives a connection, or every waiter would search the queue after a restart of etcd.
-    pub(super) memory: Rc<RefCell<Option<Memory>>>,
+    pub(in crate::lock) memory: Rc<RefCell<Option<Memory>>>,
 }
 
 impl Etcd {
@@ -40,7 +41,7 @@ impl Etcd {
     }
 
     /// Each endpoint's index and URL, the preferred one first.
-    pub(super) fn in_turn(&self) -> impl Iterator<Item = (usize, String)> + use<> {
+    pub(in crate::lock) fn in_turn(&self) -> impl Iterator<Item = (usize, String)> + use<> {
         let urls = self.settings.urls();
         let (count, first) = (urls.len(), self.preferred.get());
         urls.into_iter().enumerate().cycle().skip(first).take(count)
@@ -49,7 +50,7 @@ impl Etcd {
 
 /// Connects on first use, and disconnects when dropped.
 pub struct Connection {
-    pub(super) etcd: Etcd,
+    pub(in crate::lock) etcd: Etcd,
     open: RefCell<Option<(usize, Client)>>,
 }
 

@@ -1,11 +1,10 @@
 //! locksmith's semaphore on etcd v2, under its own key and in its own encoding.
 
-mod client;
-
 use std::time::Duration;
 
-use self::client::{Client, Entry, Expect, escape};
-use super::{Error, Etcd};
+use super::client::{Client, Entry, Expect, escape};
+use crate::lock::error::Error;
+use crate::lock::etcd::connection::Etcd;
 use crate::policy::lock::recovery::{Position, Recovery, Snapshot};
 use crate::policy::lock::{Backend, Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision};
 use crate::sys::versioned::{self, Unreadable};

@@ -6,12 +6,28 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
 
+use super::source::{Observer, UpdateSource};
+use crate::config::Config;
 use crate::policy::triggers::TriggerEvent;
 
 const POLL_WITHOUT_INOTIFY: Duration = Duration::from_secs(10);
+
+pub struct Files;
+
+#[async_trait(?Send)]
+impl UpdateSource for Files {
+    async fn watch(&self, config: &Config, observer: &dyn Observer) {
+        watch(&config.trigger.files, |event| observer.report(event)).await;
+    }
+
+    async fn reread(&self, config: &Config, observer: &dyn Observer) {
+        observer.report(scan(&config.trigger.files));
+    }
+}
 
 pub fn scan(files: &[PathBuf]) -> TriggerEvent {
     let present = files.iter().filter_map(|file| {
@@ -22,7 +38,7 @@ pub fn scan(files: &[PathBuf]) -> TriggerEvent {
 }
 
 /// Reports the files now, and again after each change.
-pub async fn watch(files: &[PathBuf], report: impl Fn(TriggerEvent)) -> Infallible {
+async fn watch(files: &[PathBuf], report: impl Fn(TriggerEvent)) -> Infallible {
     let mut warned = false;
     loop {
         if let Err(error) = scan_and_await_change(files, &report).await {

@@ -2,9 +2,12 @@
 
 use std::net::{IpAddr, UdpSocket};
 
+use anyhow::anyhow;
+
 use super::connection::Connection;
-use super::{Error, Etcd};
+use super::connection::Etcd;
 use crate::config;
+use crate::lock::error::Error;
 
 /// Entries that a member may have yet to apply.
 const MAX_LAG: u64 = 1000;
@@ -58,7 +61,7 @@ impl Membership {
 
 impl Member {
     /// It answers as itself, has a leader, has no alarm, and has caught up.
-    pub async fn probe(&self) -> Result<(), String> {
+    pub async fn probe(&self) -> anyhow::Result<()> {
         let connection = Connection::new(&Etcd::new(self.settings.clone()));
         let probe = async |mut client: etcd_client::Client| {
             // A linearizable read needs the leader and a quorum.
@@ -73,11 +76,11 @@ impl Member {
                 status => status.map(Some),
             }
         };
-        let Some(status) = connection.call(probe).await.map_err(|error| error.to_string())? else { return Ok(()) };
+        let Some(status) = connection.call(probe).await? else { return Ok(()) };
         match status.errors().first() {
-            Some(alarm) => Err(alarm.clone()),
+            Some(alarm) => Err(anyhow!("{alarm}")),
             None if status.raft_index().saturating_sub(status.raft_applied_index()) > MAX_LAG => {
-                Err("it lags".to_owned())
+                Err(anyhow!("it lags"))
             }
             None => Ok(()),
         }

@@ -8,17 +8,18 @@ use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
 
+use super::semaphore::Semaphore;
 use super::semaphore::{first_keys, text};
-use super::{Error, Semaphore};
+use crate::lock::error::Error;
 use crate::policy::ids::Token;
 use crate::policy::lock::{Batch, Holder, Place, Revision, View, Waiter};
 
 /// How long a dead waiter keeps its place.
-pub(super) const TICKET_LIFE: Duration = Duration::from_secs(30);
+pub(in crate::lock) const TICKET_LIFE: Duration = Duration::from_secs(30);
 
 /// What lay ahead of a ticket when its waiter last looked.
 #[derive(Clone)]
-pub(super) struct Memory {
+pub(in crate::lock) struct Memory {
     token: Token,
     ticket: Revision,
     ahead: Ahead,
@@ -50,7 +51,7 @@ impl Semaphore {
     }
 
     /// The key of the ticket that `me` last waited behind.
-    pub(super) fn remembered_waiter(&self, me: &Holder) -> Option<String> {
+    pub(in crate::lock) fn remembered_waiter(&self, me: &Holder) -> Option<String> {
         match self.memory(me)?.ahead {
             Ahead::InDomain(key) | Ahead::InGroup(key) => Some(key),
             Ahead::Nobody => None,
@@ -58,7 +59,7 @@ impl Semaphore {
     }
 
     /// `remembered` is the ticket of [`Self::remembered_waiter`], if it is still there.
-    pub(super) async fn place(
+    pub(in crate::lock) async fn place(
         &self,
         me: &Holder,
         ticket: Revision,

@@ -2,7 +2,8 @@
 
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 
-use super::{Error, Semaphore};
+use super::semaphore::Semaphore;
+use crate::lock::error::Error;
 use crate::policy::ids::Token;
 use crate::policy::lock::Progress;
 use crate::sys::versioned;

@@ -1,23 +1,21 @@
-//! What all work shares until the next reload.
+//! What every task shares: the settings, the clients and the published status. A reload makes a new one.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::job::{EventSender, Job};
-use super::lock_memory::LockMemory;
 use crate::config::Config;
+use crate::gates::GateInput;
 use crate::kubernetes::{self, discovery};
-use crate::lock::Etcd;
+use crate::lock::{Etcd, LockMemory};
+use crate::policy::gates::GateContext;
 use crate::policy::ids::{BootId, HostId, Token};
 use crate::policy::node::NodeRef;
 use crate::sys::blocking;
 use crate::telemetry::status::StatusPublisher;
 use crate::this_host;
 
-/// Only its message is used: the lifecycle retries every failure alike.
-pub type Failure = Box<dyn std::error::Error>;
-
-pub struct Worker {
+pub struct Context {
     pub config: Config,
     pub host: HostId,
     pub boot: BootId,
@@ -28,7 +26,7 @@ pub struct Worker {
     pub(super) cordon_tried: RefCell<Token>,
 }
 
-impl Worker {
+impl Context {
     pub fn new(config: Config, host: HostId, boot: BootId) -> Self {
         let (etcd, status) = (Etcd::new(config.etcd.clone()), StatusPublisher::new().into());
         Self { config, host, boot, etcd, status, lock_memory: Rc::default(), cordon_tried: RefCell::default() }
@@ -53,8 +51,12 @@ impl Worker {
         Ok(node)
     }
 
+    pub fn gate_input<'a>(&'a self, run: &'a GateContext) -> GateInput<'a> {
+        GateInput { config: &self.config, etcd: &self.etcd, run }
+    }
+
     pub fn job(self: &Rc<Self>, work: impl AsyncFnOnce(&Self, &EventSender) + 'static) -> Job {
-        let worker = Rc::clone(self);
-        Job::start(async move |events| work(&worker, &events).await)
+        let context = Rc::clone(self);
+        Job::start(async move |events| work(&context, &events).await)
     }
 }

@@ -1,0 +1,124 @@
+//! The tasks that acquire, commit, watch and release this host's slot.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{sleep, timeout};
+
+use super::cordon;
+use crate::config::Config;
+use crate::daemon::context::Context;
+use crate::daemon::job::EventSender;
+use crate::host::identity;
+use crate::lock::{self, Session};
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::NoticeKind;
+use crate::policy::lock::{Goal, Group, Holder, LockOutcome, Record};
+use crate::policy::node::NodeRef;
+use crate::telemetry::status::StatusGuard;
+use crate::{kubernetes, this_host};
+
+/// For questions whose answers a host can queue without.
+const API_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn run(
+    context: &Context,
+    goal: &Goal,
+    group: &Group,
+    token: &Token,
+    events: &EventSender,
+    waiting: &dyn Fn(String),
+) -> anyhow::Result<LockOutcome> {
+    let config = &context.config;
+    let is_acquiring = *goal == Goal::Acquire;
+    let (node, node_error) = match this_host::node(config).await {
+        // A host that could not drain has no use for a slot, but it may give one back.
+        Err(error) if is_acquiring => return Err(error.into()),
+        Err(error) => (None, Some(error)),
+        Ok(node) => (node, None),
+    };
+    let mut me = as_holder(context, group, node.as_ref(), token);
+    if let Some(node) = node.filter(|_| is_acquiring) {
+        let cluster_id = timeout(API_TIMEOUT, this_host::cluster_id(config));
+        let (cluster_id, refusal) = tokio::join!(cluster_id, refusal_of_cordon(context, &node, token, events));
+        if let Some(refusal) = refusal {
+            return Ok(LockOutcome::Refused(format!("taking no slot, as the Node cannot be cordoned: {refusal}")));
+        }
+        me.cluster = cluster_id.ok().and_then(Result::ok);
+    }
+
+    let holders_ahead = is_acquiring.then(|| context.status.post_holders_ahead());
+    let observer = Observer { config, events, waiting, holders_ahead };
+    let session =
+        Session { config, etcd: &context.etcd, group, me: &me, memory: &context.lock_memory, observer: &observer };
+    match (lock::run(session, goal).await?, node_error) {
+        // Without its kubeconfig the host does not know its name, and is refused for that.
+        (LockOutcome::Refused(_), Some(error)) => Err(error.into()),
+        (outcome, _) => Ok(outcome),
+    }
+}
+
+/// An API that does not answer refuses nothing. The gates wait for it.
+async fn refusal_of_cordon(
+    context: &Context,
+    node: &NodeRef,
+    token: &Token,
+    events: &EventSender,
+) -> Option<kubernetes::Error> {
+    if *context.cordon_tried.borrow() == *token {
+        return None;
+    }
+    let refusal = timeout(API_TIMEOUT, cordon::try_cordon(context, node, events)).await.ok()?.ok()?;
+    if refusal.is_none() {
+        context.cordon_tried.replace(token.clone());
+    }
+    refusal
+}
+
+fn as_holder(context: &Context, group: &Group, node: Option<&NodeRef>, token: &Token) -> Holder {
+    Holder {
+        id: context.host.clone(),
+        kubernetes: node.is_some(),
+        name: node.map_or_else(identity::host_name, |node| node.name.clone()),
+        boot: context.boot.clone(),
+        token: token.clone(),
+        domain: context.config.lock.domain.clone(),
+        max: context.config.lock.max,
+        since: jiff::Timestamp::now(),
+        backend: group.backend,
+        ..Holder::default()
+    }
+}
+
+struct Observer<'a> {
+    config: &'a Config,
+    events: &'a EventSender,
+    waiting: &'a dyn Fn(String),
+    holders_ahead: Option<StatusGuard<'a, Vec<Holder>>>,
+}
+
+#[async_trait(?Send)]
+impl lock::Observer for Observer<'_> {
+    fn waiting(&self, reason: String) {
+        (self.waiting)(reason);
+    }
+
+    fn notify(&self, kind: NoticeKind, message: String) {
+        self.events.notify(kind, message);
+    }
+
+    fn is_first_behind(&self, holders: &[Holder]) {
+        if let Some(holders_ahead) = &self.holders_ahead {
+            holders_ahead.set(holders.to_vec());
+        }
+    }
+
+    async fn await_deleted_holder(&self, record: &Record) -> Holder {
+        loop {
+            if let Some(gone) = this_host::deleted_holders(self.config, record).await.pop() {
+                return gone.clone();
+            }
+            sleep(self.config.gates.interval).await;
+        }
+    }
+}

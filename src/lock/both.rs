@@ -1,0 +1,84 @@
+//! A slot on etcd v3 and one on locksmith's semaphore, for the time of a move from one to the other.
+//!
+//! The v2 slot is held only within the v3 slot. One order for all hosts means no deadlock. Both halves may
+//! be repeated, so a task that is cut short between them leaks neither.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::backend::{LockBackend, Session};
+use super::etcd::Semaphore;
+use super::locksmith::LocksmithBackend;
+use super::memory::Server;
+use super::store::StoreBackend;
+use crate::policy::lock::{Goal, Holder, LockOutcome};
+
+const WATCH_RETRY_DELAY: Duration = Duration::from_secs(5);
+
+pub struct BothBackend<'a> {
+    session: Session<'a>,
+    v3: StoreBackend<'a, Semaphore>,
+    v2: LocksmithBackend<'a>,
+}
+
+#[async_trait(?Send)]
+impl LockBackend for BothBackend<'_> {
+    async fn run(&self, goal: &Goal) -> anyhow::Result<LockOutcome> {
+        match goal {
+            Goal::Acquire | Goal::Audit => match self.v3.run(goal).await? {
+                LockOutcome::Held => {
+                    self.session.memory.note_server(&self.session.me.token, Server::of(self.session.config));
+                    self.v2.run(goal).await
+                }
+                LockOutcome::Found(slots) if slots.is_empty() => self.v2.run(goal).await,
+                other => Ok(other),
+            },
+            Goal::Commit => match self.v2.run(goal).await? {
+                LockOutcome::Held => self.v3.run(goal).await,
+                other => Ok(other),
+            },
+            // That slot is to be verified first, and its v2 half stays with it.
+            Goal::Withdraw if self.holds_v3_from_an_earlier_boot().await? => self.v3.run(goal).await,
+            Goal::Release | Goal::Withdraw | Goal::Pause(_) => {
+                self.v2.run(goal).await?;
+                self.v3.run(goal).await
+            }
+            Goal::WatchSlot => tokio::select! {
+                outcome = self.v3.run(goal) => outcome,
+                never = self.keep_v2_slot() => match never {},
+            },
+            Goal::WatchSlotAndPause => tokio::select! {
+                outcome = self.v3.run(goal) => outcome,
+                outcome = self.v2.run(goal) => outcome,
+            },
+        }
+    }
+
+    async fn has_slot(&self) -> anyhow::Result<bool> {
+        self.v3.has_slot().await
+    }
+}
+
+impl<'a> BothBackend<'a> {
+    pub fn new(session: Session<'a>) -> Self {
+        let store = Semaphore::new(session.etcd, session.group);
+        let v3 = StoreBackend { session, store, locksmith: Some(LocksmithBackend::new(session)) };
+        Self { session, v3, v2: LocksmithBackend::new(session) }
+    }
+
+    /// v3 says whether the slot is unlocked. v2 is watched only so that a slot which etcd loses there is put back.
+    async fn keep_v2_slot(&self) -> std::convert::Infallible {
+        while self.v2.run(&Goal::WatchSlot).await.is_err() {
+            tokio::time::sleep(WATCH_RETRY_DELAY).await;
+        }
+        std::future::pending().await
+    }
+
+    async fn holds_v3_from_an_earlier_boot(&self) -> anyhow::Result<bool> {
+        let me = self.session.me;
+        let record = self.v3.store.read(None).await?.record;
+        let is_own = |held: &&Holder| held.token == me.token || (held.is_tokenless() && held.id == me.id);
+        Ok(record.holders.iter().filter(is_own).any(|held| held.boot != me.boot))
+    }
+}

@@ -1,0 +1,30 @@
+//! Why a request to a lock failed.
+
+use crate::policy::lock::Refusal;
+use crate::sys::versioned::Unreadable;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("etcd.endpoints is not set")]
+    NoEndpoints,
+    #[error("{key}: {}: {problem}", file.display())]
+    Credentials { key: &'static str, file: std::path::PathBuf, problem: String },
+    #[error("etcd failed: {0}")]
+    Request(String),
+    #[error("{0} does not serve etcd's v2 API, which 3.4 and 3.5 need --enable-v2 for, and 3.6 has dropped")]
+    NoV2(String),
+    #[error("etcd's v2 API refuses these credentials for {0}")]
+    V2Refused(String),
+    #[error("the etcd endpoint is a proxy, or no etcd, and does not list the cluster's members")]
+    NotAMember,
+    #[error("the FleetLock server failed: {0}")]
+    FleetLock(String),
+    #[error("FleetLock has no call for that; use its server's own tools")]
+    NotInFleetLock,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the etcd key {key} {problem}, and is left as it is")]
+    Record { key: String, problem: Unreadable },
+    #[error("cannot encode an etcd record: {0}")]
+    Encoding(#[from] serde_json::Error),
+}

@@ -1,0 +1,8 @@
+//! locksmith's semaphore on etcd v2.
+
+mod backend;
+mod client;
+mod semaphore;
+
+pub use self::backend::LocksmithBackend;
+pub use self::semaphore::Locksmith;

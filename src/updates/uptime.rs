@@ -1,0 +1,23 @@
+//! `trigger.max_uptime`: asks for a reboot once the host has been up for that long.
+
+use async_trait::async_trait;
+
+use super::source::{Observer, UpdateSource};
+use crate::config::Config;
+use crate::policy::time::Uptime;
+use crate::policy::triggers::{Source, Stamp, TriggerEvent};
+use crate::sys::clock;
+
+pub struct MaxUptime;
+
+#[async_trait(?Send)]
+impl UpdateSource for MaxUptime {
+    async fn watch(&self, config: &Config, observer: &dyn Observer) {
+        let due = config.trigger.max_uptime.map(|longest| Uptime::default() + longest);
+        if due.is_none_or(|due| clock::now() < due) {
+            observer.report(TriggerEvent::Cleared(Source::Uptime));
+        }
+        clock::sleep_until(due).await;
+        observer.report(TriggerEvent::Raised(Source::Uptime, Stamp::new()));
+    }
+}
