@@ -36,14 +36,14 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     fn ok(&mut self, subject: &'static str, message: impl Display) {
-        self.0.push(Finding { level: Level::Ok, subject, message: message.to_string(), fix: None });
+        self.0.push(Finding { level: Level::Ok, subject, message: format!("{message:#}"), fix: None });
     }
 
     fn warn(&mut self, subject: &'static str, message: impl Display, fix: impl Display) {
         self.0.push(Finding {
             level: Level::Warning,
             subject,
-            message: message.to_string(),
+            message: format!("{message:#}"),
             fix: Some(fix.to_string()),
         });
     }
@@ -52,7 +52,7 @@ impl Findings {
         self.0.push(Finding {
             level: Level::Failure,
             subject,
-            message: message.to_string(),
+            message: format!("{message:#}"),
             fix: Some(fix.to_string()),
         });
     }

@@ -1,5 +1,6 @@
 //! Values that are one word from a list.
 
+use anyhow::anyhow;
 use toml::Value;
 use toml::de::DeValue;
 
@@ -11,14 +12,14 @@ use crate::policy::hooks::HookPoint;
 use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
 use crate::policy::lock::Backend;
 
-fn choose<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Result<T, String> {
+fn choose<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> anyhow::Result<T> {
     let typed = text(value)?;
     let word = typed.trim().to_lowercase().replace('_', "-");
     let words = || choices.iter().map(|(word, _)| *word);
     let chosen = choices.iter().find(|choice| choice.0 == word);
     chosen.map(|choice| choice.1).ok_or_else(|| {
         let hint = nearest(&word, words()).unwrap_or_default();
-        format!(
+        anyhow!(
             "cannot be {typed:?}; did you mean {hint:?}? The choices are: {}",
             words().collect::<Vec<_>>().join(", ")
         )
@@ -28,7 +29,7 @@ fn choose<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Result<T, Stri
 macro_rules! choices {
     ($($name:ty { $($word:literal => $variant:ident),* })*) => {$(
         impl Setting for $name {
-            fn read(value: &DeValue<'_>) -> Result<Self, String> {
+            fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
                 choose(value, &[$(($word, Self::$variant)),*])
             }
 
@@ -55,7 +56,7 @@ choices! {
 
 /// `etcd.api`, for which FleetLock is no choice.
 impl Setting for Backend {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         choose(value, &APIS)
     }
 

@@ -155,8 +155,9 @@ impl Conflicts for Hook {
 
 impl Conflicts for Webhook {
     fn conflict(&self) -> Conflict {
-        let invalid =
-            || self.url.as_ref().and_then(|_| self.address().err()).map(|why| ("url", format!("is not valid: {why}")));
+        let invalid = || {
+            self.url.as_ref().and_then(|_| self.address().err()).map(|why| ("url", format!("is not valid: {why:#}")))
+        };
         first([(
             self.url.is_some() == self.url_file.is_some(),
             "url",

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use anyhow::anyhow;
+use anyhow::bail;
 use http::uri::Authority;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,14 +26,14 @@ impl Endpoint {
 }
 
 impl FromStr for Endpoint {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> anyhow::Result<Self> {
         if text.contains('@') {
             // The text is not repeated, as it holds a password.
-            return Err("must not hold credentials; use etcd.username and etcd.password_file".to_owned());
+            bail!("must not hold credentials; use etcd.username and etcd.password_file");
         }
-        let bad = || format!("has {text:?}, which is not like \"https://10.0.0.1:2379\"");
+        let bad = || anyhow!("has {text:?}, which is not like \"https://10.0.0.1:2379\"");
         let lowercase = text.trim().to_ascii_lowercase();
         let (tls, address) = match lowercase.split_once("://") {
             Some(("https", address)) => (Some(true), address),

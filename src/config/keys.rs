@@ -8,7 +8,7 @@ use crate::policy::schedule::Window;
 
 pub struct Key<T> {
     pub name: &'static str,
-    pub read: fn(&mut T, &DeValue<'_>) -> Result<(), String>,
+    pub read: fn(&mut T, &DeValue<'_>) -> anyhow::Result<()>,
     /// `None` if it is unset.
     pub show: fn(&T) -> Option<toml::Value>,
 }
@@ -178,8 +178,8 @@ table!(Etcd, requires ["endpoints"], {
 
 impl Config {
     /// Sets a key from text that is no TOML. The error continues a sentence that starts with its name.
-    pub fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
-        (Self::find(key).ok_or("is no key")?.read)(self, &DeValue::String(text.into()))
+    pub fn set(&mut self, key: &str, text: &str) -> anyhow::Result<()> {
+        (Self::find(key).ok_or_else(|| anyhow::anyhow!("is no key"))?.read)(self, &DeValue::String(text.into()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use anyhow::{anyhow, bail};
 use jiff::civil::Time;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use regex_lite::Regex;
@@ -25,7 +26,7 @@ impl PartialEq for Pattern {
 }
 
 /// TOML's own dates, times and numbers may stand without quotes.
-fn spelling(value: &DeValue<'_>) -> Result<String, String> {
+fn spelling(value: &DeValue<'_>) -> anyhow::Result<String> {
     match value {
         DeValue::Datetime(moment) => Ok(moment.to_string()),
         DeValue::Integer(number) => Ok(number.to_string()),
@@ -36,8 +37,8 @@ fn spelling(value: &DeValue<'_>) -> Result<String, String> {
 macro_rules! parsed {
     ($($name:ty),*) => {$(
         impl Setting for $name {
-            fn read(value: &DeValue<'_>) -> Result<Self, String> {
-                spelling(value)?.parse().map_err(|why| format!("is not valid: {why}"))
+            fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+                spelling(value)?.parse().map_err(|why| anyhow!("is not valid: {why}"))
             }
 
             fn show(&self) -> Option<Value> {
@@ -52,8 +53,8 @@ parsed!(Dates, MaxUnavailable, Url);
 impl Listed for Dates {}
 
 impl Setting for Days {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
-        list(value, spelling)?.join(",").parse().map_err(|why| format!("is not valid: {why}"))
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+        list(value, spelling)?.join(",").parse().map_err(|why| anyhow!("is not valid: {why}"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -62,13 +63,13 @@ impl Setting for Days {
 }
 
 impl Setting for Time {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let typed = spelling(value)?;
         let compact = typed.replace(' ', "").to_uppercase();
         let is_twelve_hour = compact.ends_with('M');
         let forms = if is_twelve_hour { ["%I:%M%p", "%I%p"] } else { ["%H:%M", "%H:%M:%S"] };
         let time = forms.iter().find_map(|form| Self::strptime(form, &compact).ok());
-        time.ok_or_else(|| format!("must be a time of day like \"02:00\" or \"23:30\", not {typed:?}"))
+        time.ok_or_else(|| anyhow!("must be a time of day like \"02:00\" or \"23:30\", not {typed:?}"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -77,32 +78,32 @@ impl Setting for Time {
 }
 
 /// The host's own time zone. The C library takes a broken setting for UTC, which would move every window.
-pub(super) fn local_timezone() -> Result<TimeZone, String> {
+pub(super) fn local_timezone() -> anyhow::Result<TimeZone> {
     const FILE: &str = "/etc/localtime";
     if let Ok(zone) = TimeZone::try_system() {
         return Ok(zone);
     }
     if let Some(name) = std::env::var_os("TZ") {
-        return Err(format!("the variable TZ is {name:?}, which is no time zone"));
+        bail!("the variable TZ is {name:?}, which is no time zone");
     }
     match std::fs::read_link(FILE) {
         Ok(target) => {
             // A minimal host may have the link without the zone's file.
             let name = target.to_str().and_then(|target| target.split_once("zoneinfo/"));
             let zone = name.and_then(|(_, name)| TimeZoneDatabase::bundled().get(name).ok());
-            zone.ok_or_else(|| format!("{FILE} is a link to {}, which is no time zone", target.display()))
+            zone.ok_or_else(|| anyhow!("{FILE} is a link to {}, which is no time zone", target.display()))
         }
         // That is how a host says UTC.
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(TimeZone::UTC),
-        Err(_) => Err(format!("{FILE} holds no time zone")),
+        Err(_) => Err(anyhow!("{FILE} holds no time zone")),
     }
 }
 
 impl Setting for TimeZone {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let (name, bundled) = (text(value)?.trim(), TimeZoneDatabase::bundled());
         if name.eq_ignore_ascii_case("local") {
-            return local_timezone().map_err(|why| format!("is \"local\", but {why}"));
+            return local_timezone().map_err(|why| anyhow!("is \"local\", but {why}"));
         }
         // The host's own files first, as they may be newer.
         Self::get(name).or_else(|_| bundled.get(name)).map_err(|_| {
@@ -110,7 +111,7 @@ impl Setting for TimeZone {
             let in_city =
                 names.iter().find(|known| known.to_lowercase().ends_with(&format!("/{}", name.to_lowercase())));
             let hint = in_city.map(String::as_str).or_else(|| nearest(name, names.iter().map(String::as_str)));
-            format!("cannot be {name:?}; did you mean {:?}?", hint.unwrap_or_default())
+            anyhow!("cannot be {name:?}; did you mean {:?}?", hint.unwrap_or_default())
         })
     }
 
@@ -121,11 +122,11 @@ impl Setting for TimeZone {
 
 /// A port alone is on loopback, and `:PORT` on every address.
 impl Setting for SocketAddr {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let typed = spelling(value)?;
         let forms = [typed.replace("localhost", "127.0.0.1"), format!("127.0.0.1:{typed}"), format!("0.0.0.0{typed}")];
         let address = forms.iter().find_map(|form| form.parse::<Self>().ok()).filter(|address| address.port() > 0);
-        address.ok_or_else(|| format!("must be an IP address and a port like \"127.0.0.1:9747\", not {typed:?}"))
+        address.ok_or_else(|| anyhow!("must be an IP address and a port like \"127.0.0.1:9747\", not {typed:?}"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -134,8 +135,8 @@ impl Setting for SocketAddr {
 }
 
 impl Setting for Pattern {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
-        Regex::new(text(value)?).map(Self).map_err(|why| format!("must be a regular expression: {why}"))
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+        Regex::new(text(value)?).map(Self).map_err(|why| anyhow!("must be a regular expression: {why}"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -145,7 +146,7 @@ impl Setting for Pattern {
 
 /// `["key=value"]`, as kured takes them, or a table.
 impl Setting for Marks {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let pairs = match value.as_table() {
             Some(table) => {
                 table.iter().map(|(key, it)| Ok(format!("{}={}", key.get_ref(), text(it.get_ref())?))).collect()
@@ -157,7 +158,7 @@ impl Setting for Marks {
             let is_valid = is_label_key(key) && is_label_value(value);
             is_valid.then(|| (key.to_owned(), value.to_owned()))
         };
-        let bad = |pair: &str| format!("has {pair:?}, which is no label like \"example.com/key=value\"");
+        let bad = |pair: &str| anyhow!("has {pair:?}, which is no label like \"example.com/key=value\"");
         pairs?
             .iter()
             .flat_map(|pairs: &String| pairs.split(','))

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use toml::Value;
 use toml::de::DeValue;
 
@@ -15,7 +16,7 @@ const LONGEST: Duration = Duration::from_hours(366 * 24);
 pub const MASK: &str = "********";
 
 pub trait Setting: Sized {
-    fn read(value: &DeValue<'_>) -> Result<Self, String>;
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self>;
     fn show(&self) -> Option<Value>;
 }
 
@@ -29,16 +30,16 @@ pub fn nearest<'a>(typed: &str, valid: impl Iterator<Item = &'a str>) -> Option<
 }
 
 /// Names the type and never the value, which may be a secret.
-fn wrong_type(wanted: &str, value: &DeValue<'_>) -> String {
-    format!("must be {wanted}, but its type is {}", value.type_str())
+fn wrong_type(wanted: &str, value: &DeValue<'_>) -> anyhow::Error {
+    anyhow!("must be {wanted}, but its type is {}", value.type_str())
 }
 
-pub fn text<'a>(value: &'a DeValue<'_>) -> Result<&'a str, String> {
+pub fn text<'a>(value: &'a DeValue<'_>) -> anyhow::Result<&'a str> {
     value.as_str().ok_or_else(|| wrong_type("a string in quotes", value))
 }
 
 /// A single value stands for a list of one.
-pub fn list<T>(value: &DeValue<'_>, read: impl Fn(&DeValue<'_>) -> Result<T, String>) -> Result<Vec<T>, String> {
+pub fn list<T>(value: &DeValue<'_>, read: impl Fn(&DeValue<'_>) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
     match value.as_array() {
         Some(items) => items.iter().map(|item| read(item.get_ref())).collect(),
         None if value.as_str() == Some("") => Ok(Vec::new()),
@@ -48,7 +49,7 @@ pub fn list<T>(value: &DeValue<'_>, read: impl Fn(&DeValue<'_>) -> Result<T, Str
 
 /// An empty string unsets a value, which is how a drop-in takes one back.
 impl<T: Setting> Setting for Option<T> {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         if value.as_str() == Some("") { Ok(None) } else { T::read(value).map(Some) }
     }
 
@@ -58,9 +59,9 @@ impl<T: Setting> Setting for Option<T> {
 }
 
 impl Setting for bool {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let quoted = || value.as_str()?.trim().to_lowercase().parse().ok();
-        value.as_bool().or_else(quoted).ok_or_else(|| "must be true or false".to_owned())
+        value.as_bool().or_else(quoted).ok_or_else(|| anyhow!("must be true or false"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -69,12 +70,12 @@ impl Setting for bool {
 }
 
 impl Setting for u32 {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let number = match value {
             DeValue::Integer(number) => Self::from_str_radix(number.as_str(), number.radix()).ok(),
             other => other.as_str().and_then(|quoted| quoted.trim().parse().ok()),
         };
-        number.ok_or_else(|| format!("must be a whole number from 0 to {}", Self::MAX))
+        number.ok_or_else(|| anyhow!("must be a whole number from 0 to {}", Self::MAX))
     }
 
     fn show(&self) -> Option<Value> {
@@ -83,16 +84,16 @@ impl Setting for u32 {
 }
 
 impl Setting for Duration {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         const WANTED: &str = "a duration with its unit, like \"90s\" or \"1h 30m\"";
-        if u32::read(value) == Ok(0) {
+        if matches!(u32::read(value), Ok(0)) {
             return Ok(Self::ZERO);
         }
         let typed = value.as_str().ok_or_else(|| wrong_type(WANTED, value))?;
         match humantime::parse_duration(&typed.trim().to_lowercase()) {
             Ok(duration) if duration <= LONGEST => Ok(duration),
-            Ok(_) => Err(format!("must be at most a year, not {typed:?}")),
-            Err(_) => Err(format!("must be {WANTED}, not {typed:?}")),
+            Ok(_) => Err(anyhow!("must be at most a year, not {typed:?}")),
+            Err(_) => Err(anyhow!("must be {WANTED}, not {typed:?}")),
         }
     }
 
@@ -102,9 +103,9 @@ impl Setting for Duration {
 }
 
 impl Setting for PathBuf {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let path = Self::from(text(value)?);
-        if path.is_absolute() { Ok(path) } else { Err(format!("must be an absolute path, not {path:?}")) }
+        if path.is_absolute() { Ok(path) } else { Err(anyhow!("must be an absolute path, not {path:?}")) }
     }
 
     fn show(&self) -> Option<Value> {
@@ -121,7 +122,7 @@ impl Listed for String {}
 impl Listed for GateName {}
 
 impl<T: Listed> Setting for Vec<T> {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         list(value, T::read)
     }
 
@@ -131,7 +132,7 @@ impl<T: Listed> Setting for Vec<T> {
 }
 
 impl Setting for Vec<Endpoint> {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         // etcdctl and locksmith take their endpoints with commas between them.
         let texts = list(value, |item| text(item).map(str::to_owned))?;
         texts.iter().flat_map(|text| text.split(',')).map(str::parse).collect()
@@ -143,12 +144,12 @@ impl Setting for Vec<Endpoint> {
 }
 
 impl Setting for Argv {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         let words = list(value, |item| text(item).map(str::to_owned))?;
         match words.as_slice() {
-            [program, ..] if program.trim().is_empty() => Err("must start with a program".to_owned()),
+            [program, ..] if program.trim().is_empty() => Err(anyhow!("must start with a program")),
             [line] if line.contains(char::is_whitespace) && !std::path::Path::new(line).is_file() => {
-                Err("is run without a shell, so list its words: [\"systemctl\", \"reboot\"]".to_owned())
+                Err(anyhow!("is run without a shell, so list its words: [\"systemctl\", \"reboot\"]"))
             }
             _ => Ok(Self(words)),
         }
@@ -160,9 +161,9 @@ impl Setting for Argv {
 }
 
 impl Setting for Secret {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
         match text(value)? {
-            MASK => Err("is the mask that `rebootd config` prints; put the real one back".to_owned()),
+            MASK => Err(anyhow!("is the mask that `rebootd config` prints; put the real one back")),
             secret => Ok(Self(secret.to_owned())),
         }
     }
@@ -173,8 +174,8 @@ impl Setting for Secret {
 }
 
 impl Setting for Selector {
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
-        text(value)?.parse().map_err(|error| format!("must be a label selector: {error}"))
+    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+        text(value)?.parse().map_err(|error| anyhow!("must be a label selector: {error}"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -185,10 +186,10 @@ impl Setting for Selector {
 macro_rules! names {
     ($($name:ty),*) => {$(
         impl Setting for $name {
-            fn read(value: &DeValue<'_>) -> Result<Self, String> {
+            fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
                 match text(value)?.trim() {
-                    "" => Err("must not be blank".to_owned()),
-                    name if name.contains(char::is_control) => Err("must not hold control characters".to_owned()),
+                    "" => Err(anyhow!("must not be blank")),
+                    name if name.contains(char::is_control) => Err(anyhow!("must not hold control characters")),
                     name => Ok(name.into()),
                 }
             }

@@ -215,7 +215,7 @@ impl Daemon {
         match self.lifecycle.command(command, clock::now()).map(|done| (done, self.follow_lifecycle())) {
             Ok((done, Ok(()))) => Response::Done(done.to_owned()),
             Ok((done, Err(error))) => Response::Refused(format!("{done}, but it waits, as the daemon {error}")),
-            Err(refusal) => Response::Refused(refusal),
+            Err(refusal) => Response::Refused(refusal.0),
         }
     }
 

@@ -7,10 +7,10 @@ use async_trait::async_trait;
 
 use crate::config::Config;
 use crate::lock::{self, Etcd};
-use crate::policy::first_of;
 use crate::policy::gates::{Checkpoint, GateContext, GateScope};
 use crate::policy::lock::{ClaimMove, Claims, Resource};
 use crate::policy::notes::Notes;
+use crate::policy::reason::first_of;
 use crate::this_host;
 
 /// A condition for a reboot. Most gates need only the first three methods.

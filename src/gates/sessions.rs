@@ -8,8 +8,8 @@ use async_trait::async_trait;
 
 use super::gate::{Gate, GateInput, GateResult};
 use crate::host::logind::Logind;
-use crate::policy::first_of;
 use crate::policy::gates::{Checkpoint, GateScope};
+use crate::policy::reason::first_of;
 
 pub struct SessionsGate;
 

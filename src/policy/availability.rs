@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use anyhow::anyhow;
+
 use super::ids::HostName;
+use super::reason::Reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaxUnavailable {
@@ -14,7 +17,7 @@ pub enum MaxUnavailable {
 
 impl MaxUnavailable {
     /// `out` is every node that is or will be unavailable if this host goes.
-    pub fn allows(self, out: &BTreeSet<HostName>, total: usize, me: &HostName) -> Result<(), String> {
+    pub fn allows(self, out: &BTreeSet<HostName>, total: usize, me: &HostName) -> Result<(), Reason> {
         let limit = match self {
             Self::Count(count) => count,
             // At least one, or a small cluster would never reboot.
@@ -23,19 +26,20 @@ impl MaxUnavailable {
         if out.len() <= limit {
             return Ok(());
         }
-        let others = super::first_of(out.iter().filter(|name| *name != me).map(|name| format!("{name} is out")));
-        Err(format!("{}, and at most {limit} of {total} nodes may be", others.unwrap_or_default()))
+        let others =
+            super::reason::first_of(out.iter().filter(|name| *name != me).map(|name| format!("{name} is out")));
+        Err(Reason(format!("{}, and at most {limit} of {total} nodes may be", others.unwrap_or_default())))
     }
 }
 
 impl FromStr for MaxUnavailable {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> anyhow::Result<Self> {
         match (text.trim().parse(), text.trim().strip_suffix('%').map(|number| number.trim().parse())) {
             (Ok(count @ 1..), _) => Ok(Self::Count(count)),
             (_, Some(Ok(percent @ 1..=100))) => Ok(Self::Percent(percent)),
-            _ => Err("it counts this node, so it is a number from 1, or from \"1%\" to \"100%\"".to_owned()),
+            _ => Err(anyhow!("it counts this node, so it is a number from 1, or from \"1%\" to \"100%\"")),
         }
     }
 }

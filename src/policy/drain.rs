@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::first_of;
 use super::ids::PodUid;
 use super::node::{Baseline, Node, Owner, Pod};
 use super::pacing::{self, Pacer};
+use super::reason::Reason;
+use super::reason::first_of;
 use super::selector::Selector;
 use super::time::Uptime;
 
@@ -161,7 +162,7 @@ impl Drain {
     }
 
     /// Takes the API's answer to a request that [`Self::decide`] asked for.
-    pub fn answered(&mut self, pod: &PodUid, removal: Removal, answer: Result<(), String>, now: Uptime) {
+    pub fn answered(&mut self, pod: &PodUid, removal: Removal, answer: Result<(), Reason>, now: Uptime) {
         let progress = self.progress.entry(pod.clone()).or_default();
         progress.in_flight = false;
         if removal == Removal::DryRun {
@@ -175,7 +176,7 @@ impl Drain {
         if answer.is_err() {
             self.refused_first_until.get_or_insert(now + REFUSED_PODS_FIRST_FOR);
         }
-        progress.refusal = answer.err();
+        progress.refusal = answer.err().map(|refusal| refusal.0);
     }
 
     pub fn decide(&mut self, node: &Node, pods: &[Pod], now: Uptime) -> Move {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::first_of;
 use super::ids::BootId;
 use super::node::{Baseline, Node, Pod, has_pod_of, ready_residents};
+use super::reason::Reason;
+use super::reason::first_of;
 use super::time::Uptime;
 
 /// The kubelet's heartbeat.
@@ -31,11 +32,11 @@ impl Return {
     }
 
     /// Takes one fresh reading. The error says what is still awaited.
-    pub fn observe(&mut self, node: &Node, lease: Option<Lease>, pods: &[Pod], now: Uptime) -> Result<(), String> {
+    pub fn observe(&mut self, node: &Node, lease: Option<Lease>, pods: &[Pod], now: Uptime) -> Result<(), Reason> {
         self.observe_lease(lease, now);
         if let Some(problem) = self.node_problem(node).or_else(|| self.pod_problem(pods)) {
             self.healthy_since = None;
-            return Err(problem);
+            return Err(Reason(problem));
         }
         let healthy_since = *self.healthy_since.get_or_insert(now);
         if self.expected.ready && self.kubelet_alive_until.is_none_or(|until| now > until) {
@@ -43,10 +44,13 @@ impl Return {
             if self.kubelet_alive_until.is_some() {
                 self.healthy_since = None;
             }
-            return Err(format!("waiting for the kubelet to renew the Lease of Node {}", self.expected.node.name));
+            return Err(Reason(format!(
+                "waiting for the kubelet to renew the Lease of Node {}",
+                self.expected.node.name
+            )));
         }
         if now.since(healthy_since) < self.settle {
-            return Err(format!("healthy; settling for {}", humantime::format_duration(self.settle)));
+            return Err(Reason(format!("healthy; settling for {}", humantime::format_duration(self.settle))));
         }
         Ok(())
     }
@@ -91,7 +95,7 @@ mod tests {
     use super::*;
     use crate::policy::node::{NodeRef, Owner, Resident};
 
-    fn observe(health: &mut Return, second: u64, ready: bool, renewal: u64, pods: &[Pod]) -> Result<(), String> {
+    fn observe(health: &mut Return, second: u64, ready: bool, renewal: u64, pods: &[Pod]) -> Result<(), Reason> {
         let node = Node { boot: "new".into(), ready, ..Node::default() };
         let lease = Lease { renewed: renewal.to_string(), duration: Duration::from_secs(40) };
         health.observe(&node, Some(lease), pods, Uptime::default() + Duration::from_secs(second))
@@ -113,7 +117,7 @@ mod tests {
     fn a_kubelet_that_dies_while_settling_does_not_pass() {
         let mut health = settling_for(30);
         assert!(observe(&mut health, 0, true, 0, &[]).is_err() && observe(&mut health, 1, true, 1, &[]).is_err());
-        assert!(observe(&mut health, 31, true, 1, &[]).unwrap_err().contains("Lease"));
+        assert!(observe(&mut health, 31, true, 1, &[]).unwrap_err().0.contains("Lease"));
     }
 
     #[test]
@@ -142,7 +146,7 @@ mod tests {
         };
         let before = Baseline::take(NodeRef::default(), &Node::default(), &agent("old"));
         let mut health = Return::new(before, "new".into(), Duration::ZERO);
-        assert!(observe(&mut health, 0, false, 0, &agent("old")).unwrap_err().contains("agent"));
+        assert!(observe(&mut health, 0, false, 0, &agent("old")).unwrap_err().0.contains("agent"));
         // The Node was not Ready before, so that is not demanded now.
         assert_eq!(observe(&mut health, 1, false, 0, &agent("new")), Ok(()));
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::ids::Token;
 use super::lifecycle::{Notice, NoticeKind, Run, Stage};
 use super::phase::Phase;
-use super::shortened;
+use super::reason::shortened;
 
 const MAX_ENTRIES: usize = 200;
 
@@ -158,7 +158,7 @@ mod tests {
         assert_eq!(history.entries[0].seconds, [(Phase::Queued, 60.0), (Phase::Draining, 120.0)].into());
         assert_eq!(
             (&*history.entries[0].run, history.entries[0].detail.as_ref().unwrap().len()),
-            ("50", crate::policy::MAX_REASON_LENGTH)
+            ("50", crate::policy::reason::MAX_LENGTH)
         );
     }
 }

@@ -2,7 +2,17 @@
 //!
 //! [`lifecycle`] names the task to run and sees only its verdict. The other modules each
 //! decide one task's next move from a fresh view of the world, so any of them can be
-//! killed and started again. The daemon and the simulator drive the same code.
+//! killed and started again.
+//!
+//! These terms are used throughout:
+//!
+//! - The *driver* is the daemon or the simulator. It does the I/O that this code asks for.
+//! - A *trigger* is a reason to reboot, such as a staged update or an operator's request.
+//! - A *gate* is a condition that must hold before a reboot. It is *open* while the condition holds.
+//! - A *group* is a set of hosts that share a semaphore. A *slot* is one permit of that semaphore.
+//! - A *run* is one attempt at a reboot. It passes through *stages*, which users see as coarser *phases*.
+//! - A *task* is the work that the driver does for a stage, and a *verdict* is its result.
+//! - The *return checks* test that the host is healthy after its reboot, before it frees its slot.
 
 pub mod availability;
 pub mod cordon;
@@ -18,24 +28,9 @@ pub mod node;
 pub mod notes;
 pub mod pacing;
 pub mod phase;
+pub mod reason;
 pub mod schedule;
 pub mod selector;
 pub mod time;
 pub mod triggers;
 pub mod volumes;
-
-const MAX_REASON_LENGTH: usize = 1000;
-
-/// For a reason that may quote a server, so that it fits the status, the journal and the history.
-fn shortened(reason: &str) -> String {
-    reason.chars().take(MAX_REASON_LENGTH).collect()
-}
-
-/// The first of several things waited for, and how many more there are.
-pub fn first_of(mut reasons: impl Iterator<Item = String>) -> Option<String> {
-    let first = reasons.next()?;
-    Some(match reasons.count() {
-        0 => first,
-        more => format!("{first} (and {more} more)"),
-    })
-}

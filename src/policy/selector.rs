@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use anyhow::anyhow;
+
 /// All of its requirements must hold, so the empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector(Vec<Requirement>);
@@ -26,9 +28,9 @@ impl Selector {
 }
 
 impl FromStr for Selector {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> anyhow::Result<Self> {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
@@ -39,7 +41,7 @@ impl FromStr for Selector {
         });
         let parse = |term: &str| {
             requirement(term.trim()).ok_or_else(|| {
-                format!("{:?} is not like `app=web`, `app!=web`, `app in (a,b)`, `app` or `!app`", term.trim())
+                anyhow!("{:?} is not like `app=web`, `app!=web`, `app in (a,b)`, `app` or `!app`", term.trim())
             })
         };
         terms.map(parse).collect::<Result<_, _>>().map(Self)
@@ -124,7 +126,7 @@ mod tests {
         #[test]
         fn what_it_prints_reads_alike(text in "(a|b/c| |,|=|!=|!| in | notin |[(]|[)]){0,8}") {
             if let Ok(selector) = text.parse::<Selector>() {
-                proptest::prop_assert_eq!(selector.to_string().parse(), Ok(selector));
+                proptest::prop_assert_eq!(selector.to_string().parse().ok(), Some(selector));
             }
         }
     }

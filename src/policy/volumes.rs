@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::first_of;
 use super::node::{Node, Pod};
+use super::reason::first_of;
 
 const VOLUMES_NAMED: usize = 20;
 

@@ -93,15 +93,19 @@ pub fn perform_encoded(action: &str) -> io::Result<()> {
 
 impl Action {
     /// Dropping the future abandons the child.
-    pub(super) async fn run_in_child(&self) -> Result<(), String> {
+    pub(super) async fn run_in_child(&self) -> anyhow::Result<()> {
         let run = async {
             let mut child = tokio::process::Command::new("/proc/self/exe");
             child.arg(ACTION_COMMAND).arg(serde_json::to_string(self)?).stdin(Stdio::null()).kill_on_drop(true);
             child.output().await
         };
-        let output = run.await.map_err(|error| error.to_string())?;
+        let output = run.await?;
         let complaint = String::from_utf8_lossy(&output.stderr);
-        if output.status.success() { Ok(()) } else { Err(complaint.trim().trim_start_matches("rebootd: ").to_owned()) }
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(anyhow::anyhow!("{}", complaint.trim().trim_start_matches("rebootd: ")))
+        }
     }
 
     pub(super) fn is_moot(&self) -> bool {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use anyhow::{anyhow, bail};
 use futures::FutureExt;
 use futures::future::join_all;
 use rustix::process::{Signal, kill_process};
@@ -107,10 +108,10 @@ impl<'a> Teardown<'a> {
     }
 
     /// `None` once the volume has gone.
-    async fn plan_again(&self, old: &Plan, pause: Duration) -> Result<Option<Rc<Plan>>, String> {
+    async fn plan_again(&self, old: &Plan, pause: Duration) -> anyhow::Result<Option<Rc<Plan>>> {
         let now = Instant::now();
         sleep(pause).await;
-        let plans = self.plans_since(now).map_err(|error| format!("cannot survey the host: {error}"))?;
+        let plans = self.plans_since(now).map_err(|error| anyhow!("cannot survey the host: {error}"))?;
         Ok(plans.into_iter().find(|plan| plan.base == old.base))
     }
 
@@ -125,7 +126,7 @@ impl<'a> Teardown<'a> {
                 (Fate::Lost, Some(why))
             }
             (_, Some(error)) => (Fate::Lost, Some(error)),
-            (Ok(Err(why)), None) => (Fate::Held, Some(why)),
+            (Ok(Err(why)), None) => (Fate::Held, Some(format!("{why:#}"))),
             (Ok(Ok(())), None) => (Fate::Released, None),
         };
         let awaits = plan.services.iter().flatten().map(|process| process.pid).collect();
@@ -133,7 +134,7 @@ impl<'a> Teardown<'a> {
     }
 
     /// Keeps `plan` current, for the last resorts.
-    async fn release(&self, plan: &mut Rc<Plan>, progress: &mut Progress) -> Result<(), String> {
+    async fn release(&self, plan: &mut Rc<Plan>, progress: &mut Progress) -> anyhow::Result<()> {
         let mut attempts = 0;
         loop {
             // A container that only sees the volume is stopped only once unmounting within it has failed.
@@ -148,10 +149,10 @@ impl<'a> Teardown<'a> {
             let Some(fresh) = self.plan_again(plan, pause).await? else { return Ok(()) };
             *plan = fresh;
             if let Some(service) = plan.services.iter().flatten().next().filter(|_| Instant::now() >= self.cut_off) {
-                return Err(format!("left to systemd, as {} uses it", service.workload));
+                bail!("left to systemd, as {} uses it", service.workload);
             }
             if attempts == ATTEMPTS {
-                return Err(failure.unwrap_or("it is still there after every step".to_owned()));
+                return Err(failure.unwrap_or_else(|| anyhow!("it is still there after every step")));
             }
         }
     }
@@ -170,10 +171,10 @@ impl<'a> Teardown<'a> {
         }
     }
 
-    async fn remove(&self, plan: &Plan, progress: &mut Progress) -> Result<(), String> {
+    async fn remove(&self, plan: &Plan, progress: &mut Progress) -> anyhow::Result<()> {
         for removal in plan.removals.iter().filter(|removal| !removal.is_moot()) {
             self.begin(plan, removal.to_string(), progress);
-            insist(removal).await.map_err(|error| format!("could not {removal}: {error}"))?;
+            insist(removal).await.map_err(|error| anyhow!("could not {removal}: {error}"))?;
         }
         Ok(())
     }
@@ -204,13 +205,17 @@ impl<'a> Teardown<'a> {
     async fn escalate(&self, plan: &Plan) {
         for action in plan.last_resorts.iter().filter(|action| !action.is_moot()) {
             let answer = timeout(LAST_RESORT_TIMEOUT, action.run_in_child()).await;
-            let result = answer.unwrap_or(Err("no answer".to_owned())).err().unwrap_or("done".to_owned());
+            let result = match answer {
+                Ok(Ok(())) => "done".to_owned(),
+                Ok(Err(error)) => format!("{error:#}"),
+                Err(_) => "no answer".to_owned(),
+            };
             (self.log)(format!("{}: {action}: {result}", plan.name));
         }
     }
 }
 
-async fn insist(action: &Action) -> Result<(), String> {
+async fn insist(action: &Action) -> anyhow::Result<()> {
     for _ in 1..BUSY_RETRIES {
         if action.run_in_child().await.is_ok() {
             return Ok(());

@@ -7,7 +7,7 @@ use crate::daemon::control::{Request, Response};
 use crate::policy::cordon::ChangeRecord;
 use crate::policy::drain::Scope;
 use crate::policy::history::AttemptOutcome;
-use crate::policy::lifecycle::{Abort, Call, DrainMode, Proof, Stage, State};
+use crate::policy::lifecycle::{Abort, DrainMode, RebootCall, ReturnChecks, Stage, State};
 use crate::policy::lock::{Backend, Claims, Counter, Pause, PauseNote, Progress, Record};
 use crate::policy::node::ControllerKind;
 use crate::policy::phase::Phase;
@@ -43,8 +43,8 @@ pub const SAMPLES: [(&str, Reopen); 13] = [
 #[derive(Serialize, Deserialize)]
 struct Spellings {
     stages: Vec<Stage>,
-    calls: Vec<Call>,
-    proofs: Vec<Proof>,
+    calls: Vec<RebootCall>,
+    proofs: Vec<ReturnChecks>,
     drains: Vec<DrainMode>,
     scopes: Vec<Scope>,
     aborts: Vec<Abort>,

@@ -5,6 +5,8 @@ mod help;
 use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::{anyhow, bail};
+
 use crate::config::locksmith::DEFAULT_ENDPOINTS;
 use crate::config::locksmith::flags::{self, Flags};
 use crate::config::{self, Config};
@@ -24,7 +26,7 @@ pub async fn run(arguments: Vec<String>) -> ExitCode {
     let flags = match Flags::parse(arguments) {
         Ok(flags) => flags,
         Err(why) => {
-            print_error(&why);
+            print_error(&why.to_string());
             print_error(&format!("Run '{NAME} help' for usage."));
             return BAD_USAGE.into();
         }
@@ -57,7 +59,7 @@ pub async fn run(arguments: Vec<String>) -> ExitCode {
     }
     perform(command, arguments, &flags)
         .await
-        .inspect_err(|why| print_error(why))
+        .inspect_err(|why| print_error(&format!("{why:#}")))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
@@ -67,10 +69,10 @@ pub fn decline_to_be_the_daemon() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn perform(command: &str, arguments: &[String], flags: &Flags) -> Result<(), String> {
+async fn perform(command: &str, arguments: &[String], flags: &Flags) -> anyhow::Result<()> {
     match (command, arguments) {
         ("send-need-reboot", _) => {
-            update_engine::send_need_reboot().await.map_err(|error| format!("error emitting signal: {error}"))
+            update_engine::send_need_reboot().await.map_err(|error| anyhow!("error emitting signal: {error}"))
         }
         ("status", _) => {
             print_status(&connect(flags).await?.1);
@@ -83,12 +85,12 @@ async fn perform(command: &str, arguments: &[String], flags: &Flags) -> Result<(
         }
         ("set-max", [text]) => {
             let (operator, before) = connect(flags).await?;
-            let max = text.parse().map_err(|_| format!("Invalid maximum value: {text}"))?;
+            let max = text.parse().map_err(|_| anyhow!("Invalid maximum value: {text}"))?;
             operator.set_counters_max(max).await.map_err(failure("Error setting value"))?;
             print_verbatim(&format!("Old-Max: {}\nMax: {max}", before.max));
             Ok(())
         }
-        ("set-max", _) => Err("New maximum value must be set.".to_owned()),
+        ("set-max", _) => Err(anyhow!("New maximum value must be set.")),
         _ => lock_and_reboot(flags).await,
     }
 }
@@ -101,38 +103,38 @@ fn print_status(counter: &Counter) {
     }
 }
 
-async fn lock(operator: &Operator, id: Option<&String>) -> Result<(), String> {
+async fn lock(operator: &Operator, id: Option<&String>) -> anyhow::Result<()> {
     let id = machine_id(id)?;
     // With this boot's ID, the daemon here leaves the slot alone until the next.
     let boot = identity::boot_id().ok().filter(|_| identity::host_id().is_ok_and(|own| own == id)).unwrap_or_default();
     let holder = Holder { boot, since: jiff::Timestamp::now(), ..Holder::tokenless(&id, operator.group.backend) };
     operator.lock(&holder).await.map_err(|error| match error {
-        lock::Error::Request(_) => format!("Error locking: {error}; the slot may be held all the same"),
-        _ => format!("Error locking: {error}"),
+        lock::Error::Request(_) => anyhow!("Error locking: {error}; the slot may be held all the same"),
+        _ => anyhow!("Error locking: {error}"),
     })
 }
 
-async fn lock_and_reboot(flags: &Flags) -> Result<(), String> {
+async fn lock_and_reboot(flags: &Flags) -> anyhow::Result<()> {
     if !rustix::process::geteuid().is_root() {
-        return Err("Must be root to initiate reboot.".to_owned());
+        bail!("Must be root to initiate reboot.");
     }
     let (operator, _) = connect(flags).await?;
     lock(&operator, None).await?;
     match reboot::reboot(&Config::default().reboot, false).await {
         Ok(()) => Ok(()),
-        Err(reboot::Error::Unknown(why)) => Err(format!("Error rebooting: {why}; the lock is kept")),
+        Err(reboot::Error::Unknown(why)) => Err(anyhow!("Error rebooting: {why}; the lock is kept")),
         Err(reboot::Error::Refused(why)) => {
             operator.unlock(&machine_id(None)?).await.map_err(failure("Error rebooting, and then unlocking"))?;
-            Err(format!("Error rebooting: {why}"))
+            Err(anyhow!("Error rebooting: {why}"))
         }
     }
 }
 
 /// A flag beats its variable, which beats rebootd's own files.
-async fn connect(flags: &Flags) -> Result<(Operator, Counter), String> {
-    let mut config = config::load_for_locksmithctl(Path::new("/")).map_err(|error| format!("{NO_CLIENT}: {error}"))?;
+async fn connect(flags: &Flags) -> anyhow::Result<(Operator, Counter)> {
+    let mut config = config::load_for_locksmithctl(Path::new("/")).map_err(|error| anyhow!("{NO_CLIENT}: {error}"))?;
     if config.effective_strategy() == config::Strategy::FleetLock {
-        return Err(format!("{NO_CLIENT}: this host is on FleetLock; use `rebootd`"));
+        bail!("{NO_CLIENT}: this host is on FleetLock; use `rebootd`");
     }
     if config.etcd.endpoints.is_empty() {
         config.set("etcd.endpoints", DEFAULT_ENDPOINTS)?;
@@ -143,7 +145,7 @@ async fn connect(flags: &Flags) -> Result<(Operator, Counter), String> {
         if let Some(path) = flag.ends_with("file").then(|| std::path::absolute(&value).ok()).flatten() {
             value = path.to_string_lossy().into_owned();
         }
-        config.set(key, &value).map_err(|why| format!("{NO_CLIENT}: -{flag} {why}"))?;
+        config.set(key, &value).map_err(|why| anyhow!("{NO_CLIENT}: -{flag} {why}"))?;
         config.etcd.password_file.take_if(|_| key == "etcd.password");
     }
     let operator = Operator::new(&config);
@@ -151,10 +153,10 @@ async fn connect(flags: &Flags) -> Result<(Operator, Counter), String> {
     Ok((operator, counter))
 }
 
-fn machine_id(given: Option<&String>) -> Result<HostId, String> {
-    given.map_or_else(|| identity::host_id().map_err(|_| "Cannot read machine-id".to_owned()), |id| Ok(id.into()))
+fn machine_id(given: Option<&String>) -> anyhow::Result<HostId> {
+    given.map_or_else(|| identity::host_id().map_err(|_| anyhow!("Cannot read machine-id")), |id| Ok(id.into()))
 }
 
-fn failure(doing: &str) -> impl Fn(lock::Error) -> String {
-    move |error| format!("{doing}: {error}")
+fn failure(doing: &str) -> impl Fn(lock::Error) -> anyhow::Error {
+    move |error| anyhow!("{doing}: {error}")
 }

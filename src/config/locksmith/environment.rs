@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use anyhow::bail;
+
 use super::flags::{self, Flags};
 use super::syntax::{self, Assignment};
 use crate::config::files::{is_there, list, read_bytes};
@@ -68,13 +70,15 @@ pub fn read(root: &Path) -> Result<Variables, Error> {
 }
 
 impl Service {
-    fn apply(&mut self, setting: &Assignment, origin: &Origin) -> Result<(), String> {
+    fn apply(&mut self, setting: &Assignment, origin: &Origin) -> anyhow::Result<()> {
         let (name, value) = (setting.name.as_str(), &setting.value);
         let is_missed = setting.is_missed || name != "Environment";
         let named = |name: &str, is_missed| Assignment { name: name.to_owned(), is_missed, ..Assignment::default() };
         match (name, value.is_empty()) {
             (_, false) if name.eq_ignore_ascii_case("Environment") => {
-                for (name, value) in syntax::words(value)?.iter().filter_map(|word| word.split_once('=')) {
+                for (name, value) in
+                    syntax::words(value).map_err(anyhow::Error::msg)?.iter().filter_map(|word| word.split_once('='))
+                {
                     set(&mut self.environment, &named(name, is_missed), without_specifiers(value), origin);
                 }
             }
@@ -82,18 +86,18 @@ impl Service {
             ("Environment", _) => self.environment.clear(),
             ("EnvironmentFile", true) => self.files.clear(),
             ("EnvironmentFile", _) if value.contains(['%', '*', '?']) => {
-                return Err("rebootd cannot tell which file that is; name it outright".to_owned());
+                bail!("rebootd cannot tell which file that is; name it outright");
             }
             ("EnvironmentFile", _) => self.files.push(value.clone()),
             ("UnsetEnvironment", true) => self.unset.clear(),
-            ("UnsetEnvironment", _) => self.unset.extend(syntax::words(value)?),
+            ("UnsetEnvironment", _) => self.unset.extend(syntax::words(value).map_err(anyhow::Error::msg)?),
             ("ExecStart", true) => self.flags.clear(),
             ("ExecStart", _) => {
-                let words = syntax::words(value)?;
+                let words = syntax::words(value).map_err(anyhow::Error::msg)?;
                 let Flags { given, rest } = Flags::parse(words.iter().skip(1).cloned())
                     .unwrap_or(Flags { rest: words.clone(), ..Flags::default() });
                 if !rest.is_empty() || !words.first().is_some_and(|program| program.ends_with("locksmithd")) {
-                    return Err("rebootd can read only locksmithd itself with its flags written out".to_owned());
+                    bail!("rebootd can read only locksmithd itself with its flags written out");
                 }
                 for (flag, value) in given {
                     let value = if value.contains('$') { Err(EXPANDED) } else { without_specifiers(&value) };

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{anyhow, bail};
+
 /// Each flag that takes a value, with the key of rebootd's that it sets.
 pub const SETTINGS: [(&str, &str); 7] = [
     ("endpoint", "etcd.endpoints"),
@@ -24,7 +26,7 @@ pub struct Flags {
 
 impl Flags {
     /// The errors are Go's.
-    pub fn parse(words: impl IntoIterator<Item = String>) -> Result<Self, String> {
+    pub fn parse(words: impl IntoIterator<Item = String>) -> anyhow::Result<Self> {
         let (mut words, mut given) = (words.into_iter().peekable(), BTreeMap::new());
         while let Some(word) = words.next_if(|word| word.starts_with('-') && word != "-").filter(|word| word != "--") {
             let flag = word.strip_prefix("--").unwrap_or(&word[1..]);
@@ -33,13 +35,13 @@ impl Flags {
                 _ if SWITCHES.contains(&name) => match value.unwrap_or("1") {
                     "1" | "t" | "T" | "true" | "TRUE" | "True" => "true".to_owned(),
                     "0" | "f" | "F" | "false" | "FALSE" | "False" => "false".to_owned(),
-                    other => return Err(format!("invalid boolean value {other:?} for -{name}: parse error")),
+                    other => bail!("invalid boolean value {other:?} for -{name}: parse error"),
                 },
                 _ if SETTINGS.iter().all(|(flag, _)| *flag != name) => {
-                    return Err(format!("flag provided but not defined: -{name}"));
+                    bail!("flag provided but not defined: -{name}");
                 }
                 Some(value) => value.to_owned(),
-                None => words.next().ok_or_else(|| format!("flag needs an argument: -{name}"))?,
+                None => words.next().ok_or_else(|| anyhow!("flag needs an argument: -{name}"))?,
             };
             given.insert(name.to_owned(), value);
         }

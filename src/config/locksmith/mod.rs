@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use jiff::civil::Time;
 
 use self::environment::{Variable, Variables};
@@ -43,7 +44,7 @@ struct Layer {
 }
 
 impl Layer {
-    fn take(&mut self, name: &str, key: &'static str, read: impl Fn(&mut Config, &Variable) -> Result<(), String>) {
+    fn take(&mut self, name: &str, key: &'static str, read: impl Fn(&mut Config, &Variable) -> anyhow::Result<()>) {
         let Some(variable) = self.variables.get(name) else { return };
         self.loaded.origins.insert(key, vec![variable.origin.clone()]);
         if let Err(why) = read(&mut self.loaded.config, variable) {
@@ -67,14 +68,14 @@ impl Layer {
 
     fn take_window(&mut self) {
         let either = |name: &str| self.variables.get(&format!("LOCKSMITHD_{name}")).or(self.variables.get(name));
-        let print_error = |variable: &Variable, why: String| complaint(&variable.origin, &why, "[[window]]");
+        let invalid = |variable: &Variable, why: anyhow::Error| complaint(&variable.origin, &why, "[[window]]");
         let window = match (either("REBOOT_WINDOW_START"), either("REBOOT_WINDOW_LENGTH")) {
             (None, None) => return,
-            (Some(start), Some(length)) => window_start(start).map_err(|why| print_error(start, why)).and_then(|it| {
-                let length = window_length(length).map_err(|why| print_error(length, why))?;
+            (Some(start), Some(length)) => window_start(start).map_err(|why| invalid(start, why)).and_then(|it| {
+                let length = window_length(length).map_err(|why| invalid(length, why))?;
                 Ok((Window { length, ..it }, start.origin.clone()))
             }),
-            (Some(half), _) | (_, Some(half)) => Err(print_error(half, "needs both a start and a length".to_owned())),
+            (Some(half), _) | (_, Some(half)) => Err(invalid(half, anyhow!("needs both a start and a length"))),
         };
         match window {
             Ok((window, origin)) => {
@@ -86,62 +87,60 @@ impl Layer {
     }
 }
 
-fn complaint(origin: &Origin, why: &str, key: &str) -> Error {
+fn complaint(origin: &Origin, why: &anyhow::Error, key: &str) -> Error {
     let name = origin.variable.as_deref().unwrap_or_default();
     origin.error(format!("{name} {why}. Correct it there, or set `{key}` in rebootd's own file"))
 }
 
 /// For values that cannot hold a `#` of their own.
-fn without_comment(variable: &Variable) -> Result<&str, String> {
-    let value = variable.value.as_deref().map_err(|why| *why)?;
+fn without_comment(variable: &Variable) -> anyhow::Result<&str> {
+    let value = variable.value.as_deref().map_err(|why| anyhow!(*why))?;
     let value = [" #", "\t#"].iter().fold(value, |value, start| value.split(start).next().unwrap_or_default()).trim();
     // The message must not quote it, as the second may be the password.
     let has_second = value.split_whitespace().skip(1).any(|word| word.contains('='));
-    if has_second { Err("has a second setting on its line".to_owned()) } else { Ok(value) }
+    if has_second { Err(anyhow!("has a second setting on its line")) } else { Ok(value) }
 }
 
-fn strategy(config: &mut Config, variable: &Variable) -> Result<(), String> {
+fn strategy(config: &mut Config, variable: &Variable) -> anyhow::Result<()> {
     match without_comment(variable)? {
         word if word.eq_ignore_ascii_case("best-effort") => {
-            Err("is best-effort, which locksmith has dropped; choose etcd-lock or reboot".to_owned())
+            Err(anyhow!("is best-effort, which locksmith has dropped; choose etcd-lock or reboot"))
         }
         word => config.set("strategy", word),
     }
 }
 
-fn setting(config: &mut Config, key: &str, variable: &Variable) -> Result<(), String> {
-    let whole = variable.value.as_deref().map_err(|why| *why)?;
+fn setting(config: &mut Config, key: &str, variable: &Variable) -> anyhow::Result<()> {
+    let whole = variable.value.as_deref().map_err(|why| anyhow!(*why))?;
     let plain = if key == "etcd.password" { whole } else { without_comment(variable)? };
     // These choose the semaphore, so what was meant and what locksmithd does must not differ.
     match key {
-        "lock.group" | "etcd.endpoints" if variable.is_missed => {
-            Err("is spelt so that locksmithd ignores it".to_owned())
-        }
-        "lock.group" if whole != plain => Err(format!("is {whole:?} to locksmithd, spaces and comment included")),
-        "lock.group" if variable.has_comment => Err("has a comment that locksmithd takes as part of it".to_owned()),
+        "lock.group" | "etcd.endpoints" if variable.is_missed => Err(anyhow!("is spelt so that locksmithd ignores it")),
+        "lock.group" if whole != plain => Err(anyhow!("is {whole:?} to locksmithd, spaces and comment included")),
+        "lock.group" if variable.has_comment => Err(anyhow!("has a comment that locksmithd takes as part of it")),
         _ => config.set(key, plain),
     }
 }
 
-fn window_start(variable: &Variable) -> Result<Window, String> {
+fn window_start(variable: &Variable) -> anyhow::Result<Window> {
     let text = without_comment(variable)?;
     let (days, time) =
         text.rsplit_once(char::is_whitespace).map_or((Ok(Days::default()), text), |(days, time)| (days.parse(), time));
     match (days, Time::strptime("%H:%M", time)) {
         (Ok(days), Ok(start)) => {
-            let timezone = Some(local_timezone().map_err(|why| format!("is in local time, but {why}"))?);
+            let timezone = Some(local_timezone().map_err(|why| anyhow!("is in local time, but {why}"))?);
             Ok(Window { days, start, timezone, length: Duration::ZERO })
         }
         // locksmith reads 2:00pm as 02:00.
-        _ => Err(format!("is {text:?}, which is not like \"14:00\" or \"Thu 02:00\" on the 24-hour clock")),
+        _ => Err(anyhow!("is {text:?}, which is not like \"14:00\" or \"Thu 02:00\" on the 24-hour clock")),
     }
 }
 
-fn window_length(variable: &Variable) -> Result<Duration, String> {
+fn window_length(variable: &Variable) -> anyhow::Result<Duration> {
     let text = without_comment(variable)?;
     let length = humantime::parse_duration(&text.to_lowercase()).ok();
     let is_usable = |length: &Duration| (Duration::from_secs(1)..=MAX_WINDOW_LENGTH).contains(length);
-    length.filter(is_usable).ok_or_else(|| format!("is {text:?}, which is no length from 1s to a week, like \"1h30m\""))
+    length.filter(is_usable).ok_or_else(|| anyhow!("is {text:?}, which is no length from 1s to a week, like \"1h30m\""))
 }
 
 #[cfg(test)]

@@ -69,7 +69,7 @@ async fn cordon_if_replaced(
     events: &EventSender,
 ) -> anyhow::Result<()> {
     let mut watch = NodeWatch::without_pods(&NodeApi::connect(node).await?).await?;
-    // An administrator's uncordon leaves the claim. Only a new Node object lacks both.
+    // An administrator's uncordon leaves the change record. Only a new Node object lacks both.
     while watch.node.cordoned || ChangeRecord::on(&watch.node).is_some() {
         if !watch.follow().await {
             return Ok(());

@@ -13,6 +13,7 @@ use crate::policy::drain::{self, Drain, Move, Removal, Scope};
 use crate::policy::lifecycle::{Inspection, Verdict};
 use crate::policy::node::{Baseline, Controller};
 use crate::policy::pacing::Reading;
+use crate::policy::reason::Reason;
 use crate::policy::time::Uptime;
 use crate::sys::clock;
 use crate::this_host;
@@ -57,7 +58,7 @@ pub async fn drain(
         }
         tokio::select! {
             Some((controller, reading, began)) = readings.next() => drain.pacer.observe(&controller, reading, began),
-            Some((pod, removal, answer)) = requests.next() => drain.answered(&pod, removal, answer, clock::now()),
+            Some((pod, removal, answer)) = requests.next() => drain.answered(&pod, removal, answer.map_err(Reason), clock::now()),
             is_current = watch.follow() => if !is_current {
                 tokio::time::sleep(RELIST_PAUSE).await;
                 watch = NodeWatch::start(api).await?;
@@ -66,7 +67,7 @@ pub async fn drain(
         }
         // A decision looks at every pod, so one covers all the answers that have come.
         while let Some(Some((pod, removal, answer))) = requests.next().now_or_never() {
-            drain.answered(&pod, removal, answer, clock::now());
+            drain.answered(&pod, removal, answer.map_err(Reason), clock::now());
         }
     }
 }

@@ -26,7 +26,7 @@ pub async fn await_return(
         let (node, lease, pods) = tokio::try_join!(api.node(), api.lease(), pods)?;
         match health.observe(&node, lease, &pods, clock::now()) {
             Ok(()) => return Ok(Verdict::Done),
-            Err(reason) => waiting(reason),
+            Err(reason) => waiting(reason.0),
         }
         tokio::time::sleep(RETURN_POLL).await;
     }

@@ -1,6 +1,6 @@
 //! The look at the record on every start, for a slot that the state file does not mention.
 
-use super::{Audit, Call, DrainMode, Inspection, Lifecycle, NoticeKind, Run, Stage, Task, Verdict};
+use super::{Audit, DrainMode, Inspection, Lifecycle, NoticeKind, RebootCall, Run, Stage, Task, Verdict};
 use crate::policy::ids::Token;
 use crate::policy::lock::{Goal, Group, Holder, LockOutcome};
 use crate::policy::node::Baseline;
@@ -56,14 +56,14 @@ impl Lifecycle {
             has_cordoned: cordoned,
             drain: drains.then_some(DrainMode::Evict),
             baseline: baseline.map(|now| if rebooted { Baseline::presumed(now.node) } else { now }),
-            call: if slot.committed && !ended_here { Call::Unknown } else { Call::NotMade },
+            call: if slot.committed && !ended_here { RebootCall::Unknown } else { RebootCall::NotMade },
             ..Run::default()
         });
         self.notify(NoticeKind::SlotAdopted, "etcd shows a slot of this host's that its state did not");
         if slot.is_tokenless() {
             self.enter(Stage::Locating);
         } else if rebooted {
-            self.verify();
+            self.begin_return_checks();
         } else if slot.committed && !ended_here {
             self.enter(Stage::Cordoning);
         } else {

@@ -1,12 +1,13 @@
 //! What an operator may ask of the host.
 
-use super::{Abort, Audit, Call, Command, Lifecycle, NoticeKind, Proof, Stage};
+use super::{Abort, Audit, Command, Lifecycle, NoticeKind, RebootCall, ReturnChecks, Stage};
 use crate::policy::ids::GateName;
+use crate::policy::reason::Reason;
 use crate::policy::time::Uptime;
 use crate::policy::triggers::{Source, Stamp, TriggerEvent};
 
 /// What to tell the operator, either way.
-type Answer = Result<&'static str, String>;
+type Answer = Result<&'static str, Reason>;
 
 impl Lifecycle {
     pub fn command(&mut self, command: Command, now: Uptime) -> Answer {
@@ -23,11 +24,11 @@ impl Lifecycle {
 
     fn request_reboot(&mut self, skip_gates: Vec<GateName>) -> Answer {
         if let Some(objection) = self.objection() {
-            return Err(objection.to_owned());
+            return Err(Reason::new(objection));
         }
         let list = |gates: &[GateName]| gates.iter().map(|gate| &**gate).collect::<Vec<_>>().join(", ");
         if let Some(unknown) = skip_gates.iter().find(|gate| !self.rules.gates.contains(gate)) {
-            return Err(format!("there is no gate {unknown}; the gates are {}", list(&self.rules.gates)));
+            return Err(Reason(format!("there is no gate {unknown}; the gates are {}", list(&self.rules.gates))));
         }
         if !skip_gates.is_empty() {
             self.notify(NoticeKind::GatesWaived, format!("an operator waived for one reboot: {}", list(&skip_gates)));
@@ -36,8 +37,8 @@ impl Lifecycle {
         self.state.triggers.observe(TriggerEvent::Raised(Source::Operator, Stamp::new()));
         (self.state.aborts, self.state.backoff) = (0, None);
         match &mut self.state.run {
-            Some(run) if run.stage == Stage::Rebooting && run.call == Call::Accepted => {
-                run.call = Call::Unknown;
+            Some(run) if run.stage == Stage::Rebooting && run.call == RebootCall::Accepted => {
+                run.call = RebootCall::Unknown;
                 self.enter(Stage::Rebooting);
                 Ok("calling for the reboot again")
             }
@@ -55,29 +56,31 @@ impl Lifecycle {
         let wanted = self.state.triggers.cause().is_some();
         let answer = match &mut self.state.run {
             Some(run) if run.stage.is_outbound() => {
-                if !force && run.call != Call::NotMade {
-                    return Err("the reboot is committed; if the host is not going down, use --force".to_owned());
+                if !force && run.call != RebootCall::NotMade {
+                    return Err(Reason::new("the reboot is committed; if the host is not going down, use --force"));
                 }
-                run.call = Call::NotMade;
+                run.call = RebootCall::NotMade;
                 self.abort(Abort::CalledOff("an operator cancelled it".to_owned()));
                 "reboot cancelled"
             }
             Some(run)
                 if force
                     && self.failures > 0
-                    && let Some(answer) = run.stage.row().if_given_up =>
+                    && let Some(answer) = run.stage.row().force_cancel_reply =>
             {
                 let stage = run.stage;
                 self.give_up_undoing(stage);
                 answer
             }
             Some(run) if run.is_verifying() && force => {
-                self.lower_proof(Proof::Waived);
+                self.relax_return_checks(ReturnChecks::Waived);
                 "return checks waived"
             }
             _ if wanted => "reboot cancelled",
             Some(run) if run.is_verifying() => {
-                return Err("the host has rebooted; to free its slot without the return checks, use --force".to_owned());
+                return Err(Reason::new(
+                    "the host has rebooted; to free its slot without the return checks, use --force",
+                ));
             }
             _ => "no reboot was pending",
         };

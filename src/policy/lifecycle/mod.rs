@@ -1,4 +1,11 @@
-//! The life of a reboot, from a trigger to the release of its slot.
+//! The state machine that takes a reboot from a trigger to the release of its slot.
+//!
+//! Start with `stages.rs`, which lists the stages in order. `verdicts.rs` handles the results of tasks,
+//! and `transitions.rs` handles retries, deadlines and aborts. `state.rs` defines what is stored, and
+//! `protocol.rs` defines the events and tasks that are exchanged with the driver.
+//!
+//! An aborted run undoes its changes in the same stages that follow a reboot, but skips the return
+//! checks. Once the reboot may have been requested, only `rebootd cancel --force` can abort the run.
 //!
 //! After each [`Lifecycle::step`] the driver stores [`Lifecycle::state`], and only then makes
 //! [`Lifecycle::task`] and [`Lifecycle::watch`] the work that is running.
@@ -18,7 +25,7 @@ pub use self::protocol::{
     Command, Event, Inspection, Mode, OnTimeout, OnVolumeTimeout, Rules, Task, Upkeep, Verdict, VolumeRules,
 };
 use self::stages::{RebootStep, Section, TaskInput};
-pub use self::state::{Abort, Call, DrainMode, Proof, Run, Stage, State};
+pub use self::state::{Abort, DrainMode, RebootCall, ReturnChecks, Run, Stage, State};
 pub use self::status::Outlook;
 use super::gates::{Checkpoint, GateContext};
 use super::ids::{BootId, HostId, Token};
@@ -26,7 +33,9 @@ use super::lock::{Goal, Group, Holder};
 use super::time::Uptime;
 use super::triggers::TriggerEvent;
 
+/// After this many failed attempts in a row the host is *parked*: it waits a day before the next one.
 const ABORTS_TO_PARK: u32 = 3;
+/// The host is also parked, with no time limit, if a trigger returns soon after this many reboots in a row.
 const REBOOTS_TO_PARK: u32 = 3;
 
 #[derive(Clone, Debug)]
@@ -38,7 +47,7 @@ pub struct Lifecycle {
     entropy: u128,
     audit: Audit,
     reboot_step: RebootStep,
-    /// The last step stored the intent to call, so the call has not begun.
+    /// The last step set `RebootCall::Unknown`, which the driver must store before it requests the reboot. If that store fails, no request was made, so the earlier value can be restored.
     call_is_new: bool,
     refusals: u32,
     failures: u32,
@@ -48,7 +57,7 @@ pub struct Lifecycle {
     notices: Vec<Notice>,
 }
 
-/// How far the host is with its look for a slot that the state does not mention. See `audit.rs`.
+/// The progress of the audit, which searches the lock for a slot that this host holds but its state file does not record, for example because the file was lost. See `audit.rs`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Audit {
     ReadRecord,
@@ -137,7 +146,7 @@ impl Lifecycle {
             Some(Task::WatchGates(input.gates()))
         } else if run.is_revocable() {
             input.lock(Goal::WatchSlotAndPause)
-        } else if run.is_verifying() && run.proof == Proof::Full && !run.stage.frees_the_slot() {
+        } else if run.is_verifying() && run.proof == ReturnChecks::Full && !run.stage.frees_the_slot() {
             input.lock(Goal::WatchSlot)
         } else {
             None
@@ -174,7 +183,7 @@ impl Lifecycle {
         // Even after a run, as `locksmithctl reboot` may have taken a slot beside it.
         self.audit = Audit::ReadRecord;
         let state = &mut self.state;
-        let called = state.run.as_ref().is_some_and(|run| run.stage.is_outbound() && run.call != Call::NotMade);
+        let called = state.run.as_ref().is_some_and(|run| run.stage.is_outbound() && run.call != RebootCall::NotMade);
         state.reboot_streak += u32::from(called && !state.triggers.by_operator());
         state.triggers.rebooted();
         state.kubelets_storage.clear();
@@ -188,7 +197,7 @@ impl Lifecycle {
             // This lock cannot say in which boot a slot was won, so the audit takes over any that was.
             Some(Stage::Queued | Stage::Withdrawing) if leaves_it_to_the_audit => state.run = None,
             Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
-            Some(_) => self.verify(),
+            Some(_) => self.begin_return_checks(),
         }
     }
 
@@ -223,7 +232,7 @@ impl Lifecycle {
     fn on_outgoing_version(&mut self, version: Option<String>) {
         let Some(run) = self.state.run.as_mut().filter(|run| run.stage.is_outbound()) else { return };
         // After a call, the host may already be on its way into the update.
-        if let Some(notes) = run.notes.as_mut().filter(|_| version.is_some() || run.call == Call::NotMade) {
+        if let Some(notes) = run.notes.as_mut().filter(|_| version.is_some() || run.call == RebootCall::NotMade) {
             notes.outgoing_version = version;
         }
     }
@@ -321,7 +330,7 @@ impl Lifecycle {
 
     /// Takes back the intent to call, for a call known to have had no effect.
     fn forget_call(&mut self) {
-        if let (RebootStep::Call(before), Some(run)) = (self.reboot_step, &mut self.state.run) {
+        if let (RebootStep::RebootCall(before), Some(run)) = (self.reboot_step, &mut self.state.run) {
             run.call = before;
         }
     }
@@ -333,7 +342,7 @@ impl Lifecycle {
 
 /// From the reboot call to the uncordon. Before that, the drain itself notices a missing cordon.
 fn must_stay_cordoned(run: &Run) -> bool {
-    let is_going_down = run.stage == Stage::Rebooting && run.call == Call::Accepted;
+    let is_going_down = run.stage == Stage::Rebooting && run.call == RebootCall::Accepted;
     let is_unproven = is_going_down || run.stage.row().section == Section::Checking;
     is_unproven && run.has_cordoned && run.abort.is_none() && !run.back_in_service
 }

@@ -52,7 +52,7 @@ impl Rules {
 pub enum Mode {
     Locked(Group),
     Unlocked,
-    /// No strategy was given and none follows: fine for a lone host, not for one of a fleet.
+    /// Neither a strategy nor a lock is configured. The host reboots without a lock, unless it is or has been a Kubernetes Node, or has used a lock. In that case it refuses to reboot.
     Unstated,
     /// No strategy was given, and a lock is described but has no endpoints.
     HalfLocked,
@@ -154,7 +154,7 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inspection {
     pub baseline: Baseline,
-    /// The token in the Node's claim.
+    /// The token of the run that last changed the Node, from the Node's `ChangeRecord` annotation.
     pub changed_by: Option<Token>,
 }
 

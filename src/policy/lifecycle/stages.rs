@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::protocol::{Rules, Task};
-use super::state::{Call, DrainMode, Proof, Run, Stage};
+use super::state::{DrainMode, RebootCall, ReturnChecks, Run, Stage};
 use crate::policy::drain::Removal;
 use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::hooks::HookPoint::{AfterDrain, AfterReboot, AfterUncordon, BeforeDrain, BeforeReboot, OnAbort};
@@ -36,7 +36,7 @@ pub(super) struct Row {
     pub on_denied: OnDenied,
     pub next: Option<Stage>,
     /// What `rebootd cancel --force` answers, if it may give up on this stage's failing task.
-    pub if_given_up: Option<&'static str>,
+    pub force_cancel_reply: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +64,7 @@ pub(super) enum OnDeadline {
     WarnAndAdvance,
     /// The gate that is still closed counts as a no.
     Deny,
-    /// `drain.on_timeout` decides.
+    /// `drain.on_timeout` decides. Its values "delete" and "reboot" apply only while `Draining` is evicting pods. In any other stage, or at a second timeout, they abort the run.
     FollowDrainSetting,
     /// `volumes.on_timeout` decides.
     FollowVolumeSetting,
@@ -91,7 +91,7 @@ pub(super) enum RebootStep {
     Check,
     Commit,
     /// It holds what was known of earlier calls, to go back to if this one has no effect.
-    Call(Call),
+    RebootCall(RebootCall),
 }
 
 const GATE_DEADLINE: Deadline = Deadline { after: |_, rules| Some(rules.gate_timeout), then: OnDeadline::Deny };
@@ -112,7 +112,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::CallOff,
                 next: Some(Self::Admitting),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // With its slot, it reads every gate. Nothing has been disturbed yet.
             Self::Admitting => Row {
@@ -124,7 +124,7 @@ impl Stage {
                 deadline: Some(GATE_DEADLINE),
                 on_denied: OnDenied::CallOff,
                 next: Some(Self::WarningUsers),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // Logged-in users get a message, and some time to leave.
             Self::WarningUsers => Row {
@@ -136,7 +136,7 @@ impl Stage {
                 deadline: Some(Deadline { after: |_, rules| Some(rules.session_delay), then: OnDeadline::Advance }),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Readmitting),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // A gate may have closed during that wait.
             Self::Readmitting => Row {
@@ -148,7 +148,7 @@ impl Stage {
                 deadline: Some(GATE_DEADLINE),
                 on_denied: OnDenied::CallOff,
                 next: Some(Self::Inspecting),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // It finds its Node, if it has one, and notes what is healthy there. The return checks
             // demand no more.
@@ -161,7 +161,7 @@ impl Stage {
                 deadline: Some(DRAIN_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Noting),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The updater and the gates note what they will need after the reboot.
             Self::Noting => Row {
@@ -173,18 +173,18 @@ impl Stage {
                 deadline: Some(DRAIN_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Hooks(BeforeDrain)),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             Self::Hooks(BeforeDrain) => Row {
                 section: Section::Outbound,
                 phase: Phase::Preparing,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(BeforeDrain) && run.call == Call::NotMade,
+                is_needed: |run, rules| rules.has_hooks(BeforeDrain) && run.call == RebootCall::NotMade,
                 task: |input| input.hooks(BeforeDrain),
                 deadline: None,
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Confirming),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // A gate may have closed during those hooks.
             Self::Confirming => Row {
@@ -196,7 +196,7 @@ impl Stage {
                 deadline: Some(GATE_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::PreparingGates),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // Gates make the changes that the reboot needs. `CleaningUpGates` undoes them.
             Self::PreparingGates => Row {
@@ -208,7 +208,7 @@ impl Stage {
                 deadline: Some(DRAIN_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Cordoning),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // No new pod may come to the Node from here on.
             Self::Cordoning => Row {
@@ -220,27 +220,27 @@ impl Stage {
                 deadline: Some(DRAIN_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Recounting),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // Replicas may have arrived between the admission and the cordon.
             Self::Recounting => Row {
                 section: Section::Outbound,
                 phase: Phase::Draining,
                 activity: "counting the replicas on the Node",
-                is_needed: |run, _| run.drain.is_some() && run.call == Call::NotMade,
+                is_needed: |run, _| run.drain.is_some() && run.call == RebootCall::NotMade,
                 task: |input| Some(Task::Recount(input.gates(), input.node()?)),
                 deadline: Some(GATE_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::AwaitingLoadBalancers),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
-            // They get time to notice the label that the cordon has set.
+            // Load balancers get time to notice the label that was set with the cordon.
             Self::AwaitingLoadBalancers => Row {
                 section: Section::Outbound,
                 phase: Phase::Draining,
                 activity: "waiting out kubernetes.load_balancer_delay",
                 is_needed: |run, rules| {
-                    run.drain.is_some() && run.call == Call::NotMade && !rules.load_balancer_delay.is_zero()
+                    run.drain.is_some() && run.call == RebootCall::NotMade && !rules.load_balancer_delay.is_zero()
                 },
                 task: |_| None,
                 deadline: Some(Deadline {
@@ -249,7 +249,7 @@ impl Stage {
                 }),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Draining),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The pods leave. Storage providers stay until `Detaching` has passed once, and then
             // come back here.
@@ -262,7 +262,7 @@ impl Stage {
                 deadline: Some(DRAIN_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Detaching),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The evicted pods' volumes must be unmounted and detached.
             Self::Detaching => Row {
@@ -277,29 +277,29 @@ impl Stage {
                 }),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Hooks(AfterDrain)),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             Self::Hooks(AfterDrain) => Row {
                 section: Section::Outbound,
                 phase: Phase::Detaching,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(AfterDrain) && run.call == Call::NotMade,
+                is_needed: |run, rules| rules.has_hooks(AfterDrain) && run.call == RebootCall::NotMade,
                 task: |input| input.hooks(AfterDrain),
                 deadline: None,
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Hooks(BeforeReboot)),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             Self::Hooks(BeforeReboot) => Row {
                 section: Section::Outbound,
                 phase: Phase::Rebooting,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(BeforeReboot) && run.call == Call::NotMade,
+                is_needed: |run, rules| rules.has_hooks(BeforeReboot) && run.call == RebootCall::NotMade,
                 task: |input| input.hooks(BeforeReboot),
                 deadline: None,
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Rebooting),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // It checks everything once more, commits its slot, and calls for the reboot. Only a
             // new boot ID ends this stage, and leads to `Locating`. Its deadline starts when the
@@ -313,7 +313,7 @@ impl Stage {
                 deadline: Some(Deadline { after: |_, _| None, then: OnDeadline::ReportStillUp }),
                 on_denied: OnDenied::Recheck,
                 next: None,
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The last check has found a gate closed.
             Self::Rechecking => Row {
@@ -325,7 +325,7 @@ impl Stage {
                 deadline: Some(GATE_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Rebooting),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The way back starts here, after a reboot and after an abort alike. A host that
             // rebooted before `Inspecting` has yet to find its Node.
@@ -338,19 +338,21 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::ComparingVersions),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // A host that booted its old version has rolled the update back.
             Self::ComparingVersions => Row {
                 section: Section::Checking,
                 phase: Phase::Verifying,
                 activity: "reading the host's version",
-                is_needed: |run, _| run.checks_all() && run.call != Call::NotMade && run.outgoing_version().is_some(),
+                is_needed: |run, _| {
+                    run.checks_all() && run.call != RebootCall::NotMade && run.outgoing_version().is_some()
+                },
                 task: |input| Some(Task::CompareVersion(input.run.outgoing_version()?.clone())),
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::AwaitingNode),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The Node must be Ready, with this boot's ID and a live kubelet. Its pods are checked
             // after the uncordon.
@@ -363,7 +365,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Hooks(AfterReboot)),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             Self::Hooks(AfterReboot) => Row {
                 section: Section::Checking,
@@ -374,7 +376,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Hooks(OnAbort)),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // They run only if the run came as far as the before-drain hooks.
             Self::Hooks(OnAbort) => Row {
@@ -386,7 +388,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Advance,
                 next: Some(Self::Uncordoning),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // It is needed even with no cordon, as its change to the Node fences off a hook's late
             // patch.
@@ -399,7 +401,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Hooks(AfterUncordon)),
-                if_given_up: Some("gave up on the Node, which may be left cordoned"),
+                force_cancel_reply: Some("gave up on the Node, which may be left cordoned"),
             },
             Self::Hooks(AfterUncordon) => Row {
                 section: Section::Restoring,
@@ -410,7 +412,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Settling),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The Node and its DaemonSet and static pods must stay healthy for a while. A host
             // with no Node only waits.
@@ -426,9 +428,9 @@ impl Stage {
                 }),
                 on_denied: OnDenied::Halt,
                 next: Some(Self::AwaitingEvictedPods),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
-            // After an abort, they get time to start before the next host drains.
+            // After an abort, the evicted pods' replacements get time to start before the next host drains.
             Self::AwaitingEvictedPods => Row {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
@@ -440,7 +442,7 @@ impl Stage {
                 deadline: Some(Deadline { after: |_, rules| Some(rules.settle), then: OnDeadline::Advance }),
                 on_denied: OnDenied::Halt,
                 next: Some(Self::AwaitingRecovery),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // What the gates guard must work again.
             Self::AwaitingRecovery => Row {
@@ -452,7 +454,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::AwaitingWorkloads),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // The evicted workloads must have their replicas again, after an abort too.
             Self::AwaitingWorkloads => Row {
@@ -460,7 +462,7 @@ impl Stage {
                 phase: Phase::Verifying,
                 activity: "waiting for the evicted workloads",
                 is_needed: |run, rules| {
-                    rules.workloads_timeout.is_some() && run.has_cordoned && run.proof == Proof::Full
+                    rules.workloads_timeout.is_some() && run.has_cordoned && run.proof == ReturnChecks::Full
                 },
                 task: |input| Some(Task::AwaitWorkloads(input.baseline()?)),
                 deadline: Some(Deadline {
@@ -469,7 +471,7 @@ impl Stage {
                 }),
                 on_denied: OnDenied::Halt,
                 next: Some(Self::CleaningUpGates),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             Self::CleaningUpGates => Row {
                 section: Section::Restoring,
@@ -480,7 +482,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Unmarking),
-                if_given_up: Some("gave up on Ceph, where noout may be left set for this host"),
+                force_cancel_reply: Some("gave up on Ceph, where noout may be left set for this host"),
             },
             // The Node's labels and annotations are restored last, as they keep autoscalers from
             // removing it.
@@ -493,7 +495,9 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Releasing),
-                if_given_up: Some("gave up on the Node, which may be left with rebootd's labels and annotations"),
+                force_cancel_reply: Some(
+                    "gave up on the Node, which may be left with rebootd's labels and annotations",
+                ),
             },
             // The run ends with this stage.
             Self::Releasing => Row {
@@ -505,7 +509,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: None,
-                if_given_up: Some(SLOT_GIVEN_UP),
+                force_cancel_reply: Some(SLOT_GIVEN_UP),
             },
             // A run that is called off in the queue ends with this stage.
             Self::Withdrawing => Row {
@@ -517,7 +521,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: None,
-                if_given_up: Some(SLOT_GIVEN_UP),
+                force_cancel_reply: Some(SLOT_GIVEN_UP),
             },
             // The host has come back unfit, so no other host may get the same update.
             Self::PausingGroup => Row {
@@ -529,7 +533,7 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Halted),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
             // It keeps its slot until an operator frees it, or waives the return checks.
             Self::Halted => Row {
@@ -542,7 +546,7 @@ and `rebootd resume`",
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::AwaitingNode),
-                if_given_up: None,
+                force_cancel_reply: None,
             },
         }
     }
@@ -564,7 +568,7 @@ fn always(_: &Run, _: &Rules) -> bool {
 impl Run {
     /// Whether it can still be called off.
     pub fn is_revocable(&self) -> bool {
-        self.stage.is_outbound() && self.call == Call::NotMade
+        self.stage.is_outbound() && self.call == RebootCall::NotMade
     }
 
     /// Whether it is on the way back from a reboot, and not from an abort.
@@ -579,12 +583,12 @@ impl Run {
 
     /// Whether the Node must be back before it is uncordoned.
     fn checks_node(&self) -> bool {
-        self.abort.is_none() && self.proof != Proof::Waived
+        self.abort.is_none() && self.proof != ReturnChecks::Waived
     }
 
     /// Whether every return check applies.
     fn checks_all(&self) -> bool {
-        self.abort.is_none() && self.proof == Proof::Full
+        self.abort.is_none() && self.proof == ReturnChecks::Full
     }
 
     fn outgoing_version(&self) -> Option<&String> {
@@ -633,7 +637,7 @@ impl TaskInput<'_> {
     }
 
     fn reboot(&self) -> Option<Task> {
-        if self.run.call == Call::Accepted {
+        if self.run.call == RebootCall::Accepted {
             return None;
         }
         match self.reboot_step {
@@ -643,7 +647,7 @@ impl TaskInput<'_> {
                 volumes: !self.run.volumes_waived,
             }),
             RebootStep::Commit => self.lock(Goal::Commit),
-            RebootStep::Call(_) => Some(Task::Reboot(self.gates())),
+            RebootStep::RebootCall(_) => Some(Task::Reboot(self.gates())),
         }
     }
 

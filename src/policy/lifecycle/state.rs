@@ -31,7 +31,7 @@ pub struct State {
     pub backoff: Option<Backoff>,
     /// Reboots in a row after which a trigger was back at once.
     pub reboot_streak: u32,
-    /// The host has used a lock or been a Node, so it never reboots by a default.
+    /// The host has used a lock or been a Kubernetes Node. It then reboots without a lock only if the settings say `strategy = "reboot"`.
     pub in_fleet: bool,
     /// The Node may have rebootd's taint, which must go even if the setting does.
     #[serde(default)]
@@ -71,8 +71,8 @@ pub struct Run {
     pub scope: Scope,
     /// `volumes.on_timeout = "reboot"` has taken effect.
     pub volumes_waived: bool,
-    pub call: Call,
-    pub proof: Proof,
+    pub call: RebootCall,
+    pub proof: ReturnChecks,
     pub abort: Option<Abort>,
     /// Why the host came back unfit.
     pub failure: Option<String>,
@@ -138,7 +138,7 @@ pub enum DrainMode {
 /// What is known of the reboot call. Past `NotMade`, the host may go down at any moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Call {
+pub enum RebootCall {
     #[default]
     NotMade,
     Unknown,
@@ -148,7 +148,7 @@ pub enum Call {
 /// How much of the return must be shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Proof {
+pub enum ReturnChecks {
     #[default]
     Full,
     /// An operator freed the slot, so only the uncordon is left to justify.

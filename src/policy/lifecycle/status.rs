@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::state::{Call, Proof, Run, Stage, State};
+use super::state::{RebootCall, ReturnChecks, Run, Stage, State};
 use super::{ABORTS_TO_PARK, Audit, Lifecycle};
 use crate::policy::phase::Phase;
 
@@ -46,7 +46,7 @@ impl Lifecycle {
 
     pub fn outlook(&self) -> Outlook {
         match &self.state.run {
-            Some(run) if run.stage == Stage::Rebooting && run.call == Call::Accepted => Outlook::GoingDown,
+            Some(run) if run.stage == Stage::Rebooting && run.call == RebootCall::Accepted => Outlook::GoingDown,
             None if !self.may_start() => Outlook::Stopped,
             _ => Outlook::Proceeding,
         }
@@ -59,7 +59,7 @@ impl Lifecycle {
         let doing = self.waiting_for.as_deref().unwrap_or_else(|| activity(run));
         match (&run.abort, &run.failure) {
             (Some(abort), _) => format!("aborting ({}): {doing}", abort.cause()),
-            (_, Some(failure)) if run.proof == Proof::Full => format!("{failure}; {doing}"),
+            (_, Some(failure)) if run.proof == ReturnChecks::Full => format!("{failure}; {doing}"),
             _ => doing.to_owned(),
         }
     }
@@ -94,9 +94,9 @@ impl Lifecycle {
 
 fn activity(run: &Run) -> &'static str {
     match (run.stage, run.call, run.deadline) {
-        (Stage::Rebooting, Call::Unknown, _) => "calling for the reboot",
-        (Stage::Rebooting, Call::Accepted, Some(_)) => "the reboot was accepted; waiting for the host to go down",
-        (Stage::Rebooting, Call::Accepted, None) => {
+        (Stage::Rebooting, RebootCall::Unknown, _) => "calling for the reboot",
+        (Stage::Rebooting, RebootCall::Accepted, Some(_)) => "the reboot was accepted; waiting for the host to go down",
+        (Stage::Rebooting, RebootCall::Accepted, None) => {
             "the reboot was accepted, but the host is still up; it keeps its slot until it reboots, \
              or until `rebootd cancel --force`"
         }

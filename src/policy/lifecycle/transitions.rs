@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::notice::{Notice, NoticeKind};
 use super::protocol::{OnTimeout, OnVolumeTimeout};
 use super::stages::{OnDeadline, OnDenied, RebootStep};
-use super::state::{Abort, Backoff, Call, DrainMode, Proof, Stage};
+use super::state::{Abort, Backoff, DrainMode, RebootCall, ReturnChecks, Stage};
 use super::{ABORTS_TO_PARK, Lifecycle};
 use crate::policy::drain::Scope;
 use crate::policy::hooks::HookPoint;
-use crate::policy::shortened;
+use crate::policy::reason::shortened;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
@@ -21,7 +21,7 @@ impl Lifecycle {
     pub(super) fn enter(&mut self, stage: Stage) {
         self.reset_task();
         let Some(run) = &mut self.state.run else { return };
-        // Any other way out of that stage cuts its command short.
+        // `PreparingGates` leads to `Cordoning` when it succeeds. Leaving it for any other stage interrupts its task, whose change (such as Ceph's `noout`) may still take effect later.
         self.state.preparation_unconfirmed |= run.stage == Stage::PreparingGates && stage != Stage::Cordoning;
         run.stage = stage;
         while let Some(next) = run.stage.row().next.filter(|_| !run.needs_stage(&self.rules)) {
@@ -47,9 +47,9 @@ impl Lifecycle {
     }
 
     /// A new boot while holding a slot, planned or not.
-    pub(super) fn verify(&mut self) {
+    pub(super) fn begin_return_checks(&mut self) {
         let Some(run) = &mut self.state.run else { return };
-        let how = if run.call == Call::NotMade { "without rebootd's call" } else { "as asked" };
+        let how = if run.call == RebootCall::NotMade { "without rebootd's call" } else { "as asked" };
         (run.abort, run.failure, run.back_in_service) = (None, None, false);
         self.notify(NoticeKind::Booted, format!("the host rebooted {how}; verifying its return"));
         self.enter(Stage::Locating);
@@ -57,8 +57,8 @@ impl Lifecycle {
 
     pub(super) fn abort(&mut self, abort: Abort) {
         let Some(run) = &mut self.state.run else { return };
-        if run.call != Call::NotMade {
-            // The host may be going down, so nothing is undone. Earn the right to call again.
+        if run.call != RebootCall::NotMade {
+            // The host may be going down, so nothing is undone. The run goes back to the cordon, and must pass the drain and the last check again before it requests another reboot.
             run.scope = Scope::Clients;
             self.enter(Stage::Cordoning);
             let cause = abort.cause();
@@ -104,7 +104,7 @@ impl Lifecycle {
     pub(super) fn halt(&mut self, failure: String) {
         let Some(run) = &mut self.state.run else { return };
         run.failure = Some(failure);
-        if run.proof != Proof::Full {
+        if run.proof != ReturnChecks::Full {
             // An operator has let the rollout go on already.
             return self.advance();
         }
@@ -183,7 +183,7 @@ impl Lifecycle {
     }
 
     /// Lowers what the return must show, and skips the present stage if that makes it moot.
-    pub(super) fn lower_proof(&mut self, proof: Proof) {
+    pub(super) fn relax_return_checks(&mut self, proof: ReturnChecks) {
         let Some(run) = &mut self.state.run else { return };
         run.proof = proof;
         if run.stage == Stage::PausingGroup || !run.needs_stage(&self.rules) {

@@ -6,7 +6,7 @@ use super::Lifecycle;
 use super::notice::NoticeKind;
 use super::protocol::{Inspection, Verdict};
 use super::stages::RebootStep;
-use super::state::{Abort, Call, DrainMode, Proof, Stage};
+use super::state::{Abort, DrainMode, RebootCall, ReturnChecks, Stage};
 use crate::policy::node::Baseline;
 use crate::policy::{drain, lock};
 
@@ -18,7 +18,7 @@ impl Lifecycle {
     pub(super) fn on_verdict(&mut self, verdict: Verdict) {
         let stage = self.state.run.as_ref().map(|run| run.stage);
         match (stage, verdict) {
-            (Some(Stage::Rebooting), verdict) if matches!(self.reboot_step, RebootStep::Call(_)) => {
+            (Some(Stage::Rebooting), verdict) if matches!(self.reboot_step, RebootStep::RebootCall(_)) => {
                 self.on_call_ended(verdict);
             }
             (
@@ -67,7 +67,7 @@ impl Lifecycle {
         self.advance();
     }
 
-    /// The wait for users has only just begun, as its deadline shows even after a restart.
+    /// Whether the wait for users began less than a second ago, so that the gates need no second reading. The start is worked out from the stored deadline, which survives a restart of the daemon.
     fn gates_were_just_read(&self) -> bool {
         let left = self.state.run.as_ref().and_then(|run| run.deadline).map(|deadline| deadline.since(self.now));
         left.is_some_and(|left| left.abs_diff(self.rules.session_delay) < FRESH_READING)
@@ -88,7 +88,7 @@ impl Lifecycle {
                 self.advance();
             }
             (Stage::Rebooting, lock::LockOutcome::Held) => self.call(),
-            (Stage::Withdrawing, lock::LockOutcome::Held) => self.verify(),
+            (Stage::Withdrawing, lock::LockOutcome::Held) => self.begin_return_checks(),
             (Stage::PausingGroup, lock::LockOutcome::Paused(_)) => self.advance(),
             (_, lock::LockOutcome::Freed) => self.finish(),
             (_, outcome) => self.on_slot_changed(outcome),
@@ -100,7 +100,7 @@ impl Lifecycle {
         match outcome {
             lock::LockOutcome::Lost if run.is_verifying() => {
                 self.notify(NoticeKind::SlotLost, "the slot was unlocked; only the Node is still awaited");
-                self.lower_proof(Proof::NodeOnly);
+                self.relax_return_checks(ReturnChecks::NodeOnly);
             }
             lock::LockOutcome::Lost => self.abort(Abort::Failed("the slot was unlocked".to_owned())),
             lock::LockOutcome::Moved => self.abort(Abort::CalledOff("the lock's settings changed".to_owned())),
@@ -155,8 +155,8 @@ impl Lifecycle {
 
     fn call(&mut self) {
         let Some(run) = &mut self.state.run else { return };
-        self.reboot_step = RebootStep::Call(run.call);
-        (run.call, self.call_is_new) = (Call::Unknown, true);
+        self.reboot_step = RebootStep::RebootCall(run.call);
+        (run.call, self.call_is_new) = (RebootCall::Unknown, true);
         self.waiting_for = None;
         self.notify(NoticeKind::Rebooting, "rebooting");
     }
@@ -178,7 +178,7 @@ impl Lifecycle {
                 self.retry_after(CALL_AGAIN_AFTER, format!("the reboot call's outcome is unknown: {error}"));
             }
             _ => {
-                run.call = Call::Accepted;
+                run.call = RebootCall::Accepted;
                 run.deadline = Some(self.now + self.rules.reboot_timeout);
                 self.reset_task();
             }

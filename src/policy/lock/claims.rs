@@ -102,7 +102,7 @@ pub enum ClaimMove {
 }
 
 impl Claims {
-    /// Only claimants that still hold their slots may be in `self`. All of `me.things` are taken, or none.
+    /// Only claimants that still hold their slots may be in `self`. All of `me.resources` are taken, or none.
     pub fn decide(&self, me: &Claimant) -> ClaimMove {
         let mut others = self.holders.iter().filter(|other| other.token != me.token);
         let contested = others.find_map(|other| Some((other.resources.intersection(&me.resources).next()?, other)));

@@ -91,7 +91,7 @@ pub struct Progress {
     pub since: Timestamp,
     pub boot: BootId,
     pub said: Timestamp,
-    /// Whether its slot was, when it said this.
+    /// Whether the holder's slot was committed when it wrote this report.
     pub committed: bool,
 }
 

@@ -7,8 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Holder, Pause, Revision};
-use crate::policy::first_of;
 use crate::policy::ids::Token;
+use crate::policy::reason::first_of;
 
 /// Where a read of the group's record stands in the history of its etcd cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,9 +5,12 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
+
+use crate::policy::reason::Reason;
 
 const DAY_NAMES: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 pub const MAX_WINDOW_LENGTH: Duration = Duration::from_hours(7 * 24);
@@ -64,11 +67,11 @@ impl Schedule {
     }
 
     /// The error says when it opens next.
-    pub fn allows(&self, now: Timestamp, margin: Duration) -> Result<(), String> {
+    pub fn allows(&self, now: Timestamp, margin: Duration) -> Result<(), Reason> {
         match self.opening(now, margin) {
             Some(opening) if opening.start == now => Ok(()),
-            Some(opening) => Err(format!("the next opening is {}", self.show(opening.start))),
-            None => Err("no window opens for long enough within a year".to_owned()),
+            Some(opening) => Err(Reason(format!("the next opening is {}", self.show(opening.start)))),
+            None => Err(Reason::new("no window opens for long enough within a year")),
         }
     }
 
@@ -120,9 +123,9 @@ impl Default for Days {
 }
 
 impl FromStr for Days {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> anyhow::Result<Self> {
         let mut spelt = text.to_lowercase().replace("every day", "daily");
         for dash in ["..", "–", " to ", " through "] {
             spelt = spelt.replace(dash, "-");
@@ -136,12 +139,12 @@ impl FromStr for Days {
                 "weekends" | "weekend" => (5, 6),
                 _ => {
                     let (first, last) = term.split_once('-').unwrap_or((term, term));
-                    day(first).zip(day(last)).ok_or_else(|| format!("{term:?} is not like \"Mon\" or \"Mon-Fri\""))?
+                    day(first).zip(day(last)).ok_or_else(|| anyhow!("{term:?} is not like \"Mon\" or \"Mon-Fri\""))?
                 }
             };
             (first..=last + if last < first { 7 } else { 0 }).for_each(|index| days[index % 7] = true);
         }
-        if days.contains(&true) { Ok(Self(days)) } else { Err("no day is named".to_owned()) }
+        if days.contains(&true) { Ok(Self(days)) } else { Err(anyhow!("no day is named")) }
     }
 }
 
@@ -168,15 +171,15 @@ impl Dates {
 }
 
 impl FromStr for Dates {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> anyhow::Result<Self> {
         let ends = ["..", " to ", "/"].iter().find_map(|between| text.split_once(between)).unwrap_or((text, text));
         let date = |end: &str| Date::strptime("%Y-%m-%d", end.trim()).ok();
         match date(ends.0).zip(date(ends.1)) {
             Some((first, last)) if first <= last => Ok(Self { first, last }),
-            Some(_) => Err(format!("{text:?} ends before it begins")),
-            None => Err(format!("{text:?} is not like \"2026-12-24\" or \"2026-12-24..2027-01-02\"")),
+            Some(_) => Err(anyhow!("{text:?} ends before it begins")),
+            None => Err(anyhow!("{text:?} is not like \"2026-12-24\" or \"2026-12-24..2027-01-02\"")),
         }
     }
 }

@@ -116,7 +116,7 @@ proptest! {
     #[test]
     fn no_text_makes_a_parser_panic(text in "[a-zA-Z0-9 ,.*/–é-]{0,24}") {
         if let Ok(days) = text.parse::<Days>() {
-            prop_assert_eq!(days.to_string().parse(), Ok(days));
+            prop_assert_eq!(days.to_string().parse().ok(), Some(days));
         }
         let _ = text.parse::<Dates>();
     }

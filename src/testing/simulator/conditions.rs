@@ -13,6 +13,7 @@ use crate::policy::hooks::HookContext;
 use crate::policy::hooks::HookPoint::{self, *};
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::Verdict;
+use crate::policy::reason::Reason;
 use crate::policy::schedule::{Schedule, Window};
 
 pub const ALL_HOOKS: [HookPoint; 6] = [BeforeDrain, AfterDrain, BeforeReboot, AfterReboot, AfterUncordon, OnAbort];
@@ -37,12 +38,12 @@ impl Conditions {
         Self { has_window, noout: admin_set_noout, admin_set_noout, ..Self::default() }
     }
 
-    pub fn read(&self, checkpoint: Checkpoint, gate_context: &GateContext, now: Duration) -> Result<(), String> {
+    pub fn read(&self, checkpoint: Checkpoint, gate_context: &GateContext, now: Duration) -> Result<(), Reason> {
         if self.has_window && !gate_context.waives("window") {
             read_window(now)?;
         }
         let is_closed = self.local_gate_closed || (self.cluster_gate_closed && checkpoint != Checkpoint::Local);
-        if is_closed { Err("a gate is closed".to_owned()) } else { Ok(()) }
+        if is_closed { Err(Reason::new("a gate is closed")) } else { Ok(()) }
     }
 
     pub fn run_hooks(&mut self, context: &HookContext) -> Verdict {
@@ -58,8 +59,8 @@ impl Conditions {
 }
 
 /// It opens and closes on the minute, and reading it would take half the simulator's time.
-fn read_window(now: Duration) -> Result<(), String> {
-    thread_local!(static BY_MINUTE: RefCell<HashMap<u64, Result<(), String>>> = RefCell::default());
+fn read_window(now: Duration) -> Result<(), Reason> {
+    thread_local!(static BY_MINUTE: RefCell<HashMap<u64, Result<(), Reason>>> = RefCell::default());
     let read = || {
         let (days, length) = ("Thu".parse().unwrap(), Duration::from_hours(6 * 24));
         let window = Window { start: time(0, 1, 0, 0), days, length, timezone: None };

@@ -16,6 +16,7 @@ use crate::policy::lifecycle::{Event, Inspection, Task, Verdict};
 use crate::policy::lock::{self, Goal, Holder, LockOutcome, Move, Write};
 use crate::policy::node::{Baseline, NodeRef};
 use crate::policy::notes::Notes;
+use crate::policy::reason::Reason;
 
 static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().drain.pods);
 
@@ -80,7 +81,7 @@ impl World {
         let host = &mut self.hosts[index];
         let watch = host.daemon.as_ref().and_then(|daemon| daemon.watch()).filter(|_| !self.etcd.down);
         if let Some(Task::WatchGates(gate_context)) = &watch
-            && let Err(reason) = host.conditions.read(Checkpoint::Local, gate_context, self.clock)
+            && let Err(Reason(reason)) = host.conditions.read(Checkpoint::Local, gate_context, self.clock)
         {
             host.deliver(Event::Watched(Verdict::Denied(reason)));
         } else if let Some(Task::Lock(goal, _, token)) = watch {
@@ -107,7 +108,9 @@ impl World {
             })))),
             Task::AwaitGates(checkpoint, gate_context) => {
                 match host.conditions.read(*checkpoint, gate_context, self.clock) {
-                    Err(reason) if *checkpoint != Checkpoint::Local && reason.starts_with("the next opening") => {
+                    Err(Reason(reason))
+                        if *checkpoint != Checkpoint::Local && reason.starts_with("the next opening") =>
+                    {
                         Some(Verdict::Denied(reason))
                     }
                     read => read.ok().map(|()| Verdict::Done),
@@ -147,7 +150,7 @@ impl World {
                 host.overruled = false;
                 let gates = host.conditions.read(Checkpoint::LastCheck, gate_context, self.clock);
                 host.conditions.were_open = gates.is_ok();
-                if let (Err(reason), false) = (gates, self.bug == Some(Bug::IgnoredGate)) {
+                if let (Err(Reason(reason)), false) = (gates, self.bug == Some(Bug::IgnoredGate)) {
                     return Ok(Some(Verdict::Denied(reason)));
                 }
                 Some(match drained.as_ref().filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
@@ -211,7 +214,7 @@ impl World {
                 member.terminate(&pod.uid);
             }
             let heard = self.healed || self.rng.u8(..10) > 0;
-            let answer = if allowed && heard { Ok(()) } else { Err("refused, or no answer".to_owned()) };
+            let answer = if allowed && heard { Ok(()) } else { Err(Reason::new("refused, or no answer")) };
             drain.answered(&pod.uid, removal, answer, host.uptime);
         }
         None

@@ -1,0 +1,28 @@
+//! Text for people about why something has to wait, or was refused.
+
+pub(super) const MAX_LENGTH: usize = 1000;
+
+/// Why the answer is no. Nothing has failed, and no code may decide anything from the text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Reason(pub String);
+
+impl Reason {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+}
+
+/// Cuts a reason that may quote a server, so that it fits the status, the journal and the history.
+pub fn shortened(reason: &str) -> String {
+    reason.chars().take(MAX_LENGTH).collect()
+}
+
+/// The first of several things waited for, and how many more there are.
+pub fn first_of(mut reasons: impl Iterator<Item = String>) -> Option<String> {
+    let first = reasons.next()?;
+    Some(match reasons.count() {
+        0 => first,
+        more => format!("{first} (and {more} more)"),
+    })
+}
