@@ -97,6 +97,7 @@ lint:
 generated: PROVISION = $(BUILT)/debug/rebootd provision --config conf/minimal.toml --url https://example.com/rebootd \
 	--sha512 $(shell printf '%0128d' 0)
 generated:
+	REBOOTD_REGENERATE=1 cargo test --locked --workspace --lib generated_
 	$(MAN_FROM_DOCS) >man/rebootd.toml.5
 	cargo build --locked --workspace
 	$(PROVISION) --format butane >conf/flatcar.bu

@@ -13,11 +13,12 @@ function roff(text) {
 
 BEGIN {
     FS = " *[|] *"
-    print ".\\\" Made by `make man` from docs/configuration.md."
+    print ".\\\" Made by `make generated` from docs/configuration.md."
     print ".TH REBOOTD.TOML 5\n.SH NAME\nrebootd.toml \\- settings of rebootd"
 }
 /^# / { print ".SH DESCRIPTION"; next }
 /^## / { print ".SH " toupper(substr($0, 4)); is_fresh = 1; next }
+/^### / { heading = substr($0, 5); gsub(/`/, "", heading); print ".SS " heading; is_fresh = 1; next }
 /^$/ { is_break = 1; in_table = 0; next }
 /^[|]---/ { in_table = 1; next }
 /^[|]/ {

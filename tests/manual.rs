@@ -61,7 +61,7 @@ fn rebootd_toml_5_has_each_key_and_no_other() {
             None => drop(keys.insert(format!("{section}{}", line.trim_start_matches("# ").split(' ').next().unwrap()))),
         }
     }
-    let tags = ["KEYS", "GATES"].map(|section| tags(include_str!("../man/rebootd.toml.5"), section)).concat();
+    let tags = tags(include_str!("../man/rebootd.toml.5"), "KEYS");
     let names = tags.iter().flat_map(|tag| tag.split(" (default").next().unwrap().split("\\fB").skip(1));
     assert_eq!(names.map(|name| name.split('\\').next().unwrap().to_owned()).collect::<BTreeSet<_>>(), keys);
 }

@@ -28,7 +28,8 @@ pub(super) async fn kubeconfigs(config: &Config) -> Vec<Kubeconfig> {
 
 impl Findings {
     pub(super) async fn certificates(&mut self, config: &Config) {
-        let clusters = || std::iter::once(&config.etcd).chain(&config.gates.quorum.others);
+        let others: Vec<_> = config.etcd_clusters.iter().map(|cluster| cluster.client_settings()).collect();
+        let clusters = || std::iter::once(&config.etcd).chain(&others);
         let authorities = clusters().map(|etcd| &etcd.ca_file).chain([&config.fleet_lock.ca_file]);
         let authorities = authorities.flatten().map(|file| (file, Role::Authority));
         let clients = clusters().flat_map(|etcd| &etcd.cert_file).map(|file| (file, Role::Client));

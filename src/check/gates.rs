@@ -11,7 +11,7 @@ use crate::this_host;
 
 impl Findings {
     pub(super) async fn gates(&mut self, config: &Config) {
-        for etcd in config.gates.quorum.clusters(&config.etcd) {
+        for etcd in &config.guarded_etcd_clusters() {
             match Membership::read(etcd).await {
                 Ok(cluster) => {
                     self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()))
@@ -24,13 +24,13 @@ impl Findings {
                 Err(error) => self.fail("quorum", &error, remedy(&error, etcd)),
             }
         }
-        if let Some(url) = &config.gates.alerts.url {
+        if let Some(url) = &config.alerts.url {
             self.alerts(url).await;
         }
         if let Err(error) = self.gate_rights(config).await {
             self.fail("gates", error, "apply conf/rbac.yaml, and point gates.kubeconfig at its account");
         }
-        if config.gates.ceph.is_enabled() {
+        if config.ceph.is_enabled() {
             match ceph::probe(config).await {
                 Ok(()) => self.ok("ceph", "its health can be read"),
                 Err(Closed(why)) => {
@@ -58,18 +58,18 @@ impl Findings {
             (gates.max_unavailable.is_some(), "list", "nodes"),
             (config.lock.reclaim_deleted, "get", "nodes"),
             (config.kubernetes.taint, "patch", "nodes"),
-            (gates.workloads.enabled, "list", "pods"),
-            (gates.workloads.enabled, "get", "deployments.apps"),
-            (gates.workloads.enabled, "get", "replicasets.apps"),
-            (gates.workloads.enabled, "get", "statefulsets.apps"),
+            (config.workloads.enabled, "list", "pods"),
+            (config.workloads.enabled, "get", "deployments.apps"),
+            (config.workloads.enabled, "get", "replicasets.apps"),
+            (config.workloads.enabled, "get", "statefulsets.apps"),
             (
-                gates.ceph.rook_namespace.is_some() && gates.ceph.command.0.is_empty(),
+                config.ceph.rook_namespace.is_some() && config.ceph.command.0.is_empty(),
                 "list",
                 "cephclusters.ceph.rook.io",
             ),
         ];
         let right = |(_, verb, resource): (bool, &'static str, &'static str)| {
-            let namespace = gates.ceph.rook_namespace.as_deref().filter(|_| resource.starts_with("ceph"));
+            let namespace = config.ceph.rook_namespace.as_deref().filter(|_| resource.starts_with("ceph"));
             Right { verb, resource, namespace, name: None }
         };
         let rights: Vec<_> = needs.into_iter().filter(|(is_needed, ..)| *is_needed).map(right).collect();

@@ -96,8 +96,8 @@ impl Findings {
 
     async fn programs(&mut self, config: &Config) {
         let hooks = config.hooks.iter().map(|hook| &hook.command);
-        let gates = config.gates.custom.iter().map(|gate| &gate.command);
-        let others = [&config.reboot.command, &config.trigger.command, &config.gates.ceph.command];
+        let gates = config.custom_gates.iter().map(|gate| &gate.command);
+        let others = [&config.reboot.command, &config.trigger.command, &config.ceph.command];
         for program in hooks.chain(gates).chain(others).filter_map(|command| command.0.first()) {
             match process::find(program) {
                 Some(file) => self.ok("programs", format!("{} can be run", file.display())),
@@ -119,7 +119,7 @@ impl Findings {
                 ),
             }
         }
-        for why in config.reporting.webhooks.iter().filter_map(|webhook| webhook.address().err()) {
+        for why in config.webhooks.iter().filter_map(|webhook| webhook.address().err()) {
             self.fail("webhooks", why, "put the URL alone in that file");
         }
     }

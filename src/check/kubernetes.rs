@@ -51,7 +51,7 @@ impl Findings {
         if let Some(refusal) = api.refusal_of_cordon().await? {
             self.fail("kubernetes", format!("cannot cordon: {refusal}"), "exempt the kubelet from that policy");
         }
-        let rules = &config.drain.pods;
+        let rules = &config.drain_rules();
         let dry_runs = stream::iter(&pods).map(async |pod| (pod.title(), dry_run(&api, rules, pod).await));
         for (pod, fate) in dry_runs.buffered(DRY_RUNS_AT_ONCE).collect::<Vec<_>>().await {
             match fate {

@@ -94,7 +94,7 @@ impl Findings {
                 self.warn("config", caveat.message, caveat.fix);
             }
         }
-        let schedule = &config.schedule;
+        let schedule = &config.reboot_schedule();
         if schedule.opening(jiff::Timestamp::now(), schedule.margin).is_none() {
             self.fail(
                 "config",

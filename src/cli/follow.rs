@@ -69,7 +69,7 @@ impl Departures {
     async fn update(&mut self, config: &Config) {
         let list = async { NodeApi::connect(&this_host::node(config).await.ok()??).await.ok()?.pods().await.ok() };
         let Ok(Some(pods)) = tokio::time::timeout(API_TIMEOUT, list).await else { return };
-        let leaves = |pod: &Pod| drain::why_it_stays(&config.drain.pods, pod).is_none();
+        let leaves = |pod: &Pod| drain::why_it_stays(&config.drain_rules(), pod).is_none();
         let now: BTreeMap<_, _> = pods.into_iter().filter(leaves).map(|pod| (pod.uid.clone(), pod)).collect();
         let before = std::mem::replace(&mut self.here, now);
         let total = self.gone + self.here.len() + before.keys().filter(|uid| !self.here.contains_key(uid)).count();

@@ -50,6 +50,9 @@ enum Error {
 /// Runs the `rebootd` command with this process's arguments, or `locksmithctl` if it is called by that name.
 pub fn main() -> ExitCode {
     crate::sys::resolver::use_only_built_in_sources();
+    if crate::telemetry::is_debugging() {
+        crate::telemetry::start();
+    }
     let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else {
         print_error("rebootd: cannot start, as it has no memory or file descriptors left");
         return ExitCode::FAILURE;

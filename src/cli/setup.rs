@@ -59,7 +59,7 @@ pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> 
         Provision { url: &source.url, sha512, settings: config_file.map(settings).transpose()?.unwrap_or_default() };
     match format {
         Format::Ignition => return print_json(&provision.ignition()),
-        Format::Butane => print_verbatim(&provision.butane()),
+        Format::Butane => print_verbatim(&provision.butane()?),
     }
     Ok(())
 }

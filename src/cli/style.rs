@@ -2,12 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-#[derive(Clone, Copy)]
-pub enum Colour {
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-}
+pub use anstyle::AnsiColor as Colour;
 
 pub fn redraws() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
@@ -15,7 +10,8 @@ pub fn redraws() -> bool {
 
 pub fn paint(text: &str, colour: Colour) -> String {
     let is_wanted = redraws() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    if is_wanted { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_owned() }
+    let style = if is_wanted { colour.on_default() } else { anstyle::Style::new() };
+    format!("{style}{text}{style:#}")
 }
 
 /// From the top of the screen, clearing as it goes, so that nothing flickers.

@@ -2,23 +2,15 @@
 
 use std::path::Path;
 
-use super::settings::Strategy;
-use super::{Config, Loaded};
+use super::document::Loaded;
+use super::settings::{Caveat, Config, Strategy};
 use crate::policy::lock::Backend;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Caveat {
-    pub message: String,
-    pub fix: &'static str,
-    /// The host would reboot under the wrong settings, so `check` fails and `install` refuses.
-    pub is_unsafe: bool,
-}
 
 impl Loaded {
     /// Those that follow from where a setting was written.
     pub(super) fn caveats_of_origin(&self, root: &Path) -> Vec<Caveat> {
         let mut caveats = Vec::new();
-        let group_origin = self.origins.get("lock.group").and_then(|origins| origins.last());
+        let group_origin = self.document.origins.get("lock.group").and_then(|origins| origins.last());
         if let Some(origin) = group_origin.filter(|_| self.config.lock.group.is_none()) {
             let meaning =
                 if self.config.group().is_unnamed { "locksmith's unnamed group" } else { "the group \"default\"" };
@@ -29,9 +21,9 @@ impl Loaded {
             });
         }
         // cloud-config writes them late in each boot, after rebootd has read its settings.
-        let under_run = self.origins.iter().filter_map(|(key, origins)| {
+        let under_run = self.document.origins.iter().filter_map(|(key, origins)| {
             let origin = origins.iter().find(|it| it.variable.is_some() && it.file.starts_with(root.join("run")))?;
-            Some((*key, origin.file.display()))
+            Some((key.as_str(), origin.file.display()))
         });
         let (keys, files): (Vec<_>, Vec<_>) = under_run.unzip();
         if let Some(file) = files.first() {
@@ -72,9 +64,9 @@ impl Config {
         ];
         let unclaimed = [
             (gates.max_unavailable.is_some(), "nodes"),
-            (gates.quorum.clusters(&self.etcd).next().is_some(), "quorum"),
-            (gates.workloads.enabled, "workloads"),
-            (gates.ceph.is_enabled(), "ceph"),
+            (!self.guarded_etcd_clusters().is_empty(), "quorum"),
+            (self.workloads.enabled, "workloads"),
+            (self.ceph.is_enabled(), "ceph"),
         ];
         let in_use = |(is_set, name): (bool, &'static str)| is_set.then_some(name);
         let unsupported =

@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
-use super::Config;
-use super::settings::Strategy;
-use crate::policy::lifecycle::{Mode, Rules};
+use super::sections::etcd::Etcd;
+use super::sections::etcd_cluster::EtcdCluster;
+use super::sections::gates::BUILT_IN_GATES;
+use super::settings::{Config, Strategy};
+use crate::policy::ids::GateName;
+use crate::policy::lifecycle::{Mode, Rules, VolumeRules};
 use crate::policy::lock::{Backend, Group};
+use crate::policy::schedule::{Schedule, Window};
+use crate::policy::{drain, pacing};
 
 impl Config {
     pub fn group(&self) -> Group {
@@ -36,6 +41,48 @@ impl Config {
         self.lock != lock || self.etcd != etcd || self.fleet_lock != fleet_lock
     }
 
+    pub fn gate_names(&self) -> Vec<GateName> {
+        let custom = self.custom_gates.iter().map(|gate| gate.name.clone());
+        BUILT_IN_GATES.into_iter().map(GateName::from).chain(custom).collect()
+    }
+
+    /// The lock's etcd if `quorum.enabled` is set, and each `[[etcd_cluster]]`.
+    pub fn guarded_etcd_clusters(&self) -> Vec<Etcd> {
+        let own = (self.quorum.enabled && !self.etcd.endpoints.is_empty()).then(|| self.etcd.clone());
+        own.into_iter().chain(self.etcd_clusters.iter().map(EtcdCluster::client_settings)).collect()
+    }
+
+    pub fn reboot_schedule(&self) -> Schedule {
+        let windows = self.windows.iter().map(|window| Window {
+            days: window.days,
+            start: window.start,
+            length: window.length,
+            timezone: window.timezone.clone(),
+        });
+        Schedule {
+            windows: windows.collect(),
+            blackout: self.schedule.blackout.clone(),
+            timezone: self.schedule.timezone.clone(),
+            margin: self.schedule.margin,
+        }
+    }
+
+    pub fn drain_rules(&self) -> drain::Rules {
+        let settings = &self.drain;
+        drain::Rules {
+            pod_selector: settings.pod_selector.clone(),
+            unmanaged: settings.unmanaged,
+            stuck: settings.stuck,
+            stuck_after: settings.stuck_after,
+            providers: self.volumes.providers.clone(),
+            pacing: pacing::Rules {
+                enabled: settings.pace,
+                timeout: settings.pace_timeout,
+                pause: settings.pace_pause,
+            },
+        }
+    }
+
     pub fn rules(&self) -> Rules {
         Rules {
             mode: match self.effective_strategy() {
@@ -45,7 +92,7 @@ impl Config {
                 Strategy::Reboot => Mode::Unlocked,
                 Strategy::Off => Mode::Off,
             },
-            gates: self.gates.names(),
+            gates: self.gate_names(),
             gate_timeout: self.gates.patience,
             session_delay: self.gates.session_delay,
             hooks: self.hooks.iter().filter_map(|hook| hook.at).collect(),
@@ -55,11 +102,15 @@ impl Config {
                 Duration::ZERO
             },
             taint: self.kubernetes.taint,
-            workloads_timeout: self.gates.workloads.enabled.then_some(self.gates.workloads.timeout),
+            workloads_timeout: self.workloads.enabled.then_some(self.workloads.timeout),
             drain: self.drain.enabled,
             drain_timeout: self.drain.timeout,
             on_timeout: self.drain.on_timeout,
-            volumes: self.volumes.clone(),
+            volumes: VolumeRules {
+                timeout: self.volumes.timeout,
+                on_timeout: self.volumes.on_timeout,
+                delay: self.volumes.delay,
+            },
             settle: self.health.settle,
             reboot_timeout: self.reboot.timeout,
             backoff: self.abort.backoff,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Error, Origin};
+use super::origin::{Error, Origin};
 use crate::sys::files::{MAX_TEXT_SIZE, optional, read_at_most};
 
 /// A dangling link is there, and so fails to read.

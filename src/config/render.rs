@@ -1,8 +1,10 @@
 //! Prints the effective settings as a configuration file, with the origin of each.
 
-use super::keys::{ETCD_CLUSTERS, GATES, HOOKS, Key, Table, WEBHOOKS, WINDOWS};
+use super::document::Loaded;
+use super::keys;
+use super::origin::Origin;
+use super::validation::Entry;
 use super::values::MASK;
-use super::{Config, Loaded, Origin};
 use crate::sys::text::printable;
 
 impl Loaded {
@@ -11,7 +13,7 @@ impl Loaded {
         let mut effective = config.clone();
         effective.strategy = Some(config.effective_strategy());
         // Near locksmith, "default" would name another semaphore than no group does.
-        let is_near_locksmith = config.etcd.api.has_v2() || self.has_locksmiths_lock;
+        let is_near_locksmith = config.etcd.api.has_v2() || self.document.has_locksmiths_lock;
         effective.lock.group = effective.lock.group.or((!is_near_locksmith).then(|| config.group().name));
         effective.etcd.endpoints = config.etcd.urls().iter().filter_map(|url| url.parse().ok()).collect();
 
@@ -22,39 +24,44 @@ impl Loaded {
                 "# Only a default: a Kubernetes node, or a host that has used a lock, must say so itself.".into(),
             );
         }
+        let values = keys::values(&effective);
         let mut current = "";
-        for key in Config::KEYS {
-            let (section, name) = key.name.split_once('.').unwrap_or(("", key.name));
+        for (key, value) in &values {
+            let (section, name) = key.split_once('.').unwrap_or(("", key));
             if section != current {
                 lines.push(format!("\n[{section}]"));
                 current = section;
             }
-            lines.push(line(key, name, &effective) + &self.comment(key.name, 0));
+            lines.push(line(name, value.as_ref()) + &self.comment(key, 0));
         }
-        lines.extend(self.list(WINDOWS, &config.schedule.windows));
-        lines.extend(self.list(GATES, &config.gates.custom));
-        lines.extend(self.list(HOOKS, &config.hooks));
-        lines.extend(self.list(WEBHOOKS, &config.reporting.webhooks));
-        lines.extend(self.list(ETCD_CLUSTERS, &config.gates.quorum.others));
+        lines.extend(self.list(&config.windows));
+        lines.extend(self.list(&config.custom_gates));
+        lines.extend(self.list(&config.hooks));
+        lines.extend(self.list(&config.webhooks));
+        lines.extend(self.list(&config.etcd_clusters));
         lines.join("\n")
     }
 
-    fn list<T: Table>(&self, name: &str, entries: &[T]) -> Vec<String> {
-        let lines = |(index, entry)| {
-            let heading = format!("\n[[{name}]]{}", self.comment(name, index));
-            // It would not load without its secret.
-            let is_masked = T::KEYS.iter().any(|key| (key.show)(entry).is_some_and(|it| it.as_str() == Some(MASK)));
-            let lines = std::iter::once(heading).chain(T::KEYS.iter().map(move |key| line(key, key.name, entry)));
-            lines.map(
-                move |line| if is_masked && !line.starts_with('#') { format!("# {}", line.trim_start()) } else { line },
-            )
-        };
-        entries.iter().enumerate().flat_map(lines).collect()
+    fn list<T: Entry>(&self, entries: &[T]) -> Vec<String> {
+        let mut all = Vec::new();
+        for (index, entry) in entries.iter().enumerate() {
+            let values = keys::values(entry);
+            let mut lines = vec![format!("\n[[{}]]{}", T::LIST, self.comment(T::LIST, index))];
+            lines.extend(values.iter().map(|(key, value)| line(key, value.as_ref())));
+            // It would not load without its secret, so the whole entry becomes a comment.
+            if values.iter().any(|(_, value)| value.as_ref().is_some_and(is_masked)) {
+                for line in lines.iter_mut().filter(|line| !line.starts_with('#')) {
+                    *line = format!("# {}", line.trim_start());
+                }
+            }
+            all.extend(lines);
+        }
+        all
     }
 
     /// Nothing for a default.
     fn comment(&self, key: &str, index: usize) -> String {
-        let Some(Origin { file, variable, .. }) = self.origins.get(key).and_then(|all| all.get(index)) else {
+        let Some(Origin { file, variable, .. }) = self.document.origins.get(key).and_then(|all| all.get(index)) else {
             return String::new();
         };
         let variable = variable.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();
@@ -62,11 +69,15 @@ impl Loaded {
     }
 }
 
-fn line<T>(key: &Key<T>, name: &str, table: &T) -> String {
-    match (key.show)(table) {
+fn is_masked(value: &toml::Value) -> bool {
+    value.as_str() == Some(MASK)
+}
+
+fn line(name: &str, value: Option<&toml::Value>) -> String {
+    match value {
         None => format!("# {name} is not set"),
         // As a comment, so that the output works where the secret still lies beneath it.
-        Some(value) if value.as_str() == Some(MASK) => format!("# {name} = {value}"),
+        Some(value) if is_masked(value) => format!("# {name} = {value}"),
         Some(value) => format!("{name} = {value}"),
     }
 }

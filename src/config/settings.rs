@@ -1,41 +1,68 @@
-//! The settings, as types.
+//! The whole configuration, and the checks that span its sections.
 
-use std::fmt;
-use std::path::PathBuf;
-use std::time::Duration;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::caveats::Caveat;
-use super::endpoint::Endpoint;
-use super::reporting::Reporting;
-use super::{Gates, Hook};
-use crate::policy::cordon::{EXCLUDE_FROM_LOAD_BALANCERS, Marks};
-use crate::policy::drain;
-use crate::policy::ids::{Domain, GroupName, HostName};
-use crate::policy::lifecycle::{OnTimeout, VolumeRules};
-use crate::policy::lock::Backend;
-use crate::policy::schedule::Schedule;
-use crate::sys::http::Url;
+use super::sections::{
+    abort, alerts, ceph, drain, etcd, etcd_cluster, fleet_lock, gate, gates, health, hook, kubernetes, lock, metrics,
+    notify, quorum, reboot, schedule, shutdown, trigger, volumes, webhook, window, workloads,
+};
+use super::validation::{Invalid, Validate, reject_if};
+use super::values::{Written, choices};
 
-#[derive(Clone, Debug, PartialEq)]
+/// The settings of rebootd, as in `/etc/rebootd.toml`.
+#[serde_with::serde_as]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "rebootd.toml")]
 pub struct Config {
+    /// How reboots are coordinated. By default it follows from the server that is named.
+    #[serde_as(as = "Written")]
     pub strategy: Option<Strategy>,
-    pub lock: Lock,
-    pub etcd: Etcd,
-    pub fleet_lock: FleetLock,
-    pub kubernetes: Kubernetes,
-    pub trigger: Trigger,
-    pub schedule: Schedule,
-    pub gates: Gates,
-    pub hooks: Vec<Hook>,
-    pub drain: Drain,
-    pub volumes: VolumeRules,
-    pub health: Health,
-    pub abort: Abort,
-    pub reboot: Reboot,
-    pub shutdown: Shutdown,
-    pub reporting: Reporting,
+    pub lock: lock::Lock,
+    pub etcd: etcd::Etcd,
+    pub fleet_lock: fleet_lock::FleetLock,
+    pub kubernetes: kubernetes::Kubernetes,
+    pub trigger: trigger::Trigger,
+    pub schedule: schedule::Schedule,
+    pub gates: gates::Gates,
+    pub workloads: workloads::Workloads,
+    pub ceph: ceph::Ceph,
+    pub quorum: quorum::Quorum,
+    pub alerts: alerts::Alerts,
+    pub drain: drain::Drain,
+    pub volumes: volumes::Volumes,
+    pub health: health::Health,
+    pub abort: abort::Abort,
+    pub reboot: reboot::Reboot,
+    pub metrics: metrics::Metrics,
+    pub notify: notify::Notify,
+    pub shutdown: shutdown::Shutdown,
+
+    // `render.rs` prints the lists entry by entry, so they are not serialized with the rest.
+    #[serde(rename = "window", skip_serializing)]
+    pub windows: Vec<window::Window>,
+    #[serde(rename = "gate", skip_serializing)]
+    pub custom_gates: Vec<gate::CustomGate>,
+    #[serde(rename = "hook", skip_serializing)]
+    pub hooks: Vec<hook::Hook>,
+    #[serde(rename = "webhook", skip_serializing)]
+    pub webhooks: Vec<webhook::Webhook>,
+    #[serde(rename = "etcd_cluster", skip_serializing)]
+    pub etcd_clusters: Vec<etcd_cluster::EtcdCluster>,
+
     /// No setting, but what was noticed while the settings were read.
+    #[serde(skip)]
     pub caveats_of_origin: Vec<Caveat>,
+}
+
+/// A setting that is valid, but may not do what was meant.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Caveat {
+    pub message: String,
+    pub fix: &'static str,
+    /// The host would reboot under the wrong settings, so `check` fails and `install` refuses.
+    pub is_unsafe: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,139 +84,53 @@ impl Strategy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Lock {
-    pub group: Option<GroupName>,
-    pub max: u32,
-    pub domain: Option<Domain>,
-    pub spacing: Duration,
-    pub reclaim_deleted: bool,
-}
+choices!(Strategy { "etcd-lock" => EtcdLock, "fleet-lock" => FleetLock, "reboot" => Reboot, "off" => Off });
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Etcd {
-    pub endpoints: Vec<Endpoint>,
-    pub api: Backend,
-    pub prefix: String,
-    pub timeout: Duration,
-    pub ca_file: Option<PathBuf>,
-    pub cert_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    pub username: Option<String>,
-    pub password: Option<Secret>,
-    pub password_file: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FleetLock {
-    pub url: Option<Url>,
-    pub id: Option<String>,
-    pub ca_file: Option<PathBuf>,
-    pub interval: Duration,
-}
-
-/// Text that must reach no log or output.
-#[derive(Clone, PartialEq)]
-pub struct Secret(pub(super) String);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Kubernetes {
-    /// `false` says that this host is no node, whatever is found on it.
-    pub enabled: bool,
-    pub kubeconfig: Option<PathBuf>,
-    pub node: Option<HostName>,
-    pub labels_before: Marks,
-    pub labels_after: Marks,
-    pub exclude_from_load_balancers: bool,
-    pub load_balancer_delay: Duration,
-    pub taint: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Trigger {
-    pub files: Vec<PathBuf>,
-    pub command: Argv,
-    pub interval: Duration,
-    pub max_uptime: Option<Duration>,
-    pub annotation: bool,
-    pub loop_window: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Drain {
-    pub enabled: bool,
-    pub timeout: Duration,
-    pub on_timeout: OnTimeout,
-    pub grace_period: Option<Duration>,
-    pub pods: drain::Rules,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Health {
-    pub settle: Duration,
-    pub halt_on_rollback: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Abort {
-    pub backoff: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Reboot {
-    /// Empty means logind.
-    pub command: Argv,
-    pub kexec: bool,
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Shutdown {
-    pub timeout: Duration,
-    pub grace_period: Duration,
-    pub backstop: Duration,
-}
-
-/// A program and its arguments. No shell reads them.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Argv(pub Vec<String>);
-
-impl Kubernetes {
-    /// What the Node is labelled with from its cordon to the release.
-    pub fn labels_while_out(&self) -> Marks {
-        let mut labels = self.labels_before.clone();
-        labels.extend(
-            self.exclude_from_load_balancers.then(|| (EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), "true".to_owned())),
-        );
-        labels
+impl Validate for Config {
+    fn validate(&self) -> Result<(), Invalid> {
+        self.validate_strategy()?;
+        self.lock.validate().map_err(|error| error.within("lock"))?;
+        self.etcd.validate().map_err(|error| error.within("etcd"))?;
+        self.fleet_lock.validate().map_err(|error| error.within("fleet_lock"))?;
+        self.kubernetes.validate().map_err(|error| error.within("kubernetes"))?;
+        self.trigger.validate().map_err(|error| error.within("trigger"))?;
+        self.gates.validate().map_err(|error| error.within("gates"))?;
+        self.alerts.validate().map_err(|error| error.within("alerts"))?;
+        self.drain.validate().map_err(|error| error.within("drain"))?;
+        self.volumes.validate().map_err(|error| error.within("volumes"))?;
+        self.reboot.validate().map_err(|error| error.within("reboot"))?;
+        self.notify.validate().map_err(|error| error.within("notify"))?;
+        self.shutdown.validate().map_err(|error| error.within("shutdown"))?;
+        let has_no_cluster = self.etcd.endpoints.is_empty() && self.etcd_clusters.is_empty();
+        reject_if(
+            self.quorum.enabled && has_no_cluster,
+            "quorum.enabled",
+            "needs etcd.endpoints or an [[etcd_cluster]]",
+        )?;
+        match self.gates.recheck.iter().find(|name| !self.gate_names().contains(name)) {
+            Some(unknown) => Err(Invalid::new("gates.recheck", format!("names {unknown}, which is no gate"))),
+            None => Ok(()),
+        }
     }
 }
 
-impl Etcd {
-    pub fn has_tls_files(&self) -> bool {
-        self.ca_file.is_some() || self.cert_file.is_some()
-    }
-
-    pub fn urls(&self) -> Vec<String> {
-        self.endpoints.iter().map(|endpoint| endpoint.url(self.has_tls_files())).collect()
-    }
-}
-
-impl Shutdown {
-    /// The part of the timeout that is spent on a clean release. The rest is for last resorts.
-    pub fn patience(&self) -> Duration {
-        self.timeout - Duration::from_secs(15).min(self.timeout / 4)
-    }
-}
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret")
+impl Config {
+    fn validate_strategy(&self) -> Result<(), Invalid> {
+        let has_url = self.fleet_lock.url.is_some();
+        let has_endpoints = !self.etcd.endpoints.is_empty();
+        let is_fleet_lock = self.effective_strategy() == Strategy::FleetLock;
+        reject_if(is_fleet_lock && !has_url, "strategy", "needs fleet_lock.url")?;
+        reject_if(
+            has_url && has_endpoints && self.strategy.is_none(),
+            "fleet_lock.url",
+            "is set beside etcd.endpoints, so `strategy` must choose",
+        )?;
+        let is_plain = self.group().name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        reject_if(
+            is_fleet_lock && !is_plain,
+            "lock.group",
+            "may hold only letters, digits, dots and dashes on FleetLock",
+        )?;
+        reject_if(self.strategy == Some(Strategy::EtcdLock) && !has_endpoints, "strategy", "needs etcd.endpoints")
     }
 }

@@ -22,7 +22,7 @@ use self::job::JobSlot;
 use self::store::Store;
 use crate::host::coordinator::{self, Coordinator};
 use crate::host::{identity, notify};
-use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, Task, Upkeep};
+use crate::policy::lifecycle::{Event, Lifecycle, NoticeKind, State, Task, Upkeep};
 use crate::policy::phase::Phase;
 use crate::policy::time::Uptime;
 use crate::sys::clock;
@@ -176,6 +176,13 @@ impl Daemon {
 
     /// Stores the intent, and only then acts on it.
     fn follow_lifecycle(&mut self) -> Result<(), store::Error> {
+        let stage_of = |state: &State| state.run.as_ref().map(|run| run.stage);
+        let before = self.store.saved().and_then(stage_of);
+        let after = stage_of(self.lifecycle.state());
+        if before != after {
+            let name = |stage: Option<_>| stage.map_or("no run".to_owned(), |stage| format!("{stage:?}"));
+            tracing::debug!("stage: {} -> {}", name(before), name(after));
+        }
         let saved = self.store.save(self.lifecycle.state());
         if let Err(error) = &saved {
             self.lifecycle.step(Event::Unsaved(error.to_string()), clock::now());

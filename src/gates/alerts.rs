@@ -27,7 +27,7 @@ impl Gate for AlertsGate {
     }
 
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
-        let settings = &input.config.gates.alerts;
+        let settings = &input.config.alerts;
         let Some(url) = &settings.url else { return Ok(()) };
         let counts = |(name, state): &(String, String)| {
             settings.include.as_ref().is_none_or(|pattern| pattern.0.is_match(name))

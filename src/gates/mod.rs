@@ -57,7 +57,7 @@ pub struct Denial<'a> {
 impl<'a> GateSet<'a> {
     pub fn new(config: &'a Config) -> Self {
         let mut gates = built_in();
-        for settings in &config.gates.custom {
+        for settings in &config.custom_gates {
             gates.push(Box::new(custom::CustomGate(settings.clone())));
         }
         // A host that its own gates hold back then asks no server.
@@ -133,6 +133,6 @@ mod tests {
     #[test]
     fn the_configuration_knows_the_name_of_every_gate() {
         let registered: Vec<_> = built_in().iter().map(|gate| gate.name().into()).collect();
-        assert_eq!(Config::default().gates.names(), registered, "list it in BUILT_IN_GATES too");
+        assert_eq!(Config::default().gate_names(), registered, "list it in BUILT_IN_GATES too");
     }
 }

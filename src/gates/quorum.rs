@@ -23,7 +23,7 @@ impl Gate for QuorumGate {
     }
 
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
-        for etcd in clusters(input.config) {
+        for etcd in &input.config.guarded_etcd_clusters() {
             can_spare_this_host(input, etcd).await?;
         }
         Ok(())
@@ -34,22 +34,18 @@ impl Gate for QuorumGate {
     }
 
     async fn take_notes(&self, input: &GateInput<'_>, notes: &mut Notes) -> GateResult {
-        notes.in_quorum = clusters(input.config).next().is_some() && !input.run.waives(self.name());
+        notes.in_quorum = !input.config.guarded_etcd_clusters().is_empty() && !input.run.waives(self.name());
         Ok(())
     }
 
     async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
-        for etcd in clusters(config).filter(|_| notes.in_quorum) {
+        for etcd in config.guarded_etcd_clusters().iter().filter(|_| notes.in_quorum) {
             for own in Membership::read(etcd).await?.voters.iter().filter(|voter| voter.is_on_this_host) {
                 own.probe().await.map_err(|why| format!("etcd member {} is not back: {why:#}", own.name))?;
             }
         }
         Ok(())
     }
-}
-
-fn clusters(config: &Config) -> impl Iterator<Item = &config::Etcd> {
-    config.gates.quorum.clusters(&config.etcd)
 }
 
 async fn can_spare_this_host(input: &GateInput<'_>, etcd: &config::Etcd) -> GateResult {
@@ -61,7 +57,7 @@ async fn can_spare_this_host(input: &GateInput<'_>, etcd: &config::Etcd) -> Gate
     input.claim([Resource::new(ResourceKind::EtcdCluster, format!("{id:x}"))].into()).await?;
     let size = voters.len();
     let quorum = size / 2 + 1;
-    if others.len() < quorum && !input.config.gates.quorum.allow_outage {
+    if others.len() < quorum && !input.config.quorum.allow_outage {
         return Err(Closed(format!(
             "an etcd cluster of {size} loses quorum without this host; quorum.allow_outage = true accepts that"
         )));

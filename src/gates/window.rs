@@ -24,7 +24,7 @@ impl Gate for WindowGate {
     }
 
     async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult {
-        let schedule = &input.config.schedule;
+        let schedule = &input.config.reboot_schedule();
         // The margin is there for the drain to use.
         let margin = if checkpoint == Checkpoint::LastCheck { Duration::ZERO } else { schedule.margin };
         Ok(schedule.allows(Timestamp::now(), margin)?)

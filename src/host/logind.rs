@@ -6,16 +6,9 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::OFlags;
-use zbus::Connection;
-use zbus::wire::{OwnedObjectPath, OwnedVariant};
+use zbus::wire::OwnedObjectPath;
 
-use super::bus::{self, Remote};
-
-pub(super) const LOGIND: Remote = Remote {
-    name: "org.freedesktop.login1",
-    path: "/org/freedesktop/login1",
-    interface: "org.freedesktop.login1.Manager",
-};
+use super::bus;
 
 /// The login itself may read the terminal.
 const LOGIN_TIME: Duration = Duration::from_secs(10);
@@ -26,24 +19,62 @@ type Inhibitor = (String, String, String, String, u32, u32);
 /// ID, UID, user, seat and object.
 type Listed = (String, u32, String, String, OwnedObjectPath);
 
+#[zbus::proxy(
+    interface = "org.freedesktop.login1.Manager",
+    default_service = "org.freedesktop.login1",
+    default_path = "/org/freedesktop/login1"
+)]
+pub(super) trait Manager {
+    fn can_reboot(&self) -> zbus::Result<String>;
+
+    fn list_inhibitors(&self) -> zbus::Result<Vec<Inhibitor>>;
+
+    fn list_sessions(&self) -> zbus::Result<Vec<Listed>>;
+
+    fn reboot(&self, interactive: bool) -> zbus::Result<()>;
+
+    fn reboot_with_flags(&self, flags: u64) -> zbus::Result<()>;
+
+    #[zbus(property(emits_changed_signal = "false"))]
+    fn preparing_for_shutdown(&self) -> zbus::Result<bool>;
+}
+
+// Each property is read once, so none is cached.
+#[zbus::proxy(interface = "org.freedesktop.login1.Session", default_service = "org.freedesktop.login1")]
+trait Session {
+    #[zbus(property(emits_changed_signal = "false"), name = "TTY")]
+    fn tty(&self) -> zbus::Result<String>;
+
+    #[zbus(property(emits_changed_signal = "false"))]
+    fn class(&self) -> zbus::Result<String>;
+
+    #[zbus(property(emits_changed_signal = "false"))]
+    fn state(&self) -> zbus::Result<String>;
+
+    /// The time of the login, in microseconds since the epoch.
+    #[zbus(property(emits_changed_signal = "false"))]
+    fn timestamp(&self) -> zbus::Result<u64>;
+}
+
 pub struct Session {
     pub user: String,
     pub terminal: String,
 }
 
-pub struct Logind(Connection);
+pub struct Logind(ManagerProxy<'static>);
 
 impl Logind {
     /// `None` on a host that has no system bus, or no logind.
     pub async fn connect() -> zbus::Result<Option<Self>> {
         let Some(bus) = bus::connect_if_present().await? else { return Ok(None) };
-        let answer = property(&bus, LOGIND.path, LOGIND.interface, "PreparingForShutdown").await;
-        Ok(bus::unless_absent(answer)?.map(|_| Self(bus)))
+        let manager = ManagerProxy::new(&bus).await?;
+        let answer = manager.preparing_for_shutdown().await;
+        Ok(bus::unless_absent(answer)?.map(|_| Self(manager)))
     }
 
     /// Those that block a shutdown. logind itself lets root past some, so they must be asked for.
     pub async fn inhibitors(&self) -> zbus::Result<Vec<String>> {
-        let all: Vec<Inhibitor> = LOGIND.call(&self.0, "ListInhibitors", &()).await?.body().deserialize()?;
+        let all = self.0.list_inhibitors().await?;
         let blocks = |(what, _, _, mode, ..): &Inhibitor| {
             what.split(':').any(|it| it == "shutdown") && mode.starts_with("block")
         };
@@ -56,61 +87,46 @@ impl Logind {
 
     /// logind's own word: `yes`, `no`, `challenge` or `na`.
     pub async fn can_reboot(&self) -> zbus::Result<String> {
-        LOGIND.call(&self.0, "CanReboot", &()).await?.body().deserialize()
+        self.0.can_reboot().await
     }
 
     /// People at a terminal, which leaves out cron jobs and file transfers.
     pub async fn sessions(&self) -> zbus::Result<Vec<Session>> {
-        let all: Vec<Listed> = LOGIND.call(&self.0, "ListSessions", &()).await?.body().deserialize()?;
+        let all = self.0.list_sessions().await?;
         let mut sessions = Vec::new();
         for (_, _, user, _, object) in all {
-            let text = async |name| {
-                let value = property(&self.0, &object, "org.freedesktop.login1.Session", name).await;
-                bus::unless_absent(value).map(|value| String::try_from(value?).ok())
-            };
+            let session = SessionProxy::new(self.0.inner().connection(), object).await?;
+            let properties = async { Ok((session.tty().await?, session.class().await?, session.state().await?)) };
             // One that ends meanwhile has no properties.
-            if let (Some(terminal), Some(class), Some(state)) =
-                (text("TTY").await?, text("Class").await?, text("State").await?)
+            if let Some((terminal, class, state)) = bus::unless_absent(properties.await)?
                 && !terminal.is_empty()
                 && class.starts_with("user")
                 && state != "closing"
-                && !self.is_unattended_console(&object, &terminal).await
+                && !is_unattended_console(&session, &terminal).await
             {
                 sessions.push(Session { user, terminal });
             }
         }
         Ok(sessions)
     }
+}
 
-    /// Many Flatcar images log a user in on the console at every boot. Nobody is there unless somebody types.
-    async fn is_unattended_console(&self, session: &str, terminal: &str) -> bool {
-        if terminal.starts_with("pts/") || !has_autologin() {
-            return false;
-        }
-        let login = property(&self.0, session, "org.freedesktop.login1.Session", "Timestamp").await;
-        let login = login.ok().and_then(|micros| u64::try_from(micros).ok()).map(Duration::from_micros);
-        // A terminal's access time is that of its last input.
-        let last_input = std::fs::metadata(format!("/dev/{terminal}")).and_then(|file| file.accessed());
-        let (Some(login), Ok(last_input)) = (login, last_input) else { return false };
-        last_input < UNIX_EPOCH + login + LOGIN_TIME || last_input.elapsed().is_ok_and(|idle| idle > MAX_IDLE_TIME)
+/// Many Flatcar images log a user in on the console at every boot. Nobody is there unless somebody types.
+async fn is_unattended_console(session: &SessionProxy<'_>, terminal: &str) -> bool {
+    if terminal.starts_with("pts/") || !has_autologin() {
+        return false;
     }
+    let login = session.timestamp().await.ok().map(Duration::from_micros);
+    // A terminal's access time is that of its last input.
+    let last_input = std::fs::metadata(format!("/dev/{terminal}")).and_then(|file| file.accessed());
+    let (Some(login), Ok(last_input)) = (login, last_input) else { return false };
+    last_input < UNIX_EPOCH + login + LOGIN_TIME || last_input.elapsed().is_ok_and(|idle| idle > MAX_IDLE_TIME)
 }
 
 fn has_autologin() -> bool {
     let arguments = std::fs::read_to_string("/proc/cmdline").unwrap_or_default();
     let mut names = arguments.split_whitespace().filter_map(|argument| argument.split('=').next());
     names.any(|name| name == "flatcar.autologin" || name == "coreos.autologin")
-}
-
-pub(super) async fn property(
-    bus: &Connection,
-    object: &str,
-    interface: &str,
-    name: &str,
-) -> zbus::Result<OwnedVariant> {
-    let arguments = (interface, name);
-    let reply = bus.call_method(Some(LOGIND.name), object, Some("org.freedesktop.DBus.Properties"), "Get", &arguments);
-    reply.await?.body().deserialize()
 }
 
 impl Session {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use super::bus;
-use super::logind::{LOGIND, property};
+use super::logind::ManagerProxy;
 use super::update_engine::{self, Update};
 use crate::config;
 
@@ -53,10 +53,12 @@ async fn may_skip_boot_loader() -> bool {
 /// Through logind, so that delay inhibitors such as the kubelet's get their time.
 async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> {
     let bus = bus::connect().await.map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
+    let logind = ManagerProxy::new(&bus).await.map_err(|error| Error::Refused(format!("logind: {error}")))?;
+    tracing::debug!("asking logind for the reboot");
     let interactive = false;
     let call = async |flags: u64| match flags {
-        0 => LOGIND.call(&bus, "Reboot", &interactive).await,
-        _ => LOGIND.call(&bus, "RebootWithFlags", &flags).await,
+        0 => logind.reboot(interactive).await,
+        _ => logind.reboot_with_flags(flags).await,
     };
     let flags = if kexec { VIA_KEXEC } else { 0 };
     let is_too_old = |name: String| name.ends_with("InvalidArgs") || name.ends_with("UnknownMethod");
@@ -69,7 +71,7 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
         },
         false => call(flags).await,
     };
-    answer.map(drop).map_err(|error| {
+    answer.map_err(|error| {
         let is_conclusive = |name: String| !INCONCLUSIVE.iter().any(|end| name.ends_with(end));
         let why = format!("logind: {error}");
         if bus::error_name(&error).is_some_and(is_conclusive) { Error::Refused(why) } else { Error::Unknown(why) }
@@ -85,6 +87,7 @@ async fn start_reboot_target() -> Result<(), Error> {
 
 /// The command's output goes where the daemon's does.
 async fn run(program: &str, arguments: &[String], timeout: Duration) -> Result<(), Error> {
+    tracing::debug!("running {program}");
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null()).env_remove("NOTIFY_SOCKET").kill_on_drop(true);
     let mut child = command.spawn().map_err(|error| Error::Refused(format!("cannot run {program}: {error}")))?;
@@ -98,8 +101,6 @@ async fn run(program: &str, arguments: &[String], timeout: Duration) -> Result<(
 }
 
 async fn is_shutting_down() -> bool {
-    let ask = async {
-        bool::try_from(property(&bus::connect().await?, LOGIND.path, LOGIND.interface, "PreparingForShutdown").await?)
-    };
+    let ask = async { ManagerProxy::new(&bus::connect().await?).await?.preparing_for_shutdown().await };
     ask.await.unwrap_or(false)
 }

@@ -78,6 +78,7 @@ pub async fn unit(name: &str) -> io::Result<Unit> {
 
 pub async fn run(arguments: &[&str]) -> io::Result<String> {
     let failed = |why: &str| io::Error::other(format!("systemctl {}: {}", arguments.join(" "), why.trim()));
+    tracing::debug!("running systemctl {arguments:?}");
     let run = Command::new("systemctl").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
     let answer = tokio::time::timeout(TIMEOUT, run).await.map_err(|_| failed("no answer"))?;
     let output = answer.map_err(|error| failed(&error.to_string()))?;

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures::{StreamExt, stream};
+use zbus::fdo::DBusProxy;
 use zbus::message::Type;
 use zbus::{Connection, MatchRule, Message, MessageStream};
 
-use super::bus::{self, Remote};
+use super::bus;
 use super::systemctl;
 use crate::policy::triggers::{Source, Stamp, TriggerEvent};
 use crate::sys::backoff::Backoff;
 
-const ENGINE: Remote =
-    Remote { name: "com.coreos.update1", path: "/com/coreos/update1", interface: "com.coreos.update1.Manager" };
-const BUS: Remote =
-    Remote { name: "org.freedesktop.DBus", path: "/org/freedesktop/DBus", interface: "org.freedesktop.DBus" };
+const ENGINE: &str = "com.coreos.update1";
+const ENGINE_PATH: &str = "/com/coreos/update1";
+const ENGINE_INTERFACE: &str = "com.coreos.update1.Manager";
+const BUS: &str = "org.freedesktop.DBus";
 const NEED_REBOOT: &str = "UPDATE_STATUS_UPDATED_NEED_REBOOT";
 const AT_REST: [&str; 3] =
     ["UPDATE_STATUS_IDLE", "UPDATE_STATUS_CHECKING_FOR_UPDATE", "UPDATE_STATUS_REPORTING_ERROR_EVENT"];
@@ -26,6 +27,15 @@ const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(60);
 
 /// Last check, progress, operation, new version and new size.
 type Status = (i64, f64, String, String, i64);
+
+#[zbus::proxy(
+    interface = "com.coreos.update1.Manager",
+    default_service = "com.coreos.update1",
+    default_path = "/com/coreos/update1"
+)]
+trait Engine {
+    fn get_status(&self) -> zbus::Result<Status>;
+}
 
 /// Reports the engine's status now and on each change. No engine, and no bus, are both normal.
 pub async fn watch(report: impl Fn(TriggerEvent)) -> Infallible {
@@ -63,8 +73,8 @@ pub async fn update() -> anyhow::Result<Option<Update>> {
 
 async fn ask_for_update() -> zbus::Result<Option<Update>> {
     let Some(bus) = bus::connect_if_present().await? else { return Ok(None) };
-    let Some(reply) = bus::unless_absent(ENGINE.call(&bus, "GetStatus", &()).await)? else { return Ok(None) };
-    let (_, _, operation, version, _): Status = reply.body().deserialize()?;
+    let status = EngineProxy::new(&bus).await?.get_status().await;
+    let Some((_, _, operation, version, _)) = bus::unless_absent(status)? else { return Ok(None) };
     Ok(Some(match operation.as_str() {
         NEED_REBOOT => Update::Staged(version),
         at_rest if AT_REST.contains(&at_rest) => Update::None,
@@ -82,7 +92,7 @@ pub async fn is_starting() -> std::io::Result<bool> {
 /// The engine's signal, from this process.
 pub async fn send_need_reboot() -> zbus::Result<()> {
     let (bus, status) = (bus::connect().await?, (0_i64, 0_f64, NEED_REBOOT, "", 0_i64));
-    bus.emit_signal(None::<&str>, ENGINE.path, ENGINE.interface, "StatusUpdate", &status).await?;
+    bus.emit_signal(None::<&str>, ENGINE_PATH, ENGINE_INTERFACE, "StatusUpdate", &status).await?;
     // The daemon asks the bus who sent it, which the bus knows only while the sender is there.
     tokio::time::sleep(Duration::from_secs(1)).await;
     Ok(())
@@ -91,8 +101,8 @@ pub async fn send_need_reboot() -> zbus::Result<()> {
 async fn listen(bus: &Connection, report: impl Fn(TriggerEvent)) -> zbus::Result<()> {
     let signals = || MatchRule::builder().msg_type(Type::Signal);
     // From any sender, as `locksmithctl send-need-reboot` is not the engine.
-    let updates = signals().interface(ENGINE.interface).member("StatusUpdate").build()?;
-    let restarts = signals().sender(BUS.name).member("NameOwnerChanged").add_arg(ENGINE.name).build()?;
+    let updates = signals().interface(ENGINE_INTERFACE).member("StatusUpdate").build()?;
+    let restarts = signals().sender(BUS).member("NameOwnerChanged").add_arg(ENGINE).build()?;
     let mut messages = stream::select(
         MessageStream::for_match_rule(updates, bus, None).await?,
         MessageStream::for_match_rule(restarts, bus, None).await?,
@@ -112,22 +122,23 @@ async fn listen(bus: &Connection, report: impl Fn(TriggerEvent)) -> zbus::Result
 }
 
 async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option<TriggerEvent> {
-    let sender = signal.header().sender()?.to_string();
-    let uid = BUS.call(bus, "GetConnectionUnixUser", &sender).await.and_then(|reply| reply.body().deserialize::<u32>());
+    let sender = signal.header().sender()?.to_owned();
+    let bus_daemon = DBusProxy::new(bus).await.ok()?;
+    let uid = bus_daemon.get_connection_unix_user(sender.clone().into()).await;
     if !matches!(uid, Ok(0)) {
         let who = uid.map_or("a sender that has left the bus".to_owned(), |uid| format!("uid {uid}"));
         tracing::warn!("ignoring a StatusUpdate signal from {who}; only root's count");
         // It may have been the engine, just before a restart.
         return get_status(bus).await;
     }
-    let owner = BUS.call(bus, "GetNameOwner", &ENGINE.name).await;
-    let from_engine = owner.and_then(|reply| reply.body().deserialize::<String>()).is_ok_and(|owner| owner == sender);
+    let owner = bus_daemon.get_name_owner(ENGINE.try_into().ok()?).await;
+    let from_engine = owner.is_ok_and(|owner| owner.as_str() == sender.as_str());
     Some(trigger_event(if from_engine { Source::UpdateEngine } else { Source::Signal }, status))
 }
 
 async fn get_status(bus: &Connection) -> Option<TriggerEvent> {
-    let reply = ENGINE.call(bus, "GetStatus", &()).await.ok()?;
-    Some(trigger_event(Source::UpdateEngine, reply.body().deserialize().ok()?))
+    let status = EngineProxy::new(bus).await.ok()?.get_status().await.ok()?;
+    Some(trigger_event(Source::UpdateEngine, status))
 }
 
 fn trigger_event(source: Source, (_, _, operation, ..): Status) -> TriggerEvent {

@@ -3,7 +3,6 @@
 mod plan;
 pub mod provision;
 mod step;
-mod yaml;
 
 use std::path::Path;
 

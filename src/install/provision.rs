@@ -7,9 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
-use super::yaml::yaml;
 use super::{LOCKSMITHD, OPT_BINARY, OWN_BINARY, units};
-use crate::sys::digest::hex;
 
 pub struct Provision<'a> {
     pub url: &'a str,
@@ -19,7 +17,7 @@ pub struct Provision<'a> {
 }
 
 pub fn own_sha512() -> io::Result<String> {
-    Ok(hex(&Sha512::digest(std::fs::read(OWN_BINARY)?)))
+    Ok(hex::encode(Sha512::digest(std::fs::read(OWN_BINARY)?)))
 }
 
 impl Provision<'_> {
@@ -31,8 +29,12 @@ impl Provision<'_> {
     }
 
     /// Flatcar's 1.0.0 is the variant that becomes Ignition 3.3.
-    pub fn butane(&self) -> String {
-        format!("variant: flatcar\nversion: 1.0.0{}", yaml(&self.common(|text| json!({"inline": text})), 0))
+    pub fn butane(&self) -> io::Result<String> {
+        let config = self.common(|text| json!({"inline": text}));
+        // Folded lines would be hard to compare with the files that they came from.
+        let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+        let yaml = serde_saphyr::to_string_with_options(&config, options).map_err(io::Error::other)?;
+        Ok(format!("variant: flatcar\nversion: 1.0.0\n{}", yaml.strip_suffix('\n').unwrap_or(&yaml)))
     }
 
     fn common(&self, contents: impl Fn(&str) -> Value) -> Value {

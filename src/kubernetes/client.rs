@@ -80,6 +80,10 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
     let (base_uri, auth, headers) = layers.await.map_err(|error: kube::Error| kubeconfig.unusable(&error))?;
     // kube's layer for retries is left out, as it would hide a budget's refusal for minutes.
     let service = ServiceBuilder::new()
+        .map_request(|request: http::Request<Body>| {
+            tracing::debug!("{} {} on the Kubernetes API", request.method(), request.uri());
+            request
+        })
         .layer(base_uri)
         .option_layer(auth)
         .layer(headers)

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures::stream::{self, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{Api, ListParams, WatchEvent, WatchParams};
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use super::api::{request, whole_list};
+use super::api::request;
 use super::{Error, NodeApi, convert};
 use crate::policy::node::{Node, Pod};
 
@@ -43,12 +44,12 @@ impl NodeWatch {
         let own_node = format!("metadata.name={}", api.name);
         let ((nodes, node_events), (pods, pod_events)) = tokio::try_join!(list_and_watch(api.all(), &own_node), pods)?;
         let node_changes = node_events.map(|event| match event {
-            Some(WatchEvent::Modified(node)) => Change::Node(convert::node(node)),
+            Ok(Event::Apply(node)) => Change::Node(convert::node(node)),
             _ => Change::Expired,
         });
         let pod_changes = pod_events.map(|event| match event {
-            Some(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Change::Pod(convert::pod(pod)),
-            Some(WatchEvent::Deleted(pod)) => Change::PodGone(convert::pod(pod)),
+            Ok(Event::Apply(pod)) => Change::Pod(convert::pod(pod)),
+            Ok(Event::Delete(pod)) => Change::PodGone(convert::pod(pod)),
             _ => Change::Expired,
         });
         let expiry = stream::once(tokio::time::sleep(LIFETIME)).map(|()| Change::Expired);
@@ -80,16 +81,28 @@ impl NodeWatch {
     }
 }
 
-/// The events give `None` where the watch broke or ended.
-type Watched<K> = (Vec<K>, LocalBoxStream<'static, Option<WatchEvent<K>>>);
+/// The objects as they were listed, and the changes since.
+type Watched<K> = (Vec<K>, LocalBoxStream<'static, watcher::Result<Event<K>>>);
 
+/// The watcher would recover from errors by itself. Its callers start anew instead, so that they never decide
+/// from a view that has stopped following the cluster.
 async fn list_and_watch<K>(api: Api<K>, fields: &str) -> Result<Watched<K>, Error>
 where
-    K: Clone + Debug + DeserializeOwned + 'static,
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let list = whole_list(&api, &ListParams::default().fields(fields)).await?;
-    let version = list.metadata.resource_version.unwrap_or_default();
-    let params = WatchParams::default().fields(fields).disable_bookmarks();
-    let events = request(api.watch(&params, &version)).await?;
-    Ok((list.items, events.map(Result::ok).chain(stream::iter([None])).boxed_local()))
+    let mut events = watcher(api, watcher::Config::default().fields(fields)).boxed_local();
+    let list = async {
+        let mut objects = Vec::new();
+        loop {
+            match events.next().await {
+                Some(Ok(Event::Init)) => objects.clear(),
+                Some(Ok(Event::InitApply(object))) => objects.push(object),
+                Some(Ok(Event::InitDone)) => return Ok(Some(objects)),
+                Some(Err(watcher::Error::InitialListFailed(error))) => return Err(error),
+                _ => return Ok(None),
+            }
+        }
+    };
+    let objects = request(list).await?.ok_or(Error::Incomplete)?;
+    Ok((objects, events))
 }

@@ -9,7 +9,7 @@ use super::node::Node;
 
 /// Says what rebootd changed. It is written in the same patch as the changes.
 pub const CHANGE_RECORD: &str = "rebootd/claim";
-/// Only for people, so it is no part of the claim.
+/// Only for people, so it is no part of the change record.
 pub const PHASE: &str = "rebootd/phase";
 /// Lets an administrator take over a cordon that rebootd set.
 pub const KEEP_CORDON: &str = "rebootd/keep-cordon";
@@ -41,12 +41,12 @@ struct TemporaryValue {
 }
 
 impl ChangeRecord {
-    /// A claim that cannot be read claims nothing, so nothing is undone on its word.
+    /// A record that cannot be read counts as none, so nothing is undone because of it.
     pub fn on(node: &Node) -> Option<Self> {
         serde_json::from_str(node.annotations.get(CHANGE_RECORD)?).ok()
     }
 
-    /// An earlier claim is a patch of this run, or a reboot whose state was lost.
+    /// An earlier record comes from a patch of this run, or from a reboot whose state was lost.
     fn continued(node: &Node, token: &Token) -> Self {
         Self { token: token.clone(), ..Self::on(node).unwrap_or_default() }
     }
@@ -100,7 +100,7 @@ pub fn uncordon(node: &Node, token: &Token) -> Patch {
     Patch { cordoned, ..Patch::of(node) }.recording(&ChangeRecord { cordon: false, uncordons, ..record })
 }
 
-/// Restores what still has rebootd's value, drops the claim, and sets `lasting` labels for good.
+/// Restores what still has rebootd's value, drops the change record, and sets `lasting` labels for good.
 pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
     let record = ChangeRecord::on(node).unwrap_or_default();
     let mut patch = Patch {

@@ -194,7 +194,7 @@ impl Drain {
             return Move::Continue { send: Vec::new(), reason, wake: next_stuck };
         }
         let is_leaving = |pod: &Pod| self.progress[&pod.uid].leaving_since.is_some();
-        let held = self.pacer.hold(&self.baseline.shares, &remaining, is_leaving, now);
+        let held = self.pacer.hold(&self.baseline.local_replicas, &remaining, is_leaving, now);
         staying.retain(|pod| !held.contains_key(&pod.uid));
         let refused_first = self.refused_first_until.filter(|until| now < *until);
         let (wave, removal) = self.wave(staying, refused_first.is_some());

@@ -52,7 +52,7 @@ pub struct GateContext {
     pub slot: Option<(Group, Token)>,
     pub waived: BTreeSet<GateName>,
     /// The workloads that the host was admitted with.
-    pub shares: Vec<LocalReplicas>,
+    pub local_replicas: Vec<LocalReplicas>,
 }
 
 impl GateContext {

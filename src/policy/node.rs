@@ -112,14 +112,14 @@ pub struct LocalReplicas {
     pub labels: BTreeMap<String, String>,
 }
 
-pub fn shares(pods: &[Pod]) -> Vec<LocalReplicas> {
-    let mut shares = BTreeMap::new();
+pub fn local_replicas(pods: &[Pod]) -> Vec<LocalReplicas> {
+    let mut local_replicas = BTreeMap::new();
     for pod in pods.iter().filter(|pod| !pod.finished && pod.terminating.is_none()) {
         let Some(controller) = &pod.controller else { continue };
         let share = || LocalReplicas { controller: controller.clone(), pods: 0, labels: pod.labels.clone() };
-        shares.entry(controller).or_insert_with(share).pods += 1;
+        local_replicas.entry(controller).or_insert_with(share).pods += 1;
     }
-    shares.into_values().collect()
+    local_replicas.into_values().collect()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -188,13 +188,15 @@ pub struct Baseline {
     pub ready: bool,
     pub residents: Residents,
     /// Pods that ignore a cordon. Any later one of that kind is a replacement, and stays.
-    pub cordon_proof: BTreeSet<PodUid>,
+    #[serde(rename = "cordon_proof")]
+    pub pods_ignoring_cordon: BTreeSet<PodUid>,
     /// Those of them that have no owner. An operator may recreate one all the same.
     #[serde(default)]
     pub ownerless: Vec<PodLikeness>,
     /// Pods stuck terminating that the drain gave up on.
     pub abandoned: BTreeSet<PodUid>,
-    pub shares: Vec<LocalReplicas>,
+    #[serde(rename = "shares")]
+    pub local_replicas: Vec<LocalReplicas>,
     pub volumes: Inventory,
 }
 
@@ -223,20 +225,20 @@ impl Baseline {
     /// Something has put the pod here despite the cordon, and would do so again after each eviction.
     pub fn is_replacement(&self, pod: &Pod) -> bool {
         let is_recreated = || self.ownerless.iter().any(|earlier| earlier.resembles(&PodLikeness::of(pod)));
-        let is_new = pod.ignores_cordon && !self.cordon_proof.contains(&pod.uid);
+        let is_new = pod.ignores_cordon && !self.pods_ignoring_cordon.contains(&pod.uid);
         is_new && (pod.owner == Owner::Controller || pod.has_owner || is_recreated())
     }
 
     pub fn take(reference: NodeRef, node: &Node, pods: &[Pod]) -> Self {
-        let cordon_proof = pods.iter().filter(|pod| pod.ignores_cordon);
+        let pods_ignoring_cordon = pods.iter().filter(|pod| pod.ignores_cordon);
         let is_ownerless = |pod: &&Pod| pod.owner == Owner::Nobody && !pod.has_owner;
         Self {
             node: reference,
             ready: node.ready,
             residents: ready_residents(pods),
-            shares: shares(pods),
-            ownerless: cordon_proof.clone().filter(is_ownerless).map(PodLikeness::of).collect(),
-            cordon_proof: cordon_proof.map(|pod| pod.uid.clone()).collect(),
+            local_replicas: local_replicas(pods),
+            ownerless: pods_ignoring_cordon.clone().filter(is_ownerless).map(PodLikeness::of).collect(),
+            pods_ignoring_cordon: pods_ignoring_cordon.map(|pod| pod.uid.clone()).collect(),
             ..Self::default()
         }
     }

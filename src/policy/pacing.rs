@@ -70,14 +70,14 @@ impl Pacer {
     /// The pods that may not leave yet, each with the reason. `pods` are all that must leave and are still here.
     pub fn hold(
         &mut self,
-        shares: &[LocalReplicas],
+        local_replicas: &[LocalReplicas],
         pods: &[&Pod],
         is_leaving: impl Fn(&Pod) -> bool,
         now: Uptime,
     ) -> BTreeMap<PodUid, String> {
         let mut held = BTreeMap::new();
         let is_enabled = self.rules.enabled;
-        for share in shares.iter().filter(|share| is_enabled && share.pods > 1) {
+        for share in local_replicas.iter().filter(|share| is_enabled && share.pods > 1) {
             let own = pods.iter().copied().filter(|pod| pod.controller.as_ref() == Some(&share.controller));
             let (leaving, mut serving): (Vec<_>, Vec<_>) = own.partition(|pod| is_leaving(pod));
             let here = leaving.len() + serving.len();

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
 const FIRST: Duration = Duration::from_secs(1);
 const LONGEST: Duration = Duration::from_mins(5);
 
 pub struct Backoff {
-    first: Duration,
-    longest: Duration,
-    last: Duration,
+    settings: ExponentialBuilder,
+    /// `None` until the first wait.
+    pauses: Option<ExponentialBackoff>,
 }
 
 impl Default for Backoff {
@@ -19,19 +21,20 @@ impl Default for Backoff {
 
 impl Backoff {
     pub fn between(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, last: Duration::ZERO }
+        let settings = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
+        Self { settings, pauses: None }
     }
 
     pub fn is_first(&self) -> bool {
-        self.last.is_zero()
+        self.pauses.is_none()
     }
 
     pub fn reset(&mut self) {
-        self.last = Duration::ZERO;
+        self.pauses = None;
     }
 
     pub async fn wait(&mut self) {
-        self.last = (self.last * 2).clamp(self.first, self.longest);
-        tokio::time::sleep(self.last).await;
+        let pause = self.pauses.get_or_insert_with(|| self.settings.build()).next();
+        tokio::time::sleep(pause.unwrap_or(LONGEST)).await;
     }
 }

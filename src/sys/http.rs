@@ -63,6 +63,7 @@ impl Url {
     }
 
     pub async fn send(&self, request: Request<'_>) -> anyhow::Result<Answer> {
+        tracing::debug!("{} {}", request.method, self.origin());
         self.deliver(request).await.map_err(|error| anyhow!("{}: {}", self.origin(), root_cause(&*error)))
     }
 

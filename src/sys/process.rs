@@ -74,6 +74,8 @@ pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn F
     let invocation = format!("{}-{}", std::process::id(), INVOCATIONS.fetch_add(1, Relaxed));
     // A retry must not run beside what is left of the last try.
     blocking::await_cleanups().await;
+    // Not its arguments, which may hold secrets.
+    tracing::debug!("running {program}");
     let mut command = Command::new(program);
     command.args(arguments).envs(variables.iter().cloned()).env(TREE_VARIABLE, &invocation).env_remove("NOTIFY_SOCKET");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);

@@ -1,7 +1,6 @@
-//! Prometheus' text format, and the server that offers it.
+//! A page of Prometheus metrics, and the server that offers it.
 
 use std::convert::Infallible;
-use std::fmt::Write;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,46 +11,75 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tokio::net::TcpListener;
 
 /// These two bound what a client that says nothing can cost.
 const MAX_CLIENTS: usize = 16;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The samples of one scrape. Every name gets the prefix `rebootd_`.
 #[derive(Default)]
-pub struct Page(String);
+pub struct Page(Registry);
 
 impl Page {
-    pub fn gauge(&mut self, name: &str, help: &str, value: impl Into<Option<f64>>) {
-        self.family(name, help, "", value.into().map(|value| ("", value)));
+    /// With no value, the metric is left out.
+    pub fn gauge(&self, name: &str, help: &str, value: impl Into<Option<f64>>) -> prometheus::Result<()> {
+        let Some(value) = value.into() else { return Ok(()) };
+        let gauge = prometheus::Gauge::with_opts(options(name, help))?;
+        gauge.set(value);
+        self.0.register(Box::new(gauge))
     }
 
-    /// One sample for each value of `label`. A name that ends in `_total` is a counter.
-    pub fn family(
-        &mut self,
+    /// One sample for each value of `label`. Of two with the same value, the last counts.
+    pub fn gauges(
+        &self,
         name: &str,
         help: &str,
         label: &str,
         samples: impl IntoIterator<Item = (impl AsRef<str>, f64)>,
-    ) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        // Writing to a string cannot fail.
-        let _ = writeln!(self.0, "# HELP rebootd_{name} {help}\n# TYPE rebootd_{name} {kind}");
+    ) -> prometheus::Result<()> {
+        let gauges = GaugeVec::new(options(name, help), &[label])?;
         for (text, value) in samples {
-            let text = text.as_ref().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            let labels = if label.is_empty() { String::new() } else { format!("{{{label}=\"{text}\"}}") };
-            let _ = writeln!(self.0, "rebootd_{name}{labels} {value}");
+            gauges.get_metric_with_label_values(&[text.as_ref()])?.set(value);
         }
+        self.0.register(Box::new(gauges))
+    }
+
+    pub fn counters(
+        &self,
+        name: &str,
+        help: &str,
+        label: &str,
+        samples: impl IntoIterator<Item = (String, f64)>,
+    ) -> prometheus::Result<()> {
+        let counters = CounterVec::new(options(name, help), &[label])?;
+        for (text, value) in samples {
+            counters.get_metric_with_label_values(&[&text])?.inc_by(value);
+        }
+        self.0.register(Box::new(counters))
+    }
+
+    pub fn encode(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.0.gather())
     }
 }
 
+fn options(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("rebootd")
+}
+
 /// Ends only if it cannot listen.
-pub async fn serve(address: SocketAddr, page: impl Fn() -> Page) -> io::Result<()> {
+pub async fn serve(address: SocketAddr, page: impl Fn() -> prometheus::Result<String>) -> io::Result<()> {
     let listener = TcpListener::bind(address).await?;
     let answer = |request: http::Request<_>| {
-        let is_found = request.uri().path() == "/metrics";
-        let mut response = Response::new(Full::<bytes::Bytes>::from(if is_found { page().0 } else { String::new() }));
-        *response.status_mut() = if is_found { StatusCode::OK } else { StatusCode::NOT_FOUND };
+        let (status, text) = match (request.uri().path() == "/metrics").then(&page) {
+            Some(Ok(text)) => (StatusCode::OK, text),
+            Some(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            None => (StatusCode::NOT_FOUND, String::new()),
+        };
+        let mut response = Response::new(Full::<bytes::Bytes>::from(text));
+        *response.status_mut() = status;
         let format = header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
         response.headers_mut().insert(header::CONTENT_TYPE, format);
         std::future::ready(Ok::<_, Infallible>(response))
@@ -71,8 +99,11 @@ pub async fn serve(address: SocketAddr, page: impl Fn() -> Page) -> io::Result<(
 mod tests {
     #[test]
     fn a_label_stays_text() {
-        let mut page = super::Page::default();
-        page.family("a", "A.", "holder", [("x\"} 1\nb\\", 2.5)]);
-        assert_eq!(page.0.lines().skip(2).collect::<Vec<_>>(), [r#"rebootd_a{holder="x\"} 1\nb\\"} 2.5"#]);
+        let page = super::Page::default();
+        page.gauges("a", "A.", "holder", [("x\"} 1\nb\\", 2.5)]).unwrap();
+        assert_eq!(
+            page.encode().unwrap().lines().skip(2).collect::<Vec<_>>(),
+            [r#"rebootd_a{holder="x\"} 1\nb\\"} 2.5"#]
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The journal, metrics and webhooks.
+//! What rebootd tells the outside: the journal, its status and history, metrics and webhooks.
 
 mod catalog;
 pub mod history;
@@ -18,19 +18,28 @@ use crate::policy::lifecycle::NoticeKind;
 use crate::policy::phase::Phase;
 use crate::sys::text::printable;
 
-/// Logs to the journal under systemd, else to stderr.
+/// Whether `RUST_LOG` asks for each transition and each outside call.
+///
+/// The variable can only add detail. One that is set for other programs must not silence the journal's events.
+pub fn is_debugging() -> bool {
+    let wanted = std::env::var("RUST_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
+    wanted.is_some_and(|targets| targets.would_enable(env!("CARGO_CRATE_NAME"), &Level::DEBUG))
+}
+
+/// Logs to the journal under systemd, else to stderr. A second call does nothing.
 pub fn start() {
     let priorities = PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
     let journal = stderr_is_journal().then(tracing_journald::layer).and_then(Result::ok);
     let journal = journal.map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities));
     let stderr = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
+    let level = if is_debugging() { Level::DEBUG } else { Level::INFO };
     // Libraries' own logs may quote requests, credentials and all.
-    let own_events = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
-    tracing_subscriber::registry()
+    let own_events = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let _already_started = tracing_subscriber::registry()
         .with(journal)
         .with(stderr.map(|layer| layer.with_target(false)))
         .with(own_events)
-        .init();
+        .try_init();
 }
 
 /// `JOURNAL_STREAM` is inherited, so it counts only if it still describes stderr.

@@ -117,7 +117,7 @@ impl StatusPublisher {
 
     pub fn announce(&self, config: &Config, event: EventKind, host: HostName, message: String) -> io::Result<()> {
         let payload = WebhookPayload { event, host, group: config.group().name, message, time: Timestamp::now() };
-        let webhooks = &config.reporting.webhooks;
+        let webhooks = &config.webhooks;
         self.amend(|history_store| {
             webhooks
                 .iter()

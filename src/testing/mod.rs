@@ -11,5 +11,7 @@ mod simulator;
 pub mod bench;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
+#[cfg(test)]
+pub mod generated;
 #[cfg(any(test, feature = "fuzz"))]
 mod samples;

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 
-use crate::config::locksmith::DEFAULT_ENDPOINTS;
 use crate::config::locksmith::flags::{self, Flags};
 use crate::config::{self, Config};
 use crate::host::{identity, reboot, update_engine};
@@ -132,21 +131,20 @@ async fn lock_and_reboot(flags: &Flags) -> anyhow::Result<()> {
 
 /// A flag beats its variable, which beats rebootd's own files.
 async fn connect(flags: &Flags) -> anyhow::Result<(Operator, Counter)> {
-    let mut config = config::load_for_locksmithctl(Path::new("/")).map_err(|error| anyhow!("{NO_CLIENT}: {error}"))?;
-    if config.effective_strategy() == config::Strategy::FleetLock {
-        bail!("{NO_CLIENT}: this host is on FleetLock; use `rebootd`");
-    }
-    if config.etcd.endpoints.is_empty() {
-        config.set("etcd.endpoints", DEFAULT_ENDPOINTS)?;
-    }
+    let mut given = Vec::new();
     for (flag, key) in flags::SETTINGS {
         let variable = std::env::var(flags::variable(NAME, flag)).ok().filter(|value| !value.is_empty());
         let Some(mut value) = flags.given.get(flag).cloned().or(variable) else { continue };
-        if let Some(path) = flag.ends_with("file").then(|| std::path::absolute(&value).ok()).flatten() {
+        if flag.ends_with("file")
+            && let Ok(path) = std::path::absolute(&value)
+        {
             value = path.to_string_lossy().into_owned();
         }
-        config.set(key, &value).map_err(|why| anyhow!("{NO_CLIENT}: -{flag} {why}"))?;
-        config.etcd.password_file.take_if(|_| key == "etcd.password");
+        given.push((flag, key, value));
+    }
+    let config = config::load_for_locksmithctl(Path::new("/"), &given).map_err(|error| error.context(NO_CLIENT))?;
+    if config.effective_strategy() == config::Strategy::FleetLock {
+        bail!("{NO_CLIENT}: this host is on FleetLock; use `rebootd`");
     }
     let operator = Operator::new(&config);
     let counter = operator.counter().await.map_err(failure(NO_CLIENT))?;

@@ -40,7 +40,7 @@ impl Status {
                 host,
                 group,
                 groups,
-                window: window(&config.schedule),
+                window: window(&config.reboot_schedule()),
                 last_shutdown: record::last().ok().flatten(),
             },
             error,

@@ -8,7 +8,7 @@ use anyhow::bail;
 use super::flags::{self, Flags};
 use super::syntax::{self, Assignment};
 use crate::config::files::{is_there, list, read_bytes};
-use crate::config::{Error, Origin};
+use crate::config::origin::{Error, Origin};
 
 const UNIT: &str = "locksmithd.service";
 /// The first has the highest priority. An administrator's whole unit can be in the first two.

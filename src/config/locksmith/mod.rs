@@ -12,78 +12,99 @@ use anyhow::anyhow;
 use jiff::civil::Time;
 
 use self::environment::{Variable, Variables};
-use super::keys::WINDOWS;
-use super::notation::local_timezone;
+use super::document::Document;
+use super::origin::{Error, Origin};
+use super::sections::window::Window;
 use super::settings::Strategy;
-use super::{Config, Error, Loaded, Origin};
-use crate::policy::lock::Backend;
-use crate::policy::schedule::{Days, MAX_WINDOW_LENGTH, Window};
+use super::validation::Entry;
+use super::values::local_timezone;
+use crate::policy::schedule::{Days, MAX_WINDOW_LENGTH};
 
 pub const DEFAULT_ENDPOINTS: &str = "http://127.0.0.1:2379,http://127.0.0.1:4001";
 
 /// Bad values, by the key that they were for. One is an error only if no later layer sets that key.
 pub type Problems = BTreeMap<&'static str, Error>;
 
-pub fn read(root: &Path) -> Result<(Loaded, Problems), Error> {
+pub fn read(root: &Path) -> Result<(Document, Problems), Error> {
     let mut variables = environment::read(root)?;
     variables.retain(|_, variable| variable.value.as_deref() != Ok(""));
-    let mut layer = Layer { variables, loaded: Loaded::default(), problems: Problems::new() };
+    let mut layer = Layer { variables, document: Document::default(), problems: Problems::new() };
     layer.take("REBOOT_STRATEGY", "strategy", strategy);
     for (flag, key) in flags::SETTINGS {
-        layer.take(&flags::variable("locksmithd", flag), key, |config, variable| setting(config, key, variable));
+        layer.take(&flags::variable("locksmithd", flag), key, |document, variable| setting(document, key, variable));
     }
-    layer.imply_v2();
+    layer.imply_v2()?;
     layer.take_window();
-    Ok((layer.loaded, layer.problems))
+    Ok((layer.document, layer.problems))
 }
 
 struct Layer {
     variables: Variables,
-    loaded: Loaded,
+    document: Document,
     problems: Problems,
 }
 
 impl Layer {
-    fn take(&mut self, name: &str, key: &'static str, read: impl Fn(&mut Config, &Variable) -> anyhow::Result<()>) {
+    fn take(&mut self, name: &str, key: &'static str, read: impl Fn(&mut Document, &Variable) -> anyhow::Result<()>) {
         let Some(variable) = self.variables.get(name) else { return };
-        self.loaded.origins.insert(key, vec![variable.origin.clone()]);
-        if let Err(why) = read(&mut self.loaded.config, variable) {
+        self.document.note_origin(key, &variable.origin);
+        if let Err(why) = read(&mut self.document, variable) {
             self.problems.insert(key, complaint(&variable.origin, &why, key));
         }
     }
 
-    fn imply_v2(&mut self) {
-        let Loaded { config, origins, has_locksmiths_lock } = &mut self.loaded;
+    /// A host that locksmithd would have locked for shares locksmith's semaphore.
+    fn imply_v2(&mut self) -> Result<(), Error> {
+        let config = self.document.to_config()?;
+        let origins = &self.document.origins;
         // Also after a bad strategy: whatever replaces it, the other hosts are on v2.
         let locks = config.strategy == Some(Strategy::EtcdLock) || self.problems.contains_key("strategy");
-        let Some(origin) = origins.get("etcd.endpoints").or(origins.get("strategy").filter(|_| locks)).cloned() else {
-            return;
+        let Some(origin) = origins.get("etcd.endpoints").or(origins.get("strategy").filter(|_| locks)) else {
+            return Ok(());
         };
-        (config.etcd.api, *has_locksmiths_lock) = (Backend::V2, true);
+        let origin = origin.first().cloned().unwrap_or_default();
+        self.document.has_locksmiths_lock = true;
+        self.document.set("etcd.api", "v2").map_err(|why| origin.error(why))?;
         if config.etcd.endpoints.is_empty() {
-            config.etcd.endpoints = DEFAULT_ENDPOINTS.split(',').filter_map(|url| url.parse().ok()).collect();
+            self.document.set("etcd.endpoints", DEFAULT_ENDPOINTS).map_err(|why| origin.error(why))?;
         }
-        origins.extend([("etcd.api", origin.clone()), ("etcd.endpoints", origin)]);
+        self.document.note_origin("etcd.api", &origin);
+        self.document.note_origin("etcd.endpoints", &origin);
+        Ok(())
     }
 
     fn take_window(&mut self) {
+        match self.window() {
+            Ok(Some((window, origin))) => {
+                self.document.table.insert(Window::LIST.to_owned(), vec![window].into());
+                self.document.note_origin(Window::LIST, &origin);
+            }
+            Ok(None) => {}
+            Err(problem) => {
+                self.problems.insert(Window::LIST, problem);
+            }
+        }
+    }
+
+    /// locksmith's window, as the TOML of a `[[window]]`.
+    fn window(&self) -> Result<Option<(toml::Table, Origin)>, Error> {
         let either = |name: &str| self.variables.get(&format!("LOCKSMITHD_{name}")).or(self.variables.get(name));
         let invalid = |variable: &Variable, why: anyhow::Error| complaint(&variable.origin, &why, "[[window]]");
-        let window = match (either("REBOOT_WINDOW_START"), either("REBOOT_WINDOW_LENGTH")) {
-            (None, None) => return,
-            (Some(start), Some(length)) => window_start(start).map_err(|why| invalid(start, why)).and_then(|it| {
-                let length = window_length(length).map_err(|why| invalid(length, why))?;
-                Ok((Window { length, ..it }, start.origin.clone()))
-            }),
-            (Some(half), _) | (_, Some(half)) => Err(invalid(half, anyhow!("needs both a start and a length"))),
+        let (start, length) = match (either("REBOOT_WINDOW_START"), either("REBOOT_WINDOW_LENGTH")) {
+            (None, None) => return Ok(None),
+            (Some(start), Some(length)) => (start, length),
+            (Some(half), _) | (_, Some(half)) => return Err(invalid(half, anyhow!("needs both a start and a length"))),
         };
-        match window {
-            Ok((window, origin)) => {
-                self.loaded.config.schedule.windows.push(window);
-                self.loaded.origins.insert(WINDOWS, vec![origin]);
-            }
-            Err(problem) => drop(self.problems.insert(WINDOWS, problem)),
-        }
+        let (days, time) = window_start(start).map_err(|why| invalid(start, why))?;
+        let length = window_length(length).map_err(|why| invalid(length, why))?;
+        let entry = [
+            ("days", days.to_string()),
+            ("start", time.to_string()),
+            ("length", humantime::format_duration(length).to_string()),
+            ("timezone", "local".to_owned()),
+        ];
+        let table = entry.into_iter().map(|(key, text)| (key.to_owned(), text.into())).collect();
+        Ok(Some((table, start.origin.clone())))
     }
 }
 
@@ -101,16 +122,16 @@ fn without_comment(variable: &Variable) -> anyhow::Result<&str> {
     if has_second { Err(anyhow!("has a second setting on its line")) } else { Ok(value) }
 }
 
-fn strategy(config: &mut Config, variable: &Variable) -> anyhow::Result<()> {
+fn strategy(document: &mut Document, variable: &Variable) -> anyhow::Result<()> {
     match without_comment(variable)? {
         word if word.eq_ignore_ascii_case("best-effort") => {
             Err(anyhow!("is best-effort, which locksmith has dropped; choose etcd-lock or reboot"))
         }
-        word => config.set("strategy", word),
+        word => document.set("strategy", word),
     }
 }
 
-fn setting(config: &mut Config, key: &str, variable: &Variable) -> anyhow::Result<()> {
+fn setting(document: &mut Document, key: &str, variable: &Variable) -> anyhow::Result<()> {
     let whole = variable.value.as_deref().map_err(|why| anyhow!(*why))?;
     let plain = if key == "etcd.password" { whole } else { without_comment(variable)? };
     // These choose the semaphore, so what was meant and what locksmithd does must not differ.
@@ -118,18 +139,18 @@ fn setting(config: &mut Config, key: &str, variable: &Variable) -> anyhow::Resul
         "lock.group" | "etcd.endpoints" if variable.is_missed => Err(anyhow!("is spelt so that locksmithd ignores it")),
         "lock.group" if whole != plain => Err(anyhow!("is {whole:?} to locksmithd, spaces and comment included")),
         "lock.group" if variable.has_comment => Err(anyhow!("has a comment that locksmithd takes as part of it")),
-        _ => config.set(key, plain),
+        _ => document.set(key, plain),
     }
 }
 
-fn window_start(variable: &Variable) -> anyhow::Result<Window> {
+fn window_start(variable: &Variable) -> anyhow::Result<(Days, Time)> {
     let text = without_comment(variable)?;
     let (days, time) =
         text.rsplit_once(char::is_whitespace).map_or((Ok(Days::default()), text), |(days, time)| (days.parse(), time));
     match (days, Time::strptime("%H:%M", time)) {
         (Ok(days), Ok(start)) => {
-            let timezone = Some(local_timezone().map_err(|why| anyhow!("is in local time, but {why}"))?);
-            Ok(Window { days, start, timezone, length: Duration::ZERO })
+            local_timezone().map_err(|why| anyhow!("is in local time, but {why}"))?;
+            Ok((days, start))
         }
         // locksmith reads 2:00pm as 02:00.
         _ => Err(anyhow!("is {text:?}, which is not like \"14:00\" or \"Thu 02:00\" on the 24-hour clock")),

@@ -11,7 +11,7 @@ use crate::sys::clock;
 use crate::telemetry::metrics::{self, Page};
 
 pub async fn serve_metrics(context: &Context, events: &EventSender) {
-    let Some(address) = context.config.reporting.metrics_address else { return };
+    let Some(address) = context.config.metrics.listen else { return };
     let mut backoff = Backoff::default();
     // The address may not be up yet.
     while let Err(error) = metrics::serve(address, || page(context)).await {
@@ -22,54 +22,51 @@ pub async fn serve_metrics(context: &Context, events: &EventSender) {
     }
 }
 
-fn page(context: &Context) -> Page {
-    let (mut page, status) = (Page::default(), &context.status);
+fn page(context: &Context) -> prometheus::Result<String> {
+    let (page, status) = (Page::default(), &context.status);
     let (now, history) = (status.snapshot.borrow(), &status.history_store.borrow().history);
     let age = |since| clock::age(since).as_secs() as f64;
 
-    page.family("info", "The version of rebootd.", "version", [(env!("CARGO_PKG_VERSION"), 1.0)]);
-    page.gauge("reboot_required", "Whether a trigger asks for a reboot.", f64::from(now.wanted_since.is_some()));
+    page.gauges("info", "The version of rebootd.", "version", [(env!("CARGO_PKG_VERSION"), 1.0)])?;
+    page.gauge("reboot_required", "Whether a trigger asks for a reboot.", f64::from(now.wanted_since.is_some()))?;
     page.gauge(
         "reboot_required_age_seconds",
         "For how long this daemon has known that.",
         now.wanted_since.map_or(0.0, age),
-    );
+    )?;
     let phases = Phase::ALL.map(|phase| (phase.to_string(), f64::from(phase == now.phase)));
-    page.family("phase", "1 for the present phase.", "phase", phases);
-    page.gauge("phase_age_seconds", "The time in that phase.", age(now.phase_since));
+    page.gauges("phase", "1 for the present phase.", "phase", phases)?;
+    page.gauge("phase_age_seconds", "The time in that phase.", age(now.phase_since))?;
     let closed = status.closed_gate.borrow().clone().map(|gate| (gate.to_string(), 1.0));
-    page.family("gate_closed", "1 for the gate that the host waits at.", "gate", closed);
+    page.gauges("gate_closed", "1 for the gate that the host waits at.", "gate", closed)?;
 
     let holders = status.holders_ahead.borrow();
-    let mut holders: Vec<_> = holders.iter().map(|holder| (&*holder.name, age(holder.since))).collect();
-    // Clones share a name, and Prometheus refuses a repeated sample.
-    holders.sort_by_key(|(name, _)| *name);
-    holders.dedup_by_key(|(name, _)| *name);
-    page.family(
+    let holders = holders.iter().map(|holder| (&*holder.name, age(holder.since)));
+    page.gauges(
         "holder_age_seconds",
         "On the first waiter, for how long each holder has had its slot.",
         "holder",
         holders,
-    );
+    )?;
 
     let total =
         |outcome: AttemptOutcome| (outcome.name(), history.totals.get(&outcome).map_or(0.0, |count| *count as f64));
-    page.family(
+    page.counters(
         "attempts_total",
         "Attempts at a reboot that passed their gates, by outcome.",
         "outcome",
         AttemptOutcome::ALL.map(total),
-    );
-    page.gauge("aborts_in_a_row", "Failed attempts at the reboot that is now wanted.", f64::from(now.aborts));
+    )?;
+    page.gauge("aborts_in_a_row", "Failed attempts at the reboot that is now wanted.", f64::from(now.aborts))?;
     let last = history.entries.iter().rfind(|entry| entry.outcome == AttemptOutcome::Rebooted);
     let durations = last.iter().flat_map(|entry| &entry.seconds).map(|(phase, seconds)| (phase.to_string(), *seconds));
-    page.family(
+    page.gauges(
         "last_reboot_duration_seconds",
         "The time that the last reboot spent in each phase.",
         "phase",
         durations,
-    );
+    )?;
     let is_clean = record::last().ok().flatten().map(|record| f64::from(record.is_clean()));
-    page.gauge("last_shutdown_clean", "Whether the last shutdown released all network storage.", is_clean);
-    page
+    page.gauge("last_shutdown_clean", "Whether the last shutdown released all network storage.", is_clean)?;
+    page.encode()
 }

@@ -16,7 +16,7 @@ use crate::telemetry::webhook::EventKind;
 pub async fn watch_for_stuck_holders(context: &Context, events: &EventSender) {
     let (mut ahead, mut own) = (context.status.holders_ahead.subscribe(), context.status.history_store.subscribe());
     loop {
-        let (mut holders, limit) = (holders_in_sight(context), context.config.reporting.stuck_after);
+        let (mut holders, limit) = (holders_in_sight(context), context.config.notify.stuck_after);
         context.status.reported.send_modify(|reported| holders.retain(|(token, ..)| !reported.contains(token)));
         let oldest = holders.into_iter().max_by_key(|(.., age)| *age);
         tokio::select! {

@@ -11,7 +11,7 @@ use crate::telemetry::history::HistoryStore;
 use crate::telemetry::webhook::{self, Undelivered};
 
 pub async fn deliver_webhooks(context: &Context, events: &EventSender) {
-    join_all(context.config.reporting.webhooks.iter().map(|webhook| deliver_to(context, webhook, events))).await;
+    join_all(context.config.webhooks.iter().map(|webhook| deliver_to(context, webhook, events))).await;
 }
 
 /// In order, and at least once.

@@ -40,7 +40,7 @@ pub async fn drain(
     waiting: impl Fn(String),
 ) -> anyhow::Result<drain::DrainOutcome> {
     let api = &NodeApi::connect(&baseline.node).await?;
-    let mut drain = Drain::new(context.config.drain.pods.clone(), baseline, removal, scope);
+    let mut drain = Drain::new(context.config.drain_rules(), baseline, removal, scope);
     let mut watch = NodeWatch::start(api).await?;
     let (mut requests, mut readings) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
@@ -90,5 +90,5 @@ pub async fn check(context: &Context, baseline: &Baseline, volumes: bool) -> any
     if volumes && Reader::start(&api, &baseline.volumes).await?.holds(&node, &pods).await?.is_some() {
         return Ok(Verdict::Attached);
     }
-    Ok(Verdict::Drain(drain::check(&context.config.drain.pods, baseline, Scope::All, &node, &pods)))
+    Ok(Verdict::Drain(drain::check(&context.config.drain_rules(), baseline, Scope::All, &node, &pods)))
 }

@@ -11,7 +11,7 @@ use crate::gates::{Closed, GateResult, GateSet, window, workloads};
 use crate::kubernetes::NodeApi;
 use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::lifecycle::{Event, NoticeKind, Verdict};
-use crate::policy::node::{LocalReplicas, NodeRef, shares};
+use crate::policy::node::{LocalReplicas, NodeRef, local_replicas};
 use crate::policy::notes::Notes;
 use crate::sys::backoff::Backoff;
 use crate::sys::clock;
@@ -52,7 +52,7 @@ pub async fn await_open(
 pub async fn await_closed(context: &Context, run: &GateContext) -> Verdict {
     let config = &context.config;
     loop {
-        let window_left = window::time_left(&config.schedule).filter(|_| !run.waives(window::NAME));
+        let window_left = window::time_left(&config.reboot_schedule()).filter(|_| !run.waives(window::NAME));
         sleep(window_left.unwrap_or(Duration::MAX).min(config.gates.interval * QUEUE_SLOWDOWN)).await;
         if let Some(reason) = denial(context, Checkpoint::Local, run).await {
             return Verdict::Denied(reason);
@@ -73,7 +73,7 @@ pub async fn recount(
     node: &NodeRef,
     waiting: impl Fn(String),
 ) -> anyhow::Result<Vec<LocalReplicas>> {
-    let here = shares(&NodeApi::connect(node).await?.pods().await?);
+    let here = local_replicas(&NodeApi::connect(node).await?.pods().await?);
     let input = context.gate_input(run);
     poll(context, async || workloads::check_new_arrivals(&input, &here).await, waiting).await;
     Ok(here)

@@ -90,7 +90,7 @@ async fn perform(
             Verdict::Done
         }
         Task::AwaitWorkloads(baseline) => {
-            gates::await_workloads(context, &baseline.shares, waiting).await;
+            gates::await_workloads(context, &baseline.local_replicas, waiting).await;
             Verdict::Done
         }
         Task::CleanUpGates(notes) => gates::clean_up(context, &notes).await.map(done)?,

@@ -36,14 +36,14 @@ impl Gate for CephGate {
 
     async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult {
         let config = input.config;
-        if !config.gates.ceph.is_enabled() {
+        if !config.ceph.is_enabled() {
             return Ok(());
         }
         // Hosts may know one cluster by its ID or by its namespace, so each claims every name that it knows.
-        let names = cluster_id(config).await?.into_iter().chain(config.gates.ceph.rook_namespace.clone());
+        let names = cluster_id(config).await?.into_iter().chain(config.ceph.rook_namespace.clone());
         input.claim(names.map(|name| Resource::new(ResourceKind::CephCluster, name)).collect()).await?;
 
-        let ceph = Ceph::of(&config.gates.ceph);
+        let ceph = Ceph::of(&config.ceph);
         let warnings = match &ceph {
             Some(ceph) => ceph.warnings().await?,
             None => rook::Status::read(config).await?.recent()?.warnings(),
@@ -63,7 +63,7 @@ impl Gate for CephGate {
     }
 
     async fn take_notes(&self, input: &GateInput<'_>, notes: &mut Notes) -> GateResult {
-        if !input.config.gates.ceph.is_enabled() {
+        if !input.config.ceph.is_enabled() {
             return Ok(());
         }
         let (ceph_notes, sets_noout) = match read_notes(input.config).await {
@@ -82,12 +82,12 @@ impl Gate for CephGate {
 
     async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
         let Some(notes) = &notes.ceph else { return Ok(()) };
-        let is_rooks = config.gates.ceph.rook_namespace.is_some();
+        let is_rooks = config.ceph.rook_namespace.is_some();
         // Under an administrator's cordon, Rook's pods cannot come back.
         if is_rooks && this_host::is_cordoned(config).await? {
             return Ok(());
         }
-        let recovered = match Ceph::of(&config.gates.ceph) {
+        let recovered = match Ceph::of(&config.ceph) {
             Some(ceph) => has_recovered(&ceph, notes).await,
             None if is_rooks => self.rook_has_recovered(config).await,
             None => Ok(()),
@@ -101,7 +101,7 @@ impl Gate for CephGate {
 
     /// Ceph has no conditional write, so a command that got no answer cannot be fenced off.
     async fn undo_late_preparation(&self, config: &Config) -> Result<Option<String>, Closed> {
-        let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok(None) };
+        let Some(ceph) = Ceph::of(&config.ceph) else { return Ok(None) };
         if !ceph.osd_map().await?.has_noout(&ceph.host) {
             return Ok(None);
         }
@@ -140,7 +140,7 @@ async fn has_recovered(ceph: &Ceph<'_>, notes: &CephNotes) -> GateResult {
 }
 
 async fn cluster_id(config: &Config) -> Result<Option<String>, Closed> {
-    match Ceph::of(&config.gates.ceph) {
+    match Ceph::of(&config.ceph) {
         Some(ceph) => ceph.id().await.map(Some),
         None => Ok(rook::Status::read(config).await?.fsid.filter(|id| !id.is_empty())),
     }
@@ -148,25 +148,25 @@ async fn cluster_id(config: &Config) -> Result<Option<String>, Closed> {
 
 /// Makes each read that the gate and the return check make, and changes nothing.
 pub async fn probe(config: &Config) -> GateResult {
-    match Ceph::of(&config.gates.ceph) {
+    match Ceph::of(&config.ceph) {
         Some(ceph) => read_notes(config).await.and(ceph.own_daemons().await).map(drop),
         None => rook::Status::read(config).await?.recent().map(drop),
     }
 }
 
 fn tolerates(config: &Config, code: &str) -> bool {
-    config.gates.ceph.tolerate.iter().any(|it| it.eq_ignore_ascii_case(code))
+    config.ceph.tolerate.iter().any(|it| it.eq_ignore_ascii_case(code))
 }
 
 /// The notes, and whether rebootd is to set `noout`.
 async fn read_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
-    let Some(ceph) = Ceph::of(&config.gates.ceph) else { return Ok((CephNotes::default(), false)) };
+    let Some(ceph) = Ceph::of(&config.ceph) else { return Ok((CephNotes::default(), false)) };
     let (own, map) = (ceph.own_osds().await?, ceph.osd_map().await?);
     let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.osd)).map(|it| it.osd).collect();
-    let sets_noout = config.gates.ceph.rook_namespace.is_none() && !own.is_empty() && !map.has_noout(&ceph.host);
+    let sets_noout = config.ceph.rook_namespace.is_none() && !own.is_empty() && !map.has_noout(&ceph.host);
     Ok((CephNotes { epoch: map.epoch, osds, unclean: ceph.unclean().await?.0 }, sets_noout))
 }
 
 async fn set_noout(config: &Config, wanted: bool) -> GateResult {
-    Ceph::of(&config.gates.ceph).ok_or("ceph.command is not set")?.set_noout(wanted).await
+    Ceph::of(&config.ceph).ok_or("ceph.command is not set")?.set_noout(wanted).await
 }

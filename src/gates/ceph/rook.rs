@@ -30,7 +30,7 @@ struct Detail {
 
 impl Status {
     pub async fn read(config: &Config) -> Result<Self, Closed> {
-        let namespace = config.gates.ceph.rook_namespace.as_deref().unwrap_or_default();
+        let namespace = config.ceph.rook_namespace.as_deref().unwrap_or_default();
         let mut found = this_host::own_cluster_api(config).await?.rook_statuses(namespace).await?;
         let status = found.pop().ok_or_else(|| format!("namespace {namespace} has no CephCluster"))?;
         if !found.is_empty() {

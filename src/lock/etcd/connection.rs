@@ -77,6 +77,7 @@ impl Connection {
                 continue;
             }
             let url = &urls[index];
+            tracing::debug!("asking etcd at {url} for a {}", std::any::type_name::<T>());
             let client = match client {
                 Some(client) => Either::Left(std::future::ready(Ok(client))),
                 None => Either::Right(connect(url, credentials::for_etcd(settings).await?, settings.timeout)),

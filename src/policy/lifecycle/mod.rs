@@ -61,7 +61,7 @@ pub struct Lifecycle {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Audit {
     ReadRecord,
-    /// These slots are under this host's ID. The Node's claim may hold the token of one.
+    /// These slots are under this host's ID. The Node's change record may hold the token of one.
     ReadNode(Vec<Holder>),
     /// With a warning about a slot that could not be proved ours.
     Done(Option<String>),

@@ -613,7 +613,7 @@ impl TaskInput<'_> {
         GateContext {
             slot: self.run.group.clone().map(|group| (group, self.run.token.clone())),
             waived: self.waived_gates.clone(),
-            shares: self.run.baseline.iter().flat_map(|baseline| baseline.shares.clone()).collect(),
+            local_replicas: self.run.baseline.iter().flat_map(|baseline| baseline.local_replicas.clone()).collect(),
         }
     }
 
@@ -715,15 +715,11 @@ mod tests {
     }
 
     #[test]
-    fn the_diagram_in_the_docs_is_that_of_the_table() {
-        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/stages.md");
-        let page = std::fs::read_to_string(file).unwrap();
-        let (introduction, _) = page.split_once("```mermaid\n").unwrap();
-        let expected = format!("{introduction}```mermaid\n{}```\n", diagram());
-        if std::env::var_os("REBOOTD_REGENERATE").is_some() {
-            std::fs::write(file, &expected).unwrap();
-        }
-        assert!(std::fs::read_to_string(file).unwrap() == expected, "`make generated` brings the diagram up to date");
+    fn generated_diagram_is_current() {
+        crate::testing::generated::assert_is_current("docs/stages.md", |page| {
+            let (introduction, _) = page.split_once("```mermaid\n").unwrap();
+            format!("{introduction}```mermaid\n{}```\n", diagram())
+        });
     }
 
     #[test]

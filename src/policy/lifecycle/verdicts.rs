@@ -39,8 +39,12 @@ impl Lifecycle {
                 self.state.run.iter_mut().for_each(|run| run.notes = Some(notes.clone()));
                 self.advance();
             }
-            (Some(_), Verdict::Counted(shares)) => {
-                self.state.run.iter_mut().flat_map(|run| &mut run.baseline).for_each(|it| it.shares = shares.clone());
+            (Some(_), Verdict::Counted(local_replicas)) => {
+                self.state
+                    .run
+                    .iter_mut()
+                    .flat_map(|run| &mut run.baseline)
+                    .for_each(|it| it.local_replicas = local_replicas.clone());
                 self.advance();
             }
             (Some(_), Verdict::Undrained) => {

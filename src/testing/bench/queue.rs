@@ -16,7 +16,8 @@ const QUEUE: &str = "/rebootd/groups/default/queue/";
 
 pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     let mut config = Config::default();
-    [("etcd.endpoints", endpoint), ("health.settle", "0s")].iter().for_each(|(key, it)| config.set(key, it).unwrap());
+    config.etcd.endpoints = vec![endpoint.parse().unwrap()];
+    config.health.settle = Duration::ZERO;
     let (mut etcd, tally) = (Client::connect([endpoint], None).await.unwrap(), Rc::new(Tally::default()));
 
     tally.is_stalled.set(true);

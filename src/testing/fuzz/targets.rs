@@ -33,14 +33,14 @@ pub const TARGETS: [(&str, Target); 6] = [
 fn load(file: &str, bytes: &[u8]) {
     let load = |file, bytes: &[u8]| config::load_with_origins(tree(&[(file, bytes)]).path(), None);
     let Ok(loaded) = load(file, bytes) else { return };
-    let schedule = &loaded.config.schedule;
+    let schedule = &loaded.config.reboot_schedule();
     let _ = (loaded.config.rules(), schedule.allows(Timestamp::constant(1_800_000_000, 0), Duration::from_hours(1)));
     let printed = loaded.render();
     // A secret is masked, and what needs it would not load.
     if !printed.contains("********") {
         let again = load("etc/rebootd.toml", printed.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{printed}"));
         assert_eq!(again.config.group(), loaded.config.group(), "{printed}");
-        assert_eq!(again.config.schedule, *schedule, "{printed}");
+        assert_eq!(again.config.reboot_schedule(), *schedule, "{printed}");
     }
 }
 

@@ -51,7 +51,7 @@ impl World {
             Some(Task::Unmark { .. }) => return self.send_patch(index, cordon::unmark(&host.node, &Marks::new())),
             Some(Task::Drain(baseline, ..) | Task::Check { drained: Some(baseline), .. }) => {
                 self.change(index, |host| host.is_overruled = false);
-                Verdict::Drain(drain::check(&Config::default().drain.pods, &baseline, Scope::All, &host.node, &[]))
+                Verdict::Drain(drain::check(&Config::default().drain_rules(), &baseline, Scope::All, &host.node, &[]))
             }
             Some(_) => Verdict::Done,
         };

@@ -64,7 +64,7 @@ fn read_window(now: Duration) -> Result<(), Reason> {
     let read = || {
         let (days, length) = ("Thu".parse().unwrap(), Duration::from_hours(6 * 24));
         let window = Window { start: time(0, 1, 0, 0), days, length, timezone: None };
-        Schedule { windows: vec![window], ..Config::default().schedule }
+        Schedule { windows: vec![window], ..Config::default().reboot_schedule() }
             .allows(Timestamp::UNIX_EPOCH + now, Duration::ZERO)
     };
     BY_MINUTE.with_borrow_mut(|known| known.entry(now.as_secs() / 60).or_insert_with(read).clone())

@@ -18,7 +18,7 @@ use crate::policy::node::{Baseline, NodeRef};
 use crate::policy::notes::Notes;
 use crate::policy::reason::Reason;
 
-static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().drain.pods);
+static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().drain_rules());
 
 pub struct Running {
     pub task: Task,
@@ -131,7 +131,7 @@ impl World {
             Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::AwaitRecovery(_) => {
                 Some(Verdict::Done)
             }
-            Task::Recount(..) => Some(Verdict::Counted(crate::policy::node::shares(pods))),
+            Task::Recount(..) => Some(Verdict::Counted(crate::policy::node::local_replicas(pods))),
             Task::Cordon(_, token) => patch(cordon::cordon(node, token, &Marks::new())),
             Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
                 patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, token) })

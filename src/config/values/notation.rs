@@ -6,10 +6,12 @@ use anyhow::{anyhow, bail};
 use jiff::civil::Time;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use regex_lite::Regex;
+use schemars::{Schema, json_schema};
 use toml::Value;
-use toml::de::DeValue;
 
-use super::values::{Listed, Setting, list, nearest, text};
+use super::basic::Listed;
+use super::setting::{Setting, list, list_schema, text};
+use crate::config::spelling::nearest;
 use crate::policy::availability::MaxUnavailable;
 use crate::policy::cordon::Marks;
 use crate::policy::schedule::{Dates, Days};
@@ -26,44 +28,52 @@ impl PartialEq for Pattern {
 }
 
 /// TOML's own dates, times and numbers may stand without quotes.
-fn spelling(value: &DeValue<'_>) -> anyhow::Result<String> {
+fn spelling(value: &Value) -> anyhow::Result<String> {
     match value {
-        DeValue::Datetime(moment) => Ok(moment.to_string()),
-        DeValue::Integer(number) => Ok(number.to_string()),
+        Value::Datetime(moment) => Ok(moment.to_string()),
+        Value::Integer(number) => Ok(number.to_string()),
         other => Ok(text(other)?.trim().to_owned()),
     }
 }
 
 macro_rules! parsed {
-    ($($name:ty),*) => {$(
+    ($($name:ty: $types:tt),*) => {$(
         impl Setting for $name {
-            fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+            fn read(value: &Value) -> anyhow::Result<Self> {
                 spelling(value)?.parse().map_err(|why| anyhow!("is not valid: {why}"))
             }
 
             fn show(&self) -> Option<Value> {
                 Some(self.to_string().into())
             }
+
+            fn schema() -> Schema {
+                json_schema!({"type": $types})
+            }
         }
     )*};
 }
 
-parsed!(Dates, MaxUnavailable, Url);
+parsed!(Dates: "string", MaxUnavailable: ["integer", "string"], Url: "string");
 
 impl Listed for Dates {}
 
 impl Setting for Days {
-    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+    fn read(value: &Value) -> anyhow::Result<Self> {
         list(value, spelling)?.join(",").parse().map_err(|why| anyhow!("is not valid: {why}"))
     }
 
     fn show(&self) -> Option<Value> {
         Some(self.to_string().split(',').collect::<Vec<_>>().into())
     }
+
+    fn schema() -> Schema {
+        list_schema()
+    }
 }
 
 impl Setting for Time {
-    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+    fn read(value: &Value) -> anyhow::Result<Self> {
         let typed = spelling(value)?;
         let compact = typed.replace(' ', "").to_uppercase();
         let is_twelve_hour = compact.ends_with('M');
@@ -78,7 +88,7 @@ impl Setting for Time {
 }
 
 /// The host's own time zone. The C library takes a broken setting for UTC, which would move every window.
-pub(super) fn local_timezone() -> anyhow::Result<TimeZone> {
+pub fn local_timezone() -> anyhow::Result<TimeZone> {
     const FILE: &str = "/etc/localtime";
     if let Ok(zone) = TimeZone::try_system() {
         return Ok(zone);
@@ -100,7 +110,7 @@ pub(super) fn local_timezone() -> anyhow::Result<TimeZone> {
 }
 
 impl Setting for TimeZone {
-    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+    fn read(value: &Value) -> anyhow::Result<Self> {
         let (name, bundled) = (text(value)?.trim(), TimeZoneDatabase::bundled());
         if name.eq_ignore_ascii_case("local") {
             return local_timezone().map_err(|why| anyhow!("is \"local\", but {why}"));
@@ -122,7 +132,7 @@ impl Setting for TimeZone {
 
 /// A port alone is on loopback, and `:PORT` on every address.
 impl Setting for SocketAddr {
-    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+    fn read(value: &Value) -> anyhow::Result<Self> {
         let typed = spelling(value)?;
         let forms = [typed.replace("localhost", "127.0.0.1"), format!("127.0.0.1:{typed}"), format!("0.0.0.0{typed}")];
         let address = forms.iter().find_map(|form| form.parse::<Self>().ok()).filter(|address| address.port() > 0);
@@ -132,10 +142,14 @@ impl Setting for SocketAddr {
     fn show(&self) -> Option<Value> {
         Some(self.to_string().into())
     }
+
+    fn schema() -> Schema {
+        json_schema!({"type": ["string", "integer"]})
+    }
 }
 
 impl Setting for Pattern {
-    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+    fn read(value: &Value) -> anyhow::Result<Self> {
         Regex::new(text(value)?).map(Self).map_err(|why| anyhow!("must be a regular expression: {why}"))
     }
 
@@ -146,11 +160,9 @@ impl Setting for Pattern {
 
 /// `["key=value"]`, as kured takes them, or a table.
 impl Setting for Marks {
-    fn read(value: &DeValue<'_>) -> anyhow::Result<Self> {
+    fn read(value: &Value) -> anyhow::Result<Self> {
         let pairs = match value.as_table() {
-            Some(table) => {
-                table.iter().map(|(key, it)| Ok(format!("{}={}", key.get_ref(), text(it.get_ref())?))).collect()
-            }
+            Some(table) => table.iter().map(|(key, it)| Ok(format!("{}={}", key, text(it)?))).collect(),
             None => list(value, spelling),
         };
         let label = |pair: &str| {
@@ -168,5 +180,9 @@ impl Setting for Marks {
 
     fn show(&self) -> Option<Value> {
         Some(self.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().into())
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"type": ["array", "object", "string"]})
     }
 }

@@ -1,0 +1,45 @@
+//! Where a setting was written, and errors that point there.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// One for each key that is set, and one for each entry of a list.
+pub type Origins = BTreeMap<String, Vec<Origin>>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {problem}")]
+pub struct Error {
+    origin: Origin,
+    problem: String,
+}
+
+/// Where something was written.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub file: PathBuf,
+    pub line: Option<usize>,
+    /// For a setting of locksmith's.
+    pub variable: Option<String>,
+}
+
+impl Origin {
+    pub fn of(file: &Path) -> Self {
+        Self { file: file.to_owned(), ..Self::default() }
+    }
+
+    pub fn at(file: &Path, line: usize) -> Self {
+        Self { line: Some(line), ..Self::of(file) }
+    }
+
+    pub fn error(&self, problem: impl fmt::Display) -> Error {
+        Error { origin: self.clone(), problem: format!("{problem:#}") }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.file.display())?;
+        self.line.iter().try_for_each(|line| write!(f, ":{line}"))
+    }
+}

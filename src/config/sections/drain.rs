@@ -1,0 +1,63 @@
+//! The `[drain]` section of the configuration.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
+
+use crate::config::validation::{Invalid, Validate, reject_if};
+use crate::config::values::Written;
+use crate::policy::drain::{Stuck, Unmanaged};
+use crate::policy::lifecycle::OnTimeout;
+use crate::policy::selector::Selector;
+
+/// How pods are evicted from the Node.
+#[serde_with::apply(_ => #[serde_as(as = "Written")])]
+#[serde_with::serde_as]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Drain {
+    /// `false` neither cordons nor evicts, which suits a one-node cluster.
+    #[default(true)]
+    pub enabled: bool,
+    /// The longest time for each step: reading the Node, cordoning it, evicting its pods, and evicting storage providers.
+    #[default(Duration::from_mins(30))]
+    pub timeout: Duration,
+    /// `abort`; `wait` for good; `delete` the pods left, past their budgets, for one more timeout; or `reboot` with them running.
+    #[default(OnTimeout::Abort)]
+    pub on_timeout: OnTimeout,
+    /// Overrides each pod's own grace period. At least `1s`.
+    pub grace_period: Option<Duration>,
+    /// Only pods that match are evicted. The syntax is that of `kubectl --selector`. By default, every pod matches.
+    pub pod_selector: Selector,
+    /// Pods with no controller: `evict`, `leave`, or `block` the drain.
+    #[default(Unmanaged::Evict)]
+    pub unmanaged: Unmanaged,
+    /// Pods stuck terminating: `wait` or `ignore`.
+    #[default(Stuck::Wait)]
+    pub stuck: Stuck,
+    /// How long past its grace period a pod counts as stuck.
+    #[default(Duration::from_mins(5))]
+    pub stuck_after: Duration,
+    /// Replicas that share the node [never all go at once](gates.md#workloads).
+    #[default(true)]
+    pub pace: bool,
+    /// The longest wait for one replacement.
+    #[default(Duration::from_mins(5))]
+    pub pace_timeout: Duration,
+    /// Stands in for the wait for a replacement where replacements cannot be seen.
+    #[default(Duration::from_secs(30))]
+    pub pace_pause: Duration,
+}
+
+impl Validate for Drain {
+    fn validate(&self) -> Result<(), Invalid> {
+        reject_if(self.timeout.as_secs() == 0, "timeout", "must be at least 1s; on_timeout = \"wait\" never gives up")?;
+        reject_if(
+            self.grace_period.is_some_and(|period| period.as_secs() == 0),
+            "grace_period",
+            "must be at least 1s, or pods would vanish while their containers still run",
+        )
+    }
+}

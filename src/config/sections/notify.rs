@@ -1,0 +1,27 @@
+//! The `[notify]` section of the configuration.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
+
+use crate::config::validation::{Invalid, Validate, at_least_a_second};
+use crate::config::values::Written;
+
+/// When rebootd raises an alarm.
+#[serde_with::apply(_ => #[serde_as(as = "Written")])]
+#[serde_with::serde_as]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Notify {
+    /// A slot held for this long is reported as stuck.
+    #[default(Duration::from_hours(1))]
+    pub stuck_after: Duration,
+}
+
+impl Validate for Notify {
+    fn validate(&self) -> Result<(), Invalid> {
+        at_least_a_second("stuck_after", self.stuck_after)
+    }
+}

@@ -1,0 +1,25 @@
+//! The `[workloads]` section of the configuration.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
+
+use crate::config::values::Written;
+use crate::policy::selector::Selector;
+
+/// The gate that guards Deployments and StatefulSets.
+#[serde_with::apply(_ => #[serde_as(as = "Written")])]
+#[serde_with::serde_as]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workloads {
+    /// The workloads of this node's pods must have all their replicas, before the reboot and after it.
+    pub enabled: bool,
+    /// Only workloads whose pods match are guarded. By default, all are.
+    pub selector: Selector,
+    /// The longest wait for the workloads after the reboot.
+    #[default(Duration::from_mins(15))]
+    pub timeout: Duration,
+}

@@ -1,0 +1,13 @@
+//! How each type of value is read, printed and described.
+
+mod basic;
+mod endpoint;
+mod notation;
+mod setting;
+mod words;
+
+pub use self::basic::{Argv, MASK, Secret};
+pub use self::endpoint::Endpoint;
+pub use self::notation::{Pattern, local_timezone};
+pub use self::setting::{Setting, Written};
+pub(crate) use self::words::{choices, choose};

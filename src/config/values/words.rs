@@ -1,0 +1,73 @@
+//! Values that are one word from a list.
+
+use anyhow::anyhow;
+use schemars::{Schema, json_schema};
+use toml::Value;
+
+use super::setting::{Setting, text};
+use crate::config::spelling::nearest;
+use crate::policy::drain::{Stuck, Unmanaged};
+use crate::policy::hooks::HookPoint;
+use crate::policy::lifecycle::{OnTimeout, OnVolumeTimeout};
+use crate::policy::lock::Backend;
+
+pub fn choose<T: Copy>(value: &Value, choices: &[(&str, T)]) -> anyhow::Result<T> {
+    let typed = text(value)?;
+    let word = typed.trim().to_lowercase().replace('_', "-");
+    let words = || choices.iter().map(|(word, _)| *word);
+    let chosen = choices.iter().find(|choice| choice.0 == word);
+    chosen.map(|choice| choice.1).ok_or_else(|| {
+        let hint = nearest(&word, words()).unwrap_or_default();
+        anyhow!(
+            "cannot be {typed:?}; did you mean {hint:?}? The choices are: {}",
+            words().collect::<Vec<_>>().join(", ")
+        )
+    })
+}
+
+/// Makes an enum a [`Setting`], given the word for each variant.
+macro_rules! choices {
+    ($name:ty { $($word:literal => $variant:ident),* }) => {
+        impl $crate::config::values::Setting for $name {
+            fn read(value: &toml::Value) -> anyhow::Result<Self> {
+                $crate::config::values::choose(value, &[$(($word, Self::$variant)),*])
+            }
+
+            fn show(&self) -> Option<toml::Value> {
+                Some(match self { $(Self::$variant => $word),* }.into())
+            }
+
+            fn schema() -> schemars::Schema {
+                schemars::json_schema!({"enum": [$($word),*]})
+            }
+        }
+    };
+}
+
+pub(crate) use choices;
+
+choices!(OnTimeout { "abort" => Abort, "wait" => Wait, "delete" => Delete, "reboot" => Reboot });
+choices!(OnVolumeTimeout { "abort" => Abort, "reboot" => Reboot });
+choices!(Unmanaged { "evict" => Evict, "leave" => Leave, "block" => Block });
+choices!(Stuck { "wait" => Wait, "ignore" => Ignore });
+choices!(HookPoint {
+    "before-drain" => BeforeDrain, "after-drain" => AfterDrain, "before-reboot" => BeforeReboot,
+    "after-reboot" => AfterReboot, "after-uncordon" => AfterUncordon, "on-abort" => OnAbort
+});
+
+/// `etcd.api`, for which FleetLock is no choice.
+impl Setting for Backend {
+    fn read(value: &Value) -> anyhow::Result<Self> {
+        choose(value, &APIS)
+    }
+
+    fn show(&self) -> Option<Value> {
+        APIS.iter().find(|(_, api)| api == self).map(|(word, _)| (*word).into())
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"enum": APIS.map(|(word, _)| word)})
+    }
+}
+
+const APIS: [(&str, Backend); 3] = [("v3", Backend::V3), ("v2", Backend::V2), ("both", Backend::Both)];
