@@ -30,7 +30,8 @@ fn on_flatcar_it_installs_under_opt_repeats_and_reverses() {
     let root = folder.path();
     write(root, "usr/share/flatcar/update.conf", "REBOOT_STRATEGY=off");
     write(root, "usr/lib/systemd/system/locksmithd.service", "");
-    let (before, settings) = (files(root), rebootd(&["config", "--root"], root));
+    let before = files(root);
+    let settings = rebootd(&["config", "--root"], root);
     let plan = rebootd(&["install", "--dry-run", "--root"], root).unwrap();
     assert_eq!(files(root), before);
 
@@ -74,7 +75,8 @@ fn what_is_the_operators_stays() {
 #[test]
 fn an_upgrade_enables_nothing_and_no_link_leads_out_of_the_root() {
     let [image, outside] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let (root, units) = (image.path(), image.path().join("etc/systemd/system"));
+    let root = image.path();
+    let units = image.path().join("etc/systemd/system");
     rebootd(&["install", "--root"], root).unwrap();
     write(root, "opt/bin/rebootd", "a stray copy");
     fs::remove_file(units.join("multi-user.target.wants/rebootd.service")).unwrap();

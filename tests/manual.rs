@@ -44,7 +44,8 @@ fn rebootd_8_has_each_command_with_its_flags_and_no_other() {
 
 #[test]
 fn locksmithctl_1_has_each_command_and_flag() {
-    let (page, help) = (include_str!("../man/locksmithctl.1"), output("locksmithctl", &["help"]));
+    let page = include_str!("../man/locksmithctl.1");
+    let help = output("locksmithctl", &["help"]);
     let names: Vec<_> = tags(page, "COMMANDS").iter().map(|tag| tag.split(' ').next().unwrap().to_owned()).collect();
     assert_eq!(names, listed(&help, "COMMANDS:"));
     assert_eq!(flags(&tags(page, "OPTIONS").join(" ")), flags(&help));
@@ -53,7 +54,8 @@ fn locksmithctl_1_has_each_command_and_flag() {
 /// It is made from `docs/configuration.md`, so this checks that page too.
 #[test]
 fn rebootd_toml_5_has_each_key_and_no_other() {
-    let (mut keys, mut section) = (BTreeSet::new(), String::new());
+    let mut keys = BTreeSet::new();
+    let mut section = String::new();
     let printed = output("rebootd", &["config", "--root", env!("CARGO_TARGET_TMPDIR")]);
     for line in printed.lines().skip_while(|line| !line.starts_with('[')).filter(|line| !line.is_empty()) {
         match line.strip_prefix('[') {
@@ -80,7 +82,8 @@ fn the_provisioning_examples_are_what_the_binary_prints() {
     for (format, example) in
         [("butane", include_str!("../conf/flatcar.bu")), ("ignition", include_str!("../conf/flatcar.ign"))]
     {
-        let (url, hash) = ("--url=https://example.com/rebootd", "0".repeat(128));
+        let url = "--url=https://example.com/rebootd";
+        let hash = "0".repeat(128);
         let arguments = ["provision", "--format", format, url, "--sha512", &hash, "--config=conf/minimal.toml"];
         assert!(output("rebootd", &arguments) == example, "`make generated` brings the {format} example up to date");
     }

@@ -16,7 +16,8 @@ const BUDGET: usize = 4;
 fn main() {
     println!("Starting etcd and a Kubernetes control plane");
     let lab = Lab::start();
-    let (etcd, cluster) = (Etcd::start(&lab, 3), Kubernetes::start(&lab));
+    let etcd = Etcd::start(&lab, 3);
+    let cluster = Kubernetes::start(&lab);
 
     println!("Booting five hosts in two groups, each group with one slot");
     let names =
@@ -34,7 +35,8 @@ fn main() {
     cluster.apply(&[web, budget("web", BUDGET), daemon_set("agent")]);
     cluster.await_ready_pods("web", REPLICAS);
     cluster.await_ready_pods("agent", hosts.len());
-    let (cordons, replicas) = (Witness::of_cordons(&cluster), Witness::of_ready_pods(&cluster, "web"));
+    let cordons = Witness::of_cordons(&cluster);
+    let replicas = Witness::of_ready_pods(&cluster, "web");
 
     println!("Marking all five as updated\n");
     hosts.iter().for_each(Host::apply_update);

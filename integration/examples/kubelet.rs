@@ -102,7 +102,8 @@ impl Kubelet {
 
     async fn sync_pod(&mut self, pod: &Pod) -> Result {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
-        let (uid, grace) = (pod.uid().unwrap_or_default(), pod.metadata.deletion_grace_period_seconds);
+        let uid = pod.uid().unwrap_or_default();
+        let grace = pod.metadata.deletion_grace_period_seconds;
         let age = self.seen.entry((uid.clone(), grace.is_some())).or_insert_with(Instant::now).elapsed().as_secs();
         let seconds = |key: &str| pod.annotations().get(key).map_or(0, |text| text.parse().unwrap());
 

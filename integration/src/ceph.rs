@@ -20,7 +20,8 @@ pub struct Ceph {
 impl Ceph {
     /// With a pool named `rbd`.
     pub fn start(lab: &Lab) -> Self {
-        let (address, folder) = (lab.address(), lab.path("ceph"));
+        let address = lab.address();
+        let folder = lab.path("ceph");
         let config = format!(
             "[global]\nfsid = {FSID}\nmon_host = v1:{address}:6789\npublic_addr = {address}\nms_bind_msgr2 = false\n\
              auth_cluster_required = none\nauth_service_required = none\nauth_client_required = none\n\

@@ -103,7 +103,9 @@ impl Etcd {
 
     /// Calls `see` with each revision of a key and its value, until the sandbox ends.
     pub fn follow(&self, key: &str, mut see: impl FnMut(i64, &str) + Send + 'static) {
-        let (base, key, mut next) = (self.etcdctl(), key.to_owned(), 1);
+        let base = self.etcdctl();
+        let key = key.to_owned();
+        let mut next = 1;
         std::thread::spawn(move || {
             // etcdctl gives up when its member has no leader.
             loop {

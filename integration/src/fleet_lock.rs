@@ -20,7 +20,9 @@ impl FleetLock {
         let Some(program) = std::env::var_os("AIRLOCK_BIN") else {
             return Self::stand_in(lab, (500, "failed_lock"), (200, ""));
         };
-        let (etcd, address, port) = (Etcd::start(lab, 1), lab.address(), lab.new_port());
+        let etcd = Etcd::start(lab, 1);
+        let address = lab.address();
+        let port = lab.new_port();
         let config = format!(
             "[service]\naddress = \"{address}\"\nport = {port}\ntls = false\n[etcd3]\nendpoints = {:?}\n[lock]\ndefault_slots = 1\n",
             etcd.urls

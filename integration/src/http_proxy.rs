@@ -17,7 +17,8 @@ impl HttpProxy {
 
     /// It refuses every other name with 403.
     pub fn start(lab: &Lab) -> Self {
-        let (servers, listener) = (lab.address(), TcpListener::bind((lab.address(), lab.new_port())).unwrap());
+        let servers = lab.address();
+        let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
         let proxy = Self { address: listener.local_addr().unwrap().to_string(), heads: Arc::default() };
         let heads = Arc::clone(&proxy.heads);
         thread::spawn(move || {
@@ -36,7 +37,8 @@ impl HttpProxy {
 }
 
 fn relay(mut client: &TcpStream, servers: Ipv4Addr, heads: &Mutex<Vec<String>>) -> io::Result<()> {
-    let (mut reader, mut head) = (BufReader::new(client), String::new());
+    let mut reader = BufReader::new(client);
+    let mut head = String::new();
     while reader.read_line(&mut head)? > 2 {}
     heads.lock().unwrap().push(head.clone());
     let after_name = head.split_once(&format!("{}:", HttpProxy::HIDDEN_NAME)).map(|(_, rest)| rest);

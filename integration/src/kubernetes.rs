@@ -30,10 +30,15 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     pub fn start(lab: &Lab) -> Self {
-        let (etcd, address, port) = (Etcd::start(lab, 1), lab.address(), lab.new_port());
+        let etcd = Etcd::start(lab, 1);
+        let address = lab.address();
+        let port = lab.new_port();
         let identity = lab.authority.issue("admin", "system:masters", address);
-        let (pem, key) = (lab.write("admin.pem", &identity.bundle()), lab.write("admin.key", &identity.key));
-        let (pem, key, authority) = (pem.display(), key.display(), lab.path("ca.pem"));
+        let pem = lab.write("admin.pem", &identity.bundle());
+        let key = lab.write("admin.key", &identity.key);
+        let pem = pem.display();
+        let key = key.display();
+        let authority = lab.path("ca.pem");
         let url = format!("https://{address}:{port}");
         let admin = lab.write("admin.conf", &kubeconfig(&url, &authority.display().to_string(), &pem.to_string()));
 
@@ -77,7 +82,8 @@ impl Kubernetes {
 
     /// The files with which a kubelet reaches this cluster, where kubeadm puts them.
     pub fn kubelet_files(&self, lab: &Lab, node: &str) -> [(&'static str, String); 3] {
-        let (authority, bundle) = ("/etc/kubernetes/pki/ca.crt", "/var/lib/kubelet/pki/kubelet-client-current.pem");
+        let authority = "/etc/kubernetes/pki/ca.crt";
+        let bundle = "/var/lib/kubelet/pki/kubelet-client-current.pem";
         let identity = lab.authority.issue(&format!("system:node:{node}"), "system:nodes", lab.address());
         [
             ("/etc/kubernetes/kubelet.conf", kubeconfig(&self.url, authority, bundle)),

@@ -73,7 +73,8 @@ impl Locksmith {
 
     /// The whole v2 store.
     pub fn keys(&self) -> BTreeMap<String, String> {
-        let (mut keys, mut nodes) = (BTreeMap::new(), vec![self.get("/?recursive=true")["node"].take()]);
+        let mut keys = BTreeMap::new();
+        let mut nodes = vec![self.get("/?recursive=true")["node"].take()];
         while let Some(node) = nodes.pop() {
             nodes.extend(node["nodes"].as_array().into_iter().flatten().cloned());
             keys.extend(node["key"].as_str().zip(node["value"].as_str()).map(|(key, it)| (key.into(), it.into())));

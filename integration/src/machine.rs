@@ -44,7 +44,8 @@ struct State {
 impl Power {
     /// Runs `machine`, and again each time that it ends with the code of a reboot.
     pub(crate) fn switch_on(&self, mut machine: Command, root: &Path, rebooted: i32) {
-        let (state, log) = (Arc::clone(&self.state), root.with_file_name("console.log"));
+        let state = Arc::clone(&self.state);
+        let log = root.with_file_name("console.log");
         self.await_off();
         state.lock().unwrap().stays_down = false;
         *self.supervisor.lock().unwrap() = Some(thread::spawn(move || {

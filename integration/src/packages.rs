@@ -11,7 +11,8 @@ use crate::{Host, Lab, Machine, Ran};
 
 /// What `make dist` would make, from the binary under test.
 static DIST: LazyLock<&Path> = LazyLock::new(|| {
-    let (folder, binary) = (Path::new("/run/dist"), "/run/rebootd-stripped");
+    let folder = Path::new("/run/dist");
+    let binary = "/run/rebootd-stripped";
     run(Command::new("strip").args(["-o", binary]).arg(built("rebootd"))).ok();
     run(Command::new(shipped("packaging/dist.sh")).arg(folder).args([std::env::consts::ARCH, binary])).ok();
     folder
@@ -30,7 +31,8 @@ pub fn installed_by_cargo() -> PathBuf {
 
 /// Validates `config`, and applies it to a host that is still off.
 pub fn ignite(lab: &Lab, host: &Host, config: &str) -> Ran {
-    let (file, cache) = (lab.write("config.ign", config), lab.path(&format!("ignition-{}", lab.new_port())));
+    let file = lab.write("config.ign", config);
+    let cache = lab.path(&format!("ignition-{}", lab.new_port()));
     assert_eq!(run(Command::new(cached("ignition/ignition-validate")).arg(&file)).ok(), "");
     // Debian's build relabels for SELinux at its end, and the lab has none.
     host.write("/etc/selinux/config", "SELINUXTYPE=none");

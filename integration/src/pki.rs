@@ -67,7 +67,8 @@ fn draft_with_p521(subject: &[(&str, &str)]) -> (X509Builder, PKey<Private>) {
     let key = PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(Nid::SECP521R1).unwrap()).unwrap()).unwrap();
     let mut name = X509Name::builder().unwrap();
     subject.iter().for_each(|(field, text)| name.append_entry_by_text(field, text).unwrap());
-    let (name, mut certificate) = (name.build(), X509::builder().unwrap());
+    let name = name.build();
+    let mut certificate = X509::builder().unwrap();
     certificate.set_serial_number(&Asn1Integer::from_bn(&BigNum::from_u32(1).unwrap()).unwrap()).unwrap();
     certificate.set_subject_name(&name).unwrap();
     certificate.set_issuer_name(&name).unwrap();

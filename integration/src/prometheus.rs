@@ -16,8 +16,8 @@ pub struct Prometheus {
 impl Prometheus {
     /// Each alert is a name, and how long it is pending before it fires.
     pub fn start(lab: &Lab, alerts: &[(&str, &str)]) -> Self {
-        let (address, rules) =
-            (format!("{}:{}", lab.address(), lab.new_port()), lab.write("rules.json", &rules(alerts, &[])));
+        let address = format!("{}:{}", lab.address(), lab.new_port());
+        let rules = lab.write("rules.json", &rules(alerts, &[]));
         let config = json!({"global": {"evaluation_interval": "1s"}, "rule_files": [rules]});
         let mut command = servers::command("prometheus");
         command.arg(format!("--web.listen-address={address}")).arg("--storage.tsdb.path").arg(lab.path("tsdb"));

@@ -21,10 +21,12 @@ impl LossyProxy {
     pub fn start(lab: &Lab, upstream: &str) -> Self {
         let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
         let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), writes: Arc::default() };
-        let (upstream, writes) = (upstream.trim_start_matches("http://").to_owned(), Arc::clone(&proxy.writes));
+        let upstream = upstream.trim_start_matches("http://").to_owned();
+        let writes = Arc::clone(&proxy.writes);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (upstream, writes) = (upstream.clone(), Arc::clone(&writes));
+                let upstream = upstream.clone();
+                let writes = Arc::clone(&writes);
                 thread::spawn(move || relay(&client, &TcpStream::connect(upstream)?, &writes));
             }
         });

@@ -18,7 +18,8 @@ pub struct Nfs {
 impl Nfs {
     pub fn start(lab: &Lab) -> Self {
         // Ganesha cannot export tmpfs, which the lab's own folder is.
-        let (address, folder) = (lab.address(), TempDir::with_prefix_in("nfs-", cached("")).unwrap());
+        let address = lab.address();
+        let folder = TempDir::with_prefix_in("nfs-", cached("")).unwrap();
         servers::show(folder.path());
         let config = format!(
             "NFS_CORE_PARAM {{ Bind_addr = {address}; Protocols = 4; Enable_RQUOTA = false;\n\
@@ -49,7 +50,8 @@ pub struct Iscsi {
 
 impl Iscsi {
     pub fn start(lab: &Lab) -> Self {
-        let (disk, control_port) = (lab.path("iscsi.img").display().to_string(), lab.address().octets()[1].to_string());
+        let disk = lab.path("iscsi.img").display().to_string();
+        let control_port = lab.address().octets()[1].to_string();
         File::create(&disk).unwrap();
         run(servers::command("mke2fs").args(["-t", "ext4", &disk, "32M"])).ok();
         let mut command = servers::command("tgtd");

@@ -16,8 +16,10 @@ pub struct Web {
 impl Web {
     /// It answers everything with one status.
     pub fn start(lab: &Lab, status: u16) -> Self {
-        let (status, bodies) = (Arc::new(AtomicU16::new(status)), Arc::<Mutex<Vec<_>>>::default());
-        let (chosen, kept) = (Arc::clone(&status), Arc::clone(&bodies));
+        let status = Arc::new(AtomicU16::new(status));
+        let bodies = Arc::<Mutex<Vec<_>>>::default();
+        let chosen = Arc::clone(&status);
+        let kept = Arc::clone(&bodies);
         let url = serve(lab, move |_, body| {
             kept.lock().unwrap().push(body.to_owned());
             (chosen.load(SeqCst), "says so".to_owned())

@@ -32,7 +32,8 @@ impl Witness {
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
     {
-        let (api, labels) = (Api::<K>::all(cluster.client.clone()), labels.to_owned());
+        let api = Api::<K>::all(cluster.client.clone());
+        let labels = labels.to_owned();
         let history = Arc::<Mutex<Vec<_>>>::default();
         let log = Arc::clone(&history);
         let record = move |objects: &BTreeMap<String, K>| {

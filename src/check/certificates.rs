@@ -54,7 +54,8 @@ impl Findings {
             Role::Authority => spans.max_by_key(|(_, end)| *end),
         };
         let Some((start, end)) = decisive else { return };
-        let (now, day) = (Timestamp::now(), |moment: Timestamp| moment.strftime("%Y-%m-%d").to_string());
+        let now = Timestamp::now();
+        let day = |moment: Timestamp| moment.strftime("%Y-%m-%d").to_string();
         if end < now {
             self.fail("certificate", format!("{name} expired on {}", day(end)), "renew it; rebootd needs no reload");
         } else if now < start {

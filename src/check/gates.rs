@@ -5,7 +5,7 @@ use super::lock::remedy;
 use crate::config::Config;
 use crate::gates::{Closed, alerts, ceph};
 use crate::kubernetes::{Error, Right};
-use crate::lock::Membership;
+use crate::lock::{self, Membership};
 use crate::sys::http::Url;
 use crate::this_host;
 
@@ -16,7 +16,7 @@ impl Findings {
                 Ok(cluster) => {
                     self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()))
                 }
-                Err(error) if error.to_string().contains("permission denied") => self.fail(
+                Err(error @ lock::Error::Request(lock::Cause::PermissionDenied, _)) => self.fail(
                     "quorum",
                     error,
                     "etcd 3.5.28 and 3.6.9 list their members only to root; upgrade, or give an [[etcd_cluster]] such a user",

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::Findings;
 use crate::config::{self, Config};
 use crate::host::identity;
-use crate::lock::{Error, Etcd, FleetLock, Operator, split};
+use crate::lock::{Cause, Error, Etcd, FleetLock, Operator, split};
 use crate::policy::lifecycle::Mode;
-use crate::policy::lock::{Backend, Group};
+use crate::policy::lock::Group;
 use crate::sys::clock::within;
 use crate::this_host;
 
@@ -16,7 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 impl Findings {
     pub(super) async fn lock(&mut self, config: &Config) {
         match config.rules().mode {
-            Mode::Locked(group) if group.backend == Backend::FleetLock => self.fleet_lock(config, &group).await,
+            Mode::Locked(group) if !group.backend.is_readable() => self.fleet_lock(config, &group).await,
             Mode::Locked(group) => self.etcd(config, &group).await,
             _ => {}
         }
@@ -28,7 +28,8 @@ impl Findings {
             Ok(view) => view,
             Err(error) => return self.fail("etcd", &error, remedy(&error, &config.etcd)),
         };
-        let (taken, limit) = (view.record.holders.len(), operator.limit(&view));
+        let taken = view.record.holders.len();
+        let limit = operator.limit(&view);
         self.ok("etcd", format!("may read and write group {}, with {taken} of {limit} slot(s) taken", group.name));
         if let Some(pause) = view.pause() {
             self.warn("etcd", format!("the group is {pause}"), "`rebootd resume`, when it is time");
@@ -72,7 +73,6 @@ impl Findings {
 }
 
 pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
-    let says = |words: &[&str]| words.iter().any(|word| error.to_string().to_lowercase().contains(word));
     match error {
         Error::Credentials { key, .. } => format!("put the file there, or correct {key}"),
         Error::NoV2(_) => "start etcd with --enable-v2, or set etcd.api = \"v3\" on every host".to_owned(),
@@ -81,18 +81,20 @@ pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
         }
         Error::NotAMember => "list the members' own URLs in an [[etcd_cluster]], in place of quorum.enabled".to_owned(),
         Error::Record { .. } => "upgrade rebootd here, or repair that key".to_owned(),
-        _ if says(&["permission denied"]) => {
+        Error::Request(Cause::PermissionDenied, _) => {
             format!("etcdctl role grant-permission ROLE --prefix readwrite {}", etcd.prefix)
         }
-        _ if says(&["unsupported operations in txn"]) => {
+        Error::Request(Cause::NoTransactions, _) => {
             "use a real etcd: kine, which k3s and others keep their data in, lacks the transactions of a lock"
                 .to_owned()
         }
-        _ if says(&["authentication", "user name"]) => {
-            "set etcd.username and etcd.password_file to a user of this etcd".to_owned()
-        }
-        _ if says(&["certificate", "tls", "client key"]) => {
+        Error::Request(Cause::Login, _) => "set etcd.username and etcd.password_file to a user of this etcd".to_owned(),
+        Error::Request(Cause::Tls, _) => {
             "check etcd.ca_file, etcd.cert_file and the names in the server's certificate".to_owned()
+        }
+        // With TLS 1.3, a server refuses a client's certificate only after the handshake, by closing the connection.
+        _ if etcd.has_tls_files() => {
+            "check etcd.endpoints, etcd.cert_file, the firewall, and that etcd has a leader".to_owned()
         }
         _ => "check etcd.endpoints, the firewall, and that etcd has a leader".to_owned(),
     }

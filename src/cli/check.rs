@@ -1,9 +1,10 @@
 //! `rebootd check`.
 
 use super::style::{Colour, paint};
-use super::{Error, print_json, print_verbatim};
 use crate::check::{self, Level};
+use crate::cli::error::Error;
 use crate::config::Config;
+use crate::sys::console::{print_json, print_verbatim};
 use crate::sys::text::printable;
 
 pub async fn show(config: &Config, json: bool) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Error, print_line};
+use crate::cli::error::Error;
 use crate::config::Config;
 use crate::daemon::control::{self, Request, Response};
 use crate::kubernetes::NodeApi;
@@ -12,6 +12,7 @@ use crate::policy::ids::PodUid;
 use crate::policy::lifecycle::Outlook;
 use crate::policy::node::Pod;
 use crate::policy::phase::Phase;
+use crate::sys::console::print_line;
 use crate::this_host;
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -21,7 +22,9 @@ const MAX_SILENT_POLLS: u32 = 120;
 
 /// Until the host goes down, or the attempt ends without that. Interrupting it cancels nothing.
 pub async fn follow(config: Option<&Config>, request: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    let (mut pods, mut shown, mut silence) = (Departures::default(), String::new(), 0);
+    let mut pods = Departures::default();
+    let mut shown = String::new();
+    let mut silence = 0;
     // Before the request, as some pods are gone a moment after it.
     if let Some(config) = config {
         pods.update(config).await;

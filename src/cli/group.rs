@@ -1,10 +1,11 @@
 //! Commands on a group. They go straight to etcd, so they need no daemon.
 
-use super::{Error, print_line};
+use crate::cli::error::Error;
 use crate::config::Config;
 use crate::host::identity;
 use crate::lock::Operator;
 use crate::policy::lock::{Pause, PauseScope};
+use crate::sys::console::print_line;
 
 /// Every waiter reads it, and shows it in one line.
 const MAX_REASON_LENGTH: usize = 500;
@@ -41,7 +42,8 @@ impl GroupCommand {
 
     pub async fn resume(&self, all: bool) -> Result<(), Error> {
         self.operator.set_pause(scope(all), None).await?;
-        let (view, name) = (self.operator.view().await?, &self.operator.group.name);
+        let view = self.operator.view().await?;
+        let name = &self.operator.group.name;
         print_line(&match (&view.record.pause, &view.fleet_pause) {
             (Some(pause), _) => format!("the pause of every group is lifted, but group {name} is itself {pause}"),
             (_, Some(pause)) => format!("every group is still {pause}; `rebootd resume --all` lifts that"),

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Error, print_json, print_line};
+use crate::cli::error::Error;
 use crate::policy::history::Entry;
+use crate::sys::console::{print_json, print_line};
 use crate::sys::text::span;
 use crate::telemetry::history::HistoryStore;
 
 pub fn show(json: bool) -> Result<(), Error> {
     let entries = HistoryStore::read()?.history.entries;
     if json {
-        return print_json(&entries);
+        return Ok(print_json(&entries)?);
     }
     if entries.is_empty() {
         print_line("rebootd has not rebooted this host yet");
@@ -26,7 +27,8 @@ fn lines(entry: &Entry) -> Vec<String> {
         (_, version) => version.as_ref().map(|version| format!(", on {version}")).unwrap_or_default(),
     };
     let cause = if entry.cause.is_empty() { "a slot that it found" } else { &entry.cause };
-    let (outcome, total) = (entry.outcome.name(), time(entry.seconds.values().sum()));
+    let outcome = entry.outcome.name();
+    let total = time(entry.seconds.values().sum());
     let phases: Vec<_> = entry.seconds.iter().map(|(phase, seconds)| format!("{phase} {}", time(*seconds))).collect();
     let mut lines = vec![
         format!("{:.0}  {outcome} in {total}, for {cause}{versions}", entry.began),

@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod error;
 mod follow;
 mod group;
 mod history;
@@ -12,7 +13,6 @@ mod status;
 mod style;
 mod unlock;
 
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -20,32 +20,14 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser};
 
 use self::args::{Arguments, Command, Scope};
+use self::error::{Error, fail};
 use self::group::GroupCommand;
+use crate::daemon;
 use crate::daemon::control::{self, Request, Response};
-use crate::daemon::{self, store};
 use crate::policy::lifecycle;
 use crate::storage::shutdown::backstop;
 use crate::sys::console::{print_error, print_line, print_verbatim};
-use crate::sys::text::inert_json;
-use crate::{config, lock, storage};
-
-/// From sysexits.h. The unit does not restart on either, as only a person can fix them.
-const EX_DATAERR: u8 = 65;
-const EX_CONFIG: u8 = 78;
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Config(#[from] config::Error),
-    #[error(transparent)]
-    Lock(#[from] lock::Error),
-    #[error(transparent)]
-    Daemon(#[from] daemon::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("{0}")]
-    Refused(String),
-}
+use crate::{config, storage};
 
 /// Runs the `rebootd` command with this process's arguments, or `locksmithctl` if it is called by that name.
 pub fn main() -> ExitCode {
@@ -61,26 +43,12 @@ pub fn main() -> ExitCode {
     let code = match words.next().unwrap_or_default().rsplit('/').next() {
         Some(locksmithctl::NAME) => runtime.block_on(locksmithctl::run(words.collect())),
         Some(locksmithctl::DAEMON_NAME) => locksmithctl::decline_to_be_the_daemon(),
-        _ => runtime.block_on(dispatch(Arguments::parse())).map_or_else(fail, |()| ExitCode::SUCCESS),
+        _ => runtime.block_on(dispatch(Arguments::parse())).map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS),
     };
     runtime.block_on(crate::sys::blocking::await_cleanups());
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     code
-}
-
-fn fail(error: Error) -> ExitCode {
-    // The daemon has logged its own error.
-    if !matches!(error, Error::Daemon(_)) {
-        print_error(&format!("rebootd: {error}"));
-    }
-    match error {
-        Error::Config(_)
-        | Error::Daemon(daemon::Error::Config(_))
-        | Error::Lock(lock::Error::NoEndpoints | lock::Error::Credentials { .. }) => EX_CONFIG.into(),
-        Error::Daemon(daemon::Error::Store(store::Error::Unreadable(_))) => EX_DATAERR.into(),
-        _ => ExitCode::FAILURE,
-    }
 }
 
 async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), Error> {
@@ -147,9 +115,4 @@ async fn command_daemon(command: lifecycle::Command) -> Result<(), Error> {
         Err(error) => format!("the daemon did not answer: {error}"),
     };
     Err(Error::Refused(refusal))
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
-    print_verbatim(&inert_json(&serde_json::to_string_pretty(value).map_err(io::Error::from)?));
-    Ok(())
 }

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::args::{Format, Placement, Source};
-use super::{Error, print_json, print_line, print_verbatim};
+use crate::cli::error::Error;
 use crate::config;
 use crate::daemon::store;
 use crate::install::provision::{Provision, own_sha512};
 use crate::install::{self, Step};
+use crate::sys::console::{print_json, print_line, print_verbatim};
 
 pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Result<(), Error> {
     if config_file.is_some() {
@@ -58,7 +59,7 @@ pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> 
     let provision =
         Provision { url: &source.url, sha512, settings: config_file.map(settings).transpose()?.unwrap_or_default() };
     match format {
-        Format::Ignition => return print_json(&provision.ignition()),
+        Format::Ignition => return Ok(print_json(&provision.ignition())?),
         Format::Butane => print_verbatim(&provision.butane()?),
     }
     Ok(())

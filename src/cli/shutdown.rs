@@ -3,8 +3,8 @@
 use std::io;
 use std::path::Path;
 
-use super::print_line;
 use crate::storage;
+use crate::sys::console::print_line;
 
 pub fn print_plan() -> io::Result<()> {
     let plans = storage::plan(Path::new("/"))?;

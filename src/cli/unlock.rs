@@ -3,14 +3,15 @@
 use std::io::{self, IsTerminal};
 
 use super::group::GroupCommand;
-use super::{Error, print_line};
+use crate::cli::error::Error;
 use crate::lock::FleetLock;
 use crate::policy::cordon::{AUTOSCALER_MARKS, CHANGE_RECORD, PHASE};
-use crate::policy::lock::{Backend, Holder, Record};
+use crate::policy::lock::{Holder, Record};
+use crate::sys::console::print_line;
 
 impl GroupCommand {
     pub async fn unlock(&self, host: &str, force: bool) -> Result<(), Error> {
-        if self.operator.group.backend == Backend::FleetLock {
+        if !self.operator.group.backend.is_readable() {
             return self.unlock_on_fleet_lock(host, force).await;
         }
         let holder = self.find(&self.operator.view().await?.record, host)?;
@@ -76,14 +77,14 @@ fn left_behind(holder: &Holder) -> String {
     let marks = AUTOSCALER_MARKS.join("- ");
     format!(
         "Its Node may be left cordoned, with the annotation {CHANGE_RECORD} and marks that keep autoscalers off it.\n\
-         If the host comes back, rebootd clears them once the Node is Ready. If not, read its claim:\n  \
+         If the host comes back, rebootd clears them once the Node is Ready. If not, read that annotation:\n  \
          kubectl get node {node} -o jsonpath='{{.metadata.annotations.{CHANGE_RECORD}}}'\n\
          Where that says \"cordon\":true, the cordon is rebootd's:\n  \
          kubectl uncordon {node}\n\
          It lists the \"labels\" and \"annotations\" that rebootd set. Give each back what it \"was\", or remove it if that is null:\n  \
          kubectl label node {node} LABEL-\n  \
          kubectl annotate node {node} {marks}-\n\
-         Then remove the claim:\n  \
+         Then remove rebootd's own annotations:\n  \
          kubectl annotate node {node} {CHANGE_RECORD}- {PHASE}-"
     )
 }

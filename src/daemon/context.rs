@@ -28,12 +28,14 @@ pub struct Context {
 
 impl Context {
     pub fn new(config: Config, host: HostId, boot: BootId) -> Self {
-        let (etcd, status) = (Etcd::new(config.etcd.clone()), StatusPublisher::new().into());
+        let etcd = Etcd::new(config.etcd.clone());
+        let status = StatusPublisher::new().into();
         Self { config, host, boot, etcd, status, lock_memory: Rc::default(), cordon_tried: RefCell::default() }
     }
 
     pub fn reloaded(&self, config: Config) -> Self {
-        let (status, lock_memory) = (self.status.clone(), self.lock_memory.clone());
+        let status = self.status.clone();
+        let lock_memory = self.lock_memory.clone();
         Self { status, lock_memory, ..Self::new(config, self.host.clone(), self.boot.clone()) }
     }
 

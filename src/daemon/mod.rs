@@ -241,8 +241,10 @@ impl Daemon {
         if !matches!(self.task.key(), Some(Task::Reboot(_) | Task::Hooks(_))) {
             self.task = JobSlot::EMPTY;
         }
-        (self.watch, self.triggers, self.taint, self.publisher) =
-            (JobSlot::EMPTY, JobSlot::EMPTY, JobSlot::EMPTY, JobSlot::EMPTY);
+        self.watch = JobSlot::EMPTY;
+        self.triggers = JobSlot::EMPTY;
+        self.taint = JobSlot::EMPTY;
+        self.publisher = JobSlot::EMPTY;
         self.upkeep = JobSlot::EMPTY;
         self.step(Event::Reloaded(self.context.config.rules().into()));
     }

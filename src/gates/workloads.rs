@@ -73,7 +73,8 @@ async fn are_whole(config: &Config, local_replicas: &[LocalReplicas]) -> GateRes
 }
 
 async fn selected(config: &Config, local_replicas: &[LocalReplicas]) -> Result<Vec<Workload>, Closed> {
-    let (api, mut workloads) = (this_host::own_cluster_api(config).await?, Vec::new());
+    let api = this_host::own_cluster_api(config).await?;
+    let mut workloads = Vec::new();
     for share in local_replicas.iter().filter(|share| config.workloads.selector.matches(&share.labels)) {
         workloads.extend(api.workload(&share.controller).await?);
     }

@@ -91,7 +91,8 @@ pub async fn is_starting() -> std::io::Result<bool> {
 
 /// The engine's signal, from this process.
 pub async fn send_need_reboot() -> zbus::Result<()> {
-    let (bus, status) = (bus::connect().await?, (0_i64, 0_f64, NEED_REBOOT, "", 0_i64));
+    let bus = bus::connect().await?;
+    let status = (0_i64, 0_f64, NEED_REBOOT, "", 0_i64);
     bus.emit_signal(None::<&str>, ENGINE_PATH, ENGINE_INTERFACE, "StatusUpdate", &status).await?;
     // The daemon asks the bus who sent it, which the bus knows only while the sender is there.
     tokio::time::sleep(Duration::from_secs(1)).await;

@@ -8,6 +8,7 @@ use kube::api::{Api, DeleteParams, EvictParams, ListParams, ObjectList, PatchPar
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::convert::FIELD_MANAGER;
 use super::{Error, client, convert};
 use crate::policy::cordon::{Marks, Patch};
 use crate::policy::drain::Removal;
@@ -15,7 +16,6 @@ use crate::policy::health::Lease;
 use crate::policy::ids::HostName;
 use crate::policy::node::{Node, NodeRef, Pod};
 
-pub(super) const FIELD_MANAGER: &str = "rebootd";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct NodeApi {

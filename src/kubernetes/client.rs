@@ -54,7 +54,9 @@ pub fn forget_clients() {
 
 /// The client, and when its credential expires.
 async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestamp>), Error> {
-    let (mut user, mut tls, mut expires) = (kubeconfig.user.clone(), kubeconfig.tls.clone(), None);
+    let mut user = kubeconfig.user.clone();
+    let mut tls = kubeconfig.tls.clone();
+    let mut expires = None;
     if let Some(plugin) = user.exec.take() {
         let credential = exec_plugin::run(&plugin, kubeconfig).await?;
         user.token = credential.token.map(Into::into).or(user.token);

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use k8s_openapi::api::{coordination::v1 as coordination, core::v1 as core};
 use kube::api::ObjectMeta;
+use serde_json::Value;
 
-use super::api::FIELD_MANAGER;
 use crate::policy::health::Lease;
 use crate::policy::node::{Controller, ControllerKind, Node, Owner, Pod, Resident};
 
+pub(super) const FIELD_MANAGER: &str = "rebootd";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 pub fn node(node: core::Node) -> Node {
@@ -29,7 +30,9 @@ pub fn node(node: core::Node) -> Node {
 }
 
 pub fn pod(pod: core::Pod) -> Pod {
-    let (metadata, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let metadata = pod.metadata;
+    let spec = pod.spec.unwrap_or_default();
+    let status = pod.status.unwrap_or_default();
     // The scheduler's binding leaves no managed field, so a manager means that the pod came pinned.
     let pinned = managers_of(&metadata, "nodeName").next().is_some();
     let containers = status.container_statuses.into_iter().flatten();
@@ -42,7 +45,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         controller: controller(&metadata),
         local_uid: mirrored.or(metadata.uid.as_ref()).cloned().unwrap_or_default().into(),
         volume_claims: volumes().filter_map(|volume| claim(&metadata, volume)).collect(),
-        inline_volumes: volumes().filter_map(super::volumes::in_tree_id).collect(),
+        inline_volumes: volumes().filter_map(in_tree_id).collect(),
         serves_storage: serves_storage(&metadata, &spec),
         ignores_cordon: pinned || spec.tolerations.iter().flatten().any(tolerates_cordon),
         ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
@@ -123,4 +126,23 @@ fn managers_of<'a>(object: &'a ObjectMeta, field: &str) -> impl Iterator<Item = 
 
 fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or(0))
+}
+
+/// Where the sources that are not CSI keep the part of their ID that the Node's status repeats.
+const IN_TREE_IDS: [&str; 9] = [
+    "/iscsi/iqn",
+    "/fc/targetWWNs/0",
+    "/fc/wwids/0",
+    "/rbd/image",
+    "/awsElasticBlockStore/volumeID",
+    "/gcePersistentDisk/pdName",
+    "/azureDisk/diskName",
+    "/cinder/volumeID",
+    "/vsphereVolume/volumePath",
+];
+
+pub(super) fn in_tree_id(source: &impl serde::Serialize) -> Option<String> {
+    let source = serde_json::to_value(source).ok()?;
+    let id = IN_TREE_IDS.iter().find_map(|field| source.pointer(field).and_then(Value::as_str))?;
+    id.rsplit('/').find(|part| !part.is_empty()).map(str::to_owned)
 }

@@ -6,7 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use serde_json::json;
 
-use super::api::{FIELD_MANAGER, request};
+use super::api::request;
+use super::convert::FIELD_MANAGER;
 use super::{Error, NodeApi};
 use crate::sys::text::printable;
 
@@ -26,7 +27,8 @@ impl NodeApi {
     }
 
     pub async fn post_event(&self, event: &NodeEvent<'_>) -> Result<(), Error> {
-        let (node, message) = (Some(self.name.to_string()), printable(event.message));
+        let node = Some(self.name.to_string());
+        let message = printable(event.message);
         // The same name each time, so that a retry makes no second event.
         let name = format!("{}.{:x}.{}", self.name, event.time.as_nanosecond(), event.reason.to_lowercase());
         let event = core::Event {

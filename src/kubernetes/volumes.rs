@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
-use serde_json::Value;
 
 use super::api::{each, request};
+use super::convert::in_tree_id;
 use super::{Error, NodeApi};
 use crate::policy::node::Pod;
 use crate::policy::volumes::{Attachment, PodVolume};
@@ -15,19 +15,6 @@ use crate::sys::digest::sha256;
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";
 const PAGE: u32 = 500;
-
-/// Where the sources that are not CSI keep the part of their ID that the Node's status repeats.
-const IN_TREE_IDS: [&str; 9] = [
-    "/iscsi/iqn",
-    "/fc/targetWWNs/0",
-    "/fc/wwids/0",
-    "/rbd/image",
-    "/awsElasticBlockStore/volumeID",
-    "/gcePersistentDisk/pdName",
-    "/azureDisk/diskName",
-    "/cinder/volumeID",
-    "/vsphereVolume/volumePath",
-];
 
 impl NodeApi {
     pub async fn volumes_of(&self, pods: &[Pod]) -> Result<BTreeSet<PodVolume>, Error> {
@@ -88,12 +75,6 @@ impl NodeApi {
         }
         Ok(existing)
     }
-}
-
-pub(super) fn in_tree_id(source: &impl serde::Serialize) -> Option<String> {
-    let source = serde_json::to_value(source).ok()?;
-    let id = IN_TREE_IDS.iter().find_map(|field| source.pointer(field).and_then(Value::as_str))?;
-    id.rsplit('/').find(|part| !part.is_empty()).map(str::to_owned)
 }
 
 /// To a kubelet, what has gone is forbidden. Any other refusal proves nothing, and stays an error.

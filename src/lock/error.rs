@@ -9,8 +9,8 @@ pub enum Error {
     NoEndpoints,
     #[error("{key}: {}: {problem}", file.display())]
     Credentials { key: &'static str, file: std::path::PathBuf, problem: String },
-    #[error("etcd failed: {0}")]
-    Request(String),
+    #[error("etcd failed: {1}")]
+    Request(Cause, String),
     #[error("{0} does not serve etcd's v2 API, which 3.4 and 3.5 need --enable-v2 for, and 3.6 has dropped")]
     NoV2(String),
     #[error("etcd's v2 API refuses these credentials for {0}")]
@@ -27,4 +27,17 @@ pub enum Error {
     Record { key: String, problem: Unreadable },
     #[error("cannot encode an etcd record: {0}")]
     Encoding(#[from] serde_json::Error),
+}
+
+/// Why a request to etcd failed. Of several endpoints' causes, the greatest is the most telling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// No answer, no leader, or anything else that has no remedy of its own.
+    Other,
+    Tls,
+    /// The user or the password is wrong or missing.
+    Login,
+    /// The server only imitates etcd, as kine does.
+    NoTransactions,
+    PermissionDenied,
 }

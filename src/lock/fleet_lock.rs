@@ -163,7 +163,8 @@ fn derived_id(host: &HostId) -> Result<String, hmac::digest::InvalidLength> {
     let Ok(machine) = u128::from_str_radix(host, 16) else { return Ok(host.to_string()) };
     let keyed = Hmac::<Sha256>::new_from_slice(&machine.to_be_bytes())?;
     let mut uuid = keyed.chain_update(APPLICATION_ID.to_be_bytes()).finalize().into_bytes()[..16].to_vec();
-    (uuid[6], uuid[8]) = (uuid[6] & 0x0f | 0x40, uuid[8] & 0x3f | 0x80);
+    uuid[6] = uuid[6] & 0x0f | 0x40;
+    uuid[8] = uuid[8] & 0x3f | 0x80;
     Ok(hex::encode(uuid))
 }
 

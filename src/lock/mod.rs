@@ -17,7 +17,7 @@ pub mod split;
 mod store;
 
 pub use self::backend::{Observer, Session};
-pub use self::error::Error;
+pub use self::error::{Cause, Error};
 pub use self::etcd::{Etcd, Membership, claim, named_holders, publish_progress};
 pub use self::fleet_lock::FleetLock;
 pub use self::memory::LockMemory;

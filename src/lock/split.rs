@@ -33,20 +33,21 @@ async fn unless_absent<T>(
     own: impl Future<Output = Result<(), Error>>,
 ) -> Result<Option<T>, Error> {
     let answer = match other().await {
-        Err(Error::Request(_)) => {
+        Err(Error::Request(..)) => {
             own.await?;
             other().await
         }
         answer => answer,
     };
     match answer {
-        Err(Error::Request(_) | Error::NoV2(_) | Error::V2Refused(_)) => Ok(None),
+        Err(Error::Request(..) | Error::NoV2(_) | Error::V2Refused(_)) => Ok(None),
         answer => answer.map(Some),
     }
 }
 
 async fn v3_holder(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
-    let (locksmith, semaphore) = (Locksmith::new(etcd, group), Semaphore::new(etcd, group));
+    let locksmith = Locksmith::new(etcd, group);
+    let semaphore = Semaphore::new(etcd, group);
     let view = unless_absent(async || semaphore.read(None).await, async { locksmith.peek().await.map(drop) }).await?;
     let alone = view.into_iter().flat_map(|view| view.record.holders).find(|holder| holder.backend == Backend::V3);
     Ok(alone.map(|it| {
@@ -55,7 +56,8 @@ async fn v3_holder(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> 
 }
 
 async fn v2_user(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
-    let (locksmith, semaphore) = (Locksmith::new(etcd, group), Semaphore::new(etcd, group));
+    let locksmith = Locksmith::new(etcd, group);
+    let semaphore = Semaphore::new(etcd, group);
     let found = unless_absent(async || locksmith.peek().await, async { semaphore.read(None).await.map(drop) }).await?;
     if found.flatten().is_none() {
         return Ok(None);

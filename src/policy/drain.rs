@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::baseline::Baseline;
 use super::ids::PodUid;
-use super::node::{Baseline, Node, Owner, Pod};
+use super::node::{Node, Owner, Pod};
 use super::pacing::{self, Pacer};
 use super::reason::Reason;
 use super::reason::first_of;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::baseline::Baseline;
 use super::ids::BootId;
-use super::node::{Baseline, Node, Pod, has_pod_of, ready_residents};
+use super::node::{Node, Pod, has_pod_of, ready_residents};
 use super::reason::Reason;
 use super::reason::first_of;
 use super::time::Uptime;

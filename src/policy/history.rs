@@ -79,7 +79,8 @@ impl History {
         let Some(run) = run else { return milestones };
 
         let current = self.current.get_or_insert_with(|| {
-            let (run, cause) = (run.token.clone(), run.cause.clone());
+            let cause = run.cause.clone();
+            let run = run.token.clone();
             let entry = Entry { run, cause, began: now, from_version: version.clone(), ..Entry::default() };
             Current { entry, phase, phase_since: now, started: None }
         });
@@ -88,7 +89,8 @@ impl History {
             current.phase = phase;
         }
         if let Some(failure) = &run.failure {
-            (current.entry.outcome, current.entry.detail) = (AttemptOutcome::Failed, Some(shortened(failure)));
+            current.entry.outcome = AttemptOutcome::Failed;
+            current.entry.detail = Some(shortened(failure));
         }
         let is_waiting = matches!(run.stage, Stage::Queued | Stage::Admitting | Stage::Withdrawing);
         if current.started.is_none() && !is_waiting && run.abort.is_none() {
@@ -104,7 +106,8 @@ impl History {
         let mut entry = Entry { to_version: snapshot.version.clone(), ..current.entry };
         let is_finished = snapshot.notices.iter().any(|notice| notice.kind == NoticeKind::Finished);
         if let Some(cause) = snapshot.notices.iter().find_map(|notice| notice.abort_cause.as_deref()) {
-            (entry.outcome, entry.detail) = (AttemptOutcome::Aborted, Some(shortened(cause)));
+            entry.outcome = AttemptOutcome::Aborted;
+            entry.detail = Some(shortened(cause));
         } else if is_finished && entry.outcome != AttemptOutcome::Failed {
             entry.outcome = AttemptOutcome::Rebooted;
         }
@@ -148,7 +151,8 @@ mod tests {
 
     #[test]
     fn it_is_bounded_and_leaves_out_what_disturbed_nothing() {
-        let (mut history, queued) = (History::default(), (Stage::Queued, Phase::Queued));
+        let mut history = History::default();
+        let queued = (Stage::Queued, Phase::Queued);
         abort_after(&mut history, 0, &[queued, (Stage::Admitting, Phase::Preparing)]);
         assert_eq!(history, History::default());
 

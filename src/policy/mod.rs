@@ -15,6 +15,7 @@
 //! - The *return checks* test that the host is healthy after its reboot, before it frees its slot.
 
 pub mod availability;
+pub mod baseline;
 pub mod cordon;
 pub mod drain;
 pub mod gates;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{BootId, HostName, PodUid};
-use super::volumes::Inventory;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -179,86 +178,4 @@ pub fn has_pod_of(pods: &[Pod], resident: &Resident) -> bool {
 pub struct NodeRef {
     pub name: HostName,
     pub kubeconfig: String,
-}
-
-/// The node before its drain. The return checks demand no more than this.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Baseline {
-    pub node: NodeRef,
-    pub ready: bool,
-    pub residents: Residents,
-    /// Pods that ignore a cordon. Any later one of that kind is a replacement, and stays.
-    #[serde(rename = "cordon_proof")]
-    pub pods_ignoring_cordon: BTreeSet<PodUid>,
-    /// Those of them that have no owner. An operator may recreate one all the same.
-    #[serde(default)]
-    pub ownerless: Vec<PodLikeness>,
-    /// Pods stuck terminating that the drain gave up on.
-    pub abandoned: BTreeSet<PodUid>,
-    #[serde(rename = "shares")]
-    pub local_replicas: Vec<LocalReplicas>,
-    pub volumes: Inventory,
-}
-
-/// What a pod that is made again keeps of the one before it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PodLikeness {
-    namespace: String,
-    /// Without any part that the API made up.
-    name: String,
-    labels: BTreeMap<String, String>,
-}
-
-impl PodLikeness {
-    fn of(pod: &Pod) -> Self {
-        let name = pod.generate_name.as_ref().unwrap_or(&pod.name).clone();
-        Self { namespace: pod.namespace.clone(), name, labels: pod.labels.clone() }
-    }
-
-    fn resembles(&self, other: &Self) -> bool {
-        let has_same_labels = !self.labels.is_empty() && self.labels == other.labels;
-        self.namespace == other.namespace && (self.name == other.name || has_same_labels)
-    }
-}
-
-impl Baseline {
-    /// Something has put the pod here despite the cordon, and would do so again after each eviction.
-    pub fn is_replacement(&self, pod: &Pod) -> bool {
-        let is_recreated = || self.ownerless.iter().any(|earlier| earlier.resembles(&PodLikeness::of(pod)));
-        let is_new = pod.ignores_cordon && !self.pods_ignoring_cordon.contains(&pod.uid);
-        is_new && (pod.owner == Owner::Controller || pod.has_owner || is_recreated())
-    }
-
-    pub fn take(reference: NodeRef, node: &Node, pods: &[Pod]) -> Self {
-        let pods_ignoring_cordon = pods.iter().filter(|pod| pod.ignores_cordon);
-        let is_ownerless = |pod: &&Pod| pod.owner == Owner::Nobody && !pod.has_owner;
-        Self {
-            node: reference,
-            ready: node.ready,
-            residents: ready_residents(pods),
-            local_replicas: local_replicas(pods),
-            ownerless: pods_ignoring_cordon.clone().filter(is_ownerless).map(PodLikeness::of).collect(),
-            pods_ignoring_cordon: pods_ignoring_cordon.map(|pod| pod.uid.clone()).collect(),
-            ..Self::default()
-        }
-    }
-
-    /// The same, demanding nothing of pods.
-    pub fn without_pods(self) -> Self {
-        Self { residents: Residents::new(), ..self }
-    }
-
-    /// For a reboot that came before any baseline was taken: the Node must be Ready.
-    pub fn presumed(node: NodeRef) -> Self {
-        Self { node, ready: true, ..Self::default() }
-    }
-
-    /// Adds what has become healthy since, and drops residents that have left. It also notes containers
-    /// that restarted, so that they cannot pass for the next boot's.
-    pub fn refreshed(&self, node: &Node, pods: &[Pod]) -> Self {
-        let mut fresh = Self { ready: self.ready || node.ready, ..self.clone() };
-        fresh.residents.retain(|owner, _| has_pod_of(pods, owner));
-        fresh.residents.extend(ready_residents(pods));
-        fresh
-    }
 }

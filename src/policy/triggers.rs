@@ -147,9 +147,10 @@ mod tests {
     #[test]
     fn a_reset_answers_the_updates_own_file_and_no_other() {
         let file = |stamp: &str| TriggerEvent::Files([(UPDATE_ENGINES_FILE.to_owned(), stamp.to_owned())].into());
-        let (made, touched) = (&file("1"), &file("2"));
-        let (staged, idle) =
-            (&TriggerEvent::Raised(Source::UpdateEngine, Stamp::new()), &TriggerEvent::Cleared(Source::UpdateEngine));
+        let made = &file("1");
+        let touched = &file("2");
+        let staged = &TriggerEvent::Raised(Source::UpdateEngine, Stamp::new());
+        let idle = &TriggerEvent::Cleared(Source::UpdateEngine);
         assert_eq!(cause_after(&[made, staged, idle, made]), None);
         for trigger_events in
             [&[made, idle][..], &[made, staged, idle, touched], &[made, staged, touched, staged, idle]]

@@ -179,7 +179,9 @@ mod tests {
 
     #[test]
     fn a_staging_mount_stays_with_its_pod_but_another_pods_bind_does_not() {
-        let (staged, kept, left) = ("/k/plugins/x/globalmount", "/k/pods/stays/volumes/x", "/k/pods/gone/volumes/x");
+        let staged = "/k/plugins/x/globalmount";
+        let kept = "/k/pods/stays/volumes/x";
+        let left = "/k/pods/gone/volumes/x";
         let inventory = Inventory::default();
         assert_eq!(holds(&inventory, &rbd(&[staged, kept])), None);
         assert!(holds(&inventory, &rbd(&[staged, kept, left])).unwrap().ends_with(left));

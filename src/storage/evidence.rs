@@ -13,7 +13,8 @@ use crate::policy::volumes::HostVolume;
 pub fn host_volumes(root: &Path) -> io::Result<Vec<HostVolume>> {
     let survey = Survey::take(root)?;
     let path = |mount: &Mount| mount.point.to_string_lossy().into_owned();
-    let (mut found, mut covered) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut covered = HashSet::new();
     for volume in volumes::find(&survey) {
         let mounts: Vec<_> = volume.layers.iter().flat_map(|layer| survey.mounts_holding(*layer)).collect();
         let on_host = mounts.iter().filter(|(namespace, _)| namespace.is_host()).map(|(_, mount)| *mount);

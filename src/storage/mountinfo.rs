@@ -92,11 +92,15 @@ impl MountTable {
 fn parse_line(line: &[u8]) -> Option<Mount> {
     let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
     let mut fields = line.split(|byte| *byte == b' ');
-    let (id, parent) = (text(fields.next()?).parse().ok()?, text(fields.next()?).parse().ok()?);
+    let id = text(fields.next()?).parse().ok()?;
+    let parent = text(fields.next()?).parse().ok()?;
     let device = DeviceNumber::parse(&text(fields.next()?))?;
-    let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+    let root = unescape(fields.next()?);
+    let point = unescape(fields.next()?);
     fields.find(|field| *field == b"-")?;
-    let (kind, source, options) = (text(fields.next()?), unescape(fields.next()?), fields.next()?);
+    let kind = text(fields.next()?);
+    let source = unescape(fields.next()?);
+    let options = fields.next()?;
     let layers = if kind == "overlay" { overlay_layers(options) } else { Vec::new() };
     Some(Mount { id, parent, device, root, point, kind, source: source.to_string_lossy().into_owned(), layers })
 }

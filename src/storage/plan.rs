@@ -75,7 +75,8 @@ impl Plan {
             removals: Vec::new(),
             last_resorts: Vec::new(),
         };
-        let (mut unmounted, mut disconnects) = (HashSet::new(), Vec::new());
+        let mut unmounted = HashSet::new();
+        let mut disconnects = Vec::new();
         for &layer in &volume.layers {
             if let Some((namespace, mount)) = mounts(layer).find(|(_, mount)| mount.device == layer) {
                 plan.flushes.push(Action::Flush(Target::new(namespace, mount)));

@@ -32,7 +32,8 @@ impl Survey {
         if processes.first().is_none_or(|init| init.pid != 1) {
             return Err(io::Error::other("cannot look into process 1; only root can"));
         }
-        let (mut namespaces, mut seen) = (Vec::new(), HashSet::new());
+        let mut namespaces = Vec::new();
+        let mut seen = HashSet::new();
         for process in &processes {
             if !seen.contains(&process.namespace) {
                 match MountTable::read(&root.join(format!("proc/{}", process.pid))) {

@@ -72,7 +72,8 @@ struct Progress {
 
 impl<'a> Teardown<'a> {
     pub fn new(settings: &config::Shutdown, log: &'a dyn Fn(String)) -> Self {
-        let (start, grace) = (Instant::now(), settings.grace_period);
+        let start = Instant::now();
+        let grace = settings.grace_period;
         Self {
             grace,
             cut_off: start + settings.patience().saturating_sub(grace) * 4 / 5,
@@ -116,7 +117,8 @@ impl<'a> Teardown<'a> {
     }
 
     async fn see_through(&self, mut plan: Rc<Plan>) -> VolumeOutcome {
-        let (volume, mut progress) = (plan.name.clone(), Progress::default());
+        let volume = plan.name.clone();
+        let mut progress = Progress::default();
         let answered = timeout_at(self.patience_ends, self.release(&mut plan, &mut progress)).await;
         let (fate, detail) = match (answered, progress.flush_error) {
             (Err(_), _) => {

@@ -51,7 +51,8 @@ fn each_kind_is_stopped_flushed_and_taken_apart_from_the_top() {
 
 #[test]
 fn a_longhorn_volume_under_cri_o_is_iscsi_and_its_engine_is_left_running() {
-    let (user, engine) = (format!("crio-{}.scope", "a".repeat(64)), format!("docker-{}.scope", "b".repeat(64)));
+    let user = format!("crio-{}.scope", "a".repeat(64));
+    let engine = format!("docker-{}.scope", "b".repeat(64));
     let staged = "/var/lib/kubelet/plugins/kubernetes.io/csi/driver.longhorn.io/1/globalmount";
     let bound = r"/var/lib/kubelet/pods/1/volume-subpaths/a\040b";
     let host = format!(

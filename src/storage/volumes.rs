@@ -24,7 +24,9 @@ type Edges = BTreeMap<DeviceNumber, BTreeSet<DeviceNumber>>;
 type Vital = BTreeMap<DeviceNumber, &'static str>;
 
 pub fn find(survey: &Survey) -> Vec<Volume> {
-    let (sources, above, vital) = (sources(survey), stacking(survey), vital(survey));
+    let sources = sources(survey);
+    let above = stacking(survey);
+    let vital = vital(survey);
     let mut all = Vec::new();
     let mut visited = BTreeSet::new();
     sources.keys().for_each(|source| walk(*source, &above, &mut visited, &mut all));

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::text::printable;
+use super::text::{inert_json, printable};
 
 /// Prints one line, which may hold text from outside.
 pub fn print_line(line: &str) {
@@ -16,4 +16,9 @@ pub fn print_verbatim(line: &str) {
 
 pub fn print_error(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    print_verbatim(&inert_json(&serde_json::to_string_pretty(value)?));
+    Ok(())
 }

@@ -64,7 +64,10 @@ impl Url {
 
     pub async fn send(&self, request: Request<'_>) -> anyhow::Result<Answer> {
         tracing::debug!("{} {}", request.method, self.origin());
-        self.deliver(request).await.map_err(|error| anyhow!("{}: {}", self.origin(), root_cause(&*error)))
+        self.deliver(request).await.map_err(|error| {
+            let message = format!("{}: {}", self.origin(), root_cause(&*error));
+            if net::is_tls_failure(&*error) { net::Error::Tls(message).into() } else { anyhow!(message) }
+        })
     }
 
     async fn deliver(&self, Request { method, headers, body, tls }: Request<'_>) -> anyhow::Result<Answer> {

@@ -82,7 +82,8 @@ pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn F
     let mut child = command.spawn().map_err(|error| anyhow!("cannot run {program}: {error}"))?;
     let mut tree = Tree { leader: child.id().and_then(|id| Pid::from_raw(id.cast_signed())), invocation };
 
-    let (mut stdout, mut stderr) = (Stream::default(), Stream::default());
+    let mut stdout = Stream::default();
+    let mut stderr = Stream::default();
     let pipes = (child.stdout.take(), child.stderr.take());
     let status = {
         let mut reading =

@@ -91,7 +91,9 @@ impl StatusPublisher {
     }
 
     pub fn follow(&self, lifecycle: &Lifecycle, notices: &[Notice], config: &Config) -> io::Result<()> {
-        let (now, phase, run) = (Timestamp::now(), lifecycle.phase(), lifecycle.state().run.as_ref());
+        let now = Timestamp::now();
+        let phase = lifecycle.phase();
+        let run = lifecycle.state().run.as_ref();
         let mut milestones = Vec::new();
         let saved = self.amend(|history_store| {
             let before = history_store.history.current.clone();
@@ -136,7 +138,8 @@ impl StatusPublisher {
     }
 
     fn take_snapshot(&self, lifecycle: &Lifecycle, now: Timestamp) {
-        let (state, phase) = (lifecycle.state(), lifecycle.phase());
+        let state = lifecycle.state();
+        let phase = lifecycle.phase();
         let slot = state.run.as_ref().and_then(|run| Some((run.group.clone()?, run.token.clone())));
         let stored_since = self.history_store.borrow().history.current.as_ref().map(|current| current.phase_since);
         self.snapshot.send_if_modified(|old| {

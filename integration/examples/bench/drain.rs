@@ -41,8 +41,8 @@ pub fn speed() {
         fill(&cluster, count);
         host.run("rebootd reboot").ok();
         call_off(&host);
-        let (ours, memory) =
-            (logged(&host, "drained") - crate::seconds(&host.events("commanded")[0]), megabytes(&host, "VmHWM"));
+        let ours = logged(&host, "drained") - crate::seconds(&host.events("commanded")[0]);
+        let memory = megabytes(&host, "VmHWM");
 
         fill(&cluster, count);
         let began = Instant::now();
@@ -60,10 +60,13 @@ pub fn budget() {
     let cluster = Kubernetes::start(&lab);
     let host = node(&lab, &cluster, "strategy = 'reboot'");
     let measure = |name: &str, drain: &(dyn Fn() + Sync), undo: &dyn Fn()| {
-        let (refused_before, mut blocked, mut delay) = (refused_evictions(&cluster), Duration::ZERO, Duration::ZERO);
+        let refused_before = refused_evictions(&cluster);
+        let mut blocked = Duration::ZERO;
+        let mut delay = Duration::ZERO;
         for trial in 0..TRIALS {
             let shut_for = Duration::from_millis(500) + Duration::from_secs(5) * trial / TRIALS;
-            (blocked, delay) = (blocked + shut_for, delay + after_opening(&cluster, shut_for, drain) / TRIALS);
+            blocked = blocked + shut_for;
+            delay = delay + after_opening(&cluster, shut_for, drain) / TRIALS;
             undo();
         }
         let rate = (refused_evictions(&cluster) - refused_before) / blocked.as_secs_f64();

@@ -43,7 +43,8 @@ pub fn gates() {
 pub fn idle() {
     println!("the static binary: {:.1} MB", built("rebootd").metadata().unwrap().len() as f64 / 1e6);
     let lab = Lab::start();
-    let (etcd, cluster) = (Etcd::start(&lab, 1), Kubernetes::start(&lab));
+    let etcd = Etcd::start(&lab, 1);
+    let cluster = Kubernetes::start(&lab);
     let host = node(&lab, &cluster, &etcd.config());
     watch("idle after its start", &host, &etcd);
     fill(&cluster, 110);
@@ -64,8 +65,10 @@ fn watch(when: &str, host: &Host, etcd: &Etcd) {
     let before = counts();
     std::thread::sleep(IDLE_TIME);
     let after = counts();
-    let (resident, own) = (megabytes(host, "VmRSS"), megabytes(host, "RssAnon"));
-    let (requests, wake_ups) = (after.0 - before.0, after.1 - before.1);
+    let resident = megabytes(host, "VmRSS");
+    let own = megabytes(host, "RssAnon");
+    let requests = after.0 - before.0;
+    let wake_ups = after.1 - before.1;
     println!(
         "{when}: {resident:.1} MB resident, {own:.1} of it not the binary; in a minute, {requests} etcd requests and {wake_ups} wake-ups"
     );

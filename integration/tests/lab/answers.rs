@@ -33,7 +33,8 @@ fn only_a_plain_200_is_a_fleet_lock_slot() {
 #[test]
 fn a_partial_answer_of_alerts_and_a_202_from_a_gate_open_nothing() {
     let lab = Lab::start();
-    let (is_whole, gate) = (Arc::new(Mutex::new(false)), Web::start(&lab, 202));
+    let is_whole = Arc::new(Mutex::new(false));
+    let gate = Web::start(&lab, 202);
     let whole = Arc::clone(&is_whole);
     let url = serve(&lab, move |head, _| {
         let warnings = if *whole.lock().unwrap() { json!([]) } else { json!(["store b is down"]) };

@@ -21,7 +21,8 @@ fn host_beside(lab: &Lab, etcd: &Etcd, ceph: &mut Ceph) -> (Host, String) {
 #[test]
 fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     let lab = Lab::start();
-    let (etcd, mut ceph) = (Etcd::start(&lab, 1), Ceph::start(&lab));
+    let etcd = Etcd::start(&lab, 1);
+    let mut ceph = Ceph::start(&lab);
     ceph.add_osd("host");
     ceph.run("ceph osd set noscrub").ok();
     let (host, config) = host_beside(&lab, &etcd, &mut ceph);
@@ -66,7 +67,8 @@ fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
 #[test]
 fn the_only_monitor_or_metadata_server_may_not_stop() {
     let lab = Lab::start();
-    let (etcd, mut ceph) = (Etcd::start(&lab, 1), Ceph::start(&lab));
+    let etcd = Etcd::start(&lab, 1);
+    let mut ceph = Ceph::start(&lab);
     ceph.add_file_system();
     let (host, _) = host_beside(&lab, &etcd, &mut ceph);
     let move_to = |ceph: &mut Ceph, place, program| {

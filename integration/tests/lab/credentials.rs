@@ -17,7 +17,9 @@ fn wrapped_base64(text: &str) -> String {
 #[test]
 fn rebootd_takes_the_kubeconfigs_that_kubectl_takes_and_refuses_the_rest() {
     let lab = Lab::start();
-    let (cluster, proxy, stranger) = (Kubernetes::start(&lab), HttpProxy::start(&lab), Lab::start());
+    let cluster = Kubernetes::start(&lab);
+    let proxy = HttpProxy::start(&lab);
+    let stranger = Lab::start();
     cluster.apply(&[json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}})]);
     let own = lab.authority.issue("system:node:a", "system:nodes", lab.address());
     lab.write("own.pem", &own.bundle());
@@ -31,7 +33,8 @@ fn rebootd_takes_the_kubeconfigs_that_kubectl_takes_and_refuses_the_rest() {
         lab.write("credential.json", &credential.to_string())
     );
 
-    let (files, authority) = ("client-certificate: own.pem, client-key: own.pem", "certificate-authority: ca.pem");
+    let files = "client-certificate: own.pem, client-key: own.pem";
+    let authority = "certificate-authority: ca.pem";
     let usual = format!(
         "clusters:\n- name: c\n  cluster: {{server: \"{}\", {authority}}}\nusers:\n- name: u\n  user: {{{files}}}\n\
          contexts:\n- name: x\n  context: {{cluster: c, user: u}}\ncurrent-context: x\n",
@@ -98,7 +101,8 @@ fn etcd_takes_a_self_signed_certificate_on_both_sides_and_a_password_that_it_doe
     let lab = Lab::start();
     // Its start shows that etcdctl takes the same files.
     let etcd = Etcd::start_with(&lab, 1, Security::SelfSigned, &["--enable-v2"]);
-    let (file, key) = (lab.path("self-signed.pem"), lab.path("self-signed.key"));
+    let file = lab.path("self-signed.pem");
+    let key = lab.path("self-signed.key");
     let config =
         format!("{}etcd.ca_file = {file:?}\netcd.cert_file = {file:?}\netcd.key_file = {key:?}\n", etcd.config());
     for more in ["", "etcd.api = 'v2'", "etcd.username = 'early'\netcd.password = 'unused'"] {
@@ -111,7 +115,8 @@ fn etcd_takes_a_self_signed_certificate_on_both_sides_and_a_password_that_it_doe
 #[test]
 fn the_daemon_follows_the_proxy_variables_and_goes_directly_where_the_proxy_refuses() {
     let lab = Lab::start();
-    let (etcd, proxy) = (Etcd::start(&lab, 1), HttpProxy::start(&lab));
+    let etcd = Etcd::start(&lab, 1);
+    let proxy = HttpProxy::start(&lab);
     let [behind, beside, excepted] = [(); 3].map(|()| Web::start(&lab, 200));
     let hide = |text: &str| text.replace(&lab.address().to_string(), HttpProxy::HIDDEN_NAME);
     let webhooks = [hide(&behind.url), beside.url.clone(), excepted.url.clone()];

@@ -42,7 +42,8 @@ fn residents_unselected_pods_and_tolerant_replacements_stay() {
         node.cluster.await_ready_pods(app, count);
     }
     let uid = |app: &str| node.cluster.pods(app).remove(0).metadata.uid;
-    let (staying, first_tolerant) = (["agent", "spared", "static"].map(uid), uid("tolerant"));
+    let staying = ["agent", "spared", "static"].map(uid);
+    let first_tolerant = uid("tolerant");
 
     node.host.raise_sentinel();
     node.host.await_standing("draining", "waiting for pod default/slow to end");

@@ -102,7 +102,8 @@ fn an_idle_host_has_no_connection_and_a_waiter_does_not_poll() {
 #[test]
 fn tls_works_with_an_authority_alone_or_with_client_certificates() {
     let lab = Lab::start();
-    let (authority, stranger) = (format!("etcd.ca_file = {:?}\n", lab.path("ca.pem")), Lab::start());
+    let authority = format!("etcd.ca_file = {:?}\n", lab.path("ca.pem"));
+    let stranger = Lab::start();
     let open = Etcd::start_with(&lab, 1, Security::Tls, &[]);
     lab.workstation(&(open.config() + &authority), &["pause"]).ok();
     let wrong = format!("etcd.ca_file = {:?}\n", stranger.path("ca.pem"));

@@ -57,7 +57,8 @@ fn an_empty_etcd_lets_no_second_host_go_on_both() {
 #[test]
 fn idle_hosts_that_can_tell_pause_the_group_once_and_a_waiter_remembers_across_a_move() {
     let lab = Lab::start();
-    let (mut etcd, replacement) = (Etcd::start(&lab, 1), Etcd::start(&lab, 1));
+    let mut etcd = Etcd::start(&lab, 1);
+    let replacement = Etcd::start(&lab, 1);
     let [first, second] = fleet(&lab, &(etcd.config() + HOLD));
     first.run("rebootd set-max 1").ok();
     let backup = etcd.back_up();
@@ -134,7 +135,8 @@ fn a_host_that_stopped_the_rollout_takes_only_a_real_unlock_for_one() {
 #[test]
 fn a_holder_frees_its_slot_where_it_took_it() {
     let lab = Lab::start();
-    let (old, new) = (Etcd::start(&lab, 1), Etcd::start(&lab, 1));
+    let old = Etcd::start(&lab, 1);
+    let new = Etcd::start(&lab, 1);
     let [host] = fleet(&lab, "");
     let point_at = |etcd: &Etcd, more: &str| {
         host.write("/etc/rebootd.toml.d/test.toml", &format!("{}{HOLD}{more}", etcd.config()));

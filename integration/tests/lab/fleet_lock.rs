@@ -30,7 +30,8 @@ fn hosts_take_turns_on_a_server_that_answers_500_when_full() {
 #[test]
 fn a_node_is_drained_under_it_and_a_423_does_not_keep_a_waiter_from_leaving() {
     let lab = Lab::start();
-    let (server, cluster) = (FleetLock::like_poseidon(&lab), Kubernetes::start(&lab));
+    let server = FleetLock::like_poseidon(&lab);
+    let cluster = Kubernetes::start(&lab);
     let host = Host::new(&lab, "node").configured(&(server.config() + HOLD)).in_cluster(&lab, &cluster).booted();
     cluster.await_schedulable("node");
     assert_check_finds(&host, "fleet-lock", "warning", "a server that drains nodes itself");

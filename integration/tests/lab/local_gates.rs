@@ -165,7 +165,8 @@ fn a_gate_that_closes_during_the_drain_is_caught_before_the_commit() {
 #[test]
 fn custom_gates_give_their_reasons_and_a_holder_lets_others_past() {
     let lab = Lab::start();
-    let (etcd, web) = (Etcd::start(&lab, 1), Web::start(&lab, 503));
+    let etcd = Etcd::start(&lab, 1);
+    let web = Web::start(&lab, 503);
     let gates = format!(
         r#"gates.patience = "3s"
         [[gate]]

@@ -31,7 +31,8 @@ fn it_replays_the_real_programs_transcript() {
 fn its_flags_and_exit_codes_are_locksmiths() {
     let lab = Lab::start();
     let peer = Locksmith::start(&lab);
-    let (url, dead) = (&*peer.etcd.urls[0], &*format!("http://{}:1", lab.address()));
+    let url = &*peer.etcd.urls[0];
+    let dead = &*format!("http://{}:1", lab.address());
     let both = format!("-endpoint={dead}, {url}");
     for (arguments, code) in [
         (&[][..], 0),
@@ -61,7 +62,8 @@ fn its_flags_and_exit_codes_are_locksmiths() {
 #[test]
 fn a_corrupt_key_or_an_etcd_without_v2_is_an_error_and_no_panic() {
     let lab = Lab::start();
-    let (peer, modern) = (Locksmith::start(&lab), Etcd::start(&lab, 1));
+    let peer = Locksmith::start(&lab);
+    let modern = Etcd::start(&lab, 1);
     peer.put("", "nonsense");
     for arguments in [&["status"][..], &["set-max", "2"], &["lock", "a"]] {
         locksmithctl(&lab, &peer.etcd.urls[0], arguments).fails_with(1, "is corrupt");

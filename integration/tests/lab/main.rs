@@ -3,6 +3,7 @@
 mod answers;
 mod ceph;
 mod cluster_gates;
+mod conformance;
 mod cordon;
 mod credentials;
 mod drain;

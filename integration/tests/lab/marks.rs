@@ -94,7 +94,8 @@ fn refusals_are_found_before_the_slot_and_optional_ones_stop_nothing() {
          labels_after = ['node-role.kubernetes.io/done=yes', 'done=yes']"
             .to_owned()
     });
-    let ([host], cluster) = (&site.hosts, &site.cluster);
+    let [host] = &site.hosts;
+    let cluster = &site.cluster;
     cluster.kubectl(&["create", "clusterrolebinding", "taint", "--clusterrole=rebootd-taint", "--group=rebootd"]).ok();
     let no_taint = "!has(object.spec.taints) || object.spec.taints.all(it, it.key != 'rebootd/reboot-pending')";
     let is_cordon_refused = || !cluster.kubectl(&["cordon", NODE, "--dry-run=server"]).stdout.contains("cordoned");

@@ -42,7 +42,8 @@ fn status_shows_holders_queue_pause_and_every_group_as_plain_text() {
     eventually("the holder has spoken", || {
         status(&[]).contains("rebooting for") && status(&[]).contains("was accepted")
     });
-    let (text, json) = (status(&[]), status(&["--json"]));
+    let text = status(&[]);
+    let json = status(&["--json"]);
     assert!(text.contains("Queue   host-1, host-2") && text.contains("Group   x/y"), "{text}");
     assert!(!(text + &json).contains(['\x1b', '\u{9b}']));
     assert_eq!(parsed(&json)["groups"][1]["pause"]["reason"], hostile);
@@ -143,8 +144,9 @@ fn check_tells_a_role_that_may_only_read_from_the_least_that_works() {
 fn a_reboot_is_told_pod_by_pod_and_in_history_events_metrics_and_webhooks() {
     let node = OneNode::start("");
     let OneNode { host, cluster, lab, .. } = &node;
-    let (plain, slack, dead) =
-        (Web::start(lab, 200), Web::start(lab, 200), std::net::TcpListener::bind((lab.address(), 0)).unwrap());
+    let plain = Web::start(lab, 200);
+    let slack = Web::start(lab, 200);
+    let dead = std::net::TcpListener::bind((lab.address(), 0)).unwrap();
     let webhooks = format!(
         "webhook = [{{url = 'http://{}'}}, {{url = {:?}}}, {{url = {:?}, format = 'slack'}}]\n",
         dead.local_addr().unwrap(),
@@ -199,7 +201,8 @@ fn a_reboot_is_told_pod_by_pod_and_in_history_events_metrics_and_webhooks() {
 #[test]
 fn the_first_waiter_speaks_for_a_holder_that_is_powered_off() {
     let lab = Lab::start();
-    let (etcd, web) = (Etcd::start(&lab, 1), Web::start(&lab, 503));
+    let etcd = Etcd::start(&lab, 1);
+    let web = Web::start(&lab, 503);
     let config = format!("{}{HOLD}{METRICS}notify.stuck_after = '3s'\n", etcd.config());
     let [holder] = fleet(&lab, &config);
     holder.raise_sentinel();

@@ -46,7 +46,8 @@ fn by_the_deb_whose_files_are_the_rpms() {
             .ok()
     };
     shell("sha256sum --check SHA256SUMS && sha512sum --check SHA512SUMS && [ $(wc --lines <SHA256SUMS) = 5 ]");
-    let (deb, rpm) = (lab.path("deb").display().to_string(), lab.path("rpm").display().to_string());
+    let deb = lab.path("deb").display().to_string();
+    let rpm = lab.path("rpm").display().to_string();
     let list = "find . ! -type d -printf '%p %m %U %l\\n' | sort";
     shell(&format!(
         "dpkg-deb --extract *.deb {deb}; mkdir {rpm}; rpm2archive - <*.rpm | tar --extract --gzip --directory={rpm}"
@@ -97,7 +98,8 @@ fn by_cargo_install_from_git() {
 #[test]
 fn by_real_ignition() {
     let lab = Lab::start();
-    let (etcd, url) = (Etcd::start(&lab, 1), Web::serve_file(&lab, &dist("64")));
+    let etcd = Etcd::start(&lab, 1);
+    let url = Web::serve_file(&lab, &dist("64"));
     let settings = etcd.config() + "health.settle = \"1s\" # größe\n";
     let provision = |more: &[&str]| {
         let mut command = Command::new(dist("64"));

@@ -11,7 +11,8 @@ fn members<const N: usize>(lab: &Lab, config: impl Fn(&str, &str) -> String) -> 
     let cluster = hosts.each_ref().map(|host| format!("{}={}", host.name, url(host, 2380))).join(",");
     let endpoints = format!("{:?}", hosts.each_ref().map(|host| url(host, 2379)));
     let hosts = hosts.map(|host| {
-        let (client, peer) = (url(&host, 2379), url(&host, 2380));
+        let client = url(&host, 2379);
+        let peer = url(&host, 2380);
         let start = format!(
             "etcd --name={} --data-dir=/var/member --initial-cluster={cluster} --listen-peer-urls={peer} \
              --initial-advertise-peer-urls={peer} --listen-client-urls={client} --advertise-client-urls={client}",

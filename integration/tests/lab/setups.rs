@@ -34,7 +34,8 @@ pub struct Nodes<const N: usize> {
 impl<const N: usize> Nodes<N> {
     pub fn start(names: [&str; N], config: impl Fn(&str) -> String) -> Self {
         let lab = Lab::start();
-        let (etcd, cluster) = (Etcd::start(&lab, 1), Kubernetes::start(&lab));
+        let etcd = Etcd::start(&lab, 1);
+        let cluster = Kubernetes::start(&lab);
         let gate_files = cluster.gate_files(&lab);
         let hosts = names.map(|name| {
             let host = Host::new(&lab, name).configured(&(etcd.config() + &config(name))).in_cluster(&lab, &cluster);
@@ -64,7 +65,8 @@ impl OneNode {
 
     pub fn start_with(config: &str, before_boot: impl FnOnce(&Host)) -> Self {
         let lab = Lab::start();
-        let (etcd, cluster) = (Etcd::start(&lab, 1), Kubernetes::start(&lab));
+        let etcd = Etcd::start(&lab, 1);
+        let cluster = Kubernetes::start(&lab);
         let host = Host::new(&lab, NODE).configured(&(etcd.config() + config)).in_cluster(&lab, &cluster);
         before_boot(&host);
         let host = host.booted();

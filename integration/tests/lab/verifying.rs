@@ -49,7 +49,8 @@ fn a_daemon_set_pod_must_be_ready_again_and_a_new_trigger_waits_for_that() {
 #[test]
 fn a_host_that_never_returns_stops_the_rollout_until_unlock() {
     let lab = Lab::start();
-    let (etcd, cluster) = (Etcd::start(&lab, 1), Kubernetes::start(&lab));
+    let etcd = Etcd::start(&lab, 1);
+    let cluster = Kubernetes::start(&lab);
     let [lost, next] = ["lost", "next"]
         .map(|name| Host::new(&lab, name).configured(&etcd.config()).in_cluster(&lab, &cluster).booted());
     ["lost", "next"].iter().for_each(|name| cluster.await_schedulable(name));

@@ -34,7 +34,9 @@ fn set_status(node: &OneNode, in_use: &[&str], attached: &[&str]) {
 /// Runs `controller` with a volume that is attached, staged and published. Returns those two mounts.
 fn run_with_volume(node: &OneNode, controller: Value) -> [String; 2] {
     let app = controller["metadata"]["name"].as_str().unwrap().to_owned();
-    let (volume, handle, size) = (format!("pv-{app}"), format!("handle-{app}"), json!({"storage": "1M"}));
+    let volume = format!("pv-{app}");
+    let handle = format!("handle-{app}");
+    let size = json!({"storage": "1M"});
     let object = |kind: &str, name: &str, spec: Value| {
         let spec = with(spec, "/accessModes", json!(["ReadWriteOnce"]));
         json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec})

@@ -36,7 +36,8 @@ fn raw_block_user(device: &str) -> [Value; 3] {
 fn every_kind_is_released() {
     let mut site = Site::new("0s");
     site.ceph.add_file_system();
-    let (nfs, iscsi) = (Nfs::start(&site.lab), Iscsi::start(&site.lab));
+    let nfs = Nfs::start(&site.lab);
+    let iscsi = Iscsi::start(&site.lab);
     let images = ["rbd-a", "crypt", "lvm", "nbd", "raw"];
     images.iter().for_each(|image| site.ceph.create_image(image));
     site.host.write("/etc/lvm/lvmlocal.conf", "devices { types = [\"rbd\", 16] }");

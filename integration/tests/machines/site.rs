@@ -22,7 +22,8 @@ impl Site {
     pub fn new(kubelet_shutdown_grace: &str) -> Self {
         lab::set_patience(Duration::from_mins(8));
         let lab = Lab::start();
-        let (cluster, ceph) = (Kubernetes::start(&lab), Ceph::start(&lab));
+        let cluster = Kubernetes::start(&lab);
+        let ceph = Ceph::start(&lab);
         Self { host: Host::real_node(&lab, &cluster, NODE, kubelet_shutdown_grace), cluster, ceph, lab }
     }
 
@@ -93,7 +94,8 @@ pub fn shell_pod(app: &str, script: &str) -> Value {
 /// Keeps each volume dirty with no file held open, and writes [`LAST_WORDS`] to each 3 s after SIGTERM.
 pub fn writer(volumes: &[&str]) -> Value {
     let each = |command: &str| format!("for v in {}; do {command}; done", volumes.join(" "));
-    let (work, last) = (each("echo busy >>/$v/$v.log"), each(&format!("echo {LAST_WORDS} >/$v/$v.last")));
+    let work = each("echo busy >>/$v/$v.log");
+    let last = each(&format!("echo {LAST_WORDS} >/$v/$v.last"));
     let pod =
         shell_pod("writer", &format!("trap 'sleep 3; {last}; exit' TERM; while true; do {work}; sleep 2 & wait; done"));
     let sources = volumes.iter().map(|name| json!({"name": name, "flexVolume": {"driver": "lab/storage"}}));

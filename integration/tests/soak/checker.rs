@@ -10,15 +10,16 @@ const CAUSES: [&str; 8] =
     ["waiting for", "behind", "is closed", "paused", "cannot", "failed", "aborted", "no reboot needed"];
 
 pub fn violations(history: &[Fact]) -> Vec<String> {
-    let (mut found, mut record) = (Vec::new(), &Value::Null);
+    let mut found = Vec::new();
+    let mut record = &Value::Null;
     let is_triggered =
         |wanted: &String| history.iter().any(|fact| matches!(fact, Fact::Trigger { boot } if boot == wanted));
     for (index, fact) in history.iter().enumerate() {
         let mut demand = |holds: bool, promise: &str| found.extend((!holds).then(|| format!("{promise}: {fact:?}")));
         match fact {
             Fact::Record(next) => {
-                let (limit, is_paused) =
-                    (record["max"].as_u64().map_or(LIMIT, |max| max as usize), record["pause"].is_object());
+                let limit = record["max"].as_u64().map_or(LIMIT, |max| max as usize);
+                let is_paused = record["pause"].is_object();
                 for slot in holders(next) {
                     let before = holders(record).iter().find(|old| old["token"] == slot["token"]);
                     demand(before.is_some() || (holders(record).len() < limit && !is_paused), "limit");

@@ -65,8 +65,10 @@ impl<'a> Mischief<'a> {
 
     pub fn strike(&mut self) {
         let faults: Vec<_> = WEIGHTS.iter().flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
-        let (site, fault) = (self.site, self.rng.choice(faults).unwrap());
-        let (host, member) = (self.rng.choice(&site.hosts).unwrap(), self.rng.usize(..3));
+        let site = self.site;
+        let fault = self.rng.choice(faults).unwrap();
+        let host = self.rng.choice(&site.hosts).unwrap();
+        let member = self.rng.usize(..3);
         let a_while = Duration::from_millis(self.rng.u64(200..3000));
         site.recorder.note(Fact::Fault(format!("{fault:?} of {} or member {member} for {a_while:?}", host.name)));
         let signal = |name: &str| {
@@ -113,7 +115,8 @@ impl<'a> Mischief<'a> {
     }
 
     fn set_cordon(&self, host: &Host, wanted: bool) -> bool {
-        let (cluster, path) = (self.site.cluster.read().unwrap(), format!("/api/v1/nodes/{}", host.name));
+        let cluster = self.site.cluster.read().unwrap();
+        let path = format!("/api/v1/nodes/{}", host.name);
         let Some(node) = cluster.request("GET", &path, &Value::Null) else { return false };
         if !wanted {
             self.site.recorder.note(Fact::Cordon(node["spec"]["unschedulable"] == true));

@@ -71,7 +71,8 @@ impl Recorder {
             revision: 1.into(),
             url: Mutex::default(),
         });
-        let (recorder, mut holders) = (Arc::downgrade(&this), Vec::<Value>::new());
+        let recorder = Arc::downgrade(&this);
+        let mut holders = Vec::<Value>::new();
         etcd.follow(RECORD, move |revision, value| {
             let Some(recorder) = recorder.upgrade() else { return };
             let record: Value = serde_json::from_str(value).unwrap();
@@ -88,7 +89,8 @@ impl Recorder {
             }
             *recorder.revision.lock().unwrap() = revision;
         });
-        let (recorder, read) = (Arc::downgrade(&this), etcd.reader(RECORD));
+        let recorder = Arc::downgrade(&this);
+        let read = etcd.reader(RECORD);
         *this.url.lock().unwrap() = lab::serve(lab, move |head, _| {
             // A caller may be killed before it has spoken.
             if let (Some(recorder), [node, boot, gate]) = (recorder.upgrade(), &head.split(' ').collect::<Vec<_>>()[..])

@@ -24,7 +24,8 @@ pub struct Site {
 impl Site {
     pub fn start() -> Self {
         let lab = Lab::start();
-        let (etcd, cluster) = (Etcd::start(&lab, 3), Arc::new(RwLock::new(Kubernetes::start(&lab))));
+        let etcd = Etcd::start(&lab, 3);
+        let cluster = Arc::new(RwLock::new(Kubernetes::start(&lab)));
         let recorder = Recorder::start(&lab, &etcd, &cluster);
         let config = format!(
             "{}lock.max = {LIMIT}\netcd.timeout = '2s'\nabort.backoff = '1s'\ntrigger.loop_window = 0\nhealth.settle = 0\n\
@@ -68,7 +69,8 @@ impl Site {
     pub fn await_rest(&self) {
         eventually("all is at rest", || self.unrest().is_none());
         // It changes no limit, and shows that the recorder has followed to the end.
-        let (config, known) = (self.etcd.lock().unwrap().config(), self.recorder.facts().len());
+        let config = self.etcd.lock().unwrap().config();
+        let known = self.recorder.facts().len();
         self.lab.workstation(&config, &["set-max", &LIMIT.to_string()]).ok();
         let is_mark = |fact: &Fact| matches!(fact, Fact::Record(record) if record["max"] == LIMIT);
         eventually("the recorder has caught up", || self.recorder.facts()[known..].iter().any(is_mark));

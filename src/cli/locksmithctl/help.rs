@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use super::NAME;
 use crate::config::locksmith::flags::{self, SETTINGS};
 use crate::sys::console::{print_line, print_verbatim};
+
+pub const NAME: &str = "locksmithctl";
 
 /// Name, arguments and summary.
 const COMMANDS: [(&str, &str, &str); 7] = [

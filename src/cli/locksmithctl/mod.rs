@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 
+pub use self::help::NAME;
 use crate::config::locksmith::flags::{self, Flags};
 use crate::config::{self, Config};
 use crate::host::{identity, reboot, update_engine};
@@ -15,7 +16,6 @@ use crate::policy::ids::HostId;
 use crate::policy::lock::{Counter, Holder};
 use crate::sys::console::{print_error, print_line, print_verbatim};
 
-pub const NAME: &str = "locksmithctl";
 /// Flatcar's locksmithd is a link to locksmithctl, and so to this program once that is replaced.
 pub const DAEMON_NAME: &str = "locksmithd";
 const BAD_USAGE: u8 = 2;
@@ -108,7 +108,7 @@ async fn lock(operator: &Operator, id: Option<&String>) -> anyhow::Result<()> {
     let boot = identity::boot_id().ok().filter(|_| identity::host_id().is_ok_and(|own| own == id)).unwrap_or_default();
     let holder = Holder { boot, since: jiff::Timestamp::now(), ..Holder::tokenless(&id, operator.group.backend) };
     operator.lock(&holder).await.map_err(|error| match error {
-        lock::Error::Request(_) => anyhow!("Error locking: {error}; the slot may be held all the same"),
+        lock::Error::Request(..) => anyhow!("Error locking: {error}; the slot may be held all the same"),
         _ => anyhow!("Error locking: {error}"),
     })
 }

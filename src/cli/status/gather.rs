@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Group, Holder, Host, Status, Window};
+use super::report::{Group, Holder, Host, Status, Window};
 use crate::config::Config;
 use crate::daemon::control::{self, Request, Response};
 use crate::daemon::store;
@@ -68,8 +68,8 @@ async fn host(config: &Config) -> Host {
 fn window(schedule: &Schedule) -> Option<Window> {
     let now = Timestamp::now();
     let opening = schedule.opening(now, Duration::ZERO);
-    let (opens, closes) =
-        (opening.as_ref().map(|it| it.start), opening.map(|it| it.end).filter(|it| *it != Timestamp::MAX));
+    let opens = opening.as_ref().map(|it| it.start);
+    let closes = opening.map(|it| it.end).filter(|it| *it != Timestamp::MAX);
     let in_words = match schedule.allows(now, Duration::ZERO) {
         Ok(()) => closes.map_or("open".to_owned(), |end| format!("open until {}", schedule.show(end))),
         Err(next) => format!("closed; {next}"),

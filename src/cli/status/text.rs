@@ -2,10 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::watch::Rollout;
-use super::{Group, Holder, Status};
+use super::report::{Group, Holder, Status};
+use super::rollout::Rollout;
 use crate::cli::style::{Colour, paint};
-use crate::policy::lock::Backend;
 use crate::policy::phase::Phase;
 use crate::storage::shutdown::record::Record;
 use crate::sys::clock;
@@ -37,7 +36,7 @@ impl Group {
     fn lines(&self) -> Vec<String> {
         let slots = match &self.error {
             _ if !self.lock => "no lock is configured".to_owned(),
-            _ if self.backend == Backend::FleetLock => "only the FleetLock server knows".to_owned(),
+            _ if !self.backend.is_readable() => "only the FleetLock server knows".to_owned(),
             Some(error) => format!("unknown, as {error}"),
             None => {
                 let origin = if self.max_overridden { " (set by `rebootd set-max`)" } else { "" };

@@ -71,7 +71,8 @@ pub fn read(root: &Path) -> Result<Variables, Error> {
 
 impl Service {
     fn apply(&mut self, setting: &Assignment, origin: &Origin) -> anyhow::Result<()> {
-        let (name, value) = (setting.name.as_str(), &setting.value);
+        let name = setting.name.as_str();
+        let value = &setting.value;
         let is_missed = setting.is_missed || name != "Environment";
         let named = |name: &str, is_missed| Assignment { name: name.to_owned(), is_missed, ..Assignment::default() };
         match (name, value.is_empty()) {

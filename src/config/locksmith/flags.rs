@@ -27,7 +27,8 @@ pub struct Flags {
 impl Flags {
     /// The errors are Go's.
     pub fn parse(words: impl IntoIterator<Item = String>) -> anyhow::Result<Self> {
-        let (mut words, mut given) = (words.into_iter().peekable(), BTreeMap::new());
+        let mut words = words.into_iter().peekable();
+        let mut given = BTreeMap::new();
         while let Some(word) = words.next_if(|word| word.starts_with('-') && word != "-").filter(|word| word != "--") {
             let flag = word.strip_prefix("--").unwrap_or(&word[1..]);
             let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));

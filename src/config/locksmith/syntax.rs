@@ -23,7 +23,9 @@ const UNCLOSED: &str = "a quote is never closed";
 /// An `EnvironmentFile`. As in systemd, a `#` after a value is part of it.
 pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let (mut rest, mut line, mut found) = (text.as_str(), 1, Vec::new());
+    let mut rest = text.as_str();
+    let mut line = 1;
+    let mut found = Vec::new();
     while !rest.is_empty() {
         let first = rest.split_inclusive('\n').next().unwrap_or_default();
         let after = match first.split_once('=').filter(|_| !first.trim_start().starts_with(['#', ';'])) {
@@ -42,9 +44,11 @@ pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
 
 /// Quoted parts, then an unquoted one in which quotes are plain characters. Also whether a comment followed, and the text after it.
 fn value(text: &str) -> Option<(String, bool, &str)> {
-    let (mut chars, mut value) = (text.chars(), String::new());
+    let mut chars = text.chars();
+    let mut value = String::new();
     // How much of `value` is safe from the trimming of spaces at its end.
-    let (mut kept, mut is_plain) = (0, false);
+    let mut kept = 0;
+    let mut is_plain = false;
     while let Some(c) = chars.next().filter(|c| *c != '\n') {
         match c {
             ' ' | '\t' => {
@@ -80,7 +84,8 @@ fn value(text: &str) -> Option<(String, bool, &str)> {
 /// The settings in a unit's `[Service]` section.
 pub fn service_settings(text: &str) -> Vec<Assignment> {
     let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with(['#', ';']));
-    let (mut section, mut found) = (String::new(), Vec::new());
+    let mut section = String::new();
+    let mut found = Vec::new();
     while let Some((line, first)) = lines.next() {
         let mut whole = first.to_owned();
         while whole.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1 {
@@ -91,7 +96,8 @@ pub fn service_settings(text: &str) -> Vec<Assignment> {
             section = whole;
         } else if let Some((name, value)) = whole.split_once('=').filter(|_| section.eq_ignore_ascii_case("[Service]"))
         {
-            let (name, value) = (name.trim().to_owned(), value.trim().to_owned());
+            let name = name.trim().to_owned();
+            let value = value.trim().to_owned();
             found.push(Assignment { line, name, value, has_comment: false, is_missed: section != "[Service]" });
         }
     }
@@ -100,8 +106,10 @@ pub fn service_settings(text: &str) -> Vec<Assignment> {
 
 /// The words of `Environment=` or `ExecStart=`, without their quotes and escapes.
 pub fn words(text: &str) -> Result<Vec<String>, &'static str> {
-    let (mut chars, mut words) = (text.chars().peekable(), Vec::new());
-    let (mut word, mut quote) = (None::<String>, None);
+    let mut chars = text.chars().peekable();
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     while let Some(c) = chars.next() {
         let literal = match (c, quote) {
             (' ' | '\t', None) => {

@@ -111,7 +111,8 @@ pub fn local_timezone() -> anyhow::Result<TimeZone> {
 
 impl Setting for TimeZone {
     fn read(value: &Value) -> anyhow::Result<Self> {
-        let (name, bundled) = (text(value)?.trim(), TimeZoneDatabase::bundled());
+        let name = text(value)?.trim();
+        let bundled = TimeZoneDatabase::bundled();
         if name.eq_ignore_ascii_case("local") {
             return local_timezone().map_err(|why| anyhow!("is \"local\", but {why}"));
         }

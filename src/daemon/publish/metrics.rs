@@ -23,8 +23,10 @@ pub async fn serve_metrics(context: &Context, events: &EventSender) {
 }
 
 fn page(context: &Context) -> prometheus::Result<String> {
-    let (page, status) = (Page::default(), &context.status);
-    let (now, history) = (status.snapshot.borrow(), &status.history_store.borrow().history);
+    let page = Page::default();
+    let status = &context.status;
+    let now = status.snapshot.borrow();
+    let history = &status.history_store.borrow().history;
     let age = |since| clock::age(since).as_secs() as f64;
 
     page.gauges("info", "The version of rebootd.", "version", [(env!("CARGO_PKG_VERSION"), 1.0)])?;

@@ -31,7 +31,8 @@ pub async fn publish_status(context: &Context, events: &EventSender) {
 
 /// For `rebootd status` on other hosts.
 async fn publish_progress(context: &Context) {
-    let (mut snapshots, mut backoff) = (context.status.snapshot.subscribe(), Backoff::default());
+    let mut snapshots = context.status.snapshot.subscribe();
+    let mut backoff = Backoff::default();
     loop {
         let _ = snapshots.wait_for(|snapshot| snapshot.slot.is_some()).await;
         tokio::time::sleep(PROGRESS_DELAY).await;

@@ -9,7 +9,8 @@ use crate::telemetry;
 const EVENT_TRIES: usize = 8;
 
 pub async fn annotate_node(context: &Context) {
-    let (mut snapshots, mut backoff) = (context.status.snapshot.subscribe(), Backoff::default());
+    let mut snapshots = context.status.snapshot.subscribe();
+    let mut backoff = Backoff::default();
     loop {
         let phase = snapshots.borrow().phase;
         let annotated = on_node(context, async |api| api.annotate(PHASE, &phase.to_string()).await).await;

@@ -14,9 +14,11 @@ use crate::telemetry::webhook::EventKind;
 
 /// A holder that is down cannot speak, so the first waiter speaks for it.
 pub async fn watch_for_stuck_holders(context: &Context, events: &EventSender) {
-    let (mut ahead, mut own) = (context.status.holders_ahead.subscribe(), context.status.history_store.subscribe());
+    let mut ahead = context.status.holders_ahead.subscribe();
+    let mut own = context.status.history_store.subscribe();
     loop {
-        let (mut holders, limit) = (holders_in_sight(context), context.config.notify.stuck_after);
+        let mut holders = holders_in_sight(context);
+        let limit = context.config.notify.stuck_after;
         context.status.reported.send_modify(|reported| holders.retain(|(token, ..)| !reported.contains(token)));
         let oldest = holders.into_iter().max_by_key(|(.., age)| *age);
         tokio::select! {
@@ -43,7 +45,8 @@ fn report_stuck(context: &Context, token: Token, name: Option<HostName>, age: Du
         reported.retain(|earlier| in_sight.contains(earlier));
         reported.push(token);
     });
-    let (me, age) = (context.status.host_name(), span(age));
+    let me = context.status.host_name();
+    let age = span(age);
     let message = match &name {
         Some(name) => format!("{name} has held its slot for {age}, and {me} waits for it"),
         None => format!("the reboot has taken {age} so far: {}", context.status.snapshot.borrow().reason),

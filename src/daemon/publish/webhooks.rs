@@ -16,8 +16,9 @@ pub async fn deliver_webhooks(context: &Context, events: &EventSender) {
 
 /// In order, and at least once.
 async fn deliver_to(context: &Context, webhook: &Webhook, events: &EventSender) {
-    let (mut history_store, id, mut backoff) =
-        (context.status.history_store.subscribe(), webhook.id(), Backoff::default());
+    let mut history_store = context.status.history_store.subscribe();
+    let id = webhook.id();
+    let mut backoff = Backoff::default();
     let first =
         |history_store: &HistoryStore| history_store.undelivered.iter().find(|pending| pending.to == id).cloned();
     while let Some(pending) = history_store.wait_for(|it| first(it).is_some()).await.ok().and_then(|it| first(&it)) {

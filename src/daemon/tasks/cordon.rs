@@ -21,7 +21,8 @@ pub async fn try_cordon(
     node: &NodeRef,
     events: &EventSender,
 ) -> anyhow::Result<Option<kubernetes::Error>> {
-    let (api, settings) = (NodeApi::connect(node).await?, &context.config.kubernetes);
+    let api = NodeApi::connect(node).await?;
+    let settings = &context.config.kubernetes;
     let labels = settings.labels_while_out().into_iter().chain(settings.labels_after.clone()).collect();
     permitted_labels(&api, &labels, events).await?;
     if !context.config.drain.enabled {

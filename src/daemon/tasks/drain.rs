@@ -8,10 +8,11 @@ use futures::{FutureExt, StreamExt};
 use super::volumes::{self, Reader};
 use crate::daemon::context::Context;
 use crate::kubernetes::{self, NodeApi, NodeWatch};
+use crate::policy::baseline::Baseline;
 use crate::policy::cordon::ChangeRecord;
 use crate::policy::drain::{self, Drain, Move, Removal, Scope};
 use crate::policy::lifecycle::{Inspection, Verdict};
-use crate::policy::node::{Baseline, Controller};
+use crate::policy::node::Controller;
 use crate::policy::pacing::Reading;
 use crate::policy::reason::Reason;
 use crate::policy::time::Uptime;
@@ -42,7 +43,8 @@ pub async fn drain(
     let api = &NodeApi::connect(&baseline.node).await?;
     let mut drain = Drain::new(context.config.drain_rules(), baseline, removal, scope);
     let mut watch = NodeWatch::start(api).await?;
-    let (mut requests, mut readings) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let mut requests = FuturesUnordered::new();
+    let mut readings = FuturesUnordered::new();
     loop {
         let (send, reason, wake) = match drain.decide(&watch.node, &watch.pods, clock::now()) {
             Move::Done(outcome) => return Ok(outcome),

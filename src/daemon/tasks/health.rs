@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::daemon::context::Context;
 use crate::kubernetes::NodeApi;
+use crate::policy::baseline::Baseline;
 use crate::policy::health::Return;
 use crate::policy::lifecycle::Verdict;
-use crate::policy::node::Baseline;
 use crate::sys::clock;
 
 /// The kubelet may not watch its Lease, so the return is polled.

@@ -15,10 +15,10 @@ use super::context::Context;
 use super::job::EventSender;
 use crate::gates::{engine, inhibitors, sessions};
 use crate::host::reboot;
+use crate::policy::baseline::Baseline;
 use crate::policy::cordon::uncordon;
 use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::lifecycle::{Event, Task, Upkeep, Verdict};
-use crate::policy::node::Baseline;
 use crate::policy::notes::Notes;
 use crate::updates::{self, Replacement};
 

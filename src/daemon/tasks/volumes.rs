@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::kubernetes::{NodeApi, NodeWatch};
+use crate::policy::baseline::Baseline;
 use crate::policy::ids::PodUid;
-use crate::policy::node::{Baseline, Node, Pod};
+use crate::policy::node::{Node, Pod};
 use crate::policy::volumes::{Attachment, Evidence, Inventory, PodVolume};
 use crate::storage::{self, MountWatch};
 use crate::sys::blocking;
@@ -30,7 +31,8 @@ pub(super) async fn await_release(
     waiting: impl Fn(String),
 ) -> anyhow::Result<()> {
     let api = NodeApi::connect(&baseline.node).await?;
-    let (mut cluster, mounts) = (NodeWatch::start(&api).await?, MountWatch::start()?);
+    let mut cluster = NodeWatch::start(&api).await?;
+    let mounts = MountWatch::start()?;
     let mut reader = Reader::start(&api, &baseline.volumes).await?;
     while let Some(holds) = reader.holds(&cluster.node, &cluster.pods).await? {
         waiting(holds);

@@ -178,7 +178,8 @@ fn short(host: &str) -> String {
 
 /// Ceph Reef prints a bare `inf` or `nan` for some ratios, which JSON does not have. They become 0.
 fn as_strict_json(mut rest: &[u8]) -> Vec<u8> {
-    let (mut strict, mut is_in_string) = (Vec::with_capacity(rest.len()), false);
+    let mut strict = Vec::with_capacity(rest.len());
+    let mut is_in_string = false;
     loop {
         let (kept, length): (&[u8], _) = match rest {
             [] => return strict,

@@ -161,7 +161,8 @@ fn tolerates(config: &Config, code: &str) -> bool {
 /// The notes, and whether rebootd is to set `noout`.
 async fn read_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
     let Some(ceph) = Ceph::of(&config.ceph) else { return Ok((CephNotes::default(), false)) };
-    let (own, map) = (ceph.own_osds().await?, ceph.osd_map().await?);
+    let own = ceph.own_osds().await?;
+    let map = ceph.osd_map().await?;
     let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.osd)).map(|it| it.osd).collect();
     let sets_noout = config.ceph.rook_namespace.is_none() && !own.is_empty() && !map.has_noout(&ceph.host);
     Ok((CephNotes { epoch: map.epoch, osds, unclean: ceph.unclean().await?.0 }, sets_noout))

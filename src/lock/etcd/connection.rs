@@ -10,12 +10,12 @@ use etcd_client::{Channel, Client, ConnectOptions};
 use futures::future::Either;
 use tonic::transport::Endpoint;
 
-use super::queue::Memory;
+use super::queue_memory::Memory;
 use crate::config;
 use crate::lock::credentials;
 use crate::lock::credentials::Credentials;
-use crate::lock::error::Error;
-use crate::sys::net::{Connector, Protocol};
+use crate::lock::error::{Cause, Error};
+use crate::sys::net::{Connector, Protocol, is_tls_failure};
 use crate::sys::text::root_cause;
 
 /// etcd drops clients that ping more often than every five seconds.
@@ -43,7 +43,8 @@ impl Etcd {
     /// Each endpoint's index and URL, the preferred one first.
     pub(in crate::lock) fn in_turn(&self) -> impl Iterator<Item = (usize, String)> + use<> {
         let urls = self.settings.urls();
-        let (count, first) = (urls.len(), self.preferred.get());
+        let count = urls.len();
+        let first = self.preferred.get();
         urls.into_iter().enumerate().cycle().skip(first).take(count)
     }
 }
@@ -72,6 +73,7 @@ impl Connection {
 
         let mut failures = vec![None; urls.len()];
         let mut hung = None;
+        let mut cause = Cause::Other;
         for (index, client) in open.into_iter().chain(fresh) {
             if hung == Some(index) {
                 continue;
@@ -92,7 +94,10 @@ impl Connection {
                     self.open.replace(Some((index, client)));
                     return Ok(response);
                 }
-                Ok(Err(error)) => describe(&error),
+                Ok(Err(error)) => {
+                    cause = cause.max(cause_of(&error));
+                    describe(&error)
+                }
                 Err(_) => {
                     hung = Some(index);
                     format!("no answer in {}", humantime::format_duration(settings.timeout))
@@ -101,7 +106,7 @@ impl Connection {
             self.open.take();
             failures[index] = Some(format!("{url}: {failure}"));
         }
-        Err(Error::Request(failures.into_iter().flatten().collect::<Vec<_>>().join("; ")))
+        Err(Error::Request(cause, failures.into_iter().flatten().collect::<Vec<_>>().join("; ")))
     }
 
     /// Gives up on the present endpoint, after a stream from it broke.
@@ -109,7 +114,7 @@ impl Connection {
         if let Some((index, _)) = self.open.take() {
             self.etcd.preferred.set(index + 1);
         }
-        Error::Request(describe(why))
+        Error::Request(cause_of(why), describe(why))
     }
 }
 
@@ -143,5 +148,21 @@ fn describe(error: &etcd_client::Error) -> String {
         etcd_client::Error::TransportError(error) => root_cause(error),
         etcd_client::Error::IoError(error) => error.to_string(),
         other => other.to_string(),
+    }
+}
+
+/// etcd gives most errors one gRPC code, so its own clients tell them apart by their fixed messages too.
+pub(super) fn cause_of(error: &etcd_client::Error) -> Cause {
+    match error {
+        etcd_client::Error::GRpcStatus(status) => match status.message() {
+            message if message.contains("permission denied") => Cause::PermissionDenied,
+            message if message.contains("unsupported operations in txn") => Cause::NoTransactions,
+            message if message.contains("authentication") || message.contains("user name") => Cause::Login,
+            _ if is_tls_failure(status) => Cause::Tls,
+            _ => Cause::Other,
+        },
+        etcd_client::Error::TransportError(error) if is_tls_failure(error) => Cause::Tls,
+        etcd_client::Error::IoError(error) if is_tls_failure(error) => Cause::Tls,
+        _ => Cause::Other,
     }
 }

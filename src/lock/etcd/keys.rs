@@ -68,7 +68,8 @@ mod tests {
     #[test]
     fn they_stay_as_older_daemons_know_them() {
         let keys = Keys::of(&Group { prefix: "/p/".to_owned(), name: "a/b".into(), ..Group::default() });
-        let (rack, token) = (&"5%".into(), &"t".into());
+        let rack = &"5%".into();
+        let token = &"t".into();
         assert_eq!([&*keys.fleet_pause, &keys.claims], ["/p/pause", "/p/claims"]);
         let own =
             [keys.ticket(Some(rack), token), keys.tail(None), keys.progress_of(token), keys.record, keys.cooldowns];

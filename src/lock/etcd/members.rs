@@ -4,10 +4,9 @@ use std::net::{IpAddr, UdpSocket};
 
 use anyhow::anyhow;
 
-use super::connection::Connection;
-use super::connection::Etcd;
+use super::connection::{Connection, Etcd, cause_of};
 use crate::config;
-use crate::lock::error::Error;
+use crate::lock::error::{Cause, Error};
 
 /// Entries that a member may have yet to apply.
 const MAX_LAG: u64 = 1000;
@@ -34,7 +33,8 @@ impl Membership {
         if !list.members().iter().all(is_real) || list.members().iter().all(|member| member.id() != answering) {
             return Err(Error::NotAMember);
         }
-        let (mut voters, mut unplaced) = (Vec::new(), None);
+        let mut voters = Vec::new();
+        let mut unplaced = None;
         for member in list.members().iter().filter(|member| !member.is_learner()) {
             let addresses = resolve(&[member.peer_urls(), member.client_urls()].concat()).await;
             // One that has never started has no name.
@@ -53,7 +53,10 @@ impl Membership {
             });
         }
         if let Some(name) = unplaced.filter(|_| !voters.iter().any(|voter| voter.is_on_this_host)) {
-            return Err(Error::Request(format!("no URL of member {name} resolves, so it may be on this host")));
+            return Err(Error::Request(
+                Cause::Other,
+                format!("no URL of member {name} resolves, so it may be on this host"),
+            ));
         }
         Ok(Self { id: list.header().map_or(0, |header| header.cluster_id()), voters })
     }
@@ -72,7 +75,7 @@ impl Member {
             }
             match client.status().await {
                 // Some releases tell this only to root.
-                Err(error) if error.to_string().contains("permission denied") => Ok(None),
+                Err(error) if cause_of(&error) == Cause::PermissionDenied => Ok(None),
                 status => status.map(Some),
             }
         };

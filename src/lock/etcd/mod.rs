@@ -6,6 +6,7 @@ pub mod keys;
 mod members;
 mod progress;
 mod queue;
+mod queue_memory;
 pub mod semaphore;
 mod watch;
 

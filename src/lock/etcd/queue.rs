@@ -8,35 +8,18 @@ use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
 
-use super::semaphore::Semaphore;
-use super::semaphore::{first_keys, text};
+use super::queue_memory::{Ahead, Memory};
+use super::semaphore::{Semaphore, first_keys, text};
 use crate::lock::error::Error;
-use crate::policy::ids::Token;
 use crate::policy::lock::{Batch, Holder, Place, Revision, View, Waiter};
 
 /// How long a dead waiter keeps its place.
 pub(in crate::lock) const TICKET_LIFE: Duration = Duration::from_secs(30);
 
-/// What lay ahead of a ticket when its waiter last looked.
-#[derive(Clone)]
-pub(in crate::lock) struct Memory {
-    token: Token,
-    ticket: Revision,
-    ahead: Ahead,
-}
-
-#[derive(Clone)]
-enum Ahead {
-    /// The key of the nearest ticket in its own domain.
-    InDomain(String),
-    /// It is the first of its domain, and this is the key of the nearest ticket in another.
-    InGroup(String),
-    Nobody,
-}
-
 impl Semaphore {
     pub async fn join_queue(&self, me: &Holder) -> Result<(), Error> {
-        let (leased, tail) = (Some(self.lease(TICKET_LIFE).await?), self.keys.tail(me.domain.as_ref()));
+        let leased = Some(self.lease(TICKET_LIFE).await?);
+        let tail = self.keys.tail(me.domain.as_ref());
         let steps = vec![
             TxnOp::get(&*tail, None),
             TxnOp::put(self.ticket(me), &*me.name, leased.clone()),
@@ -104,7 +87,8 @@ impl Semaphore {
 
     /// In a group without domains, etcd has no ticket to read for this.
     async fn in_other_domains(&self, me: &Holder, ticket: Revision) -> Result<Option<Waiter>, Error> {
-        let (all, own) = (under(&self.keys.queue), under(&self.keys.lane(me.domain.as_ref())));
+        let all = under(&self.keys.queue);
+        let own = under(&self.keys.lane(me.domain.as_ref()));
         self.newest([all.start..own.start, own.end..all.end], Revision(ticket.0 - 1)).await
     }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::connection::Connection;
 use super::connection::Etcd;
 use super::keys::Keys;
-use crate::lock::error::Error;
+use crate::lock::error::{Cause, Error};
 use crate::policy::lock::recovery::Position;
 use crate::policy::lock::{Group, Holder, Pause, Revision, Versions, View, Write};
 use crate::sys::versioned;
@@ -69,7 +69,8 @@ impl Semaphore {
         let response = self.send(Txn::new().and_then(gets)).await?;
         // A missing answer would read as a missing key, and so as a group with no holders.
         let header = response.header().filter(|_| response.op_responses().len() == asked);
-        let header = header.ok_or_else(|| Error::Request("its answer to a transaction is not whole".to_owned()))?;
+        let header = header
+            .ok_or_else(|| Error::Request(Cause::Other, "its answer to a transaction is not whole".to_owned()))?;
         Ok((header.clone(), first_keys(&response).1))
     }
 
@@ -81,7 +82,8 @@ impl Semaphore {
             answer => answer.map(Some),
         };
         let Some(found) = self.connection.call(read).await? else { return Ok(None) };
-        let (header, entry) = (found.header(), found.kvs().first());
+        let header = found.header();
+        let entry = found.kvs().first();
         let position = header.map(|header| position(header, entry)).unwrap_or_default();
         Ok(Some(View { position, record: entry.map(decode).transpose()?.unwrap_or_default(), ..View::default() }))
     }

@@ -6,7 +6,8 @@ use super::semaphore::{Locksmith, Reading};
 use crate::lock::backend::{LockBackend, Session};
 use crate::lock::error::Error;
 use crate::policy::ids::HostId;
-use crate::policy::lock::recovery::{self, Recovery};
+use crate::policy::lock::Recovery;
+use crate::policy::lock::recovery::{self};
 use crate::policy::lock::{Backend, CounterMove, Goal, Holder, LockOutcome, Pause, PauseScope, Revision};
 
 pub struct LocksmithBackend<'a> {

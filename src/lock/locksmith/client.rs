@@ -8,7 +8,7 @@ use http::{Method, StatusCode};
 use serde::Deserialize;
 
 use crate::lock::credentials;
-use crate::lock::error::Error;
+use crate::lock::error::{Cause, Error};
 use crate::lock::etcd::connection::Etcd;
 use crate::sys::clock::within;
 use crate::sys::http::{Answer, Request, Url};
@@ -102,7 +102,8 @@ impl Client {
         form: &str,
         expected: &[u32],
     ) -> Result<Option<Entry>, Error> {
-        let (mut failures, mut absent) = (Vec::new(), None);
+        let mut failures = Vec::new();
+        let mut absent = None;
         for (index, url) in self.0.in_turn() {
             let answer = match self.send(&url, method.clone(), key, query, form, self.0.settings.timeout).await? {
                 Ok(answer) if !answer.status.is_server_error() => answer,
@@ -121,7 +122,9 @@ impl Client {
                 }
                 Ok(Reply::Entry { node }) => return Ok(Some(Entry { store_index, cluster, ..node })),
                 Ok(Reply::Fault { error_code, .. }) if expected.contains(&error_code) => return Ok(None),
-                Ok(Reply::Fault { message, .. }) => return Err(Error::Request(format!("{key}: {message}"))),
+                Ok(Reply::Fault { message, .. }) => {
+                    return Err(Error::Request(Cause::Other, format!("{key}: {message}")));
+                }
                 // Each member has a flag of its own for v2, so another may serve it.
                 Err(_) if self.0.settings.api.has_v2() => absent = Some(url),
                 Err(_) => return Err(Error::NoV2(url)),
@@ -130,7 +133,11 @@ impl Client {
         Err(match absent {
             Some(url) if failures.is_empty() => Error::NoV2(url),
             _ if failures.is_empty() => Error::NoEndpoints,
-            _ => Error::Request(failures.iter().map(|error| format!("{error:#}")).collect::<Vec<_>>().join("; ")),
+            _ => {
+                let is_tls = failures.iter().any(|error| crate::sys::net::is_tls_failure(&**error));
+                let messages: Vec<_> = failures.iter().map(|error| format!("{error:#}")).collect();
+                Error::Request(if is_tls { Cause::Tls } else { Cause::Other }, messages.join("; "))
+            }
         })
     }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::client::{Client, Entry, Expect, escape};
 use crate::lock::error::Error;
 use crate::lock::etcd::connection::Etcd;
-use crate::policy::lock::recovery::{Position, Recovery, Snapshot};
+use crate::policy::lock::Recovery;
+use crate::policy::lock::recovery::{Position, Snapshot};
 use crate::policy::lock::{Backend, Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision};
 use crate::sys::versioned::{self, Unreadable};
 
@@ -32,7 +33,8 @@ impl Reading {
     pub fn snapshot(&self, recovery: Recovery) -> Snapshot {
         let index = i64::try_from(self.modified).unwrap_or(i64::MAX);
         // v2 counts no writes, and `etcdctl set` gives a key a new creation index. So only this index tells.
-        let (revision, created) = (Revision(index), Revision(1));
+        let revision = Revision(index);
+        let created = Revision(1);
         Snapshot {
             position: Position { cluster: self.cluster, revision, created, modified: revision, writes: index },
             holders: self.counter.holders().iter().map(|id| Holder::tokenless(id, Backend::V2)).collect(),

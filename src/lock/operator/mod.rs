@@ -56,7 +56,8 @@ impl Operator {
             view.record.max = Some(max);
         }
         let (pause, fleet_pause) = note.map(|note| (note.group, note.fleet)).unwrap_or_default();
-        (view.record.pause, view.fleet_pause) = (view.record.pause.or(pause), view.fleet_pause.or(fleet_pause));
+        view.record.pause = view.record.pause.or(pause);
+        view.fleet_pause = view.fleet_pause.or(fleet_pause);
         for id in counter.holders() {
             if view.record.holders.iter().all(|holder| holder.id != *id) {
                 view.record.holders.push(Holder::tokenless(id, Backend::V2));

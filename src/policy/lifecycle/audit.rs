@@ -1,9 +1,9 @@
 //! The look at the record on every start, for a slot that the state file does not mention.
 
 use super::{Audit, DrainMode, Inspection, Lifecycle, NoticeKind, RebootCall, Run, Stage, Task, Verdict};
+use crate::policy::baseline::Baseline;
 use crate::policy::ids::Token;
 use crate::policy::lock::{Goal, Group, Holder, LockOutcome};
-use crate::policy::node::Baseline;
 
 impl Lifecycle {
     pub(super) fn audit_task(&self) -> Option<Task> {

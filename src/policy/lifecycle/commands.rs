@@ -11,7 +11,8 @@ type Answer = Result<&'static str, Reason>;
 
 impl Lifecycle {
     pub fn command(&mut self, command: Command, now: Uptime) -> Answer {
-        (self.now, self.call_is_new) = (now, false);
+        self.now = now;
+        self.call_is_new = false;
         let done = match command {
             Command::Reboot { skip_gates } => self.request_reboot(skip_gates),
             Command::Cancel => self.cancel(false),
@@ -35,7 +36,8 @@ impl Lifecycle {
         }
         self.state.waived_gates.extend(skip_gates);
         self.state.triggers.observe(TriggerEvent::Raised(Source::Operator, Stamp::new()));
-        (self.state.aborts, self.state.backoff) = (0, None);
+        self.state.aborts = 0;
+        self.state.backoff = None;
         match &mut self.state.run {
             Some(run) if run.stage == Stage::Rebooting && run.call == RebootCall::Accepted => {
                 run.call = RebootCall::Unknown;

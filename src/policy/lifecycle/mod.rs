@@ -188,7 +188,10 @@ impl Lifecycle {
         state.triggers.rebooted();
         state.kubelets_storage.clear();
         state.waived_gates.clear();
-        (state.boot, state.started, state.aborts, state.backoff) = (boot, self.now, 0, None);
+        state.boot = boot;
+        state.started = self.now;
+        state.aborts = 0;
+        state.backoff = None;
 
         let group = state.run.as_ref().and_then(|run| run.group.as_ref());
         let leaves_it_to_the_audit = group.is_some_and(|group| !group.backend.can_withdraw_after_reboot());
@@ -271,7 +274,8 @@ impl Lifecycle {
             self.state.waived_gates.clear();
         }
         if !wanted && self.state.run.is_none() {
-            (self.state.aborts, self.state.backoff) = (0, None);
+            self.state.aborts = 0;
+            self.state.backoff = None;
         }
         // What a task said ends with the task.
         if self.retry_at.is_none() && self.task().is_none() {

@@ -6,12 +6,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::notice::Notice;
+use crate::policy::baseline::Baseline;
 use crate::policy::drain::{self, Removal, Scope};
 use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::ids::{GateName, Token};
 use crate::policy::lock::{self, Goal, Group};
-use crate::policy::node::{Baseline, LocalReplicas, NodeRef};
+use crate::policy::node::{LocalReplicas, NodeRef};
 use crate::policy::notes::Notes;
 use crate::policy::triggers::TriggerEvent;
 

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use super::protocol::{Rules, Task};
 use super::state::{DrainMode, RebootCall, ReturnChecks, Run, Stage};
+use crate::policy::baseline::Baseline;
 use crate::policy::drain::Removal;
 use crate::policy::gates::{Checkpoint, GateContext};
 use crate::policy::hooks::HookPoint::{AfterDrain, AfterReboot, AfterUncordon, BeforeDrain, BeforeReboot, OnAbort};
 use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::ids::GateName;
 use crate::policy::lock::Goal;
-use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::node::NodeRef;
 use crate::policy::notes::Notes;
 use crate::policy::phase::Phase;
 

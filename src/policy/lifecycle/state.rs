@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::baseline::Baseline;
 use crate::policy::drain::Scope;
 use crate::policy::hooks::HookPoint;
 use crate::policy::ids::{BootId, GateName, HostId, Token};
 use crate::policy::lock::Group;
-use crate::policy::node::Baseline;
 use crate::policy::notes::Notes;
 use crate::policy::time::Uptime;
 use crate::policy::triggers::Triggers;

@@ -82,7 +82,8 @@ impl Lifecycle {
             format!("{cause} was back after each of {count} reboots in a row; clear it, or run `rebootd reboot`")
         } else if let Some(backoff) = &state.backoff {
             let pause = humantime::format_duration(self.pause_after_abort());
-            let (count, cause) = (state.aborts, &backoff.cause);
+            let count = state.aborts;
+            let cause = &backoff.cause;
             format!("attempt {count} aborted ({cause}); the next comes {pause} later, or on `rebootd reboot`")
         } else {
             let doing =

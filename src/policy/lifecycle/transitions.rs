@@ -43,14 +43,19 @@ impl Lifecycle {
     }
 
     pub(super) fn reset_task(&mut self) {
-        (self.reboot_step, self.failures, self.retry_at, self.waiting_for) = (RebootStep::Check, 0, None, None);
+        self.reboot_step = RebootStep::Check;
+        self.failures = 0;
+        self.retry_at = None;
+        self.waiting_for = None;
     }
 
     /// A new boot while holding a slot, planned or not.
     pub(super) fn begin_return_checks(&mut self) {
         let Some(run) = &mut self.state.run else { return };
         let how = if run.call == RebootCall::NotMade { "without rebootd's call" } else { "as asked" };
-        (run.abort, run.failure, run.back_in_service) = (None, None, false);
+        run.abort = None;
+        run.failure = None;
+        run.back_in_service = false;
         self.notify(NoticeKind::Booted, format!("the host rebooted {how}; verifying its return"));
         self.enter(Stage::Locating);
     }

@@ -7,7 +7,7 @@ use super::notice::NoticeKind;
 use super::protocol::{Inspection, Verdict};
 use super::stages::RebootStep;
 use super::state::{Abort, DrainMode, RebootCall, ReturnChecks, Stage};
-use crate::policy::node::Baseline;
+use crate::policy::baseline::Baseline;
 use crate::policy::{drain, lock};
 
 const REFUSALS_TO_ABORT: u32 = 3;
@@ -137,7 +137,8 @@ impl Lifecycle {
             drain::DrainOutcome::Occupied => self.drain(drain::Scope::Clients),
             drain::DrainOutcome::Empty { baseline, of } => {
                 let stuck = baseline.abandoned.len();
-                (run.baseline, run.scope) = (Some(*baseline), of);
+                run.baseline = Some(*baseline);
+                run.scope = of;
                 if stage == Stage::Rebooting {
                     return self.on_check_passed();
                 }
@@ -160,7 +161,8 @@ impl Lifecycle {
     fn call(&mut self) {
         let Some(run) = &mut self.state.run else { return };
         self.reboot_step = RebootStep::RebootCall(run.call);
-        (run.call, self.call_is_new) = (RebootCall::Unknown, true);
+        run.call = RebootCall::Unknown;
+        self.call_is_new = true;
         self.waiting_for = None;
         self.notify(NoticeKind::Rebooting, "rebooting");
     }

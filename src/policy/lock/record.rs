@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Backend;
-use super::recovery::Recovery;
 use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, Token};
 use crate::policy::phase::Phase;
 
@@ -111,10 +110,26 @@ pub struct Batch {
     pub through: Revision,
 }
 
+/// The last time that a host paused the group for a loss. Other hosts can tell by it that they need not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// It rises with each loss.
+    pub count: u32,
+    /// The slots that the record had then. One that has gone since was unlocked, and not lost.
+    pub slots: Vec<Token>,
+}
+
+impl Recovery {
+    pub fn is_none(&self) -> bool {
+        self.count == 0
+    }
+}
+
 impl Holder {
     /// A slot that locksmith or `locksmithctl` took. Only its ID is known, so its host may be down.
     pub fn tokenless(id: &HostId, backend: Backend) -> Self {
-        let (name, token) = (id.to_string().into(), format!("{TOKENLESS}{id}").into());
+        let name = id.to_string().into();
+        let token = format!("{TOKENLESS}{id}").into();
         Self { id: id.clone(), name, token, committed: true, max: u32::MAX, backend, ..Self::default() }
     }
 

@@ -6,8 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, Pause, Revision};
-use crate::policy::ids::Token;
+use super::record::{Holder, Pause, Recovery, Revision};
 use crate::policy::reason::first_of;
 
 /// Where a read of the group's record stands in the history of its etcd cluster.
@@ -34,15 +33,6 @@ pub struct Snapshot {
     pub recovery: Recovery,
 }
 
-/// The last time that a host paused the group for a loss. Other hosts can tell by it that they need not.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Recovery {
-    /// It rises with each loss.
-    pub count: u32,
-    /// The slots that the record had then. One that has gone since was unlocked, and not lost.
-    pub slots: Vec<Token>,
-}
-
 /// What the host has been doing since the earlier read.
 #[derive(Clone, Copy, Debug)]
 pub enum Role<'a> {
@@ -60,12 +50,6 @@ pub struct Repair {
     pub put_back: Option<Holder>,
     /// The reason to pause the group with.
     pub pause: Option<String>,
-}
-
-impl Recovery {
-    pub fn is_none(&self) -> bool {
-        self.count == 0
-    }
 }
 
 impl Position {
@@ -233,7 +217,9 @@ mod tests {
 
     #[test]
     fn a_holder_puts_its_slot_back_and_pauses_unless_it_knows_every_slot() {
-        let (a, before, empty) = (host("a"), read(5, &["a"]), read(0, &[]));
+        let a = host("a");
+        let before = read(5, &["a"]);
+        let empty = read(0, &[]);
         let holder = Role::Holder(&a);
         assert_eq!(acts(&before, &empty, holder), Some((true, false)));
         assert_eq!(acts(&before, &read(1, &["b"]), holder), Some((true, true)));
@@ -245,7 +231,8 @@ mod tests {
 
     #[test]
     fn a_loss_that_another_host_has_dealt_with_is_not_paused_for_again() {
-        let (a, before) = (host("a"), read(5, &["a"]));
+        let a = host("a");
+        let before = read(5, &["a"]);
         let resumed = |holders| Snapshot { recovery: Recovery { count: 1, slots: Vec::new() }, ..read(9, holders) };
         assert_eq!(acts(&before, &resumed(&[]), Role::Waiter), None);
         assert_eq!(acts(&before, &resumed(&[]), Role::Holder(&a)), Some((true, false)));

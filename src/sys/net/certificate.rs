@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use openssl::asn1::{Asn1Time, Asn1TimeRef};
+use openssl::error::ErrorStack;
 use openssl::nid::Nid;
 use openssl::x509::X509;
 
 use super::Error;
-use super::tls::{assert_main_thread, first_reason};
 
 pub struct Certificate(pub(super) X509);
 
@@ -35,4 +35,13 @@ fn timestamp(time: &Asn1TimeRef) -> Option<Timestamp> {
     let since_epoch = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
     let seconds = i64::from(since_epoch.days) * 24 * 60 * 60 + i64::from(since_epoch.secs);
     Some(Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX))
+}
+
+pub(super) fn assert_main_thread() {
+    debug_assert_eq!(std::thread::current().name(), Some("main"), "OpenSSL has no locks in a static build");
+}
+
+/// Without the codes and the source lines that OpenSSL adds.
+pub(super) fn first_reason(stack: &ErrorStack) -> &'static str {
+    stack.errors().iter().find_map(openssl::error::Error::reason).unwrap_or("OpenSSL gives no reason")
 }

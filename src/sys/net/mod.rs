@@ -1,7 +1,9 @@
 //! Opens connections. Kubernetes, etcd and plain HTTP share it, so all take the same certificates and proxies.
 
 mod certificate;
+mod error;
 pub mod proxy;
+mod stream;
 mod tls;
 
 use std::pin::pin;
@@ -9,42 +11,18 @@ use std::time::Duration;
 
 use futures::future::{Either, select};
 use http::Uri;
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
-use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
 pub use self::certificate::Certificate;
+pub use self::error::{Error, is_tls_failure};
 use self::proxy::Proxy;
+pub use self::stream::Stream;
+use self::stream::connect_directly;
 use self::tls::Handshaker;
 pub use self::tls::{Protocol, Tls, Trust};
-use super::text::root_cause;
 
 /// How long a proxy may be silent before a direct connection is tried beside it.
 pub const PROXY_TIMEOUT: Duration = Duration::from_secs(2);
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// This host's own certificates or key cannot be used.
-    #[error("{0}")]
-    Credentials(String),
-    #[error("{0}")]
-    Connection(String),
-    #[error("OpenSSL failed: {0}")]
-    OpenSsl(#[from] openssl::error::ErrorStack),
-}
-
-pub trait Io: hyper::rt::Read + hyper::rt::Write + Send + Unpin {}
-
-impl<T: hyper::rt::Read + hyper::rt::Write + Send + Unpin> Io for T {}
-
-/// A connection, with or without TLS and a proxy.
-pub type Stream = Box<dyn Io>;
-
-impl Connection for Stream {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
-}
 
 /// The way to one server.
 #[derive(Clone)]
@@ -100,9 +78,15 @@ pub async fn first_connection<T>(
     directly: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let both_failed = |proxied: Error, direct: Error| {
-        Error::Connection(format!("through the proxy {}: {proxied}; and directly: {direct}", proxy.address()))
+        let message = format!("through the proxy {}: {proxied}; and directly: {direct}", proxy.address());
+        if is_tls_failure(&proxied) || is_tls_failure(&direct) {
+            Error::Tls(message)
+        } else {
+            Error::Connection(message)
+        }
     };
-    let (mut through_proxy, directly) = (pin!(through_proxy), pin!(directly));
+    let mut through_proxy = pin!(through_proxy);
+    let directly = pin!(directly);
     let first = match tokio::time::timeout(PROXY_TIMEOUT, &mut through_proxy).await {
         Ok(ended) => Either::Left((ended, directly)),
         Err(_) => select(through_proxy, directly).await,
@@ -112,19 +96,4 @@ pub async fn first_connection<T>(
         Either::Left((Err(proxied), directly)) => directly.await.map_err(|direct| both_failed(proxied, direct)),
         Either::Right((Err(direct), proxied)) => proxied.await.map_err(|proxied| both_failed(proxied, direct)),
     }
-}
-
-/// `default_port` is for a scheme other than `http` and `https`.
-async fn connect_directly(server: &Uri, default_port: Option<u16>) -> Result<Stream, Error> {
-    let failed = |error: &dyn std::error::Error| Error::Connection(root_cause(error));
-    let server = match default_port.filter(|_| server.port().is_none()) {
-        Some(port) => {
-            format!("tcp://{}:{port}", server.host().unwrap_or_default()).parse().map_err(|it| failed(&it))?
-        }
-        None => server.clone(),
-    };
-    let mut connector = HttpConnector::new();
-    connector.enforce_http(false);
-    connector.set_nodelay(true);
-    Ok(Box::new(connector.oneshot(server).await.map_err(|error| failed(&error))?))
 }

@@ -10,8 +10,9 @@ use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tower::ServiceExt;
 
+use super::stream::connect_directly;
 use super::tls::Handshaker;
-use super::{Error, Protocol, Stream, Tls, connect_directly};
+use super::{Error, Protocol, Stream, Tls};
 
 /// Of each pair, the first that is set counts.
 pub const HTTP_VARIABLES: [&str; 2] = ["HTTP_PROXY", "http_proxy"];

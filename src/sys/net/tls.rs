@@ -9,12 +9,12 @@ use std::net::IpAddr;
 use std::pin::Pin;
 
 use hyper_openssl::SslStream;
-use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
 use openssl::ssl::{Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslVerifyMode, SslVersion};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use openssl::x509::{X509, X509VerifyResult};
 
+use super::certificate::{assert_main_thread, first_reason};
 use super::{Certificate, Error, Stream};
 use crate::sys::blocking;
 
@@ -88,7 +88,7 @@ impl Handshaker {
         let mut stream = SslStream::new(session, stream)?;
         let Err(error) = Pin::new(&mut stream).connect().await else { return Ok(Box::new(stream)) };
         let is_verified = self.context.verify_mode().contains(SslVerifyMode::PEER);
-        Err(Error::Connection(match (stream.ssl().verify_result(), error.ssl_error()) {
+        Err(Error::Tls(match (stream.ssl().verify_result(), error.ssl_error()) {
             (verdict, _) if is_verified && verdict != X509VerifyResult::OK => {
                 format!("the server's certificate is not accepted for {name}: {}", verdict.error_string())
             }
@@ -142,13 +142,4 @@ fn set_identity(context: &mut SslContextBuilder, certificate: &str, key: &str) -
         .map_err(|stack| unusable("the client key is not a private key in PEM without a passphrase", stack))?;
     let matching = context.set_private_key(&key).and_then(|()| context.check_private_key());
     matching.map_err(|stack| unusable("the client key does not belong to the client certificate", stack))
-}
-
-pub(super) fn assert_main_thread() {
-    debug_assert_eq!(std::thread::current().name(), Some("main"), "OpenSSL has no locks in a static build");
-}
-
-/// Without the codes and the source lines that OpenSSL adds.
-pub(super) fn first_reason(stack: &ErrorStack) -> &'static str {
-    stack.errors().iter().find_map(openssl::error::Error::reason).unwrap_or("OpenSSL gives no reason")
 }

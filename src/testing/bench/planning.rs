@@ -13,7 +13,8 @@ const MOUNTS_IN_EACH: usize = 18;
 pub fn run(root: &Path) {
     let mut host = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n".to_owned();
     for volume in 0..CONTAINERS {
-        let (device, first) = (format!("251:{volume}"), 2 + volume * (MOUNTS_IN_EACH + 2));
+        let device = format!("251:{volume}");
+        let first = 2 + volume * (MOUNTS_IN_EACH + 2);
         write(&root.join(format!("sys/block/rbd{volume}/dev")), &device);
         write(&root.join(format!("sys/bus/rbd/devices/{volume}/name")), &format!("image-{volume}"));
         for (id, place) in [(first, "plugins/kubernetes.io/csi"), (first + 1, "pods/uid/volumes")] {

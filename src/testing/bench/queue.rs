@@ -18,7 +18,8 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     let mut config = Config::default();
     config.etcd.endpoints = vec![endpoint.parse().unwrap()];
     config.health.settle = Duration::ZERO;
-    let (mut etcd, tally) = (Client::connect([endpoint], None).await.unwrap(), Rc::new(Tally::default()));
+    let mut etcd = Client::connect([endpoint], None).await.unwrap();
+    let tally = Rc::new(Tally::default());
 
     tally.is_stalled.set(true);
     let began = Instant::now();
@@ -45,7 +46,8 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
 
 /// It leaves the last timed host down.
 async fn time_hand_offs(endpoint: &str, etcd: &mut Client, tally: &Tally) {
-    let (requests_before, mut writes) = (requests(endpoint).await, Vec::new());
+    let requests_before = requests(endpoint).await;
+    let mut writes = Vec::new();
     tally.is_stalled.set(false);
     // One plain write in the middle of each reboot, so that it meets the same load as the hand-offs.
     while tally.order.borrow().len() < TIMED {
@@ -61,7 +63,8 @@ async fn time_hand_offs(endpoint: &str, etcd: &mut Client, tally: &Tally) {
     let each = (requests(endpoint).await - requests_before - writes.len() as f64) / TIMED as f64;
     let (with_release, hand_offs): (Vec<_>, Vec<_>) = tally.hand_offs.take().into_iter().unzip();
     for (what, samples) in [("a write", &writes), ("a hand-off", &hand_offs), ("with its release", &with_release)] {
-        let (median, p99) = (quantile(samples, 50), quantile(samples, 99));
+        let median = quantile(samples, 50);
+        let p99 = quantile(samples, 99);
         let ratio = median.div_duration_f64(quantile(&writes, 50));
         println!("  {what}: median {median:.2?} ({ratio:.1} writes), p99 {p99:.1?}");
     }

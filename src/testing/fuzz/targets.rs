@@ -63,7 +63,8 @@ fn plan_a_teardown(mountinfo: &[u8]) {
 fn resume(bytes: &[u8]) {
     let Ok(state) = versioned::decode::<State>(bytes) else { return };
     for boot in [state.boot.clone(), "a new one".into()] {
-        let (host, rules) = (state.host.clone(), Config::default().rules());
+        let host = state.host.clone();
+        let rules = Config::default().rules();
         let mut lifecycle = Lifecycle::resume(Some(state.clone()), host, boot, rules, 0, Uptime::default());
         lifecycle.step(Event::Timer, lifecycle.wake_at().unwrap_or_default());
         let _ = (lifecycle.task(), lifecycle.watch(), lifecycle.reason());

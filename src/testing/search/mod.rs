@@ -17,7 +17,9 @@ struct Explored {
 
 /// Fails with the first broken promise.
 fn search(start: World) -> Result<Explored, &'static str> {
-    let (mut seen, mut open, mut ends) = (HashSet::from([start.fingerprint()]), vec![start], HashSet::new());
+    let mut seen = HashSet::from([start.fingerprint()]);
+    let mut open = vec![start];
+    let mut ends = HashSet::new();
     while let Some(world) = open.pop() {
         ends.extend(world.is_finished().then(|| world.fingerprint()));
         open.extend(world.successors()?.into_iter().filter(|next| seen.insert(next.fingerprint())));

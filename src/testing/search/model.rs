@@ -73,7 +73,8 @@ impl World {
     pub fn new(hosts: usize, limit: u32, faults: u32) -> Self {
         let host = |index| {
             let daemon = start(index, 0, None, Uptime::default());
-            let (node, now) = (Node { ready: true, ..Node::default() }, Uptime::default());
+            let node = Node { ready: true, ..Node::default() };
+            let now = Uptime::default();
             Rc::new(Host {
                 daemon,
                 boots: 0,
@@ -187,10 +188,13 @@ impl World {
 
     /// The administrator cordons a Node, or lifts that cordon again.
     fn toggle_cordon(&mut self, index: usize) {
-        let (host, wanted) = (&self.hosts[index], !self.hosts[index].cordoned_by_admin);
+        let host = &self.hosts[index];
+        let wanted = !self.hosts[index].cordoned_by_admin;
         if host.node.cordoned != wanted {
             self.change(index, |host| {
-                (host.cordoned_by_admin, host.node.cordoned, host.node.cordoned_by_other) = (wanted, wanted, wanted);
+                host.cordoned_by_admin = wanted;
+                host.node.cordoned = wanted;
+                host.node.cordoned_by_other = wanted;
                 host.is_overruled = !wanted;
             });
         }
@@ -199,7 +203,8 @@ impl World {
     /// Of the daemon, or of the whole host.
     fn restart(&mut self, index: usize, boots: bool) {
         self.step(index, |host| {
-            (host.boots, host.is_going_down) = (host.boots + u32::from(boots), host.is_going_down && !boots);
+            host.boots = host.boots + u32::from(boots);
+            host.is_going_down = host.is_going_down && !boots;
             host.daemon = start(index, host.boots, Some(&host.daemon), host.now);
         });
     }
@@ -232,11 +237,13 @@ impl World {
     }
 
     pub fn change(&mut self, index: usize, change: impl FnOnce(&mut Host)) {
-        let (host, mut hasher) = (Rc::make_mut(&mut self.hosts[index]), DefaultHasher::new());
+        let host = Rc::make_mut(&mut self.hosts[index]);
+        let mut hasher = DefaultHasher::new();
         let node = host.node.clone();
         change(host);
         if host.node != node {
-            (host.patch, host.late_patches) = (None, Vec::new());
+            host.patch = None;
+            host.late_patches = Vec::new();
         }
         let requests = (host.write.as_ref().map(|(write, ..)| &write.record), &host.patch, &host.late_patches);
         let text =

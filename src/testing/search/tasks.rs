@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::model::{Host, Step, World, boot};
 use crate::config::Config;
+use crate::policy::baseline::Baseline;
 use crate::policy::cordon::{self, ChangeRecord, Marks, Patch};
 use crate::policy::drain::{self, Scope};
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Inspection, Task, Verdict};
 use crate::policy::lock::{self, Holder, LockOutcome, Move, Write};
-use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::node::NodeRef;
 use crate::policy::notes::Notes;
 
 impl World {
@@ -39,8 +40,8 @@ impl World {
             Some(Task::Lock(goal, _, token)) => return self.decide_lock(index, &goal, token),
             Some(Task::Reboot(_)) => self.call_reboot(index)?,
             Some(Task::Inspect) => {
-                let (baseline, claim) =
-                    (Baseline::take(NodeRef::default(), &host.node, &[]), ChangeRecord::on(&host.node));
+                let baseline = Baseline::take(NodeRef::default(), &host.node, &[]);
+                let claim = ChangeRecord::on(&host.node);
                 Verdict::Inspected(Some(Inspection { baseline, changed_by: claim.map(|it| it.token) }.into()))
             }
             Some(Task::TakeNotes(_)) => Verdict::Noted(Notes::default()),
@@ -60,7 +61,8 @@ impl World {
     }
 
     fn decide_lock(&mut self, index: usize, goal: &lock::Goal, token: Token) -> Step {
-        let (host, name) = (Rc::clone(&self.hosts[index]), index.to_string());
+        let host = Rc::clone(&self.hosts[index]);
+        let name = index.to_string();
         let me = Holder {
             id: (&name).into(),
             name: name.into(),
@@ -86,7 +88,8 @@ impl World {
         if self.compares && write.unchanged != self.etcd.versions {
             return Ok(false);
         }
-        let (before, after) = (&self.etcd.record, &write.record);
+        let before = &self.etcd.record;
+        let after = &write.record;
         let gains = |test: fn(&Holder) -> bool| {
             after.holder(token).is_some_and(test) && !before.holder(token).is_some_and(test)
         };

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use crate::policy::baseline::Baseline;
 use crate::policy::cordon::Patch;
 use crate::policy::health::Lease;
 use crate::policy::ids::{BootId, PodUid};
-use crate::policy::node::{Baseline, Node, Owner, Pod};
+use crate::policy::node::{Node, Owner, Pod};
 use crate::policy::volumes::{Evidence, PodVolume};
 
 #[derive(Default)]
@@ -39,7 +40,8 @@ impl Member {
     pub fn patch(&mut self, patch: Patch) {
         let before = self.node.clone();
         if let Some(cordoned) = patch.cordoned {
-            (self.node.cordoned, self.node.cordoned_by_other) = (cordoned, false);
+            self.node.cordoned = cordoned;
+            self.node.cordoned_by_other = false;
         }
         for (key, value) in patch.annotations {
             match value {
@@ -56,7 +58,8 @@ impl Member {
     pub fn schedule(&mut self) {
         if !self.node.cordoned && self.pods.len() < 4 {
             self.changes += 1;
-            let (uid, serves_storage) = (self.changes.to_string(), self.changes.is_multiple_of(3));
+            let uid = self.changes.to_string();
+            let serves_storage = self.changes.is_multiple_of(3);
             self.node.volumes_in_use.extend((!serves_storage).then(|| uid.clone()));
             self.pods.push(Pod { uid: uid.into(), ready: true, serves_storage, ..Pod::default() });
         }
@@ -76,7 +79,8 @@ impl Member {
         } else if !self.node.ready {
             self.edit(|node| node.ready = true);
         } else if !self.agent_runs_in(boot) {
-            (self.pods[0].ready, self.pods[0].containers) = (true, [boot.to_string()].into());
+            self.pods[0].ready = true;
+            self.pods[0].containers = [boot.to_string()].into();
         } else if let Some(index) = self.pods.iter().position(|pod| pod.terminating.is_some()) {
             self.pods.remove(index);
         } else {

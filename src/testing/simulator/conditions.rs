@@ -62,7 +62,8 @@ impl Conditions {
 fn read_window(now: Duration) -> Result<(), Reason> {
     thread_local!(static BY_MINUTE: RefCell<HashMap<u64, Result<(), Reason>>> = RefCell::default());
     let read = || {
-        let (days, length) = ("Thu".parse().unwrap(), Duration::from_hours(6 * 24));
+        let days = "Thu".parse().unwrap();
+        let length = Duration::from_hours(6 * 24);
         let window = Window { start: time(0, 1, 0, 0), days, length, timezone: None };
         Schedule { windows: vec![window], ..Config::default().reboot_schedule() }
             .allows(Timestamp::UNIX_EPOCH + now, Duration::ZERO)

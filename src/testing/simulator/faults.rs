@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::conditions::ALL_HOOKS;
 use super::host::Power;
-use super::promises::Violation;
-use super::world::{World, trace};
+use super::trace::trace;
+use super::violation::Violation;
+use super::world::World;
 use crate::policy::cordon::KEEP_CORDON;
 use crate::policy::lifecycle::{Command, Event};
 use crate::policy::lock::Pause;
@@ -79,7 +80,8 @@ static LOTS: LazyLock<Vec<Fault>> =
 impl World {
     pub fn maybe_fault(&mut self) {
         if self.rng.u32(..self.calm) == 0 {
-            let (fault, index) = (LOTS[self.rng.usize(..LOTS.len())], self.rng.usize(..self.hosts.len()));
+            let fault = LOTS[self.rng.usize(..LOTS.len())];
+            let index = self.rng.usize(..self.hosts.len());
             // A lasting fault is more often mended than begun, or nothing would ever get done.
             let begins = self.rng.u8(..5) == 0;
             trace(format_args!("-- {fault:?} on host{index} ({begins})"));
@@ -114,7 +116,8 @@ impl World {
                 host.requested |= host.command(Command::Reboot { skip_gates });
             }
             Fault::Cancel if !host.disk_full && host.command(Command::Cancel) => {
-                (host.sentinel, host.requested) = (None, false);
+                host.sentinel = None;
+                host.requested = false;
             }
             Fault::Pause => self.etcd.edit(|record| record.pause = begins.then(Pause::default)),
             Fault::PauseAll => self.etcd.pause_fleet(begins.then(Pause::default)),
@@ -130,9 +133,11 @@ impl World {
                 host.member.edit(|node| (node.cordoned, node.cordoned_by_other) = (true, true));
             }
             Fault::Uncordon => {
-                (host.cordoned_by_admin, host.overruled) = (false, true);
+                host.cordoned_by_admin = false;
+                host.overruled = true;
                 host.member.edit(|node| {
-                    (node.cordoned, node.cordoned_by_other) = (false, false);
+                    node.cordoned = false;
+                    node.cordoned_by_other = false;
                     node.annotations.remove(KEEP_CORDON);
                 });
             }

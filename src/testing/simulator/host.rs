@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::cluster::Member;
 use super::conditions::Conditions;
-use super::tasks::Running;
+use super::running::Running;
+use crate::policy::baseline::Baseline;
 use crate::policy::ids::{BootId, Domain};
 use crate::policy::lifecycle::{Command, Event, Lifecycle, Rules, State};
 use crate::policy::lock::Holder;
-use crate::policy::node::Baseline;
 use crate::policy::time::Uptime;
 use crate::policy::triggers::TriggerEvent;
 
@@ -91,7 +91,8 @@ impl Host {
     }
 
     pub fn as_holder(&self) -> Holder {
-        let (id, name) = (self.name.as_str().into(), self.name.as_str().into());
+        let id = self.name.as_str().into();
+        let name = self.name.as_str().into();
         Holder { id, name, boot: self.boot.clone(), domain: self.domain.clone(), max: self.max, ..Holder::default() }
     }
 
@@ -103,16 +104,22 @@ impl Host {
     }
 
     pub fn kill_daemon(&mut self) {
-        (self.daemon, self.running, self.wake_at) = (None, None, None);
+        self.daemon = None;
+        self.running = None;
+        self.wake_at = None;
     }
 
     pub fn power_off(&mut self) {
         self.kill_daemon();
-        (self.power, self.sentinel, self.requested, self.was_triggered) = (Power::Down, None, false, false);
+        self.power = Power::Down;
+        self.sentinel = None;
+        self.requested = false;
+        self.was_triggered = false;
     }
 
     pub fn power_on(&mut self) {
-        (self.power, self.uptime) = (Power::Up, Uptime::default() + Duration::from_secs(1));
+        self.power = Power::Up;
+        self.uptime = Uptime::default() + Duration::from_secs(1);
         self.boots += 1;
         self.boot = format!("{}-{}", self.name, self.boots).into();
     }
@@ -155,7 +162,7 @@ impl Host {
             daemon.step(Event::Unsaved("the disk is full".to_owned()), self.uptime);
         }
         for notice in daemon.take_notices() {
-            super::world::trace(format_args!("{}: {}", self.name, notice.message));
+            super::trace::trace(format_args!("{}: {}", self.name, notice.message));
         }
         self.wake_at = daemon.wake_at();
         let task = daemon.task();

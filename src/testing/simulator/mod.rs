@@ -9,13 +9,17 @@ pub mod etcd;
 mod faults;
 mod host;
 mod promises;
+mod running;
 mod tasks;
+mod trace;
+mod violation;
 mod world;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
-use self::promises::{Promise, Violation};
+use self::trace::number;
+use self::violation::{Promise, Violation};
 use self::world::{Bug, World};
 
 const STEPS: usize = 4000;
@@ -35,10 +39,6 @@ fn simulate(seed: u64, bug: Option<Bug>) -> Result<World, Violation> {
     }
     world.heal_and_demand_progress()?;
     Ok(world)
-}
-
-fn number(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().expect(variable))
 }
 
 #[test]

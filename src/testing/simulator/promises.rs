@@ -2,41 +2,21 @@
 
 use super::conditions::Conditions;
 use super::host::{Host, Power};
+use super::violation::{Promise, Violation};
 use super::world::World;
+use crate::policy::baseline::Baseline;
 use crate::policy::cordon::{KEEP_CORDON, Patch};
 use crate::policy::hooks::HookPoint;
 use crate::policy::ids::Token;
 use crate::policy::lock::{Holder, Record};
-use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::node::NodeRef;
 use crate::policy::phase::Phase;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Promise {
-    Limit,
-    Order,
-    ProofOfReturn,
-    Ownership,
-    NoSilentWait,
-    Progress,
-}
-
-#[derive(Debug)]
-pub struct Violation {
-    pub promise: Promise,
-    #[expect(dead_code, reason = "it is read through Debug")]
-    what: String,
-}
-
-impl Promise {
-    fn demands(self, holds: bool, what: &str) -> Result<(), Violation> {
-        if holds { Ok(()) } else { Err(Violation { promise: self, what: what.to_owned() }) }
-    }
-}
 
 impl World {
     pub fn check_write(&self, after: &Record, writer: &Token) -> Result<(), Violation> {
         let before = &self.etcd.record;
-        let (was, is) = (before.holder(writer), after.holder(writer));
+        let was = before.holder(writer);
+        let is = after.holder(writer);
         if let (None, Some(new)) = (was, is) {
             let limit = before.max.unwrap_or(before.holders.iter().chain([new]).map(|it| it.max).min().unwrap());
             Promise::Limit.demands(before.holders.len() < limit as usize, "a slot was taken in a full group")?;
@@ -76,7 +56,8 @@ impl World {
 
     pub fn check_release(&self, index: usize, slot: &Holder) -> Result<(), Violation> {
         let host = &self.hosts[index];
-        let (node, boot) = (&host.member.node, host.boot.clone());
+        let node = &host.member.node;
+        let boot = host.boot.clone();
         Promise::Ownership.demands(!node.cordoned || host.cordoned_by_admin, "a release left our cordon")?;
         let Conditions { noout, admin_set_noout, .. } = host.conditions;
         Promise::Ownership.demands(noout == admin_set_noout, "a release left noout other than it was")?;

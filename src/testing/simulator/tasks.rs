@@ -2,48 +2,24 @@
 
 use std::sync::LazyLock;
 
-use super::etcd::Stamp;
 use super::host::Power;
-use super::promises::Violation;
+use super::running::{Effect, Running};
+use super::violation::Violation;
 use super::world::{Bug, World};
 use crate::config::Config;
+use crate::policy::baseline::Baseline;
 use crate::policy::cordon::{self, ChangeRecord, Marks, Patch};
 use crate::policy::drain::{self, Drain, Removal, Scope};
 use crate::policy::gates::Checkpoint;
 use crate::policy::health::Return;
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Event, Inspection, Task, Verdict};
-use crate::policy::lock::{self, Goal, Holder, LockOutcome, Move, Write};
-use crate::policy::node::{Baseline, NodeRef};
+use crate::policy::lock::{self, Goal, Holder, LockOutcome, Move};
+use crate::policy::node::NodeRef;
 use crate::policy::notes::Notes;
 use crate::policy::reason::Reason;
 
 static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().drain_rules());
-
-pub struct Running {
-    pub task: Task,
-    /// Decided but not yet sent, with the verdict that its success brings.
-    next: Option<(Effect, Option<Verdict>)>,
-    /// To a reboot call that has been made.
-    answer: Option<Verdict>,
-    /// A lock task waits for etcd to change from this.
-    waits_since: Option<Stamp>,
-    drain: Option<Drain>,
-    health: Option<Return>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Effect {
-    Join(Holder),
-    Write(Write, Token),
-    Patch(Patch),
-}
-
-impl Running {
-    pub fn new(task: Task) -> Self {
-        Self { task, next: None, answer: None, waits_since: None, drain: None, health: None }
-    }
-}
 
 impl World {
     pub fn run_task(&mut self, index: usize) -> Result<(), Violation> {
@@ -95,7 +71,8 @@ impl World {
 
     fn decide(&mut self, index: usize, running: &mut Running) -> Result<Option<Verdict>, Violation> {
         let host = &mut self.hosts[index];
-        let (node, pods) = (&host.member.node, &host.member.pods);
+        let node = &host.member.node;
+        let pods = &host.member.pods;
         let mut patch = |patch: Patch| {
             running.next = Some((Effect::Patch(patch), Some(Verdict::Done)));
             None

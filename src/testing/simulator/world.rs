@@ -1,13 +1,12 @@
 //! The hosts, the servers and the wire between them.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::conditions::{ALL_HOOKS, Conditions};
 use super::etcd::Etcd;
 use super::host::{Host, Power};
-use super::promises::Violation;
-use super::tasks::Effect;
+use super::running::Effect;
+use super::violation::Violation;
 use crate::config::Config;
 use crate::policy::lifecycle::{Event, Mode, OnTimeout, Rules};
 use crate::policy::lock::Group;
@@ -39,17 +38,11 @@ pub struct World {
     pub healed: bool,
 }
 
-pub fn trace(line: std::fmt::Arguments) {
-    static ON: LazyLock<bool> = LazyLock::new(|| super::number("SIM_SEED").is_some());
-    if *ON {
-        println!("{line}");
-    }
-}
-
 impl World {
     pub fn new(seed: u64, bug: Option<Bug>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (in_racks, max) = (rng.u8(..3) == 0, rng.u32(1..=2));
+        let in_racks = rng.u8(..3) == 0;
+        let max = rng.u32(1..=2);
         let hosts = (0..rng.usize(2..=5)).map(|index| {
             let rules = Rules {
                 mode: Mode::Locked(Group::default()),
@@ -159,7 +152,7 @@ impl World {
                 if write.unchanged == self.etcd.versions || self.bug == Some(Bug::SkippedCompare) =>
             {
                 self.check_write(&write.record, &token)?;
-                trace(format_args!(
+                super::trace::trace(format_args!(
                     "host{sender} writes {:?}",
                     write.record.holders.iter().map(|it| &*it.boot).collect::<Vec<_>>()
                 ));
@@ -167,7 +160,7 @@ impl World {
             }
             Effect::Patch(patch) if patch.version == member.node.version => {
                 self.check_patch(sender, &patch)?;
-                trace(format_args!("host{sender} patches {patch:?}"));
+                super::trace::trace(format_args!("host{sender} patches {patch:?}"));
                 self.hosts[sender].member.patch(patch);
             }
             Effect::Write(..) | Effect::Patch(_) => return Ok(false),

@@ -1,0 +1,41 @@
+//! Why a command failed, and the exit code for that.
+
+use std::io;
+use std::process::ExitCode;
+
+use crate::daemon::{self, store};
+use crate::sys::console::print_error;
+use crate::{config, lock};
+
+/// From sysexits.h. The unit does not restart on either, as only a person can fix them.
+const EX_DATAERR: u8 = 65;
+const EX_CONFIG: u8 = 78;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Lock(#[from] lock::Error),
+    #[error(transparent)]
+    Daemon(#[from] daemon::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Prints the error, and gives the exit code.
+pub fn fail(error: &Error) -> ExitCode {
+    // The daemon has logged its own error.
+    if !matches!(error, Error::Daemon(_)) {
+        print_error(&format!("rebootd: {error}"));
+    }
+    match error {
+        Error::Config(_)
+        | Error::Daemon(daemon::Error::Config(_))
+        | Error::Lock(lock::Error::NoEndpoints | lock::Error::Credentials { .. }) => EX_CONFIG.into(),
+        Error::Daemon(daemon::Error::Store(store::Error::Unreadable(_))) => EX_DATAERR.into(),
+        _ => ExitCode::FAILURE,
+    }
+}

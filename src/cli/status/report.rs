@@ -1,0 +1,92 @@
+//! What `rebootd status` reports. These structs are its JSON output.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::policy::ids::{Domain, GroupName, HostId, HostName};
+use crate::policy::lock::{Backend, Pace, Pause};
+use crate::policy::phase::Phase;
+use crate::storage::shutdown::record::Record;
+
+/// The JSON form. Programs read it, so fields may be added but never changed.
+#[derive(Serialize)]
+pub struct Status {
+    pub host: Host,
+    pub group: Group,
+    /// Only with `--all`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Group>>,
+    /// `None` if any time will do.
+    pub window: Option<Window>,
+    /// What the shutdown before this boot did with network storage.
+    pub last_shutdown: Option<Record>,
+}
+
+#[derive(Serialize)]
+pub struct Host {
+    pub id: HostId,
+    pub name: HostName,
+    pub phase: Phase,
+    pub reason: String,
+    /// Whether the daemon answered. If not, the phase is the one it stored last.
+    pub daemon: bool,
+}
+
+#[derive(Serialize)]
+pub struct Group {
+    pub name: GroupName,
+    /// Whether a lock is configured.
+    pub lock: bool,
+    #[serde(rename = "via")]
+    pub backend: Backend,
+    /// Why etcd could not be read. The fields below it then say nothing.
+    pub error: Option<String>,
+    pub max: u32,
+    pub max_overridden: bool,
+    pub paused: bool,
+    pub pause: Option<Pause>,
+    pub holders: Vec<Holder>,
+    /// The head of the queue, in order.
+    pub queue: Vec<HostName>,
+    pub queued: usize,
+    /// `lock.spacing` has yet to pass.
+    pub cooling_down: bool,
+    #[serde(skip)]
+    pub pace: Pace,
+    /// Known only for this host's own group.
+    #[serde(skip)]
+    pub spacing: std::time::Duration,
+}
+
+#[derive(Serialize)]
+pub struct Window {
+    pub open: bool,
+    /// `None` while it is open, and if none opens within a year.
+    pub opens: Option<Timestamp>,
+    pub closes: Option<Timestamp>,
+    #[serde(skip)]
+    pub in_words: String,
+}
+
+#[derive(Serialize)]
+pub struct Holder {
+    pub id: HostId,
+    pub name: HostName,
+    pub domain: Option<Domain>,
+    /// `None` on etcd v2.
+    pub since: Option<Timestamp>,
+    pub committed: bool,
+    /// As far as this host's credentials can tell.
+    pub node_deleted: bool,
+    /// These are its own last word, if it has given one. It may be down since.
+    pub phase: Option<Phase>,
+    pub phase_since: Option<Timestamp>,
+    pub reason: Option<String>,
+    pub said: Option<Timestamp>,
+}
+
+impl Status {
+    pub fn shown_groups(&self) -> &[Group] {
+        self.groups.as_deref().filter(|all| !all.is_empty()).unwrap_or(std::slice::from_ref(&self.group))
+    }
+}

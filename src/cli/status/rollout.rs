@@ -1,0 +1,46 @@
+//! The progress bar of `rebootd status --watch`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::report::Group;
+use crate::policy::ids::GroupName;
+use crate::sys::clock::age;
+use crate::sys::text::span;
+
+const BAR_WIDTH: u64 = 24;
+
+/// How many reboots each group had seen when the watch began.
+#[derive(Default)]
+pub struct Rollout(BTreeMap<GroupName, u64>);
+
+impl Rollout {
+    /// The first sight of a group marks the start of its rollout.
+    pub(super) fn observe(&mut self, group: &Group) {
+        self.0.entry(group.name.clone()).or_insert(group.pace.reboots);
+    }
+
+    /// Hosts that wait for a window or a local gate are not in the queue, and so not counted.
+    pub(super) fn bar(&self, group: &Group) -> Option<String> {
+        let done = group.pace.reboots.saturating_sub(*self.0.get(&group.name)?);
+        let left = (group.holders.len() + group.queued) as u64;
+        let filled = (done * BAR_WIDTH).checked_div(done + left)?;
+        let bar = "#".repeat(filled as usize) + &"-".repeat((BAR_WIDTH - filled) as usize);
+        let end = match estimate(group) {
+            _ if left == 0 => String::new(),
+            _ if group.paused || group.max == 0 => ", paused".to_owned(),
+            Some(time) => format!(", about {} left", span(time)),
+            None => ", no estimate until one has finished".to_owned(),
+        };
+        Some(format!("[{bar}] {done} of {} done{end}", done + left))
+    }
+}
+
+/// What is left of each holder's typical time, and a whole one for each waiter, shared among the slots.
+fn estimate(group: &Group) -> Option<Duration> {
+    let typical = Duration::from_millis(group.pace.typical_millis?);
+    let rests = group.holders.iter().map(|holder| typical.saturating_sub(holder.since.map(age).unwrap_or_default()));
+    let waiters = typical.saturating_add(group.spacing).saturating_mul(group.queued.try_into().ok()?);
+    let slots = group.max.min((group.holders.len() + group.queued).try_into().ok()?);
+    rests.fold(waiters, Duration::saturating_add).checked_div(slots)
+}

@@ -1,0 +1,62 @@
+//! What a host wants of the semaphore, and the answers that it can get.
+
+use super::record::Holder;
+use super::view::{Wake, Write};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseScope {
+    Group,
+    Fleet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Acquire,
+    /// Marks the slot as committed, just before the reboot is requested. The write is a compare-and-swap, so a `pause` or an `unlock` that came first is always seen and stops the request.
+    Commit,
+    Release,
+    /// Leave the queue. A slot that an earlier boot won unawares is kept, to be verified.
+    Withdraw,
+    /// Wait until the slot is taken away.
+    WatchSlot,
+    /// Wait until the slot is taken away or the group is paused.
+    WatchSlotAndPause,
+    /// Stop the group for this reason, unless it is paused already.
+    Pause(String),
+    /// Find the slots held under this host's ID.
+    Audit,
+}
+
+impl Goal {
+    /// Only a host that has taken a slot has this goal.
+    pub fn is_a_holders(&self) -> bool {
+        !matches!(self, Self::Acquire | Self::Withdraw | Self::Audit)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LockOutcome {
+    Held,
+    Freed,
+    /// The slot is no longer in the record.
+    Lost,
+    /// The settings now name another server than the one that has the slot.
+    Moved,
+    Paused(String),
+    Found(Vec<Holder>),
+    /// The goal cannot be met for now, for this reason.
+    Refused(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "one exists at a time")]
+pub enum Move {
+    Done(LockOutcome),
+    JoinQueue,
+    /// If the write applies, this is the outcome.
+    Write(Write, LockOutcome),
+    Wait {
+        reason: String,
+        on: Wake,
+    },
+}

@@ -1,0 +1,53 @@
+//! Which semaphore a host uses.
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::ids::GroupName;
+
+/// Where a semaphore lives.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub prefix: String,
+    pub name: GroupName,
+    #[serde(rename = "via")]
+    pub backend: Backend,
+    /// It is locksmith's ungrouped semaphore, which is not that of a group named "default".
+    pub is_unnamed: bool,
+}
+
+/// What holds a group's slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    #[default]
+    V3,
+    V2,
+    Both,
+    FleetLock,
+}
+
+impl Backend {
+    /// Whether it stores each holder's name, progress and claims.
+    pub fn names_its_holders(self) -> bool {
+        self.has_v3()
+    }
+
+    /// Whether leaving the queue is safe after a reboot, in which a slot may have been won unnoticed.
+    /// locksmith's semaphore does not say in which boot a slot was taken.
+    pub fn can_withdraw_after_reboot(self) -> bool {
+        self != Self::V2
+    }
+
+    /// Whether its holders can be listed. A FleetLock server only grants and frees slots.
+    pub fn is_readable(self) -> bool {
+        self != Self::FleetLock
+    }
+
+    pub fn has_v3(self) -> bool {
+        matches!(self, Self::V3 | Self::Both)
+    }
+
+    pub fn has_v2(self) -> bool {
+        matches!(self, Self::V2 | Self::Both)
+    }
+}

@@ -1,0 +1,108 @@
+//! One read of a group's keys, and the writes and waits that can follow from it.
+
+use std::time::Duration;
+
+use super::record::{Holder, Pause, Record, Revision};
+use super::recovery::{Position, Repair, Snapshot};
+use crate::policy::ids::{HostName, Token};
+
+/// One consistent read of a group.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub revision: Revision,
+    pub record: Record,
+    /// `rebootd pause --all`.
+    pub fleet_pause: Option<Pause>,
+    pub versions: Versions,
+    pub position: Position,
+    pub cooling_down: bool,
+    /// Read only for [`Goal::Acquire`]. `None` if this host is not in the queue.
+    pub place: Option<Place>,
+}
+
+/// When the record and the fleet's pause last changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    pub record: Revision,
+    pub fleet_pause: Revision,
+}
+
+/// A place in the queue, with the nearest waiters that may come before it.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    pub ticket: Revision,
+    pub ahead_in_domain: Option<Waiter>,
+    pub ahead_in_group: Option<Waiter>,
+    pub last_in_batch: Option<Waiter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waiter {
+    pub key: String,
+    pub name: HostName,
+}
+
+/// A compare-and-swap of the record. It also takes the writer out of the queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub unchanged: Versions,
+    pub record: Record,
+    pub cooldown: Option<Duration>,
+    /// The slots that it ends.
+    pub frees: Vec<Token>,
+}
+
+/// What must change before another read is worthwhile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wake {
+    /// The record, the fleet's pause or a cooldown.
+    Group,
+    Waiter(Waiter),
+    GroupOrWaiter(Waiter),
+}
+
+impl View {
+    pub fn pause(&self) -> Option<&Pause> {
+        self.record.pause.as_ref().or(self.fleet_pause.as_ref())
+    }
+
+    /// `own_max` is this host's `lock.max`.
+    pub fn snapshot(&self, own_max: u32) -> Snapshot {
+        Snapshot {
+            position: self.position,
+            holders: self.record.holders.clone(),
+            pause: self.record.pause.clone(),
+            fleet_pause: self.fleet_pause.clone(),
+            limit: self.record.limit(own_max),
+            recovery: self.record.recovery.clone(),
+        }
+    }
+
+    /// The view after `write` has applied at `revision`.
+    pub fn after(&self, write: &Write, revision: Revision) -> Self {
+        Self { record: write.record.clone(), position: self.position.after_write(revision), ..self.clone() }
+    }
+
+    /// `known_recoveries` is the count that `me` last saw, which the loss may have taken too.
+    pub fn repaired(&self, repair: &Repair, me: &Holder, known_recoveries: u32) -> Write {
+        let mut record = self.record.clone();
+        if let Some(own) = &repair.put_back {
+            record = record.without(&own.token);
+            record.holders.push(own.clone());
+        }
+        if let Some(reason) = &repair.pause {
+            let operators = record.pause.filter(|pause| !pause.after_data_loss);
+            record.pause = operators.or_else(|| Some(Pause::after_data_loss(me, reason)));
+            // Only with a pause, or it would silence a host that knows of more than this one does.
+            record.recovery.count = record.recovery.count.max(known_recoveries.saturating_add(1));
+            record.recovery.slots = record.holders.iter().map(|holder| holder.token.clone()).collect();
+        }
+        self.write(record)
+    }
+
+    pub fn write(&self, record: Record) -> Write {
+        let tokens = self.record.holders.iter().map(|holder| holder.token.clone());
+        let frees = tokens.filter(|token| record.holder(token).is_none()).collect();
+        Write { unchanged: self.versions, record, cooldown: None, frees }
+    }
+}

@@ -1,0 +1,34 @@
+//! A task in progress, and the requests of its that may still take effect.
+
+use super::etcd::Stamp;
+use crate::policy::cordon::Patch;
+use crate::policy::drain::Drain;
+use crate::policy::health::Return;
+use crate::policy::ids::Token;
+use crate::policy::lifecycle::{Task, Verdict};
+use crate::policy::lock::{Holder, Write};
+
+pub struct Running {
+    pub task: Task,
+    /// Decided but not yet sent, with the verdict that its success brings.
+    pub next: Option<(Effect, Option<Verdict>)>,
+    /// To a reboot call that has been made.
+    pub answer: Option<Verdict>,
+    /// A lock task waits for etcd to change from this.
+    pub waits_since: Option<Stamp>,
+    pub drain: Option<Drain>,
+    pub health: Option<Return>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Join(Holder),
+    Write(Write, Token),
+    Patch(Patch),
+}
+
+impl Running {
+    pub fn new(task: Task) -> Self {
+        Self { task, next: None, answer: None, waits_since: None, drain: None, health: None }
+    }
+}
