@@ -42,10 +42,14 @@ demo: lab
 	$(SANDBOX) $(BUILT)/debug/examples/demo
 
 # `make test ONLY=drain` runs the tests with that word in their names.
+test: lab
+	$(SETUP) servers dist
+	$(MAKE) not-in-machines PICK='$(ONLY)'
+
 # A virtual machine keeps one core busy while the other tests mostly wait, so the two kinds run side by side.
-test test-all: lab
-	$(SETUP) machines dist
-	$(MAKE) --jobs=2 --keep-going in-machines not-in-machines PICK='$(if $(filter test-all,$@),--include-ignored) $(ONLY)'
+test-all: lab from-git
+	$(SETUP) servers machines dist
+	$(MAKE) --jobs=2 --keep-going in-machines not-in-machines PICK='--include-ignored $(ONLY)'
 
 in-machines:
 	$(CARGO_TEST) --test machines -- --test-threads=1 $(PICK)
@@ -54,8 +58,6 @@ not-in-machines:
 	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- $(PICK)
 	$(CARGO_TEST) --test lab --test soak --no-fail-fast -- --test-threads=4 $(PICK)
 	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
-
-test-all: from-git
 
 # The last commit, as `cargo install` builds it for a user: with none of the flags above.
 from-git:

@@ -8,7 +8,7 @@ Name: rebootd
 Version: %{rebootd_version}
 Release: 1
 Summary: Reboots a fleet of Linux hosts a few at a time
-License: Unspecified
+License: Apache-2.0
 AutoReqProv: no
 Requires: systemd
 

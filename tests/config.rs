@@ -11,7 +11,9 @@ fn check(file: &Path) -> Output {
 fn read(files: &[(&str, &[u8])]) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("main.toml.d")).unwrap();
-    files.iter().for_each(|(name, content)| fs::write(folder.path().join(name), content).unwrap());
+    for (name, content) in files {
+        fs::write(folder.path().join(name), content).unwrap();
+    }
     let output = check(&folder.path().join("main.toml"));
     let text = |bytes| String::from_utf8(bytes).unwrap().replace(&format!("{}/", folder.path().display()), "");
     match output.status.code() {
@@ -76,7 +78,9 @@ fn ordinary_forms_read_alike() {
         &["drain.pod_selector = 'a=b,c notin (d,e)'", "drain.pod_selector = ' a == b , c notin(d, e)'"],
     ] {
         assert_ne!(effective(forms[0]), effective(""));
-        forms.iter().for_each(|form| assert_eq!(effective(form), effective(forms[0]), "{form}"));
+        for form in forms {
+            assert_eq!(effective(form), effective(forms[0]), "{form}");
+        }
     }
 }
 
@@ -155,5 +159,7 @@ fn a_secret_reaches_no_output() {
         complaint("etcd.pasword = 'hunter2'"),
         complaint("etcd.endpoints = 'https://u:hunter2@a'"),
     ];
-    outputs.iter().for_each(|output| assert!(!output.contains("hunter2"), "{output}"));
+    for output in &outputs {
+        assert!(!output.contains("hunter2"), "{output}");
+    }
 }

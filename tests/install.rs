@@ -62,7 +62,9 @@ fn what_is_the_operators_stays() {
     fs::create_dir_all(root.join("etc/systemd/system")).unwrap();
     std::os::unix::fs::symlink("/dev/null", root.join("etc/systemd/system/locksmithd.service")).unwrap();
     let before = files(root);
-    ["install", "uninstall"].iter().for_each(|command| drop(rebootd(&[command, "--root"], root).unwrap()));
+    for command in &["install", "uninstall"] {
+        drop(rebootd(&[command, "--root"], root).unwrap());
+    }
     assert_eq!(
         (files(root), fs::read_to_string(root.join("etc/rebootd.toml")).unwrap()),
         (before, "strategy = 'off'".to_owned())

@@ -74,7 +74,9 @@ fn bash_completes_each_command() {
     let script = format!("source <({} completions bash); {complete}", env!("CARGO_BIN_EXE_rebootd"));
     let offered = String::from_utf8(Command::new("bash").args(["-c", &script]).output().unwrap().stdout).unwrap();
     assert!(commands().is_subset(&offered.split_whitespace().map(str::to_owned).collect()), "{offered}");
-    ["zsh", "fish"].iter().for_each(|shell| assert!(output("rebootd", &["completions", shell]).contains("skip-gate")));
+    for shell in &["zsh", "fish"] {
+        assert!(output("rebootd", &["completions", shell]).contains("skip-gate"));
+    }
 }
 
 #[test]

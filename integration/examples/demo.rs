@@ -27,7 +27,9 @@ fn main() {
         Host::new(&lab, &name).configured(&config).in_cluster(&lab, &cluster).with_update_engine().booted()
     };
     let hosts: Vec<_> = names.map(boot).collect();
-    hosts.iter().for_each(|host| cluster.await_schedulable(&host.name));
+    for host in &hosts {
+        cluster.await_schedulable(&host.name);
+    }
 
     println!("Deploying {REPLICAS} replicas, of which {BUDGET} must stay ready");
     let slow = json!({"lab/start-seconds": "2", "lab/stop-seconds": "1"});
@@ -71,7 +73,9 @@ fn follow(hosts: &[Host], cluster: &Kubernetes) {
             if stdout().is_terminal() {
                 // Up over the last table, then each row with wrapping off.
                 print!("{}", "\x1b[A".repeat(shown.len()));
-                rows.iter().for_each(|row| println!("\x1b[?7l\x1b[2K{row}\x1b[?7h"));
+                for row in &rows {
+                    println!("\x1b[?7l\x1b[2K{row}\x1b[?7h");
+                }
             } else {
                 let changed = rows.iter().filter(|row| !shown.contains(row));
                 changed.for_each(|row| println!("{:5.1}s  {row}", start.elapsed().as_secs_f32()));

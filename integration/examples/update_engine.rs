@@ -76,6 +76,7 @@ struct Engine;
 
 #[zbus::interface(name = "com.coreos.update1.Manager")]
 impl Engine {
+    #[expect(clippy::unused_self, reason = "a D-Bus method")]
     fn get_status(&self) -> zbus::fdo::Result<(i64, f64, &'static str, &'static str, i64)> {
         if Path::new("/run/update-engine-broken").exists() {
             return Err(zbus::fdo::Error::Failed("it is broken".to_owned()));
@@ -91,6 +92,7 @@ impl Engine {
     }
 
     /// It sends no signal, and leaves `/run/reboot-required`.
+    #[expect(clippy::unused_self, reason = "a D-Bus method")]
     fn reset_status(&self) -> zbus::fdo::Result<()> {
         match operation() {
             Operation::Idle => {}

@@ -4,7 +4,8 @@
 #   lint        shellcheck and mandoc
 #   dist        the tools that make packages
 #   arm64       the cross compiler
-#   machines    QEMU, Ceph, Prometheus and other servers, and the root file system of virtual machines
+#   servers     Ceph, Prometheus, QEMU and other servers, and a root file system with an older systemd
+#   machines    the root file system of virtual machines
 #   containers  etcd, Kubernetes and the root file system of container hosts
 set -euo pipefail
 
@@ -115,12 +116,15 @@ for part; do
         kubernetes
         ignition
         ;;
+    servers)
+        take_turn
+        root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs,prometheus
+        root bookworm bookworm systemd
+        ;;
     machines)
         take_turn
         packages e2fsprogs
-        root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs,prometheus
         root machine trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,procps,iptables,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,busybox-static,e2fsprogs,cryptsetup-bin,dmsetup,nfs-common,open-iscsi,lvm2,fdisk,ceph-fuse,rbd-nbd
-        root bookworm bookworm systemd
         ;;
     *)
         echo "$0: unknown part: $part" >&2

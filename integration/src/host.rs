@@ -96,7 +96,9 @@ impl<M: Machine> Host<M> {
         let id = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().replace('-', "");
         host.write("/etc/machine-id", &id);
         host.write("/etc/hostname", name);
-        MASKED.iter().for_each(|unit| host.mask(unit));
+        for unit in &MASKED {
+            host.mask(unit);
+        }
         host
     }
 
@@ -105,9 +107,9 @@ impl<M: Machine> Host<M> {
         let host = Self::without_rebootd(lab, name);
         host.install("rebootd", "/usr/bin/rebootd");
         symlink("rebootd", host.path("/usr/bin/locksmithctl")).unwrap();
-        SHIPPED_UNITS
-            .iter()
-            .for_each(|unit| host.enable(unit, &fs::read_to_string(shipped("systemd").join(unit)).unwrap()));
+        for unit in &SHIPPED_UNITS {
+            host.enable(unit, &fs::read_to_string(shipped("systemd").join(unit)).unwrap());
+        }
         host
     }
 

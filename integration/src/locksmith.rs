@@ -104,7 +104,9 @@ impl Locksmith {
             &format!("{unit}\nExecStart={}\n{install}\n", program.unwrap_or(STAND_IN)),
         );
         host.want("locksmithd.service");
-        crate::units::SHIPPED_UNITS.iter().for_each(|unit| host.disable(unit));
+        for unit in &crate::units::SHIPPED_UNITS {
+            host.disable(unit);
+        }
         self.configure(host);
     }
 

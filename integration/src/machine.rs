@@ -105,7 +105,9 @@ pub struct Overlay(pub(crate) PathBuf);
 impl Overlay {
     pub(crate) fn mount(cached_root: &str, folder: &Path) -> Self {
         let [root, upper, work] = ["root", "upper", "work"].map(|part| folder.join(part));
-        [&root, &upper, &work].iter().for_each(|folder| std::fs::create_dir_all(folder).unwrap());
+        for folder in &[&root, &upper, &work] {
+            std::fs::create_dir_all(folder).unwrap();
+        }
         let lower = cached(cached_root);
         let layers = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
         run(Command::new("mount").args(["-t", "overlay", "-o", &layers, "lab"]).arg(&root)).ok();

@@ -35,7 +35,9 @@ impl Host<Vm> {
     /// `shutdown_grace` turns on the kubelet's graceful shutdown, unless it is "0s".
     pub fn real_node(lab: &Lab, cluster: &Kubernetes, name: &str, shutdown_grace: &str) -> Self {
         let host = Self::on(lab, name);
-        MASKED.iter().for_each(|unit| host.mask(unit));
+        for unit in &MASKED {
+            host.mask(unit);
+        }
         host.enable("network.service", &host.machine.network_unit());
         cluster.kubelet_files(lab, name).iter().for_each(|(file, content)| host.write(file, content));
         let settings = json!({

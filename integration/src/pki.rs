@@ -66,7 +66,9 @@ impl Authority {
 fn draft_with_p521(subject: &[(&str, &str)]) -> (X509Builder, PKey<Private>) {
     let key = PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(Nid::SECP521R1).unwrap()).unwrap()).unwrap();
     let mut name = X509Name::builder().unwrap();
-    subject.iter().for_each(|(field, text)| name.append_entry_by_text(field, text).unwrap());
+    for (field, text) in subject {
+        name.append_entry_by_text(field, text).unwrap();
+    }
     let name = name.build();
     let mut certificate = X509::builder().unwrap();
     certificate.set_serial_number(&Asn1Integer::from_bn(&BigNum::from_u32(1).unwrap()).unwrap()).unwrap();

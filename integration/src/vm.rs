@@ -83,7 +83,7 @@ impl Machine for Vm {
         let words: Vec<_> = command.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
         let command = words.join(" ");
         let mut shell = TcpStream::connect_timeout(&(self.address, SHELL_PORT).into(), Duration::from_secs(2)).ok()?;
-        shell.set_read_timeout(Some(Duration::from_secs(120))).ok()?;
+        shell.set_read_timeout(Some(Duration::from_mins(2))).ok()?;
         writeln!(shell, r#"{{ errors=$({command} 2>&1 >&3 </dev/null); }} 3>&1; printf '\0%s\0%s' $? "$errors""#)
             .ok()?;
         shell.shutdown(Shutdown::Write).ok()?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const PAUSE: Duration = Duration::from_millis(150);
 
 thread_local! {
-    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::from_secs(120)) };
+    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::from_mins(2)) };
 }
 
 /// For the rest of this test, as an emulated machine is slow.

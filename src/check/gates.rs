@@ -14,7 +14,7 @@ impl Findings {
         for etcd in &config.guarded_etcd_clusters() {
             match Membership::read(etcd).await {
                 Ok(cluster) => {
-                    self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()))
+                    self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()));
                 }
                 Err(error @ lock::Error::Request(lock::Cause::PermissionDenied, _)) => self.fail(
                     "quorum",
@@ -34,7 +34,7 @@ impl Findings {
             match ceph::probe(config).await {
                 Ok(()) => self.ok("ceph", "its health can be read"),
                 Err(Closed(why)) => {
-                    self.fail("ceph", why, "check ceph.command and its keyring, or ceph.rook_namespace")
+                    self.fail("ceph", why, "check ceph.command and its keyring, or ceph.rook_namespace");
                 }
             }
         }

@@ -61,11 +61,11 @@ impl Findings {
         match systemctl::unit(name).await {
             Err(error) => self.fail(subject, error, "run this on a host that systemd runs"),
             Ok(unit) if !unit.exists => {
-                self.fail(subject, format!("{name} is not installed, or is masked"), "rebootd install")
+                self.fail(subject, format!("{name} is not installed, or is masked"), "rebootd install");
             }
             Ok(unit) if !unit.is_active => self.fail(subject, format!("{name} is not active"), fix),
             Ok(unit) if !unit.starts_at_boot => {
-                self.fail(subject, format!("{name} would not start after a reboot"), fix)
+                self.fail(subject, format!("{name} would not start after a reboot"), fix);
             }
             Ok(_) => self.ok(subject, format!("{name} is active and enabled")),
         }

@@ -58,7 +58,7 @@ impl Findings {
                 Fate::Stays(why) => self.ok("drain", format!("would leave {pod}: {why}")),
                 Fate::Evicted => self.ok("drain", format!("would evict {pod}")),
                 Fate::Forbidden(why) => {
-                    self.fail("drain", why, "use the kubelet's own kubeconfig, or grant create on pods/eviction")
+                    self.fail("drain", why, "use the kubelet's own kubeconfig, or grant create on pods/eviction");
                 }
                 Fate::Blocks(why) => self.warn(
                     "drain",

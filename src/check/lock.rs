@@ -36,7 +36,7 @@ impl Findings {
         }
         match split::find(&Etcd::new(config.etcd.clone()), group).await {
             Ok(Some(split)) => {
-                self.fail("etcd", format!("the group is {split}"), "move it from v2 to both, and then to v3")
+                self.fail("etcd", format!("the group is {split}"), "move it from v2 to both, and then to v3");
             }
             Err(error) => self.fail("etcd", &error, remedy(&error, &config.etcd)),
             Ok(None) => {}

@@ -83,7 +83,7 @@ impl Findings {
             ),
             Mode::HalfLocked => self.fail("config", "a lock is described, but no server for it", choose),
             Mode::Unstated if is_in_fleet => {
-                self.fail("config", "this host is one of a fleet, and has no strategy", choose)
+                self.fail("config", "this host is one of a fleet, and has no strategy", choose);
             }
             _ => self.ok("config", format!("valid, with strategy {}", config.effective_strategy().name())),
         }

@@ -79,7 +79,7 @@ impl Departures {
         for (uid, old) in before {
             match self.here.get(&uid) {
                 Some(pod) if pod.terminating.is_some() && old.terminating.is_none() => {
-                    print_line(&format!("  {} is ending", pod.title()))
+                    print_line(&format!("  {} is ending", pod.title()));
                 }
                 Some(_) => {}
                 None => {

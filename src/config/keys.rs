@@ -24,7 +24,7 @@ pub fn values(settings: &impl Serialize) -> Vec<(String, Option<Value>)> {
         match field {
             Field::Key(value) => values.push((name, value)),
             Field::Section(keys) => {
-                values.extend(keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)))
+                values.extend(keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)));
             }
         }
     }

@@ -116,7 +116,7 @@ mod tests {
     #[tokio::test]
     async fn a_message_past_the_limit_is_refused_before_its_end() {
         let (mut near, mut far) = UnixStream::pair().unwrap();
-        near.write_all(&[b' '; MAX_LINE_LENGTH as usize + 1]).await.unwrap();
+        near.write_all(&vec![b' '; usize::try_from(MAX_LINE_LENGTH).unwrap() + 1]).await.unwrap();
         assert_eq!(receive::<Request>(&mut far).await.unwrap_err().to_string(), "it is longer than 64 KiB");
     }
 }

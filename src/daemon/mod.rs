@@ -251,7 +251,9 @@ impl Daemon {
 
     fn report(&mut self) {
         let notices = self.lifecycle.take_notices();
-        notices.iter().for_each(|notice| self.log(notice.kind, &notice.message));
+        for notice in &notices {
+            self.log(notice.kind, &notice.message);
+        }
         if let Err(error) = self.context.status.follow(&self.lifecycle, &notices, &self.context.config) {
             self.log(NoticeKind::BadState, &error.to_string());
         }

@@ -29,7 +29,7 @@ pub struct Banner {
 
 pub struct Coordinator {
     shown: Option<Banner>,
-    _locked: File,
+    locked: File,
 }
 
 impl Coordinator {
@@ -40,7 +40,7 @@ impl Coordinator {
         loop {
             let file = File::options().create(true).read(true).append(true).open(FILE)?;
             match holder_of(&file)? {
-                None => return Ok(Self { shown: None, _locked: file }),
+                None => return Ok(Self { shown: None, locked: file }),
                 Some(rival) if tries.next().is_none() => return Err(Error::Rival(rival)),
                 Some(_) => tokio::time::sleep(PAUSE).await,
             }
@@ -58,7 +58,7 @@ impl Coordinator {
         file.set_permissions(Permissions::from_mode(0o644))?;
         write!(file, "NAME={OWN_NAME}\nSTRATEGY={}\nSTATE={}\n", banner.strategy, banner.state)?;
         fs::rename(draft, FILE)?;
-        self._locked = file;
+        self.locked = file;
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ const VIA_KEXEC: u64 = 0x02;
 /// From systemd 257, logind holds even root to block inhibitors without this. Older versions refuse the flag.
 const SKIP_INHIBITORS: u64 = 0x10;
 
-const SYSTEMCTL_TIMEOUT: Duration = Duration::from_secs(60);
+const SYSTEMCTL_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Errors that say nothing of whether the host is going down.
 const INCONCLUSIVE: [&str; 7] = [
@@ -63,13 +63,14 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
     let flags = if kexec { VIA_KEXEC } else { 0 };
     let is_too_old = |name: String| name.ends_with("InvalidArgs") || name.ends_with("UnknownMethod");
     let is_denied = |name: String| name.ends_with("AccessDenied");
-    let answer = match waives_inhibitors {
-        true => match call(flags | SKIP_INHIBITORS).await {
+    let answer = if waives_inhibitors {
+        match call(flags | SKIP_INHIBITORS).await {
             Err(error) if bus::error_name(&error).is_some_and(is_too_old) => call(flags).await,
             Err(error) if bus::error_name(&error).is_some_and(is_denied) => return start_reboot_target().await,
             answer => answer,
-        },
-        false => call(flags).await,
+        }
+    } else {
+        call(flags).await
     };
     answer.map_err(|error| {
         let is_conclusive = |name: String| !INCONCLUSIVE.iter().any(|end| name.ends_with(end));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::TryFutureExt;
 use tokio::process::Command;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {

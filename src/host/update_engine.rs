@@ -23,7 +23,7 @@ const NEED_REBOOT: &str = "UPDATE_STATUS_UPDATED_NEED_REBOOT";
 const AT_REST: [&str; 3] =
     ["UPDATE_STATUS_IDLE", "UPDATE_STATUS_CHECKING_FOR_UPDATE", "UPDATE_STATUS_REPORTING_ERROR_EVENT"];
 pub const UNIT: &str = "update-engine.service";
-const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(60);
+const MAX_RECONNECT_DELAY: Duration = Duration::from_mins(1);
 
 /// Last check, progress, operation, new version and new size.
 type Status = (i64, f64, String, String, i64);

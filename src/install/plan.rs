@@ -129,12 +129,13 @@ impl<'a> Host<'a> {
 
     /// Units under /etc would hide every later version of the package.
     fn refuse_if_packaged(&self) -> io::Result<()> {
-        match is_there(&self.path("/usr/lib/systemd/system").join(DAEMON)) {
-            true => Err(io::Error::other(
+        if is_there(&self.path("/usr/lib/systemd/system").join(DAEMON)) {
+            Err(io::Error::other(
                 "rebootd is here as a package or a sysext image; manage it as one, and start it with \
-                 `systemctl enable --now rebootd rebootd-shutdown`",
-            )),
-            false => Ok(()),
+             `systemctl enable --now rebootd rebootd-shutdown`",
+            ))
+        } else {
+            Ok(())
         }
     }
 

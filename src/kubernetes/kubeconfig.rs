@@ -139,10 +139,12 @@ impl Document {
 }
 
 /// A missing name and an empty one are the same name.
+#[expect(clippy::ref_option, reason = "it takes the fields of a kubeconfig as they are")]
 fn find(entries: Option<Vec<Entry>>, name: &Option<String>) -> Option<Entry> {
     entries?.into_iter().find(|entry| present(&entry.name) == present(name))
 }
 
+#[expect(clippy::ref_option, reason = "it takes the fields of a kubeconfig as they are")]
 fn present(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }

@@ -15,7 +15,7 @@ use super::{Error, NodeApi, convert};
 use crate::policy::node::{Node, Pod};
 
 /// A connection that dies in silence goes unnoticed for no longer than this.
-const LIFETIME: Duration = Duration::from_secs(60);
+const LIFETIME: Duration = Duration::from_mins(1);
 
 pub struct NodeWatch {
     pub node: Node,

@@ -77,7 +77,9 @@ impl LockMemory {
         // What is stored under another machine ID came with a disk image.
         let stored = versioned::read::<Content>(Path::new(FILE))?.filter(|stored| stored.host == *host);
         self.content.replace(stored.unwrap_or_else(|| Content { host: host.clone(), ..Content::default() }));
-        last_token.into_iter().for_each(|token| self.note_finished(token));
+        if let Some(token) = last_token {
+            self.note_finished(token);
+        }
         self.saved.replace(self.content.borrow().clone());
         self.may_save.set(true);
         Ok(())

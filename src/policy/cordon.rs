@@ -116,9 +116,10 @@ pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
 /// Sets or takes back the label that starts a check, and clears the annotations with which it answers.
 pub fn ask_for_check(node: &Node, token: &Token, label: &str, answers: &[String], asking: bool) -> Patch {
     let mut record = ChangeRecord::continued(node, token);
-    let labels = match asking {
-        true => set_temporarily(&mut record.labels, &node.labels, &[(label.to_owned(), "true".to_owned())].into()),
-        false => restore(record.labels.remove_entry(label).into_iter().collect(), &node.labels),
+    let labels = if asking {
+        set_temporarily(&mut record.labels, &node.labels, &[(label.to_owned(), "true".to_owned())].into())
+    } else {
+        restore(record.labels.remove_entry(label).into_iter().collect(), &node.labels)
     };
     // Answers are stale only before the question. After a crash they may already be the true ones.
     let stale = answers.iter().filter(|_| !asking || !labels.is_empty());

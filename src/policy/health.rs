@@ -84,9 +84,12 @@ impl Return {
             .residents
             .iter()
             .filter(|(owner, before)| ready.get(*owner).is_none_or(|containers| !containers.is_disjoint(before)));
-        first_of(missing.map(|(owner, _)| match has_pod_of(pods, owner) {
-            true => format!("waiting for {owner} to be ready again"),
-            false => format!("{owner} is gone; if that is meant, `rebootd cancel --force` frees the slot"),
+        first_of(missing.map(|(owner, _)| {
+            if has_pod_of(pods, owner) {
+                format!("waiting for {owner} to be ready again")
+            } else {
+                format!("{owner} is gone; if that is meant, `rebootd cancel --force` frees the slot")
+            }
         }))
     }
 }

@@ -116,9 +116,8 @@ impl Pacer {
             _ if now.since(wait.since) >= self.rules.timeout => true,
             Some(Reading::Seen(Replicas { ready, desired })) => ready + may_miss >= desired,
             Some(Reading::Deleted) => true,
-            Some(Reading::Failed) => false,
             Some(Reading::Hidden) => now.since(wait.since) >= self.rules.pause,
-            None => false,
+            Some(Reading::Failed) | None => false,
         };
         wait.is_over
     }
@@ -136,7 +135,7 @@ mod tests {
 
     impl Case {
         fn of(kind: ControllerKind) -> Self {
-            let rules = Rules { enabled: true, timeout: Duration::from_secs(300), pause: Duration::from_secs(30) };
+            let rules = Rules { enabled: true, timeout: Duration::from_mins(5), pause: Duration::from_secs(30) };
             let controller = Controller { kind, namespace: "a".to_owned(), name: "b".to_owned() };
             Self(Pacer::new(rules), LocalReplicas { controller, pods: 3, labels: BTreeMap::new() })
         }

@@ -140,7 +140,9 @@ mod tests {
 
     fn cause_after(trigger_events: &[&TriggerEvent]) -> Option<String> {
         let mut triggers = Triggers::default();
-        trigger_events.iter().for_each(|trigger_event| triggers.observe((*trigger_event).clone()));
+        for trigger_event in trigger_events {
+            triggers.observe((*trigger_event).clone());
+        }
         triggers.cause().map(ToString::to_string)
     }
 

@@ -129,9 +129,12 @@ impl Action {
             Self::RemoveMapping(name) => ioctl::remove_mapping(name),
             Self::FlushDevice(name) => open_device(name, OFlags::EXCL).and_then(|device| device.sync_all()),
             Self::Disconnect(name, link) => disconnect(name, link),
-            Self::FailIo(target) => target.with(|mount| match mount.is_network() {
-                true => unmount_with(UnmountFlags::FORCE, mount),
-                false => open_mount(mount)?.map_or(Ok(()), ioctl::shut_down_filesystem),
+            Self::FailIo(target) => target.with(|mount| {
+                if mount.is_network() {
+                    unmount_with(UnmountFlags::FORCE, mount)
+                } else {
+                    open_mount(mount)?.map_or(Ok(()), ioctl::shut_down_filesystem)
+                }
             }),
             Self::Detach(target) => target.with(|mount| unmount_with(UnmountFlags::DETACH, mount)),
             Self::Sever(name, link) => sever(name, link),
@@ -149,7 +152,7 @@ fn open_device(name: &str, flags: OFlags) -> io::Result<File> {
 fn disconnect(name: &str, link: &Link) -> io::Result<()> {
     match link {
         Link::Rbd { id, .. } => remove_rbd(id),
-        Link::Nbd => ioctl::disconnect_nbd(open_device(name, OFlags::empty())?),
+        Link::Nbd => ioctl::disconnect_nbd(&open_device(name, OFlags::empty())?),
         Link::Iscsi { session, .. } => {
             fs::write(format!("/sys/block/{name}/device/delete"), "1")?;
             // A courtesy to the target. With its disks gone, a session can hold nothing up.

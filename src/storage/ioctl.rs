@@ -33,12 +33,12 @@ pub fn detach_loop(device: File) -> io::Result<()> {
     Ok(unsafe { ioctl(device, NoArg::<LOOP_CLR_FD>::new()) }?)
 }
 
-pub fn disconnect_nbd(device: File) -> io::Result<()> {
+pub fn disconnect_nbd(device: &File) -> io::Result<()> {
     // SAFETY: the call takes no argument.
-    unsafe { ioctl(&device, NoArg::<NBD_DISCONNECT>::new()) }?;
+    unsafe { ioctl(device, NoArg::<NBD_DISCONNECT>::new()) }?;
     // A device that was set up through netlink outlives its server until it is cleared.
     // SAFETY: as above.
-    Ok(unsafe { ioctl(&device, NoArg::<NBD_CLEAR_SOCK>::new()) }?)
+    Ok(unsafe { ioctl(device, NoArg::<NBD_CLEAR_SOCK>::new()) }?)
 }
 
 pub fn shut_down_filesystem(mount: File) -> io::Result<()> {

@@ -116,15 +116,13 @@ fn overlay_layers(options: &[u8]) -> Vec<PathBuf> {
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     while let [first, rest @ ..] = field {
-        field = match (first, rest) {
-            (b'\\', [high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..]) => {
-                bytes.push((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'));
-                rest
-            }
-            _ => {
-                bytes.push(*first);
-                rest
-            }
+        field = if let (b'\\', [high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..]) = (first, rest)
+        {
+            bytes.push((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'));
+            rest
+        } else {
+            bytes.push(*first);
+            rest
         };
     }
     OsString::from_vec(bytes).into()

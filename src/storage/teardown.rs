@@ -199,7 +199,9 @@ impl<'a> Teardown<'a> {
         if timeout_at(kill_at, ended(container)).await.is_err() {
             let mut members = processes::read(Path::new("/proc")).unwrap_or_else(|_| container.to_vec());
             members.retain(|process| container.iter().any(|known| known.workload == process.workload));
-            members.iter().for_each(|process| _ = signal(process.pid, Signal::KILL));
+            for process in &members {
+                _ = signal(process.pid, Signal::KILL);
+            }
             let _ = timeout(KILL_TIMEOUT, ended(container)).await;
         }
     }

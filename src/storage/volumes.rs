@@ -29,7 +29,9 @@ pub fn find(survey: &Survey) -> Vec<Volume> {
     let vital = vital(survey);
     let mut all = Vec::new();
     let mut visited = BTreeSet::new();
-    sources.keys().for_each(|source| walk(*source, &above, &mut visited, &mut all));
+    for source in sources.keys() {
+        walk(*source, &above, &mut visited, &mut all);
+    }
     let ties = ties(survey, &visited, &above, &vital);
 
     let mut grouped = BTreeSet::new();

@@ -2,6 +2,7 @@
 
 use tracing::Level;
 
+#[allow(clippy::enum_glob_use, reason = "the table names every variant")]
 use crate::policy::lifecycle::NoticeKind::{self, *};
 
 pub fn entry(kind: NoticeKind) -> (Level, &'static str, &'static str) {

@@ -121,9 +121,9 @@ impl StatusPublisher {
         let payload = WebhookPayload { event, host, group: config.group().name, message, time: Timestamp::now() };
         let webhooks = &config.webhooks;
         self.amend(|history_store| {
-            webhooks
-                .iter()
-                .for_each(|webhook| history_store.post(PendingWebhook { to: webhook.id(), payload: payload.clone() }));
+            for webhook in webhooks {
+                history_store.post(PendingWebhook { to: webhook.id(), payload: payload.clone() });
+            }
             !webhooks.is_empty()
         })
     }

@@ -65,8 +65,8 @@ pub fn budget() {
         let mut delay = Duration::ZERO;
         for trial in 0..TRIALS {
             let shut_for = Duration::from_millis(500) + Duration::from_secs(5) * trial / TRIALS;
-            blocked = blocked + shut_for;
-            delay = delay + after_opening(&cluster, shut_for, drain) / TRIALS;
+            blocked += shut_for;
+            delay += after_opening(&cluster, shut_for, drain) / TRIALS;
             undo();
         }
         let rate = (refused_evictions(&cluster) - refused_before) / blocked.as_secs_f64();

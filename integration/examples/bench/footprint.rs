@@ -9,7 +9,7 @@ use crate::drain::{call_off, fill, node};
 use crate::{daemon, megabytes, total};
 
 /// One beat of the watchdog falls in it, or two.
-const IDLE_TIME: Duration = Duration::from_secs(60);
+const IDLE_TIME: Duration = Duration::from_mins(1);
 
 pub fn gates() {
     let lab = Lab::start();

@@ -68,9 +68,12 @@ fn a_proxys_member_list_closes_the_quorum_gate() {
 #[test]
 fn an_empty_answer_from_the_api_is_no_node_without_pods() {
     let lab = Lab::start();
-    let url = serve(&lab, |head, _| match head.contains("/nodes/host") {
-        true => (200, json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "host"}}).to_string()),
-        false => (200, json!({"metadata": {}, "items": []}).to_string()),
+    let url = serve(&lab, |head, _| {
+        if head.contains("/nodes/host") {
+            (200, json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "host"}}).to_string())
+        } else {
+            (200, json!({"metadata": {}, "items": []}).to_string())
+        }
     });
     let host = Host::new(&lab, "host").configured("strategy = 'reboot'");
     let kubeconfig = json!({"clusters": [{"cluster": {"server": url}}], "contexts": [{"context": {}}]});

@@ -26,7 +26,9 @@ fn unavailable_nodes_and_earlier_holders_of_any_group_count() {
     b.raise_sentinel();
     b.await_standing("preparing", "a is out");
     assert!(!site.cluster.is_cordoned("a"));
-    [a, b].iter().for_each(|host| host.write("/go", ""));
+    for host in &[a, b] {
+        host.write("/go", "");
+    }
     await_holding(a);
     release(a);
     await_holding(b);
@@ -67,7 +69,9 @@ fn replicas_on_one_node_never_all_go_at_once_by_default() {
     site.cluster.kubectl(&["cordon", "b"]).ok();
     let web = with(deployment("web", 3), "/spec/template/metadata/annotations", json!({"lab/start-seconds": "3"}));
     site.cluster.apply(&[slow_redis(), web]);
-    ["redis", "web"].iter().for_each(|app| site.cluster.await_ready_pods(app, 3));
+    for app in &["redis", "web"] {
+        site.cluster.await_ready_pods(app, 3);
+    }
     site.cluster.kubectl(&["uncordon", "b"]).ok();
     site.cluster.await_schedulable("b");
 

@@ -73,7 +73,7 @@ fn rebootd_takes_the_kubeconfigs_that_kubectl_takes_and_refuses_the_rest() {
         let file = lab.write("tried.conf", text);
         let config = format!("strategy = 'reboot'\nkubernetes = {{ kubeconfig = {file:?}, node = 'A' }}");
         let by_kubectl = cluster.kubectl_with(&file, &["--request-timeout=5s", "get", "--raw=/api/v1/nodes/a"]);
-        (by_kubectl, findings(lab.workstation(&config, &["check", "--json"]), "kubernetes"))
+        (by_kubectl, findings(&lab.workstation(&config, &["check", "--json"]), "kubernetes"))
     };
     for (what, text) in accepted {
         let (by_kubectl, found) = both_on(&text);
@@ -92,7 +92,7 @@ fn rebootd_takes_the_kubeconfigs_that_kubectl_takes_and_refuses_the_rest() {
     for proxy in [proxy.address.as_str(), "127.0.0.1:3128/", "not a URL"] {
         let mut command = Command::new(built("rebootd"));
         command.args(["check", "--json", "--config"]).arg(lab.write("proxied.toml", &config)).env("HTTPS_PROXY", proxy);
-        assert!(findings(run(&mut command), "kubernetes").starts_with("ok"), "{proxy}");
+        assert!(findings(&run(&mut command), "kubernetes").starts_with("ok"), "{proxy}");
     }
 }
 

@@ -140,7 +140,9 @@ fn a_budget_that_waits_for_another_pod_and_pods_that_an_operator_recreates_do_no
     let recreated =
         [("owned", with(pod("owned", NODE), "/metadata/ownerReferences", reference)), ("bare", pod("bare", NODE))];
     node.cluster.apply(&[deployment("client", 1), recreated[0].1.clone(), recreated[1].1.clone()]);
-    ["client", "owned", "bare"].iter().for_each(|app| node.cluster.await_ready_pods(app, 1));
+    for app in &["client", "owned", "bare"] {
+        node.cluster.await_ready_pods(app, 1);
+    }
     node.block_in_drain();
 
     // As Longhorn drops its budget once the volume's user has left.

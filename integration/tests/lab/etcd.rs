@@ -18,7 +18,9 @@ fn the_leader_dies_in_mid_rollout() {
     eventually("the rollout has begun", || hosts.iter().any(|host| host.reboots() == 1));
     etcd.kill(leader);
 
-    hosts.iter().for_each(|host| host.await_reboots(1));
+    for host in &hosts {
+        host.await_reboots(1);
+    }
     let mut boots = hosts.each_ref().map(|host| host.machine.power().boots()[1]);
     boots.sort();
     assert!(boots.windows(2).all(|pair| (pair[1] - pair[0]).as_secs() >= 1), "two were out within one health.settle");

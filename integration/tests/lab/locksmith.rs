@@ -59,7 +59,9 @@ fn racing_with_locksmith_loses_no_write_and_leaks_no_slot() {
             }
         });
         hosts.iter().for_each(Host::raise_sentinel);
-        hosts.iter().for_each(|host| host.await_reboots(1));
+        for host in &hosts {
+            host.await_reboots(1);
+        }
         is_over.store(true, SeqCst);
     });
     assert_eq!(peer.counter(), json!({"semaphore": 2, "max": 2, "holders": []}));

@@ -76,7 +76,9 @@ fn check_names_each_fault_with_its_fix_and_changes_nothing() {
     let OneNode { host, cluster, etcd, lab } = &node;
     node.spend_budget();
     cluster.apply(&[daemon_set("agent"), deployment("cache", 1)]);
-    ["agent", "cache"].iter().for_each(|app| cluster.await_ready_pods(app, 1));
+    for app in &["agent", "cache"] {
+        cluster.await_ready_pods(app, 1);
+    }
     let revision = etcd.revision();
     let healthy = host.run("rebootd check").ok();
     println!("{healthy}");

@@ -12,7 +12,9 @@ use crate::setups::OneNode;
 /// A booted host with no rebootd, and with `files` under /root.
 fn clean_host(lab: &Lab, etcd: &Etcd, files: &[PathBuf]) -> Host {
     let host = Host::bare(lab, "host").configured(&etcd.config());
-    files.iter().for_each(|file| _ = fs::copy(file, host.path("/root").join(file.file_name().unwrap())).unwrap());
+    for file in files {
+        _ = fs::copy(file, host.path("/root").join(file.file_name().unwrap())).unwrap();
+    }
     host.booted()
 }
 

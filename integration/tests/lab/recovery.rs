@@ -116,7 +116,9 @@ fn clones_with_one_machine_id_do_not_share_a_slot() {
 
     // This one was imaged in mid-reboot, and so knows the token.
     let twin = Host::new(&lab, "twin").configured(&etcd.config());
-    ["/etc/machine-id", "/var/lib/rebootd/state.json"].iter().for_each(|file| twin.write(file, &original.read(file)));
+    for file in &["/etc/machine-id", "/var/lib/rebootd/state.json"] {
+        twin.write(file, &original.read(file));
+    }
     let twin = twin.booted();
     twin.await_standing("verifying", "the slot was taken by host-0");
     assert_eq!(etcd.holders("default"), ["host-0"]);

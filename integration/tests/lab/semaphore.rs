@@ -70,7 +70,9 @@ fn the_first_of_a_domain_keeps_its_order_when_the_waiter_ahead_leaves() {
         Host::new(&lab, name).configured(&format!("{}{HOLD}lock.domain = {name:?}", etcd.config())).booted()
     });
     a.run("rebootd pause").ok();
-    [&a, &b, &c].into_iter().for_each(|host| queue(host, "paused"));
+    for host in [&a, &b, &c] {
+        queue(host, "paused");
+    }
     a.run("systemctl kill --signal=STOP rebootd && rebootd resume").ok();
     c.await_standing("queued", "behind b");
     b.run("rebootd cancel").ok();
@@ -89,7 +91,9 @@ fn hosts_without_a_domain_do_not_overtake_one_that_has_one() {
             .booted()
     });
     first.run("rebootd pause").ok();
-    [&first, &racked].into_iter().for_each(|host| queue(host, "paused"));
+    for host in [&first, &racked] {
+        queue(host, "paused");
+    }
     queue(&last, "behind first");
     first.run("rebootd resume").ok();
     last.await_standing("queued", "behind racked");
@@ -116,7 +120,7 @@ fn spacing_follows_a_reboot_but_not_an_abort() {
     let at = |host: &Host, event: &str| {
         Duration::from_micros(host.events(event)[0]["__REALTIME_TIMESTAMP"].as_str().unwrap().parse().unwrap())
     };
-    assert!(at(&second, "acquired") - at(&first, "finished") >= Duration::from_secs(6));
+    assert!(at(&second, "acquired").checked_sub(at(&first, "finished")).unwrap() >= Duration::from_secs(6));
 }
 
 #[test]

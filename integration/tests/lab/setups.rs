@@ -39,11 +39,15 @@ impl<const N: usize> Nodes<N> {
         let gate_files = cluster.gate_files(&lab);
         let hosts = names.map(|name| {
             let host = Host::new(&lab, name).configured(&(etcd.config() + &config(name))).in_cluster(&lab, &cluster);
-            gate_files.iter().for_each(|(file, content)| host.write(file, content));
+            for (file, content) in &gate_files {
+                host.write(file, content);
+            }
             host.write("/etc/rebootd.toml.d/gates.toml", "gates.kubeconfig = \"/etc/gates.conf\"");
             host.booted()
         });
-        names.iter().for_each(|name| cluster.await_schedulable(name));
+        for name in &names {
+            cluster.await_schedulable(name);
+        }
         Self { hosts, cluster, etcd, _lab: lab }
     }
 }
@@ -116,7 +120,7 @@ impl OneNode {
 }
 
 /// What `rebootd check --json` says of one subject, a line for each finding: `level: message; fix`.
-pub fn findings(check: lab::Ran, subject: &str) -> String {
+pub fn findings(check: &lab::Ran, subject: &str) -> String {
     let all: Vec<serde_json::Value> = serde_json::from_str(&check.stdout).unwrap_or_else(|_| panic!("{check:?}"));
     let text = |finding: &serde_json::Value, field| finding[field].as_str().unwrap_or_default().to_owned();
     let line =
@@ -126,7 +130,7 @@ pub fn findings(check: lab::Ran, subject: &str) -> String {
 
 #[track_caller]
 pub fn assert_check_finds(host: &Host, subject: &str, level: &str, words: &str) {
-    let found = findings(host.run("rebootd check --json"), subject);
+    let found = findings(&host.run("rebootd check --json"), subject);
     assert!(
         found.lines().any(|line| line.starts_with(level) && line.contains(words)),
         "no {level} with {words:?}: {found}"

@@ -53,7 +53,9 @@ fn a_host_that_never_returns_stops_the_rollout_until_unlock() {
     let cluster = Kubernetes::start(&lab);
     let [lost, next] = ["lost", "next"]
         .map(|name| Host::new(&lab, name).configured(&etcd.config()).in_cluster(&lab, &cluster).booted());
-    ["lost", "next"].iter().for_each(|name| cluster.await_schedulable(name));
+    for name in &["lost", "next"] {
+        cluster.await_schedulable(name);
+    }
     lost.machine.power().stay_down_after_shutdown();
     lost.raise_sentinel();
     lost.machine.power().await_off();

@@ -58,7 +58,9 @@ fn run_with_volume(node: &OneNode, controller: Value) -> [String; 2] {
         format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/{volume}/mount"),
         format!("/var/lib/kubelet/plugins/kubernetes.io/csi/csi.lab/{}/globalmount", sha256(&handle)),
     ];
-    mounts.iter().for_each(|folder| _ = node.host.run(&format!("mount --mkdir -t tmpfs {app} {folder}")).ok());
+    for folder in &mounts {
+        _ = node.host.run(&format!("mount --mkdir -t tmpfs {app} {folder}")).ok();
+    }
     mounts
 }
 

@@ -32,14 +32,15 @@ fn raw_block_user(device: &str) -> [Value; 3] {
 }
 
 #[test]
-#[ignore = "make test-all"]
 fn every_kind_is_released() {
     let mut site = Site::new("0s");
     site.ceph.add_file_system();
     let nfs = Nfs::start(&site.lab);
     let iscsi = Iscsi::start(&site.lab);
     let images = ["rbd-a", "crypt", "lvm", "nbd", "raw"];
-    images.iter().for_each(|image| site.ceph.create_image(image));
+    for image in &images {
+        site.ceph.create_image(image);
+    }
     site.host.write("/etc/lvm/lvmlocal.conf", "devices { types = [\"rbd\", 16] }");
     site.host.write("/etc/iscsi/initiatorname.iscsi", "InitiatorName=iqn.2026-01.lab:vm\n");
     let mut writer = writer(&VOLUMES);
@@ -62,9 +63,13 @@ fn every_kind_is_released() {
 
     site.shut_down("reboot");
     assert_eq!(site.host.machine.read_disk("/var/rbd-left-at-sigterm"), "0");
-    images.iter().for_each(|image| site.assert_unwatched(image));
+    for image in &images {
+        site.assert_unwatched(image);
+    }
     assert_eq!((iscsi.connections(), site.ceph.json("ceph tell mds.a session ls")), (String::new(), json!([])));
-    ["rbd-a", "nbd"].iter().for_each(|image| site.assert_released(image));
+    for image in &["rbd-a", "nbd"] {
+        site.assert_released(image);
+    }
     assert!(std::fs::read(site.ceph.export("raw")).unwrap().starts_with(LAST_WORDS.as_bytes()));
     assert_clean_with_last_words(&iscsi.disk, "iscsi");
     assert_clean_with_last_words(nfs.folder.path().join("image").to_str().unwrap(), "loop");

@@ -42,7 +42,6 @@ fn with_the_unit_the_host_reboots_and_nothing_is_lost() {
 }
 
 #[test]
-#[ignore = "make test-all"]
 fn the_kubelets_graceful_shutdown_changes_nothing() {
     let site = writing_site("30s", |_| {});
     assert!(site.host.run("systemd-inhibit --list").ok().contains("kubelet"));
@@ -51,18 +50,20 @@ fn the_kubelets_graceful_shutdown_changes_nothing() {
 }
 
 #[test]
-#[ignore = "make test-all"]
 fn twenty_volumes_are_released_at_a_poweroff() {
     let site = Site::new("0s");
     let images: Vec<_> = (0..20).map(|number| format!("rbd-{number}")).collect();
-    images.iter().for_each(|image| site.ceph.create_image(image));
+    for image in &images {
+        site.ceph.create_image(image);
+    }
     site.boot_and_run(&[writer(&images.iter().map(String::as_str).collect::<Vec<_>>())]);
     site.shut_down("poweroff");
-    images.iter().for_each(|image| site.assert_released(image));
+    for image in &images {
+        site.assert_released(image);
+    }
 }
 
 #[test]
-#[ignore = "make test-all"]
 fn with_ceph_gone_and_dirty_data_the_host_still_reboots_within_its_bound() {
     let settings = "shutdown = { grace_period = \"10s\", timeout = \"40s\", backstop = \"20s\" }";
     let mut site = writing_site("0s", |site| site.host.write("/etc/rebootd.toml", settings));

@@ -18,7 +18,7 @@ pub fn violations(history: &[Fact]) -> Vec<String> {
         let mut demand = |holds: bool, promise: &str| found.extend((!holds).then(|| format!("{promise}: {fact:?}")));
         match fact {
             Fact::Record(next) => {
-                let limit = record["max"].as_u64().map_or(LIMIT, |max| max as usize);
+                let limit = record["max"].as_u64().map_or(LIMIT, |max| max.try_into().unwrap());
                 let is_paused = record["pause"].is_object();
                 for slot in holders(next) {
                     let before = holders(record).iter().find(|old| old["token"] == slot["token"]);

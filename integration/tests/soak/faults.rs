@@ -72,7 +72,7 @@ impl<'a> Mischief<'a> {
         let a_while = Duration::from_millis(self.rng.u64(200..3000));
         site.recorder.note(Fact::Fault(format!("{fault:?} of {} or member {member} for {a_while:?}", host.name)));
         let signal = |name: &str| {
-            drop(host.machine.enter(&["systemctl", "kill", "--kill-whom=main", "--signal", name, "rebootd"]))
+            drop(host.machine.enter(&["systemctl", "kill", "--kill-whom=main", "--signal", name, "rebootd"]));
         };
         let during = |set: &dyn Fn(bool)| {
             set(true);
@@ -82,7 +82,7 @@ impl<'a> Mischief<'a> {
         let mut etcd = site.etcd.lock().unwrap();
         let config = etcd.config();
         let order = |words: &[&str]| {
-            lab::eventually("etcd takes the order", || site.lab.workstation(&config, words).succeeded())
+            lab::eventually("etcd takes the order", || site.lab.workstation(&config, words).succeeded());
         };
         match fault {
             Kill => signal("KILL"),

@@ -24,7 +24,7 @@ fn number(variable: &str, default: u64) -> u64 {
 
 #[test]
 fn the_promises_hold_in_a_soak() {
-    let reboots = number("SOAK_REBOOTS", 10) as usize;
+    let reboots = usize::try_from(number("SOAK_REBOOTS", 10)).unwrap();
     let seed = number("SOAK_SEED", 1);
     let site = Site::start();
     let mut mischief = Mischief::new(&site, seed);

@@ -40,7 +40,9 @@ impl Site {
             host.with_small_state_disk(&lab).booted()
         };
         let hosts: Vec<_> = (0..HOSTS).map(boot).collect();
-        hosts.iter().for_each(|host| api.await_schedulable(&host.name));
+        for host in &hosts {
+            api.await_schedulable(&host.name);
+        }
         api.apply(&[deployment("web", HOSTS), budget("web", 2), daemon_set("agent")]);
         api.await_ready_pods("web", HOSTS);
         drop(api);

@@ -113,7 +113,7 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
 fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) -> Holder {
     // A host may go down between its commit and its next word.
     let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.committed;
-    let is_silent = slot.committed && !slot.is_tokenless() && progress.filter(has_spoken_since).is_none();
+    let is_silent = slot.committed && !slot.is_tokenless() && progress.as_ref().is_none_or(|x| !has_spoken_since(x));
     let progress = progress.filter(|_| !is_silent);
     Holder {
         id: slot.id.clone(),

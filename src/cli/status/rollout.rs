@@ -8,7 +8,7 @@ use crate::policy::ids::GroupName;
 use crate::sys::clock::age;
 use crate::sys::text::span;
 
-const BAR_WIDTH: u64 = 24;
+const BAR_WIDTH: usize = 24;
 
 /// How many reboots each group had seen when the watch began.
 #[derive(Default)]
@@ -22,10 +22,10 @@ impl Rollout {
 
     /// Hosts that wait for a window or a local gate are not in the queue, and so not counted.
     pub(super) fn bar(&self, group: &Group) -> Option<String> {
-        let done = group.pace.reboots.saturating_sub(*self.0.get(&group.name)?);
-        let left = (group.holders.len() + group.queued) as u64;
+        let done = usize::try_from(group.pace.reboots.saturating_sub(*self.0.get(&group.name)?)).ok()?;
+        let left = group.holders.len() + group.queued;
         let filled = (done * BAR_WIDTH).checked_div(done + left)?;
-        let bar = "#".repeat(filled as usize) + &"-".repeat((BAR_WIDTH - filled) as usize);
+        let bar = "#".repeat(filled) + &"-".repeat(BAR_WIDTH - filled);
         let end = match estimate(group) {
             _ if left == 0 => String::new(),
             _ if group.paused || group.max == 0 => ", paused".to_owned(),

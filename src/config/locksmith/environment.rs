@@ -62,7 +62,9 @@ pub fn read(root: &Path) -> Result<Variables, Error> {
         }
         let found =
             syntax::environment_file(&text(&file)?).map_err(|(line, why)| Origin::at(&file, line).error(why))?;
-        found.iter().for_each(|it| set(&mut variables, it, Ok(it.value.clone()), &Origin::at(&file, it.line)));
+        for it in &found {
+            set(&mut variables, it, Ok(it.value.clone()), &Origin::at(&file, it.line));
+        }
     }
     variables.retain(|name, _| !service.unset.contains(name));
     variables.extend(service.flags);

@@ -25,7 +25,7 @@ pub async fn watch_for_stuck_holders(context: &Context, events: &EventSender) {
             _ = ahead.changed() => {}
             _ = own.changed() => {}
             () = sleep(oldest.as_ref().map_or(Duration::MAX, |(.., age)| limit.saturating_sub(*age))), if oldest.is_some() => {
-                oldest.into_iter().for_each(|(token, name, age)| report_stuck(context, token, name, age.max(limit), events));
+                if let Some((token, name, age)) = oldest { report_stuck(context, token, name, age.max(limit), events); }
             }
         }
     }

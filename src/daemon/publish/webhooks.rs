@@ -31,7 +31,7 @@ async fn deliver_to(context: &Context, webhook: &Webhook, events: &EventSender) 
                 continue;
             }
             Err(Undelivered::Refused(why)) => {
-                events.notify(NoticeKind::Retrying, format!("a webhook dropped a notice: {why}"))
+                events.notify(NoticeKind::Retrying, format!("a webhook dropped a notice: {why}"));
             }
             Ok(()) => backoff.reset(),
         }

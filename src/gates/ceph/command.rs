@@ -32,7 +32,8 @@ impl OsdMap {
 
 #[derive(Deserialize)]
 pub struct Osd {
-    pub osd: u32,
+    #[serde(rename = "osd")]
+    pub id: u32,
     pub up: u8,
     pub up_from: u64,
 }

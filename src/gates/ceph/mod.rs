@@ -131,8 +131,8 @@ async fn has_recovered(ceph: &Ceph<'_>, notes: &CephNotes) -> GateResult {
         return Err("its map has no OSDs".into());
     }
     // After a quick reboot, an OSD can still be marked up from before it.
-    let is_away = |osd: &&Osd| notes.osds.contains(&osd.osd) && (osd.up == 0 || osd.up_from <= notes.epoch);
-    closed_by(map.osds.iter().filter(is_away).map(|away| format!("osd.{} is not back", away.osd)))?;
+    let is_away = |osd: &&Osd| notes.osds.contains(&osd.id) && (osd.up == 0 || osd.up_from <= notes.epoch);
+    closed_by(map.osds.iter().filter(is_away).map(|away| format!("osd.{} is not back", away.id)))?;
     match ceph.unclean().await? {
         (unclean, all @ 1..) if unclean <= notes.unclean && unclean < all => Ok(()),
         (unclean, all) => Err(Closed(format!("{} of {all} placement groups are clean", all - unclean))),
@@ -163,7 +163,7 @@ async fn read_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
     let Some(ceph) = Ceph::of(&config.ceph) else { return Ok((CephNotes::default(), false)) };
     let own = ceph.own_osds().await?;
     let map = ceph.osd_map().await?;
-    let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.osd)).map(|it| it.osd).collect();
+    let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.id)).map(|it| it.id).collect();
     let sets_noout = config.ceph.rook_namespace.is_none() && !own.is_empty() && !map.has_noout(&ceph.host);
     Ok((CephNotes { epoch: map.epoch, osds, unclean: ceph.unclean().await?.0 }, sets_noout))
 }

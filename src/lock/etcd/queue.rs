@@ -50,7 +50,7 @@ impl Semaphore {
         view: &View,
     ) -> Result<Place, Error> {
         let known = self.memory(me).filter(|memory| memory.ticket == ticket).map(|memory| memory.ahead);
-        let waiter = remembered.filter(|ahead| ahead.create_revision() < ticket.0).map(as_waiter);
+        let waiter = remembered.filter(|ahead| ahead.create_revision() < ticket.0).as_ref().map(as_waiter);
         // Only the first of a domain gets a slot.
         let was_served = |key: &str| view.record.holders.iter().any(|holder| self.ticket(holder) == key);
         let (ahead_in_domain, ahead_in_group) = match (known, waiter) {
@@ -101,7 +101,7 @@ impl Semaphore {
         let options = options.with_sort(SortTarget::Create, SortOrder::Descend);
         let gets = keys.map(|keys| TxnOp::get(keys.start, Some(options.clone().with_range(keys.end))));
         let (_, found) = self.get::<N>(gets.into()).await?;
-        Ok(found.into_iter().flatten().max_by_key(KeyValue::create_revision).map(as_waiter))
+        Ok(found.into_iter().flatten().max_by_key(KeyValue::create_revision).as_ref().map(as_waiter))
     }
 
     fn memory(&self, me: &Holder) -> Option<Memory> {
@@ -118,6 +118,6 @@ fn under(folder: &str) -> Range<String> {
     folder.to_owned()..format!("{}0", folder.strip_suffix('/').unwrap_or(folder))
 }
 
-fn as_waiter(ticket: KeyValue) -> Waiter {
+fn as_waiter(ticket: &KeyValue) -> Waiter {
     Waiter { key: text(ticket.key()), name: text(ticket.value()).into() }
 }

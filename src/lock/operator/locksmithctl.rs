@@ -25,10 +25,12 @@ impl Operator {
             }
         }
         let was_tried = std::cell::Cell::new(false);
-        let take = |counter: Counter| match was_tried.replace(true) && counter.holders().contains(&holder.id) {
-            // The first try landed, and its reply was lost.
-            true => Ok(counter),
-            false => Ok(counter.lock(&holder.id)?),
+        let take = |counter: Counter| {
+            if was_tried.replace(true) && counter.holders().contains(&holder.id) {
+                Ok(counter)
+            } else {
+                Ok(counter.lock(&holder.id)?)
+            }
         };
         let taken = self.update_counter(take).await;
         if matches!(taken, Err(Error::Refused(_))) {
@@ -70,6 +72,6 @@ impl Operator {
         let max = if view.pause().is_some() { 0 } else { self.limit(view).into() };
         let mut holders: Vec<_> = view.record.holders.iter().map(|holder| holder.id.clone()).collect();
         holders.sort();
-        Counter { semaphore: max - holders.len() as i64, max, holders: Some(holders) }
+        Counter { semaphore: max - (holders.len() as u64).cast_signed(), max, holders: Some(holders) }
     }
 }

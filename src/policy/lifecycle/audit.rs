@@ -27,10 +27,8 @@ impl Lifecycle {
     fn match_tokens(&mut self, slots: &[Holder], found: Option<Box<Inspection>>) {
         let claimed = found.as_ref().and_then(|found| found.changed_by.as_ref());
         let known = [claimed, self.state.last_token.as_ref()];
-        let is_ours = |slot: &&Holder| match slot.is_tokenless() {
-            // One that an operator took by hand in this boot stays theirs.
-            true => slot.boot != self.state.boot,
-            false => known.contains(&Some(&slot.token)),
+        let is_ours = |slot: &&Holder| {
+            if slot.is_tokenless() { slot.boot != self.state.boot } else { known.contains(&Some(&slot.token)) }
         };
         if let Some(slot) = slots.iter().find(is_ours) {
             let cordoned = claimed.is_some_and(|token| *token == slot.token || slot.is_tokenless());

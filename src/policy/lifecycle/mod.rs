@@ -102,7 +102,7 @@ impl Lifecycle {
         match event {
             Event::Trigger(trigger_event) => self.on_trigger(trigger_event),
             Event::Verdict(verdict) => self.on_verdict(verdict),
-            Event::Waiting(reason) => self.on_waiting(reason),
+            Event::Waiting(reason) => self.on_waiting(&reason),
             Event::Watched(verdict) => self.on_watched(verdict),
             Event::Notice(notice) => self.notices.push(notice),
             Event::Reloaded(rules) => self.on_reload(*rules),
@@ -111,7 +111,7 @@ impl Lifecycle {
                     self.forget_call();
                 }
                 // Return at once: going on would change the state again.
-                return self.retry(error);
+                return self.retry(&error);
             }
             Event::Untainted => self.state.tainted = false,
             Event::PreparationSettled => self.state.preparation_unconfirmed = false,

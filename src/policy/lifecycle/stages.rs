@@ -101,6 +101,7 @@ const DRAIN_DEADLINE: Deadline =
 const SLOT_GIVEN_UP: &str = "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
 
 impl Stage {
+    #[expect(clippy::too_many_lines, reason = "one table, so that a whole reboot can be read in one place")]
     pub(super) fn row(self) -> Row {
         match self {
             // The host waits in the queue for a slot. A local gate that closes takes it out again.
@@ -618,10 +619,12 @@ impl TaskInput<'_> {
         }
     }
 
+    #[expect(clippy::unnecessary_wraps, reason = "the table takes it for a task that may be skipped")]
     fn await_gates(&self, checkpoint: Checkpoint) -> Option<Task> {
         Some(Task::AwaitGates(checkpoint, self.gates()))
     }
 
+    #[expect(clippy::unnecessary_wraps, reason = "the table takes it for a task that may be skipped")]
     fn hooks(&self, at: HookPoint) -> Option<Task> {
         Some(Task::Hooks(HookContext {
             at,

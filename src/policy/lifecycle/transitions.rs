@@ -13,7 +13,7 @@ use crate::policy::reason::shortened;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
-const PARKED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+const PARKED_FOR: Duration = Duration::from_hours(24);
 const COMMITTED_RETRY: Duration = Duration::from_secs(5);
 
 impl Lifecycle {
@@ -68,7 +68,7 @@ impl Lifecycle {
             self.enter(Stage::Cordoning);
             let cause = abort.cause();
             let reason = format!("{cause}; a reboot may be under way, so only `rebootd cancel --force` aborts");
-            return self.retry_after(COMMITTED_RETRY, reason);
+            return self.retry_after(COMMITTED_RETRY, &reason);
         }
         let way_back = if run.stage == Stage::Queued { Stage::Withdrawing } else { Stage::Locating };
         let message = format!("aborting: {}", abort.cause());
@@ -196,8 +196,8 @@ impl Lifecycle {
         }
     }
 
-    pub(super) fn on_waiting(&mut self, reason: String) {
-        let reason = shortened(&reason);
+    pub(super) fn on_waiting(&mut self, reason: &str) {
+        let reason = shortened(reason);
         if self.waiting_for.as_ref() != Some(&reason) {
             self.notify(NoticeKind::Waiting, reason.clone());
         }
@@ -205,19 +205,19 @@ impl Lifecycle {
     }
 
     /// Runs the task again after a pause that grows, with jitter so that a fleet spreads out.
-    pub(super) fn retry(&mut self, error: String) {
+    pub(super) fn retry(&mut self, error: &str) {
         if self.now.since(self.last_failure) > MAX_RETRY_DELAY * 4 {
             self.failures = 0;
         }
         self.last_failure = self.now;
         let pause = MAX_RETRY_DELAY.min(FIRST_RETRY * (1 << self.failures.min(8)));
-        let jitter = u32::from(self.entropy.rotate_right(self.failures.wrapping_mul(8)) as u8);
+        let jitter = u32::from(self.entropy.rotate_right(self.failures.wrapping_mul(8)).to_le_bytes()[0]);
         self.retry_after(pause / 2 + pause * jitter / 512, error);
         self.failures = self.failures.saturating_add(1);
     }
 
-    pub(super) fn retry_after(&mut self, pause: Duration, error: String) {
-        let error = shortened(&error);
+    pub(super) fn retry_after(&mut self, pause: Duration, error: &str) {
+        let error = shortened(error);
         if self.waiting_for.as_ref() != Some(&error) {
             self.notify(NoticeKind::Retrying, format!("will retry: {error}"));
         }

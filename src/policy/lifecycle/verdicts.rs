@@ -26,7 +26,7 @@ impl Lifecycle {
                 Verdict::Failed(error) | Verdict::Refused(error) | Verdict::Lock(lock::LockOutcome::Refused(error)),
             ) => {
                 self.note_interrupted_task();
-                self.retry(error);
+                self.retry(&error);
             }
             (None, Verdict::Done) => self.start_run(),
             (None, verdict) => self.on_audit_verdict(verdict),
@@ -44,7 +44,7 @@ impl Lifecycle {
                     .run
                     .iter_mut()
                     .flat_map(|run| &mut run.baseline)
-                    .for_each(|it| it.local_replicas = local_replicas.clone());
+                    .for_each(|it| it.local_replicas.clone_from(&local_replicas));
                 self.advance();
             }
             (Some(_), Verdict::Undrained) => {
@@ -118,7 +118,9 @@ impl Lifecycle {
         let objects = self.objection().is_some();
         let Some(run) = &mut self.state.run else { return };
         let mut baseline = found.map(|found| found.baseline);
-        baseline.iter_mut().for_each(|it| it.volumes.recall(&mut self.state.kubelets_storage));
+        if let Some(it) = &mut baseline {
+            it.volumes.recall(&mut self.state.kubelets_storage);
+        }
         if stage == Stage::Locating {
             run.baseline = baseline.map(|after_reboot| Baseline::presumed(after_reboot.node));
             self.advance();
@@ -177,11 +179,11 @@ impl Lifecycle {
                 if self.refusals >= REFUSALS_TO_ABORT {
                     self.abort(Abort::Failed(error));
                 } else {
-                    self.retry_after(CALL_AGAIN_AFTER, error);
+                    self.retry_after(CALL_AGAIN_AFTER, &error);
                 }
             }
             Verdict::Failed(error) => {
-                self.retry_after(CALL_AGAIN_AFTER, format!("the reboot call's outcome is unknown: {error}"));
+                self.retry_after(CALL_AGAIN_AFTER, &format!("the reboot call's outcome is unknown: {error}"));
             }
             _ => {
                 run.call = RebootCall::Accepted;

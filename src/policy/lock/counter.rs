@@ -129,11 +129,11 @@ mod tests {
             let mut counter = Counter::default();
             for (step, id, max) in steps {
                 let changed = [counter.lock(&(&id).into()), counter.unlock(&(&id).into()), Ok(counter.with_max(max))];
-                let Ok(changed) = changed.into_iter().nth(step as usize).unwrap() else { continue };
+                let Ok(changed) = changed.into_iter().nth(usize::try_from(step).unwrap()).unwrap() else { continue };
                 counter = changed;
                 prop_assert!(step != 0 || counter.semaphore >= 0);
                 prop_assert!(counter.holders().is_sorted_by(|one, next| one < next));
-                prop_assert_eq!(counter.semaphore, counter.max - counter.holders().len() as i64);
+                prop_assert_eq!(counter.semaphore, counter.max - (counter.holders().len() as u64).cast_signed());
             }
         }
     }

@@ -54,12 +54,11 @@ pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move 
 
 fn pause(me: &Holder, reason: &str, view: &View) -> Move {
     let own = Pause::by_holder(me, reason);
-    match &view.record.pause {
-        Some(pause) => Move::Done(LockOutcome::Paused(pause.to_string())),
-        None => {
-            let outcome = LockOutcome::Paused(own.to_string());
-            Move::Write(view.write(Record { pause: Some(own), ..view.record.clone() }), outcome)
-        }
+    if let Some(pause) = &view.record.pause {
+        Move::Done(LockOutcome::Paused(pause.to_string()))
+    } else {
+        let outcome = LockOutcome::Paused(own.to_string());
+        Move::Write(view.write(Record { pause: Some(own), ..view.record.clone() }), outcome)
     }
 }
 

@@ -30,7 +30,7 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     };
     let lives = (0..hosts).map(start).collect();
     let counting = GetOptions::new().with_prefix().with_count_only();
-    while etcd.get(QUEUE, Some(counting.clone())).await.map_or(0, |it| it.count()) + 1 < hosts as i64 {
+    while etcd.get(QUEUE, Some(counting.clone())).await.map_or(0, |it| it.count()) + 1 < (hosts as u64).cast_signed() {
         sleep(POLL).await;
     }
     println!("{hosts} hosts in {racks} racks ask at once, and are all queued after {:.1?}", began.elapsed());

@@ -21,7 +21,7 @@ type Target = fn(&[u8]);
 pub const TARGETS: [(&str, Target); 6] = [
     (include_str!("../../../tests/fuzz/seeds/update.conf"), |bytes| load("etc/flatcar/update.conf", bytes)),
     (include_str!("../../../tests/fuzz/seeds/drop-in.conf"), |bytes| {
-        load("etc/systemd/system/locksmithd.service.d/own.conf", bytes)
+        load("etc/systemd/system/locksmithd.service.d/own.conf", bytes);
     }),
     (include_str!("../../../tests/fuzz/seeds/rebootd.toml"), |bytes| load("etc/rebootd.toml", bytes)),
     (include_str!("../../../tests/fuzz/seeds/mountinfo"), plan_a_teardown),

@@ -151,6 +151,7 @@ impl World {
         choices.into_iter().filter_map(follow).collect()
     }
 
+    #[expect(clippy::needless_pass_by_value, reason = "a choice is used up")]
     fn take(&mut self, choice: Choice) -> Step {
         match choice {
             Choice::Work(index) => self.work(index)?,
@@ -203,7 +204,7 @@ impl World {
     /// Of the daemon, or of the whole host.
     fn restart(&mut self, index: usize, boots: bool) {
         self.step(index, |host| {
-            host.boots = host.boots + u32::from(boots);
+            host.boots += u32::from(boots);
             host.is_going_down = host.is_going_down && !boots;
             host.daemon = start(index, host.boots, Some(&host.daemon), host.now);
         });

@@ -115,6 +115,7 @@ impl World {
         Ok(Verdict::Done)
     }
 
+    #[expect(clippy::unnecessary_wraps, reason = "every step has this type")]
     fn send_patch(&mut self, index: usize, patch: Patch) -> Step {
         self.change(index, |host| host.patch = Some(patch));
         Ok(())

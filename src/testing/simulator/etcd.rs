@@ -42,6 +42,7 @@ impl Etcd {
         }
     }
 
+    #[expect(clippy::option_option, reason = "any domain, or one that may be none")]
     fn newest(&self, through: i64, lane: Option<Option<&Domain>>) -> Option<Waiter> {
         let in_lane = |waiter: &Holder| lane.is_none_or(|domain| domain == waiter.domain.as_ref());
         let (_, waiter) = self.queue.iter().rfind(|(ticket, waiter)| ticket.0 <= through && in_lane(waiter))?;

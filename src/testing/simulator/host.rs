@@ -140,6 +140,7 @@ impl Host {
         }
     }
 
+    #[expect(clippy::needless_pass_by_value, reason = "as the lifecycle takes it")]
     pub fn command(&mut self, command: Command) -> bool {
         let accepted = self.daemon.as_mut().is_some_and(|daemon| daemon.command(command.clone(), self.uptime).is_ok());
         self.was_triggered |= accepted && matches!(command, Command::Reboot { .. });

@@ -66,7 +66,7 @@ fn the_promises_hold_under_faults() {
         }
     };
     thread::scope(|threads| {
-        (0..thread::available_parallelism().unwrap().get()).for_each(|_| drop(threads.spawn(take_seeds)))
+        (0..thread::available_parallelism().unwrap().get()).for_each(|_| drop(threads.spawn(take_seeds)));
     });
     let reboots = reboots.into_inner();
     println!("{reboots} reboots in {count} seeds from {first}");

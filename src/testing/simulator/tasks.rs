@@ -78,7 +78,7 @@ impl World {
             None
         };
         Ok(match &running.task {
-            Task::Lock(goal, _, token) => return self.decide_lock(index, goal.clone(), token.clone(), running),
+            Task::Lock(goal, _, token) => return self.decide_lock(index, &goal.clone(), token.clone(), running),
             Task::Inspect => Some(Verdict::Inspected(Some(Box::new(Inspection {
                 baseline: Baseline::take(NodeRef::default(), node, pods),
                 changed_by: ChangeRecord::on(node).map(|claim| claim.token),
@@ -155,14 +155,14 @@ impl World {
     fn decide_lock(
         &mut self,
         index: usize,
-        goal: Goal,
+        goal: &Goal,
         token: Token,
         running: &mut Running,
     ) -> Result<Option<Verdict>, Violation> {
         let me = Holder { token: token.clone(), ..self.hosts[index].as_holder() };
         let view = self.etcd.read(&token);
         let unfenced = self.bug == Some(Bug::UnfencedRelease) && view.record.holder(&token).is_none();
-        match lock::decide(&goal, &me, self.spacing, &view) {
+        match lock::decide(goal, &me, self.spacing, &view) {
             Move::Done(outcome) => return Ok(Some(Verdict::Lock(outcome))),
             Move::Write(_, LockOutcome::Freed) if unfenced => return Ok(Some(Verdict::Lock(LockOutcome::Freed))),
             Move::Write(write, outcome) => {
