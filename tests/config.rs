@@ -5,7 +5,12 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 fn check(file: &Path) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_rebootd")).arg("config").arg("--config").arg(file).output().unwrap()
+    Command::new(env!("CARGO_BIN_EXE_rebootd"))
+        .arg("config")
+        .arg("--config")
+        .arg(file)
+        .output()
+        .unwrap()
 }
 
 fn read(files: &[(&str, &[u8])]) -> Result<String, String> {
@@ -15,9 +20,17 @@ fn read(files: &[(&str, &[u8])]) -> Result<String, String> {
         fs::write(folder.path().join(name), content).unwrap();
     }
     let output = check(&folder.path().join("main.toml"));
-    let text = |bytes| String::from_utf8(bytes).unwrap().replace(&format!("{}/", folder.path().display()), "");
+    let text = |bytes| {
+        String::from_utf8(bytes)
+            .unwrap()
+            .replace(&format!("{}/", folder.path().display()), "")
+    };
     match output.status.code() {
-        Some(0) => Ok(text(output.stdout).lines().map(without_origin).collect::<Vec<_>>().join("\n")),
+        Some(0) => Ok(text(output.stdout)
+            .lines()
+            .map(without_origin)
+            .collect::<Vec<_>>()
+            .join("\n")),
         Some(78) if output.stdout.is_empty() => Err(text(output.stderr)),
         _ => panic!("{output:?}"),
     }
@@ -38,8 +51,15 @@ fn complaint(content: &str) -> String {
 const EXAMPLE: &str = include_str!("../conf/rebootd.toml");
 
 fn uncommented_example() -> String {
-    let uncomment = |line: &'static str| line.strip_prefix('#').filter(|rest| rest.starts_with(|c| c != ' '));
-    EXAMPLE.lines().map(|line| uncomment(line).unwrap_or(line)).collect::<Vec<_>>().join("\n")
+    let uncomment = |line: &'static str| {
+        line.strip_prefix('#')
+            .filter(|rest| rest.starts_with(|c| c != ' '))
+    };
+    EXAMPLE
+        .lines()
+        .map(|line| uncomment(line).unwrap_or(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[test]
@@ -53,7 +73,9 @@ fn its_output_is_a_configuration_that_means_the_same() {
     let printed = effective(&uncommented_example());
     assert_eq!(effective(&printed), printed);
     assert_eq!(
-        effective(&effective("strategy = 'off'\nwebhook.url = 'https://a/secret'")),
+        effective(&effective(
+            "strategy = 'off'\nwebhook.url = 'https://a/secret'"
+        )),
         effective("strategy = 'off'")
     );
 }
@@ -61,21 +83,51 @@ fn its_output_is_a_configuration_that_means_the_same() {
 #[test]
 fn ordinary_forms_read_alike() {
     for forms in [
-        &["strategy = 'off'\n", "\u{feff}strategy = \"OFF\"\r\n", "strategy=' Off ' # no"][..],
-        &["drain.timeout = '90s'", "[drain]\ntimeout = '1m30s'", "drain = { timeout = '1min 30s' }"],
-        &["trigger.files = ['/a']", "trigger.files = '/a'"],
-        &["etcd.endpoints = ['http://a:2379', 'http://[::1]:2379']", "etcd.endpoints = 'A, [::1]:2379/'"],
-        &["etcd = { endpoints = 'https://a:2379', ca_file = '/c' }", "etcd = { endpoints = 'a', ca_file = '/c' }"],
-        &["lock.max = 2\netcd.prefix = '/a/'", "lock.max = '2'\netcd.prefix = '/a'"],
         &[
-            "[[window]]\ndays = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri']\nstart = '14:00'\nlength = '1h'",
+            "strategy = 'off'\n",
+            "\u{feff}strategy = \"OFF\"\r\n",
+            "strategy=' Off ' # no",
+        ][..],
+        &[
+            "drain.timeout = '90s'",
+            "[drain]\ntimeout = '1m30s'",
+            "drain = { timeout = '1min 30s' }",
+        ],
+        &["trigger.files = ['/a']", "trigger.files = '/a'"],
+        &[
+            "etcd.endpoints = ['http://a:2379', 'http://[::1]:2379']",
+            "etcd.endpoints = 'A, [::1]:2379/'",
+        ],
+        &[
+            "etcd = { endpoints = 'https://a:2379', ca_file = '/c' }",
+            "etcd = { endpoints = 'a', ca_file = '/c' }",
+        ],
+        &[
+            "lock.max = 2\netcd.prefix = '/a/'",
+            "lock.max = '2'\netcd.prefix = '/a'",
+        ],
+        &[
+            "[[window]]\ndays = ['Mon', 'Tue', 'Wed', 'Thu', 'Fri']\nstart = '14:00'\nlength = \
+             '1h'",
             "window = { days = 'weekdays', start = '2:00 pm', length = '60m' }",
             "[window]\ndays = 'MONDAY - fri'\nstart = 14:00:00\nlength = '1h'",
         ],
-        &["schedule.blackout = ['2026-12-24..2026-12-24']", "schedule.blackout = 2026-12-24"],
-        &["schedule.timezone = 'Europe/Berlin'", "schedule.timezone = 'europe/berlin'"],
-        &["kubernetes.labels_after = ['a=b', 'c/d=e']", "kubernetes.labels_after = { a = 'b', 'c/d' = 'e' }"],
-        &["drain.pod_selector = 'a=b,c notin (d,e)'", "drain.pod_selector = ' a == b , c notin(d, e)'"],
+        &[
+            "schedule.blackout = ['2026-12-24..2026-12-24']",
+            "schedule.blackout = 2026-12-24",
+        ],
+        &[
+            "schedule.timezone = 'Europe/Berlin'",
+            "schedule.timezone = 'europe/berlin'",
+        ],
+        &[
+            "kubernetes.labels_after = ['a=b', 'c/d=e']",
+            "kubernetes.labels_after = { a = 'b', 'c/d' = 'e' }",
+        ],
+        &[
+            "drain.pod_selector = 'a=b,c notin (d,e)'",
+            "drain.pod_selector = ' a == b , c notin(d, e)'",
+        ],
     ] {
         assert_ne!(effective(forms[0]), effective(""));
         for form in forms {
@@ -87,64 +139,146 @@ fn ordinary_forms_read_alike() {
 #[test]
 fn drop_ins_apply_in_name_order_and_can_unset() {
     let printed = read(&[
-        ("main.toml", b"lock = { max = 2, group = 'a', domain = 'x' }"),
+        (
+            "main.toml",
+            b"lock = { max = 2, group = 'a', domain = 'x' }",
+        ),
         ("main.toml.d/20.toml", b"lock.max = 4\nlock.domain = ''"),
         ("main.toml.d/10.toml", b"lock.max = 3"),
         ("main.toml.d/30.toml.bak", b"nonsense"),
     ]);
-    assert_eq!(printed.unwrap(), effective("lock = { max = 4, group = 'a' }"));
+    assert_eq!(
+        printed.unwrap(),
+        effective("lock = { max = 4, group = 'a' }")
+    );
 }
 
 #[test]
 fn a_drop_in_adds_to_a_list_or_empties_it() {
     let hook = b"[[hook]]\nat = 'on-abort'\nunit = 'a'";
-    let hooks =
-        |drop_in| read(&[("main.toml", hook), ("main.toml.d/1.toml", drop_in)]).unwrap().matches("[[hook]]").count();
-    assert_eq!((hooks(b"[[hook]]\nat = 'on-abort'\nunit = 'b'"), hooks(hook), hooks(b"hook = []")), (2, 1, 0));
+    let hooks = |drop_in| {
+        read(&[("main.toml", hook), ("main.toml.d/1.toml", drop_in)])
+            .unwrap()
+            .matches("[[hook]]")
+            .count()
+    };
+    assert_eq!(
+        (
+            hooks(b"[[hook]]\nat = 'on-abort'\nunit = 'b'"),
+            hooks(hook),
+            hooks(b"hook = []")
+        ),
+        (2, 1, 0)
+    );
 }
 
 #[test]
 fn bad_input_names_file_line_key_and_remedy() {
     for (content, expected) in [
-        ("\n[drain]\ntimout = '1m'", "main.toml:3: unknown key `drain.timout`; did you mean `drain.timeout`?"),
-        ("[drain]\nsettle = '1m'", "main.toml:2: unknown key `drain.settle`; did you mean `health.settle`?"),
-        ("[drian]\ntimeout = '1m'", "main.toml:1: unknown section [drian]; did you mean [drain]?"),
-        ("strategy = 'etcd-lok'", "main.toml:1: `strategy` cannot be \"etcd-lok\"; did you mean \"etcd-lock\"?"),
-        ("\r\nstrategy = 'etcd-lock'", "main.toml:2: `strategy` needs etcd.endpoints"),
-        ("drain.timeout = 30", "main.toml:1: `drain.timeout` must be a duration with its unit"),
-        ("drain.timeout = '9999y'", "`drain.timeout` must be at most a year"),
+        (
+            "\n[drain]\ntimout = '1m'",
+            "main.toml:3: unknown key `drain.timout`; did you mean `drain.timeout`?",
+        ),
+        (
+            "[drain]\nsettle = '1m'",
+            "main.toml:2: unknown key `drain.settle`; did you mean `health.settle`?",
+        ),
+        (
+            "[drian]\ntimeout = '1m'",
+            "main.toml:1: unknown section [drian]; did you mean [drain]?",
+        ),
+        (
+            "strategy = 'etcd-lok'",
+            "main.toml:1: `strategy` cannot be \"etcd-lok\"; did you mean \"etcd-lock\"?",
+        ),
+        (
+            "\r\nstrategy = 'etcd-lock'",
+            "main.toml:2: `strategy` needs etcd.endpoints",
+        ),
+        (
+            "drain.timeout = 30",
+            "main.toml:1: `drain.timeout` must be a duration with its unit",
+        ),
+        (
+            "drain.timeout = '9999y'",
+            "`drain.timeout` must be at most a year",
+        ),
         ("lock.max = -1", "`lock.max` must be a whole number"),
         ("lock.max = 0", "`lock.max` must be at least 1"),
-        ("lock.group = workers", "main.toml:1: invalid TOML at `lock.group`"),
-        ("lock.max = 1\nlock.max = 2", "main.toml:2: invalid TOML at `lock.max`"),
-        ("etcd.endpoints = 'a:port'", "`etcd.endpoints` has \"a:port\""),
+        (
+            "lock.group = workers",
+            "main.toml:1: invalid TOML at `lock.group`",
+        ),
+        (
+            "lock.max = 1\nlock.max = 2",
+            "main.toml:2: invalid TOML at `lock.max`",
+        ),
+        (
+            "etcd.endpoints = 'a:port'",
+            "`etcd.endpoints` has \"a:port\"",
+        ),
         ("etcd.cert_file = '/c'", "`etcd.cert_file` needs key_file"),
-        ("\n[[window]]\nstart = '02:00'", "main.toml:2: `window.length` is missing"),
-        ("[[window]]\nstart = '25:00'", "main.toml:2: `window.start` must be a time of day"),
+        (
+            "\n[[window]]\nstart = '02:00'",
+            "main.toml:2: `window.length` is missing",
+        ),
+        (
+            "[[window]]\nstart = '25:00'",
+            "main.toml:2: `window.start` must be a time of day",
+        ),
         ("[[window]]\ndays = 'T'", "`window.days` is not valid"),
         ("[[windows]]\nstart = '02:00'", "did you mean [window]?"),
-        ("schedule.timezone = 'Berlin'", "did you mean \"Europe/Berlin\"?"),
-        ("[[hook]]\nat = 'after-drian'", "did you mean \"after-drain\"?"),
-        ("[[hook]]\nat = 'on-abort'", "`hook.command` or `unit`, `url` or `annotations` must be given"),
+        (
+            "schedule.timezone = 'Berlin'",
+            "did you mean \"Europe/Berlin\"?",
+        ),
+        (
+            "[[hook]]\nat = 'after-drian'",
+            "did you mean \"after-drain\"?",
+        ),
+        (
+            "[[hook]]\nat = 'on-abort'",
+            "`hook.command` or `unit`, `url` or `annotations` must be given",
+        ),
         ("gates.max_unavailable = 0", "it counts this node"),
         ("gates.recheck = 'cef'", "names cef, which is no gate"),
-        ("trigger.files = 'flag'", "`trigger.files` must be an absolute path"),
-        ("drain.pod_selector = 'a in b'", "`drain.pod_selector` must be a label selector"),
-        ("reboot.command = 'systemctl reboot'", "`reboot.command` is run without a shell"),
+        (
+            "trigger.files = 'flag'",
+            "`trigger.files` must be an absolute path",
+        ),
+        (
+            "drain.pod_selector = 'a in b'",
+            "`drain.pod_selector` must be a label selector",
+        ),
+        (
+            "reboot.command = 'systemctl reboot'",
+            "`reboot.command` is run without a shell",
+        ),
     ] {
-        assert!(complaint(content).contains(expected), "{content:?} gave {}", complaint(content));
+        assert!(
+            complaint(content).contains(expected),
+            "{content:?} gave {}",
+            complaint(content)
+        );
     }
 }
 
 #[test]
 fn a_file_that_cannot_be_read_is_never_taken_for_an_empty_one() {
     assert!(read(&[]).unwrap_err().contains("main.toml: cannot be read"));
-    assert!(read(&[("main.toml", b"\n# \xff")]).unwrap_err().contains("main.toml:2: is not UTF-8"));
+    assert!(
+        read(&[("main.toml", b"\n# \xff")])
+            .unwrap_err()
+            .contains("main.toml:2: is not UTF-8")
+    );
 
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("main.toml"), "").unwrap();
     std::os::unix::fs::symlink("gone", folder.path().join("main.toml.d")).unwrap();
-    assert_eq!(check(&folder.path().join("main.toml")).status.code(), Some(78));
+    assert_eq!(
+        check(&folder.path().join("main.toml")).status.code(),
+        Some(78)
+    );
 }
 
 #[test]

@@ -5,30 +5,54 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 fn output(name: &str, arguments: &[&str]) -> String {
-    let output = Command::new(env!("CARGO_BIN_EXE_rebootd")).arg0(name).args(arguments).output().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_rebootd"))
+        .arg0(name)
+        .args(arguments)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 
 fn flags(text: &str) -> BTreeSet<String> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
-    words.filter(|word| word.starts_with("--") && !["--help", "--config"].contains(word)).map(str::to_owned).collect()
+    words
+        .filter(|word| word.starts_with("--") && !["--help", "--config"].contains(word))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The first word of each line from `heading` to the next blank one.
 fn listed(help: &str, heading: &str) -> Vec<String> {
-    let lines = help.lines().skip_while(|line| *line != heading).skip(1).take_while(|line| !line.is_empty());
-    lines.map(|line| line.split_whitespace().next().unwrap().to_owned()).collect()
+    let lines = help
+        .lines()
+        .skip_while(|line| *line != heading)
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    lines
+        .map(|line| line.split_whitespace().next().unwrap().to_owned())
+        .collect()
 }
 
 /// The tag of each item in a section.
 fn tags(page: &str, section: &str) -> Vec<String> {
-    let section = page.split("\n.SH ").find(|part| part.starts_with(section)).unwrap().replace("\\-", "-");
-    section.split("\n.TP\n").skip(1).map(|item| item.lines().next().unwrap().to_owned()).collect()
+    let section = page
+        .split("\n.SH ")
+        .find(|part| part.starts_with(section))
+        .unwrap()
+        .replace("\\-", "-");
+    section
+        .split("\n.TP\n")
+        .skip(1)
+        .map(|item| item.lines().next().unwrap().to_owned())
+        .collect()
 }
 
 fn commands() -> BTreeSet<String> {
-    listed(&output("rebootd", &["--help"]), "Commands:").into_iter().filter(|name| name != "help").collect()
+    listed(&output("rebootd", &["--help"]), "Commands:")
+        .into_iter()
+        .filter(|name| name != "help")
+        .collect()
 }
 
 #[test]
@@ -38,7 +62,11 @@ fn rebootd_8_has_each_command_with_its_flags_and_no_other() {
     assert_eq!(tags.iter().map(name).collect::<BTreeSet<_>>(), commands());
     for tag in &tags {
         let help = output("rebootd", &[&name(tag), "-h"]);
-        assert_eq!(flags(tag), flags(&listed(&help.replace("-h, ", ""), "Options:").join(" ")), "{tag}");
+        assert_eq!(
+            flags(tag),
+            flags(&listed(&help.replace("-h, ", ""), "Options:").join(" ")),
+            "{tag}"
+        );
     }
 }
 
@@ -46,7 +74,10 @@ fn rebootd_8_has_each_command_with_its_flags_and_no_other() {
 fn locksmithctl_1_has_each_command_and_flag() {
     let page = include_str!("../man/locksmithctl.1");
     let help = output("locksmithctl", &["help"]);
-    let names: Vec<_> = tags(page, "COMMANDS").iter().map(|tag| tag.split(' ').next().unwrap().to_owned()).collect();
+    let names: Vec<_> = tags(page, "COMMANDS")
+        .iter()
+        .map(|tag| tag.split(' ').next().unwrap().to_owned())
+        .collect();
     assert_eq!(names, listed(&help, "COMMANDS:"));
     assert_eq!(flags(&tags(page, "OPTIONS").join(" ")), flags(&help));
 }
@@ -56,24 +87,54 @@ fn locksmithctl_1_has_each_command_and_flag() {
 fn rebootd_toml_5_has_each_key_and_no_other() {
     let mut keys = BTreeSet::new();
     let mut section = String::new();
-    let printed = output("rebootd", &["config", "--root", env!("CARGO_TARGET_TMPDIR")]);
-    for line in printed.lines().skip_while(|line| !line.starts_with('[')).filter(|line| !line.is_empty()) {
+    let printed = output(
+        "rebootd",
+        &["config", "--root", env!("CARGO_TARGET_TMPDIR")],
+    );
+    for line in printed
+        .lines()
+        .skip_while(|line| !line.starts_with('['))
+        .filter(|line| !line.is_empty())
+    {
         match line.strip_prefix('[') {
             Some(heading) => section = heading.replace(']', "."),
-            None => drop(keys.insert(format!("{section}{}", line.trim_start_matches("# ").split(' ').next().unwrap()))),
+            None => drop(keys.insert(format!(
+                "{section}{}",
+                line.trim_start_matches("# ").split(' ').next().unwrap()
+            ))),
         }
     }
     let tags = tags(include_str!("../man/rebootd.toml.5"), "KEYS");
-    let names = tags.iter().flat_map(|tag| tag.split(" (default").next().unwrap().split("\\fB").skip(1));
-    assert_eq!(names.map(|name| name.split('\\').next().unwrap().to_owned()).collect::<BTreeSet<_>>(), keys);
+    let names = tags
+        .iter()
+        .flat_map(|tag| tag.split(" (default").next().unwrap().split("\\fB").skip(1));
+    assert_eq!(
+        names
+            .map(|name| name.split('\\').next().unwrap().to_owned())
+            .collect::<BTreeSet<_>>(),
+        keys
+    );
 }
 
 #[test]
 fn bash_completes_each_command() {
     let complete = "COMP_WORDS=(rebootd ''); COMP_CWORD=1; _rebootd rebootd '' rebootd; echo \"${COMPREPLY[@]}\"";
-    let script = format!("source <({} completions bash); {complete}", env!("CARGO_BIN_EXE_rebootd"));
-    let offered = String::from_utf8(Command::new("bash").args(["-c", &script]).output().unwrap().stdout).unwrap();
-    assert!(commands().is_subset(&offered.split_whitespace().map(str::to_owned).collect()), "{offered}");
+    let script = format!(
+        "source <({} completions bash); {complete}",
+        env!("CARGO_BIN_EXE_rebootd")
+    );
+    let offered = String::from_utf8(
+        Command::new("bash")
+            .args(["-c", &script])
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap();
+    assert!(
+        commands().is_subset(&offered.split_whitespace().map(str::to_owned).collect()),
+        "{offered}"
+    );
     for shell in &["zsh", "fish"] {
         assert!(output("rebootd", &["completions", shell]).contains("skip-gate"));
     }
@@ -81,12 +142,24 @@ fn bash_completes_each_command() {
 
 #[test]
 fn the_provisioning_examples_are_what_the_binary_prints() {
-    for (format, example) in
-        [("butane", include_str!("../conf/flatcar.bu")), ("ignition", include_str!("../conf/flatcar.ign"))]
-    {
+    for (format, example) in [
+        ("butane", include_str!("../conf/flatcar.bu")),
+        ("ignition", include_str!("../conf/flatcar.ign")),
+    ] {
         let url = "--url=https://example.com/rebootd";
         let hash = "0".repeat(128);
-        let arguments = ["provision", "--format", format, url, "--sha512", &hash, "--config=conf/minimal.toml"];
-        assert!(output("rebootd", &arguments) == example, "`make generated` brings the {format} example up to date");
+        let arguments = [
+            "provision",
+            "--format",
+            format,
+            url,
+            "--sha512",
+            &hash,
+            "--config=conf/minimal.toml",
+        ];
+        assert!(
+            output("rebootd", &arguments) == example,
+            "`make generated` brings the {format} example up to date"
+        );
     }
 }

@@ -20,11 +20,19 @@ fn main() {
     let cluster = Kubernetes::start(&lab);
 
     println!("Booting five hosts in two groups, each group with one slot");
-    let names =
-        GROUPS.iter().flat_map(|(group, size)| (1..=*size).map(move |number| (group, format!("{group}-{number}"))));
+    let names = GROUPS.iter().flat_map(|(group, size)| {
+        (1..=*size).map(move |number| (group, format!("{group}-{number}")))
+    });
     let boot = |(group, name): (&&str, String)| {
-        let config = format!("{}lock.group = {group:?}\nhealth.settle = \"2s\"\n", etcd.config());
-        Host::new(&lab, &name).configured(&config).in_cluster(&lab, &cluster).with_update_engine().booted()
+        let config = format!(
+            "{}lock.group = {group:?}\nhealth.settle = \"2s\"\n",
+            etcd.config()
+        );
+        Host::new(&lab, &name)
+            .configured(&config)
+            .in_cluster(&lab, &cluster)
+            .with_update_engine()
+            .booted()
     };
     let hosts: Vec<_> = names.map(boot).collect();
     for host in &hosts {
@@ -33,7 +41,11 @@ fn main() {
 
     println!("Deploying {REPLICAS} replicas, of which {BUDGET} must stay ready");
     let slow = json!({"lab/start-seconds": "2", "lab/stop-seconds": "1"});
-    let web = with(deployment("web", REPLICAS), "/spec/template/metadata/annotations", slow);
+    let web = with(
+        deployment("web", REPLICAS),
+        "/spec/template/metadata/annotations",
+        slow,
+    );
     cluster.apply(&[web, budget("web", BUDGET), daemon_set("agent")]);
     cluster.await_ready_pods("web", REPLICAS);
     cluster.await_ready_pods("agent", hosts.len());
@@ -50,11 +62,20 @@ fn main() {
         assert_eq!(host.reboots(), 1);
     }
     for (group, _) in GROUPS {
-        println!("Most {group} nodes out at once: {} (limit 1)", cordons.most(group));
+        println!(
+            "Most {group} nodes out at once: {} (limit 1)",
+            cordons.most(group)
+        );
         assert_eq!((cordons.most(group), etcd.holders(group).len()), (1, 0));
     }
-    println!("Most nodes out at once, across both groups: {}", cordons.most(""));
-    println!("Fewest ready replicas: {} (budget {BUDGET})", replicas.fewest());
+    println!(
+        "Most nodes out at once, across both groups: {}",
+        cordons.most("")
+    );
+    println!(
+        "Fewest ready replicas: {} (budget {BUDGET})",
+        replicas.fewest()
+    );
     assert!(cordons.most("") == GROUPS.len() && replicas.fewest() >= BUDGET);
 }
 
@@ -64,11 +85,25 @@ fn follow(hosts: &[Host], cluster: &Kubernetes) {
     let mut shown: Vec<String> = Vec::new();
     for finished in 1..=hosts.len() {
         eventually("the next host is back", || {
-            let row = |host: &Host| format!("{:<10} {}", host.name, host.standing().unwrap_or("down".to_owned()));
+            let row = |host: &Host| {
+                format!(
+                    "{:<10} {}",
+                    host.name,
+                    host.standing().unwrap_or("down".to_owned())
+                )
+            };
             let reboots: Vec<_> = hosts.iter().map(Host::reboots).collect();
             let mut rows: Vec<_> = hosts.iter().map(row).collect();
-            let back = rows.iter().zip(reboots).filter(|(row, reboots)| *reboots > 0 && row.contains(" idle:")).count();
-            rows.push(format!("{:<10} {} of {REPLICAS} replicas ready", "web", cluster.ready_pods("web")));
+            let back = rows
+                .iter()
+                .zip(reboots)
+                .filter(|(row, reboots)| *reboots > 0 && row.contains(" idle:"))
+                .count();
+            rows.push(format!(
+                "{:<10} {} of {REPLICAS} replicas ready",
+                "web",
+                cluster.ready_pods("web")
+            ));
 
             if stdout().is_terminal() {
                 // Up over the last table, then each row with wrapping off.

@@ -31,7 +31,9 @@ async fn main() -> Result {
     let mut kubelet = Kubelet {
         client: Client::try_default().await?,
         name: std::env::args().nth(1).ok_or("usage: kubelet NODE")?,
-        boot: fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned(),
+        boot: fs::read_to_string("/proc/sys/kernel/random/boot_id")?
+            .trim()
+            .to_owned(),
         seen: HashMap::new(),
     };
     for tick in 0_u32.. {
@@ -61,7 +63,11 @@ impl Kubelet {
         let new = json!({"metadata": {"name": self.name, "labels": {"kubernetes.io/hostname": self.name}}});
         let node = match nodes.get_opt(&self.name).await? {
             Some(node) => node,
-            None => nodes.create(&PostParams::default(), &from_value(new)?).await?,
+            None => {
+                nodes
+                    .create(&PostParams::default(), &from_value(new)?)
+                    .await?
+            }
         };
         let posted = serde_json::to_value(&node.status)?;
         if posted["nodeInfo"]["bootID"] == self.boot && is_ready(&posted) {
@@ -69,20 +75,28 @@ impl Kubelet {
         }
         self.post_mirror_pods(&node).await?;
         let room = json!({"cpu": "8", "memory": "8Gi", "pods": "2000"});
-        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": jiff::Timestamp::now()});
-        let status =
-            json!({"capacity": room, "allocatable": room, "nodeInfo": {"bootID": self.boot}, "conditions": [ready]});
-        nodes.patch_status(&self.name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?;
+        let ready =
+            json!({"type": "Ready", "status": "True", "lastHeartbeatTime": jiff::Timestamp::now()});
+        let status = json!({"capacity": room, "allocatable": room, "nodeInfo": {"bootID": self.boot}, "conditions": [ready]});
+        nodes
+            .patch_status(
+                &self.name,
+                &PatchParams::default(),
+                &Patch::Merge(json!({"status": status})),
+            )
+            .await?;
         Ok(())
     }
 
     async fn post_mirror_pods(&self, node: &Node) -> Result {
         let pods = Api::<Pod>::namespaced(self.client.clone(), "default");
-        for manifest in fs::read_dir("/etc/kubernetes/manifests").into_iter().flatten() {
+        for manifest in fs::read_dir("/etc/kubernetes/manifests")
+            .into_iter()
+            .flatten()
+        {
             let mut pod: Value = serde_json::from_slice(&fs::read(manifest?.path())?)?;
             pod["metadata"]["annotations"]["kubernetes.io/config.mirror"] = json!("lab");
-            pod["metadata"]["ownerReferences"] =
-                json!([{"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": node.uid(), "controller": true}]);
+            pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": node.uid(), "controller": true}]);
             match pods.create(&PostParams::default(), &from_value(pod)?).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
                 other => drop(other?),
@@ -93,39 +107,71 @@ impl Kubelet {
 
     async fn renew_lease(&self) -> Result {
         let now = format!("{:.6}", jiff::Timestamp::now());
-        let spec = json!({"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": now});
+        let spec =
+            json!({"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": now});
         let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name}, "spec": spec});
         let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
-        leases.patch(&self.name, &PatchParams::apply("kubelet"), &Patch::Apply(lease)).await?;
+        leases
+            .patch(
+                &self.name,
+                &PatchParams::apply("kubelet"),
+                &Patch::Apply(lease),
+            )
+            .await?;
         Ok(())
     }
 
     async fn sync_pod(&mut self, pod: &Pod) -> Result {
-        let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+        let pods =
+            Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
         let uid = pod.uid().unwrap_or_default();
         let grace = pod.metadata.deletion_grace_period_seconds;
-        let age = self.seen.entry((uid.clone(), grace.is_some())).or_insert_with(Instant::now).elapsed().as_secs();
-        let seconds = |key: &str| pod.annotations().get(key).map_or(0, |text| text.parse().unwrap());
+        let age = self
+            .seen
+            .entry((uid.clone(), grace.is_some()))
+            .or_insert_with(Instant::now)
+            .elapsed()
+            .as_secs();
+        let seconds = |key: &str| {
+            pod.annotations()
+                .get(key)
+                .map_or(0, |text| text.parse().unwrap())
+        };
 
         if let Some(grace) = grace {
             if grace > 0 && age >= seconds("lab/stop-seconds").min(grace.unsigned_abs()) {
                 // As the real one does, a moment before it removes the pod.
-                if pod.status.as_ref().is_none_or(|status| status.phase.as_deref() != Some("Succeeded")) {
+                if pod
+                    .status
+                    .as_ref()
+                    .is_none_or(|status| status.phase.as_deref() != Some("Succeeded"))
+                {
                     let finished = Patch::Merge(json!({"status": {"phase": "Succeeded"}}));
                     return Ok(pods
                         .patch_status(&pod.name_any(), &PatchParams::default(), &finished)
                         .await
                         .map(drop)?);
                 }
-                let this_pod = Preconditions { uid: Some(uid), resource_version: None };
-                pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(this_pod)).await?;
+                let this_pod = Preconditions {
+                    uid: Some(uid),
+                    resource_version: None,
+                };
+                pods.delete(
+                    &pod.name_any(),
+                    &DeleteParams::default()
+                        .grace_period(0)
+                        .preconditions(this_pod),
+                )
+                .await?;
             }
             return Ok(());
         }
-        let ready = age >= seconds("lab/start-seconds") && !pod.annotations().contains_key("lab/unready");
+        let ready =
+            age >= seconds("lab/start-seconds") && !pod.annotations().contains_key("lab/unready");
         let container = format!("lab://{uid}-{}", self.boot);
         let posted = serde_json::to_value(&pod.status)?;
-        if is_ready(&posted) != ready || posted["containerStatuses"][0]["containerID"] != container {
+        if is_ready(&posted) != ready || posted["containerStatuses"][0]["containerID"] != container
+        {
             let status = json!({
                 "phase": "Running",
                 "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
@@ -135,12 +181,17 @@ impl Kubelet {
                 }],
             });
             let patch = Patch::Strategic(json!({"status": status}));
-            pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await?;
+            pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch)
+                .await?;
         }
         Ok(())
     }
 }
 
 fn is_ready(status: &Value) -> bool {
-    status["conditions"].as_array().into_iter().flatten().any(|it| it["type"] == "Ready" && it["status"] == "True")
+    status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|it| it["type"] == "Ready" && it["status"] == "True")
 }

@@ -1,7 +1,9 @@
-//! Stands in for Flatcar's update_engine on the system bus. `docs/testing.md` lists what the real one was seen to do.
+//! Stands in for Flatcar's update_engine on the system bus. `docs/testing.md` lists what the real
+//! one was seen to do.
 //!
 //! A test holds an update in a state by creating `/run/hold-downloading` or `/run/hold-finalizing`.
-//! `update_engine signal` only sends the need-reboot signal, as `locksmithctl send-need-reboot` does.
+//! `update_engine signal` only sends the need-reboot signal, as `locksmithctl send-need-reboot`
+//! does.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -50,7 +52,15 @@ fn status() -> Status {
 
 async fn announce(bus: &Connection, operation: Operation, version: &'static str) {
     *STATE.lock().unwrap() = (operation, version);
-    bus.emit_signal(None::<&str>, PATH, "com.coreos.update1.Manager", "StatusUpdate", &status()).await.unwrap();
+    bus.emit_signal(
+        None::<&str>,
+        PATH,
+        "com.coreos.update1.Manager",
+        "StatusUpdate",
+        &status(),
+    )
+    .await
+    .unwrap();
 }
 
 async fn wait_while_exists(file: &str) {
@@ -64,7 +74,10 @@ async fn update(bus: Connection) {
     announce(&bus, Operation::Downloading, NEW_VERSION).await;
     wait_while_exists("/run/hold-downloading").await;
     announce(&bus, Operation::Finalizing, NEW_VERSION).await;
-    File::create("/run/reboot-required").unwrap().set_modified(SystemTime::now()).unwrap();
+    File::create("/run/reboot-required")
+        .unwrap()
+        .set_modified(SystemTime::now())
+        .unwrap();
     // The real engine reports to its server here.
     tokio::time::sleep(Duration::from_millis(300)).await;
     wait_while_exists("/run/hold-finalizing").await;
@@ -97,7 +110,11 @@ impl Engine {
         match operation() {
             Operation::Idle => {}
             Operation::NeedReboot => fs::remove_file(MARKER).unwrap(),
-            _ => return Err(zbus::fdo::Error::Failed("an update is in progress".to_owned())),
+            _ => {
+                return Err(zbus::fdo::Error::Failed(
+                    "an update is in progress".to_owned(),
+                ));
+            }
         }
         *STATE.lock().unwrap() = (Operation::Idle, NO_VERSION);
         Ok(())
@@ -115,9 +132,17 @@ async fn main() -> zbus::Result<()> {
         return Ok(());
     }
     // A restarted engine has forgotten the version.
-    let first = if Path::new(MARKER).exists() { Operation::NeedReboot } else { Operation::Idle };
+    let first = if Path::new(MARKER).exists() {
+        Operation::NeedReboot
+    } else {
+        Operation::Idle
+    };
     STATE.lock().unwrap().0 = first;
-    let bus = builder.serve_at(PATH, Engine).name("com.coreos.update1").build().await?;
+    let bus = builder
+        .serve_at(PATH, Engine)
+        .name("com.coreos.update1")
+        .build()
+        .await?;
     announce(&bus, first, NO_VERSION).await;
     std::future::pending().await
 }

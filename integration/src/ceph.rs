@@ -23,21 +23,31 @@ impl Ceph {
         let address = lab.address();
         let folder = lab.path("ceph");
         let config = format!(
-            "[global]\nfsid = {FSID}\nmon_host = v1:{address}:6789\npublic_addr = {address}\nms_bind_msgr2 = false\n\
-             auth_cluster_required = none\nauth_service_required = none\nauth_client_required = none\n\
-             osd_objectstore = memstore\nmemstore_device_bytes = 4294967296\nosd_pool_default_size = 1\n\
-             osd_pool_default_pg_autoscale_mode = off\nosd_pool_default_pg_num = 4\nmon_data_avail_crit = 1\n\
-             mon_data_avail_warn = 1\nmon_allow_pool_delete = true\n\
-             run_dir = {0}\nlog_file = {0}/$name.log\nmon_data = {0}/mon\nosd_data = {0}/osd$id\nmds_data = {0}\n\
-             mgr_data = {0}\nmgr_initial_modules = status\nmgr_stats_period = 1\nosd_mon_report_interval = 1\n\
-             osd_fast_shutdown = false\nosd_class_update_on_start = false\nosd_crush_update_on_start = false\n",
+            "[global]\nfsid = {FSID}\nmon_host = v1:{address}:6789\npublic_addr = {address}\n\
+             ms_bind_msgr2 = false\nauth_cluster_required = none\nauth_service_required = none\n\
+             auth_client_required = none\nosd_objectstore = memstore\nmemstore_device_bytes = \
+             4294967296\nosd_pool_default_size = 1\nosd_pool_default_pg_autoscale_mode = off\n\
+             osd_pool_default_pg_num = 4\nmon_data_avail_crit = 1\nmon_data_avail_warn = 1\n\
+             mon_allow_pool_delete = true\nrun_dir = {0}\nlog_file = {0}/$name.log\nmon_data = \
+             {0}/mon\nosd_data = {0}/osd$id\nmds_data = {0}\nmgr_data = {0}\nmgr_initial_modules \
+             = status\nmgr_stats_period = 1\nosd_mon_report_interval = 1\nosd_fast_shutdown = \
+             false\nosd_class_update_on_start = false\nosd_crush_update_on_start = false\n",
             folder.display()
         );
         let config = lab.write("ceph/ceph.conf", &config);
-        let mut ceph = Self { monitor: format!("{address}:6789"), config, daemons: BTreeMap::new() };
+        let mut ceph = Self {
+            monitor: format!("{address}:6789"),
+            config,
+            daemons: BTreeMap::new(),
+        };
         let map = folder.join("monmap").display().to_string();
-        ceph.run(&format!("monmaptool --create --fsid {FSID} --addv a [v1:{}] {map}", ceph.monitor)).ok();
-        ceph.run(&format!("ceph-mon --id a --mkfs --monmap {map}")).ok();
+        ceph.run(&format!(
+            "monmaptool --create --fsid {FSID} --addv a [v1:{}] {map}",
+            ceph.monitor
+        ))
+        .ok();
+        ceph.run(&format!("ceph-mon --id a --mkfs --monmap {map}"))
+            .ok();
         ceph.start_daemon("ceph-mon", "a");
         ceph.add_osd("server");
         ceph.run("ceph osd pool create rbd").ok();
@@ -48,20 +58,30 @@ impl Ceph {
     pub fn add_osd(&mut self, host: &str) {
         let id = self.run("ceph osd create").ok();
         std::fs::create_dir(self.config.with_file_name(format!("osd{id}"))).unwrap();
-        // An OSD that places itself can ask before it knows the cluster's ID, and dies of the refusal.
-        self.run(&format!("ceph osd crush add osd.{id} 1 root=default host={host}")).ok();
+        // An OSD that places itself can ask before it knows the cluster's ID, and dies of the
+        // refusal.
+        self.run(&format!(
+            "ceph osd crush add osd.{id} 1 root=default host={host}"
+        ))
+        .ok();
         self.run(&format!("ceph-osd --id {id} --mkfs")).ok();
         self.start_daemon("ceph-osd", &id);
     }
 
     /// Gracefully, as memstore saves its content only then.
     pub fn stop_daemon(&mut self, program: &str, id: &str) {
-        self.daemons.remove(&format!("{program}.{id}")).unwrap().terminate();
+        self.daemons
+            .remove(&format!("{program}.{id}"))
+            .unwrap()
+            .terminate();
     }
 
     /// The words that run `ceph` on a host that has [`servers::share_with`] it.
     pub fn command_on_host(&self) -> String {
-        format!(r#"["/usr/sbin/chroot", "/servers", "ceph", "--conf", {:?}]"#, self.config)
+        format!(
+            r#"["/usr/sbin/chroot", "/servers", "ceph", "--conf", {:?}]"#,
+            self.config
+        )
     }
 
     pub fn start_daemon(&mut self, program: &str, id: &str) {
@@ -71,40 +91,69 @@ impl Ceph {
     /// The daemon reports that it runs on `host`, as one in a pod reports its Node.
     pub fn start_daemon_on(&mut self, host: Option<&str>, program: &str, id: &str) {
         let mut command = servers::command(program);
-        command.args(["--foreground", "--id", id]).env("CEPH_CONF", &self.config);
+        command
+            .args(["--foreground", "--id", id])
+            .env("CEPH_CONF", &self.config);
         command.envs(host.map(|host| ("NODE_NAME", host)));
         let name = format!("{program}.{id}");
-        self.daemons.insert(name.clone(), Server::start(command, self.config.with_file_name(name)));
+        self.daemons.insert(
+            name.clone(),
+            Server::start(command, self.config.with_file_name(name)),
+        );
     }
 
     pub fn add_file_system(&mut self) {
-        for command in ["ceph osd pool create meta", "ceph osd pool create data", "ceph fs new lab meta data"] {
+        for command in [
+            "ceph osd pool create meta",
+            "ceph osd pool create data",
+            "ceph fs new lab meta data",
+        ] {
             self.run(command).ok();
         }
         self.start_daemon("ceph-mds", "a");
-        eventually("CephFS is active", || self.run("ceph mds stat").stdout.contains("up:active"));
+        eventually("CephFS is active", || {
+            self.run("ceph mds stat").stdout.contains("up:active")
+        });
     }
 
     /// Runs one of Ceph's programs against this cluster.
     pub fn run(&self, line: &str) -> Ran {
-        let attempt =
-            |_| run(servers::command("timeout").arg("90").args(line.split(' ')).env("CEPH_CONF", &self.config));
-        // Without authentication, `ceph` can ask before it knows the cluster's ID. Its command was then never sent.
-        let was_sent = |ran: &Ran| !ran.stderr.contains("EPERM: problem getting command descriptions");
-        (0..10).map(attempt).find(was_sent).unwrap_or_else(|| panic!("the monitor refuses `{line}`"))
+        let attempt = |_| {
+            run(servers::command("timeout")
+                .arg("90")
+                .args(line.split(' '))
+                .env("CEPH_CONF", &self.config))
+        };
+        // Without authentication, `ceph` can ask before it knows the cluster's ID. Its command was
+        // then never sent.
+        let was_sent = |ran: &Ran| {
+            !ran.stderr
+                .contains("EPERM: problem getting command descriptions")
+        };
+        (0..10)
+            .map(attempt)
+            .find(was_sent)
+            .unwrap_or_else(|| panic!("the monitor refuses `{line}`"))
     }
 
     /// A new image with an empty ext4, which is quicker to make here than in an emulator.
     pub fn create_image(&self, name: &str) {
         let file = self.config.with_file_name(name).display().to_string();
-        self.run(&format!("mke2fs -t ext4 -E lazy_itable_init=0 {file} 32M")).ok();
-        self.run(&format!("rbd import --no-progress {file} {name}")).ok();
+        self.run(&format!("mke2fs -t ext4 -E lazy_itable_init=0 {file} 32M"))
+            .ok();
+        self.run(&format!("rbd import --no-progress {file} {name}"))
+            .ok();
     }
 
     /// The image's content, in a file.
     pub fn export(&self, name: &str) -> String {
-        let file = self.config.with_file_name(format!("{name}.export")).display().to_string();
-        self.run(&format!("rbd export --no-progress {name} {file}")).ok();
+        let file = self
+            .config
+            .with_file_name(format!("{name}.export"))
+            .display()
+            .to_string();
+        self.run(&format!("rbd export --no-progress {name} {file}"))
+            .ok();
         file
     }
 

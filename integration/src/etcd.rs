@@ -39,36 +39,81 @@ impl Etcd {
 
     pub fn start_with(lab: &Lab, size: usize, security: Security, flags: &[&str]) -> Self {
         let url = |scheme| format!("{scheme}://{}:{}", lab.address(), lab.new_port());
-        let scheme = if security == Security::Plain { "http" } else { "https" };
+        let scheme = if security == Security::Plain {
+            "http"
+        } else {
+            "https"
+        };
         let (urls, peers): (Vec<_>, Vec<_>) = (0..size).map(|_| (url(scheme), url("http"))).unzip();
-        let cluster: Vec<_> = peers.iter().enumerate().map(|(index, peer)| format!("m{index}={peer}")).collect();
+        let cluster: Vec<_> = peers
+            .iter()
+            .enumerate()
+            .map(|(index, peer)| format!("m{index}={peer}"))
+            .collect();
         let tls = (security != Security::Plain).then(|| {
             if security == Security::SelfSigned {
                 let identity = Identity::self_signed(lab.address());
                 let certificate = lab.write("self-signed.pem", &identity.certificate);
-                return [certificate.clone(), certificate, lab.write("self-signed.key", &identity.key)];
+                return [
+                    certificate.clone(),
+                    certificate,
+                    lab.write("self-signed.key", &identity.key),
+                ];
             }
             let identity = lab.authority.issue("root", "etcd", lab.address());
-            [lab.path("ca.pem"), lab.write("etcd.pem", &identity.certificate), lab.write("etcd.key", &identity.key)]
+            [
+                lab.path("ca.pem"),
+                lab.write("etcd.pem", &identity.certificate),
+                lab.write("etcd.key", &identity.key),
+            ]
         });
 
-        let folders: Vec<_> = (0..size).map(|_| lab.path(&format!("etcd-{}", lab.new_port()))).collect();
+        let folders: Vec<_> = (0..size)
+            .map(|_| lab.path(&format!("etcd-{}", lab.new_port())))
+            .collect();
         let start = |index: usize| {
             let data = &folders[index];
             let mut command = Command::new(cached("container/usr/bin/etcd"));
-            command.args(flags).arg(format!("--name=m{index}")).arg("--data-dir").arg(data);
-            command.args(["--listen-client-urls", &urls[index], "--advertise-client-urls", &urls[index]]);
-            command.args(["--listen-peer-urls", &peers[index], "--initial-advertise-peer-urls", &peers[index]]);
+            command
+                .args(flags)
+                .arg(format!("--name=m{index}"))
+                .arg("--data-dir")
+                .arg(data);
+            command.args([
+                "--listen-client-urls",
+                &urls[index],
+                "--advertise-client-urls",
+                &urls[index],
+            ]);
+            command.args([
+                "--listen-peer-urls",
+                &peers[index],
+                "--initial-advertise-peer-urls",
+                &peers[index],
+            ]);
             command.args(["--initial-cluster", &cluster.join(",")]);
             if let Some([authority, certificate, key]) = &tls {
-                command.arg("--cert-file").arg(certificate).arg("--key-file").arg(key);
+                command
+                    .arg("--cert-file")
+                    .arg(certificate)
+                    .arg("--key-file")
+                    .arg(key);
                 if security != Security::Tls {
-                    command.arg("--client-cert-auth").arg("--trusted-ca-file").arg(authority);
+                    command
+                        .arg("--client-cert-auth")
+                        .arg("--trusted-ca-file")
+                        .arg(authority);
                 }
             }
             Server::start(command, data.with_extension("log"))
         };
-        let mut etcd = Self { members: (0..size).map(start).collect(), urls, peers, folders, tls };
+        let mut etcd = Self {
+            members: (0..size).map(start).collect(),
+            urls,
+            peers,
+            folders,
+            tls,
+        };
         eventually("etcd is healthy", || {
             etcd.members.iter_mut().for_each(Server::assert_running);
             etcd.ctl(&["endpoint", "health"]).succeeded()
@@ -88,7 +133,10 @@ impl Etcd {
     fn etcdctl(&self) -> Command {
         let mut command = Command::new(cached("container/usr/bin/etcdctl"));
         command.args(["--endpoints", &self.urls.join(",")]);
-        for (flag, file) in ["--cacert", "--cert", "--key"].iter().zip(self.tls.iter().flatten()) {
+        for (flag, file) in ["--cacert", "--cert", "--key"]
+            .iter()
+            .zip(self.tls.iter().flatten())
+        {
             command.arg(flag).arg(file);
         }
         command
@@ -97,8 +145,15 @@ impl Etcd {
     /// It gives `None` while etcd does not answer.
     pub fn reader(&self, key: &str) -> impl Fn() -> Option<String> + Send + use<> {
         let command = Mutex::new(self.etcdctl());
-        command.lock().unwrap().args(["--command-timeout=1s", "get", "--print-value-only", key]);
-        move || Some(run(&mut command.lock().unwrap())).filter(Ran::succeeded).map(Ran::ok)
+        command
+            .lock()
+            .unwrap()
+            .args(["--command-timeout=1s", "get", "--print-value-only", key]);
+        move || {
+            Some(run(&mut command.lock().unwrap()))
+                .filter(Ran::succeeded)
+                .map(Ran::ok)
+        }
     }
 
     /// Calls `see` with each revision of a key and its value, until the sandbox ends.
@@ -110,12 +165,28 @@ impl Etcd {
             // etcdctl gives up when its member has no leader.
             loop {
                 let mut command = Command::new(base.get_program());
-                command.args(base.get_args()).args(["watch", "--write-out=json", &format!("--rev={next}"), &key]);
-                let mut watch = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+                command.args(base.get_args()).args([
+                    "watch",
+                    "--write-out=json",
+                    &format!("--rev={next}"),
+                    &key,
+                ]);
+                let mut watch = command
+                    .stdout(Stdio::piped())
+                    .stderr(Stdio::null())
+                    .spawn()
+                    .unwrap();
                 for line in BufReader::new(watch.stdout.take().unwrap()).lines() {
                     let response: Value = serde_json::from_str(&line.unwrap()).unwrap();
-                    for entry in response["Events"].as_array().into_iter().flatten().map(|event| &event["kv"]) {
-                        let value = BASE64_STANDARD.decode(entry["value"].as_str().unwrap()).unwrap();
+                    for entry in response["Events"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .map(|event| &event["kv"])
+                    {
+                        let value = BASE64_STANDARD
+                            .decode(entry["value"].as_str().unwrap())
+                            .unwrap();
                         let revision = entry["mod_revision"].as_i64().unwrap();
                         see(revision, str::from_utf8(&value).unwrap());
                         next = revision + 1;
@@ -134,9 +205,12 @@ impl Etcd {
     /// The names in a group's record, read without rebootd.
     pub fn holders(&self, group: &str) -> Vec<String> {
         let record: Value =
-            serde_json::from_str(&self.get(&format!("/rebootd/groups/{group}/record"))).unwrap_or_default();
+            serde_json::from_str(&self.get(&format!("/rebootd/groups/{group}/record")))
+                .unwrap_or_default();
         let holders = record["holders"].as_array().into_iter().flatten();
-        holders.map(|holder| holder["name"].as_str().unwrap().to_owned()).collect()
+        holders
+            .map(|holder| holder["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     fn statuses(&self) -> Vec<Value> {
@@ -144,13 +218,18 @@ impl Etcd {
     }
 
     pub fn leader(&self) -> usize {
-        let leads = |member: &Value| member["Status"]["leader"] == member["Status"]["header"]["member_id"];
+        let leads =
+            |member: &Value| member["Status"]["leader"] == member["Status"]["header"]["member_id"];
         let leader = self.statuses().into_iter().find(leads).expect("a leader");
-        self.urls.iter().position(|url| leader["Endpoint"] == *url).unwrap()
+        self.urls
+            .iter()
+            .position(|url| leader["Endpoint"] == *url)
+            .unwrap()
     }
 
     pub fn revision(&self) -> i64 {
-        let response: Value = serde_json::from_str(&self.ctl(&["get", "none", "--write-out=json"]).ok()).unwrap();
+        let response: Value =
+            serde_json::from_str(&self.ctl(&["get", "none", "--write-out=json"]).ok()).unwrap();
         response["header"]["revision"].as_i64().unwrap()
     }
 
@@ -174,22 +253,45 @@ impl Etcd {
         std::fs::remove_dir_all(&self.folders[0]).unwrap();
         if let Some(backup) = backup {
             let mut command = self.etcdctl();
-            command.args(["snapshot", "restore", "--name=m0", "--initial-advertise-peer-urls", &self.peers[0]]);
-            command.arg(format!("--initial-cluster=m0={}", self.peers[0])).arg("--data-dir").arg(&self.folders[0]);
+            command.args([
+                "snapshot",
+                "restore",
+                "--name=m0",
+                "--initial-advertise-peer-urls",
+                &self.peers[0],
+            ]);
+            command
+                .arg(format!("--initial-cluster=m0={}", self.peers[0]))
+                .arg("--data-dir")
+                .arg(&self.folders[0]);
             run(command.arg(backup)).ok();
         }
         self.restart(0);
-        eventually("etcd is back", || self.ctl(&["endpoint", "health"]).succeeded());
+        eventually("etcd is back", || {
+            self.ctl(&["endpoint", "health"]).succeeded()
+        });
     }
 
     /// Starts etcd's gRPC proxy in front of it. Returns its URL, and what keeps it running.
     pub fn grpc_proxy(&self, lab: &Lab) -> (String, impl Sized + use<>) {
         let address = format!("{}:{}", lab.address(), lab.new_port());
         let mut command = Command::new(cached("container/usr/bin/etcd"));
-        command.args(["grpc-proxy", "start", "--endpoints", &self.urls[0], "--listen-addr", &address]);
-        command.args(["--advertise-client-url", &format!("http://{address}")]).arg("--data-dir").arg(lab.path("proxy"));
+        command.args([
+            "grpc-proxy",
+            "start",
+            "--endpoints",
+            &self.urls[0],
+            "--listen-addr",
+            &address,
+        ]);
+        command
+            .args(["--advertise-client-url", &format!("http://{address}")])
+            .arg("--data-dir")
+            .arg(lab.path("proxy"));
         let server = Server::start(command, lab.path("proxy.log"));
-        eventually("the proxy listens", || std::net::TcpStream::connect(&address).is_ok());
+        eventually("the proxy listens", || {
+            std::net::TcpStream::connect(&address).is_ok()
+        });
         (format!("http://{address}"), server)
     }
 

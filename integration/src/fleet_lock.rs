@@ -24,13 +24,19 @@ impl FleetLock {
         let address = lab.address();
         let port = lab.new_port();
         let config = format!(
-            "[service]\naddress = \"{address}\"\nport = {port}\ntls = false\n[etcd3]\nendpoints = {:?}\n[lock]\ndefault_slots = 1\n",
+            "[service]\naddress = \"{address}\"\nport = {port}\ntls = false\n[etcd3]\nendpoints \
+             = {:?}\n[lock]\ndefault_slots = 1\n",
             etcd.urls
         );
         let mut command = Command::new(program);
-        command.args(["serve", "--config"]).arg(lab.write("airlock.toml", &config));
+        command
+            .args(["serve", "--config"])
+            .arg(lab.write("airlock.toml", &config));
         let real = Some((Server::start(command, lab.path("airlock.log")), etcd));
-        let server = Self { url: format!("http://{address}:{port}"), _real: real };
+        let server = Self {
+            url: format!("http://{address}:{port}"),
+            _real: real,
+        };
         eventually("airlock answers", || server.unlock("nobody"));
         server
     }
@@ -43,7 +49,8 @@ impl FleetLock {
     fn stand_in(lab: &Lab, to_lock: (u16, &'static str), to_unlock: (u16, &'static str)) -> Self {
         let mut holder = Value::Null;
         let url = web::serve(lab, move |head, body| {
-            let client = serde_json::from_str::<Value>(body).unwrap_or_default()["client_params"].take();
+            let client =
+                serde_json::from_str::<Value>(body).unwrap_or_default()["client_params"].take();
             let is_free = holder.is_null() || holder == client["id"];
             let (status, kind) = match head.split(' ').take(2).collect::<Vec<_>>()[..] {
                 _ if !head.contains(HEADER) => (400, "missing_header"),
@@ -60,13 +67,19 @@ impl FleetLock {
                 ["POST", "/v1/steady-state"] => to_unlock,
                 _ => (404, "not_found"),
             };
-            (status, json!({"kind": kind, "value": "says so"}).to_string())
+            (
+                status,
+                json!({"kind": kind, "value": "says so"}).to_string(),
+            )
         });
         Self { url, _real: None }
     }
 
     pub fn config(&self) -> String {
-        format!("fleet_lock.url = {:?}\nfleet_lock.interval = \"1s\"\n", self.url)
+        format!(
+            "fleet_lock.url = {:?}\nfleet_lock.interval = \"1s\"\n",
+            self.url
+        )
     }
 
     pub fn lock(&self, id: &str) -> bool {
@@ -79,7 +92,12 @@ impl FleetLock {
 
     fn call(&self, path: &str, id: &str) -> bool {
         let body = json!({"client_params": {"id": id, "group": "default"}}).to_string();
-        fetch("POST", &format!("{}/v1/{path}", self.url), &format!("{HEADER}\r\n"), &body)
-            .is_ok_and(|(status, _)| status == 200)
+        fetch(
+            "POST",
+            &format!("{}/v1/{path}", self.url),
+            &format!("{HEADER}\r\n"),
+            &body,
+        )
+        .is_ok_and(|(status, _)| status == 200)
     }
 }

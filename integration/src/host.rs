@@ -37,30 +37,46 @@ impl Host {
 
     /// Tests wait a second where production waits longer, unless `config` says otherwise.
     pub fn configured(self, config: &str) -> Self {
-        self.write("/etc/rebootd.toml", "health.settle = \"1s\"\ngates.interval = \"1s\"\ndrain.pace_pause = \"1s\"\n");
+        self.write(
+            "/etc/rebootd.toml",
+            "health.settle = \"1s\"\ngates.interval = \"1s\"\ndrain.pace_pause = \"1s\"\n",
+        );
         self.write("/etc/rebootd.toml.d/test.toml", config);
         self
     }
 
     pub fn in_cluster(self, lab: &Lab, cluster: &Kubernetes) -> Self {
-        cluster.kubelet_files(lab, &self.name).iter().for_each(|(file, content)| self.write(file, content));
+        cluster
+            .kubelet_files(lab, &self.name)
+            .iter()
+            .for_each(|(file, content)| self.write(file, content));
         self.install("examples/kubelet", "/usr/bin/kubelet");
-        let service =
-            format!("ExecStart=/usr/bin/kubelet {}\nEnvironment=KUBECONFIG=/etc/kubernetes/kubelet.conf", self.name);
-        self.enable("kubelet.service", &format!("[Unit]\nConditionPathExists=!/etc/broken\n[Service]\n{service}\n"));
+        let service = format!(
+            "ExecStart=/usr/bin/kubelet {}\nEnvironment=KUBECONFIG=/etc/kubernetes/kubelet.conf",
+            self.name
+        );
+        self.enable(
+            "kubelet.service",
+            &format!("[Unit]\nConditionPathExists=!/etc/broken\n[Service]\n{service}\n"),
+        );
         self
     }
 
     pub fn with_update_engine(self) -> Self {
         self.install("examples/update_engine", "/usr/bin/update_engine");
-        let policy = r#"<allow own="com.coreos.update1"/><allow send_destination="com.coreos.update1"/>"#;
+        let policy =
+            r#"<allow own="com.coreos.update1"/><allow send_destination="com.coreos.update1"/>"#;
         let policy = format!(r#"<busconfig><policy user="root">{policy}</policy></busconfig>"#);
         self.write("/etc/dbus-1/system.d/update-engine.conf", &policy);
-        let service = "[Service]\nType=dbus\nBusName=com.coreos.update1\nExecStart=/usr/bin/update_engine\n";
+        let service =
+            "[Service]\nType=dbus\nBusName=com.coreos.update1\nExecStart=/usr/bin/update_engine\n";
         self.enable("update-engine.service", service);
         // Each boot is a new version, as after an update that took.
         fs::remove_file(self.path("/etc/os-release")).unwrap();
-        self.write("/etc/tmpfiles.d/new-version.conf", "f+ /etc/os-release - - - - VERSION=%b\n");
+        self.write(
+            "/etc/tmpfiles.d/new-version.conf",
+            "f+ /etc/os-release - - - - VERSION=%b\n",
+        );
         self
     }
 
@@ -68,7 +84,9 @@ impl Host {
         let disk = lab.path(&self.name);
         fs::create_dir(&disk).unwrap();
         crate::run(
-            std::process::Command::new("mount").args(["-t", "tmpfs", "-o", "size=1m,mode=755", "state"]).arg(&disk),
+            std::process::Command::new("mount")
+                .args(["-t", "tmpfs", "-o", "size=1m,mode=755", "state"])
+                .arg(&disk),
         )
         .ok();
         self.machine.bind(&disk, "/var/lib/rebootd");
@@ -78,13 +96,18 @@ impl Host {
     /// For a host [`Self::with_small_state_disk`].
     pub fn fill_state_disk(&self, lab: &Lab, is_full: bool) {
         let filler = lab.path(&self.name).join("filler");
-        assert_eq!(fs::write(filler, vec![0; usize::from(is_full) << 20]).is_err(), is_full);
+        assert_eq!(
+            fs::write(filler, vec![0; usize::from(is_full) << 20]).is_err(),
+            is_full
+        );
     }
 
     pub fn booted(self) -> Self {
         self.machine.power_on();
         eventually(&format!("{} has booted", self.name), || {
-            self.machine.enter(&["systemctl", "is-active", "multi-user.target"]).is_some_and(|ran| ran.succeeded())
+            self.machine
+                .enter(&["systemctl", "is-active", "multi-user.target"])
+                .is_some_and(|ran| ran.succeeded())
         });
         self
     }
@@ -92,8 +115,13 @@ impl Host {
 
 impl<M: Machine> Host<M> {
     fn without_rebootd(lab: &Lab, name: &str) -> Self {
-        let host = Self { name: name.to_owned(), machine: M::create(lab) };
-        let id = fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().replace('-', "");
+        let host = Self {
+            name: name.to_owned(),
+            machine: M::create(lab),
+        };
+        let id = fs::read_to_string("/proc/sys/kernel/random/uuid")
+            .unwrap()
+            .replace('-', "");
         host.write("/etc/machine-id", &id);
         host.write("/etc/hostname", name);
         for unit in &MASKED {
@@ -108,13 +136,19 @@ impl<M: Machine> Host<M> {
         host.install("rebootd", "/usr/bin/rebootd");
         symlink("rebootd", host.path("/usr/bin/locksmithctl")).unwrap();
         for unit in &SHIPPED_UNITS {
-            host.enable(unit, &fs::read_to_string(shipped("systemd").join(unit)).unwrap());
+            host.enable(
+                unit,
+                &fs::read_to_string(shipped("systemd").join(unit)).unwrap(),
+            );
         }
         host
     }
 
     pub fn disable(&self, unit: &str) {
-        fs::remove_file(self.path(&format!("/etc/systemd/system/multi-user.target.wants/{unit}"))).unwrap();
+        fs::remove_file(self.path(&format!(
+            "/etc/systemd/system/multi-user.target.wants/{unit}"
+        )))
+        .unwrap();
     }
 
     fn install(&self, program: &str, file: &str) {
@@ -122,7 +156,11 @@ impl<M: Machine> Host<M> {
     }
 
     pub fn mask(&self, unit: &str) {
-        symlink("/dev/null", self.path(&format!("/etc/systemd/system/{unit}"))).unwrap();
+        symlink(
+            "/dev/null",
+            self.path(&format!("/etc/systemd/system/{unit}")),
+        )
+        .unwrap();
     }
 
     pub fn enable(&self, unit: &str, content: &str) {
@@ -131,8 +169,13 @@ impl<M: Machine> Host<M> {
     }
 
     pub fn want(&self, unit: &str) {
-        symlink(format!("../{unit}"), self.path(&format!("/etc/systemd/system/multi-user.target.wants/{unit}")))
-            .unwrap();
+        symlink(
+            format!("../{unit}"),
+            self.path(&format!(
+                "/etc/systemd/system/multi-user.target.wants/{unit}"
+            )),
+        )
+        .unwrap();
     }
 
     pub fn id(&self) -> String {
@@ -154,7 +197,9 @@ impl<M: Machine> Host<M> {
 
     #[track_caller]
     pub fn run(&self, command: &str) -> Ran {
-        self.machine.enter(&["sh", "-c", command]).expect("the host is down")
+        self.machine
+            .enter(&["sh", "-c", command])
+            .expect("the host is down")
     }
 
     #[track_caller]
@@ -170,8 +215,10 @@ impl<M: Machine> Host<M> {
 
     #[track_caller]
     pub fn call_update_engine(&self, method: &str) {
-        self.run(&format!("busctl call com.coreos.update1 /com/coreos/update1 com.coreos.update1.Manager {method}"))
-            .ok();
+        self.run(&format!(
+            "busctl call com.coreos.update1 /com/coreos/update1 com.coreos.update1.Manager {method}"
+        ))
+        .ok();
     }
 
     pub fn reboots(&self) -> usize {
@@ -187,7 +234,9 @@ impl<M: Machine> Host<M> {
     pub fn await_standing(&self, phase: &str, words: &str) -> String {
         let mut found = None;
         eventually(&format!("{} is {phase} with {words:?}", self.name), || {
-            found = self.standing().filter(|line| line.starts_with(phase) && line.contains(words));
+            found = self
+                .standing()
+                .filter(|line| line.starts_with(phase) && line.contains(words));
             found.is_some()
         });
         found.unwrap()
@@ -196,25 +245,35 @@ impl<M: Machine> Host<M> {
     /// Waits for the end of reboot number `count`, and fails if there were more.
     #[track_caller]
     pub fn await_reboots(&self, count: usize) {
-        eventually(&format!("{} has rebooted {count} times", self.name), || self.reboots() >= count);
+        eventually(&format!("{} has rebooted {count} times", self.name), || {
+            self.reboots() >= count
+        });
         self.await_standing("idle", "");
         assert_eq!(self.reboots(), count, "reboots of {}", self.name);
     }
 
     pub fn journal(&self) -> String {
-        self.machine.journalctl(&["--unit=rebootd*", "--output=short-precise"])
+        self.machine
+            .journalctl(&["--unit=rebootd*", "--output=short-precise"])
     }
 
     /// The journal's entries of one kind, with their fields.
     pub fn events(&self, name: &str) -> Vec<Value> {
-        let entries = self.machine.journalctl(&["--output=json", &format!("REBOOTD_EVENT={name}")]);
-        entries.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let entries = self
+            .machine
+            .journalctl(&["--output=json", &format!("REBOOTD_EVENT={name}")]);
+        entries
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     #[track_caller]
     pub fn await_event(&self, name: &str, words: &str) {
         let says = |event: &Value| event["MESSAGE"].as_str().unwrap().contains(words);
-        eventually(&format!("{} logs {name} with {words:?}", self.name), || self.events(name).iter().any(says));
+        eventually(&format!("{} logs {name} with {words:?}", self.name), || {
+            self.events(name).iter().any(says)
+        });
     }
 }
 
@@ -222,7 +281,14 @@ impl<M: Machine> Drop for Host<M> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let console = self.machine.console();
-            let console_end = console.lines().rev().take(15).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>();
+            let console_end = console
+                .lines()
+                .rev()
+                .take(15)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+                .collect::<Vec<_>>();
             let kubelet = self.machine.journalctl(&["--unit=kubelet", "--lines=15"]);
             eprintln!(
                 "--- {}: {:?}\n{}\n{kubelet}{}",

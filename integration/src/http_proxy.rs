@@ -1,4 +1,5 @@
-//! An HTTP proxy. Only through it can the lab's servers be reached under the name [`HttpProxy::HIDDEN_NAME`].
+//! An HTTP proxy. Only through it can the lab's servers be reached under the name
+//! [`HttpProxy::HIDDEN_NAME`].
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -19,7 +20,10 @@ impl HttpProxy {
     pub fn start(lab: &Lab) -> Self {
         let servers = lab.address();
         let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap().to_string(), heads: Arc::default() };
+        let proxy = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            heads: Arc::default(),
+        };
         let heads = Arc::clone(&proxy.heads);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -41,8 +45,11 @@ fn relay(mut client: &TcpStream, servers: Ipv4Addr, heads: &Mutex<Vec<String>>) 
     let mut head = String::new();
     while reader.read_line(&mut head)? > 2 {}
     heads.lock().unwrap().push(head.clone());
-    let after_name = head.split_once(&format!("{}:", HttpProxy::HIDDEN_NAME)).map(|(_, rest)| rest);
-    let Some(port) = after_name.and_then(|rest| rest.split([' ', '/']).next()?.parse::<u16>().ok()) else {
+    let after_name = head
+        .split_once(&format!("{}:", HttpProxy::HIDDEN_NAME))
+        .map(|(_, rest)| rest);
+    let Some(port) = after_name.and_then(|rest| rest.split([' ', '/']).next()?.parse::<u16>().ok())
+    else {
         return client.write_all(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n");
     };
     let server = TcpStream::connect((servers, port))?;
@@ -52,7 +59,9 @@ fn relay(mut client: &TcpStream, servers: Ipv4Addr, heads: &Mutex<Vec<String>>) 
         (&server).write_all(head.as_bytes())?;
     }
     thread::scope(|scope| {
-        scope.spawn(|| io::copy(&mut &server, &mut client).and_then(|_| client.shutdown(Shutdown::Both)));
+        scope.spawn(|| {
+            io::copy(&mut &server, &mut client).and_then(|_| client.shutdown(Shutdown::Both))
+        });
         io::copy(&mut reader, &mut &server).and_then(|_| server.shutdown(Shutdown::Both))
     })
 }

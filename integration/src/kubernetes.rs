@@ -15,8 +15,7 @@ use crate::lab::{cached, shipped};
 use crate::process::{Server, run};
 use crate::{Etcd, Lab, Ran, eventually};
 
-const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruption,nodelifecycle,garbagecollector,\
-                           persistentvolume-binder";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruption,nodelifecycle,garbagecollector,persistentvolume-binder";
 
 pub struct Kubernetes {
     pub url: String,
@@ -40,7 +39,10 @@ impl Kubernetes {
         let key = key.display();
         let authority = lab.path("ca.pem");
         let url = format!("https://{address}:{port}");
-        let admin = lab.write("admin.conf", &kubeconfig(&url, &authority.display().to_string(), &pem.to_string()));
+        let admin = lab.write(
+            "admin.conf",
+            &kubeconfig(&url, &authority.display().to_string(), &pem.to_string()),
+        );
 
         let start = |program: &str, flags: String| {
             let mut command = Command::new(cached(&format!("bin/{program}")));
@@ -61,32 +63,65 @@ impl Kubernetes {
                 authority.display()
             ),
         );
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let client = runtime.block_on(async {
             let file = Kubeconfig::read_from(&admin).unwrap();
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap().try_into().unwrap()
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .unwrap()
+                .try_into()
+                .unwrap()
         });
         eventually("the API server is ready", || {
             api_server.assert_running();
-            let request = kube::core::Request::new("").get("readyz", &kube::api::GetParams::default()).unwrap();
-            runtime.block_on(kube::Client::request_text(&client, request)).is_ok()
+            let request = kube::core::Request::new("")
+                .get("readyz", &kube::api::GetParams::default())
+                .unwrap();
+            runtime
+                .block_on(kube::Client::request_text(&client, request))
+                .is_ok()
         });
 
-        let common = format!("--kubeconfig={} --leader-elect=false --secure-port=0", admin.display());
+        let common = format!(
+            "--kubeconfig={} --leader-elect=false --secure-port=0",
+            admin.display()
+        );
         let controllers = [
-            start("kube-controller-manager", format!("{common} --controllers={CONTROLLERS} --node-monitor-period=1s")),
+            start(
+                "kube-controller-manager",
+                format!("{common} --controllers={CONTROLLERS} --node-monitor-period=1s"),
+            ),
             start("kube-scheduler", common),
         ];
-        Self { url, admin, client, runtime, api_server, controllers, _etcd: etcd }
+        Self {
+            url,
+            admin,
+            client,
+            runtime,
+            api_server,
+            controllers,
+            _etcd: etcd,
+        }
     }
 
     /// The files with which a kubelet reaches this cluster, where kubeadm puts them.
     pub fn kubelet_files(&self, lab: &Lab, node: &str) -> [(&'static str, String); 3] {
         let authority = "/etc/kubernetes/pki/ca.crt";
         let bundle = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-        let identity = lab.authority.issue(&format!("system:node:{node}"), "system:nodes", lab.address());
+        let identity = lab.authority.issue(
+            &format!("system:node:{node}"),
+            "system:nodes",
+            lab.address(),
+        );
         [
-            ("/etc/kubernetes/kubelet.conf", kubeconfig(&self.url, authority, bundle)),
+            (
+                "/etc/kubernetes/kubelet.conf",
+                kubeconfig(&self.url, authority, bundle),
+            ),
             (authority, lab.authority.pem()),
             (bundle, identity.bundle()),
         ]
@@ -94,10 +129,24 @@ impl Kubernetes {
 
     /// Applies the shipped `conf/rbac.yaml`, and returns a kubeconfig with no other rights.
     pub fn gate_files(&self, lab: &Lab) -> [(&'static str, String); 2] {
-        self.kubectl(&["apply", "--validate=false", "--filename", shipped("conf/rbac.yaml").to_str().unwrap()]).ok();
+        self.kubectl(&[
+            "apply",
+            "--validate=false",
+            "--filename",
+            shipped("conf/rbac.yaml").to_str().unwrap(),
+        ])
+        .ok();
         [
-            ("/etc/gates.conf", kubeconfig(&self.url, "/etc/kubernetes/pki/ca.crt", "/etc/gates.pem")),
-            ("/etc/gates.pem", lab.authority.issue("gates", "rebootd", lab.address()).bundle()),
+            (
+                "/etc/gates.conf",
+                kubeconfig(&self.url, "/etc/kubernetes/pki/ca.crt", "/etc/gates.pem"),
+            ),
+            (
+                "/etc/gates.pem",
+                lab.authority
+                    .issue("gates", "rebootd", lab.address())
+                    .bundle(),
+            ),
         ]
     }
 
@@ -107,14 +156,28 @@ impl Kubernetes {
 
     pub fn kubectl_with(&self, kubeconfig: &Path, arguments: &[&str]) -> Ran {
         let mut command = Command::new(cached("bin/kubectl"));
-        command.arg("--kubeconfig").arg(kubeconfig).arg("--cache-dir").arg(self.admin.with_extension("cache"));
+        command
+            .arg("--kubeconfig")
+            .arg(kubeconfig)
+            .arg("--cache-dir")
+            .arg(self.admin.with_extension("cache"));
         run(command.args(arguments))
     }
 
     pub fn apply(&self, objects: &[Value]) {
         let file = self.admin.with_extension("json");
-        std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).unwrap();
-        self.kubectl(&["apply", "--validate=false", "--filename", file.to_str().unwrap()]).ok();
+        std::fs::write(
+            &file,
+            json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+        )
+        .unwrap();
+        self.kubectl(&[
+            "apply",
+            "--validate=false",
+            "--filename",
+            file.to_str().unwrap(),
+        ])
+        .ok();
     }
 
     /// `None` if it is refused, or the API is down.
@@ -124,12 +187,21 @@ impl Kubernetes {
 
     pub fn create_many(&self, path: &str, objects: impl Iterator<Item = Value>) {
         let create = async |object| drop(self.send("POST", path, &object).await.unwrap());
-        self.runtime.block_on(futures::stream::iter(objects).for_each_concurrent(16, create));
+        self.runtime
+            .block_on(futures::stream::iter(objects).for_each_concurrent(16, create));
     }
 
     async fn send(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {
-        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let kind = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
         self.client
             .request(
                 http::Request::builder()
@@ -147,7 +219,9 @@ impl Kubernetes {
     }
 
     pub fn node(&self, name: &str) -> Option<Node> {
-        self.runtime.block_on(Api::all(self.client.clone()).get_opt(name)).unwrap()
+        self.runtime
+            .block_on(Api::all(self.client.clone()).get_opt(name))
+            .unwrap()
     }
 
     pub fn is_cordoned(&self, name: &str) -> bool {
@@ -155,18 +229,31 @@ impl Kubernetes {
     }
 
     pub fn is_ready(&self, name: &str) -> bool {
-        let conditions = self.node(name).and_then(|node| node.status?.conditions).unwrap_or_default();
-        conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        let conditions = self
+            .node(name)
+            .and_then(|node| node.status?.conditions)
+            .unwrap_or_default();
+        conditions
+            .iter()
+            .any(|condition| condition.type_ == "Ready" && condition.status == "True")
     }
 
     pub fn await_schedulable(&self, name: &str) {
-        let has_no_taint = || self.node(name).is_some_and(|node| node.spec.unwrap().taints.is_none());
-        eventually(&format!("Node {name} takes pods"), || self.is_ready(name) && has_no_taint());
+        let has_no_taint = || {
+            self.node(name)
+                .is_some_and(|node| node.spec.unwrap().taints.is_none())
+        };
+        eventually(&format!("Node {name} takes pods"), || {
+            self.is_ready(name) && has_no_taint()
+        });
     }
 
     pub fn pods(&self, app: &str) -> Vec<Pod> {
         let labelled = ListParams::default().labels(&format!("app={app}"));
-        self.runtime.block_on(Api::all(self.client.clone()).list(&labelled)).unwrap().items
+        self.runtime
+            .block_on(Api::all(self.client.clone()).list(&labelled))
+            .unwrap()
+            .items
     }
 
     pub fn ready_pods(&self, app: &str) -> usize {
@@ -174,7 +261,9 @@ impl Kubernetes {
     }
 
     pub fn await_ready_pods(&self, app: &str, count: usize) {
-        eventually(&format!("{app} has {count} ready pods"), || self.ready_pods(app) == count);
+        eventually(&format!("{app} has {count} ready pods"), || {
+            self.ready_pods(app) == count
+        });
     }
 
     pub fn stop_api(&mut self) {
@@ -183,17 +272,25 @@ impl Kubernetes {
 
     pub fn restart_api(&mut self) {
         self.api_server.restart();
-        eventually("the API server is back", || self.kubectl(&["get", "--raw=/readyz"]).succeeded());
+        eventually("the API server is back", || {
+            self.kubectl(&["get", "--raw=/readyz"]).succeeded()
+        });
     }
 }
 
 pub(crate) fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+    node.spec
+        .as_ref()
+        .is_some_and(|spec| spec.unschedulable == Some(true))
 }
 
 pub(crate) fn is_serving(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
 }
 
 fn kubeconfig(server: &str, authority: &str, bundle: &str) -> String {

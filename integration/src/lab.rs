@@ -32,7 +32,10 @@ impl Lab {
     fn start_in(parent: &Path) -> Self {
         static LABS: AtomicU8 = AtomicU8::new(1);
         let sandboxed = env::var("REBOOTD_LAB_SANDBOX").is_ok_and(|value| value == "inside");
-        assert!(sandboxed, "the lab runs only inside integration/scripts/sandbox.sh; use `make test`");
+        assert!(
+            sandboxed,
+            "the lab runs only inside integration/scripts/sandbox.sh; use `make test`"
+        );
         let lab = Self {
             number: LABS.fetch_add(1, Relaxed),
             last_address: AtomicU8::new(1),
@@ -42,7 +45,10 @@ impl Lab {
         };
         let bridge = lab.bridge();
         // Its own hardware address, or it would change as ports come and go.
-        ip(&format!("link add {bridge} address 02:00:00:00:{:02x}:01 up type bridge", lab.number));
+        ip(&format!(
+            "link add {bridge} address 02:00:00:00:{:02x}:01 up type bridge",
+            lab.number
+        ));
         ip(&format!("address add {}/24 dev {bridge}", lab.address()));
         lab.write("ca.pem", &lab.authority.pem());
         lab
@@ -60,7 +66,10 @@ impl Lab {
     /// The name of a new host's link to the bridge, and that host's address.
     pub(crate) fn new_link(&self) -> (String, Ipv4Addr) {
         let number = self.last_address.fetch_add(1, Relaxed) + 1;
-        (format!("{}-{number}", self.bridge()), Ipv4Addr::new(10, self.number, 0, number))
+        (
+            format!("{}-{number}", self.bridge()),
+            Ipv4Addr::new(10, self.number, 0, number),
+        )
     }
 
     pub fn new_port(&self) -> u16 {
@@ -88,7 +97,10 @@ impl Lab {
     /// The `rebootd` command on a machine that has only a configuration file.
     pub fn workstation(&self, config: &str, arguments: &[&str]) -> crate::Ran {
         let file = self.write("workstation.toml", config);
-        run(Command::new(built("rebootd")).arg("--config").arg(file).args(arguments))
+        run(Command::new(built("rebootd"))
+            .arg("--config")
+            .arg(file)
+            .args(arguments))
     }
 }
 
@@ -103,17 +115,36 @@ pub(crate) fn ip(arguments: &str) {
 
 /// Something that `scripts/setup.sh` installed.
 pub(crate) fn cached(name: &str) -> PathBuf {
-    let path = Path::new(&env::var("REBOOTD_LAB_CACHE").unwrap_or("/var/cache/rebootd-lab".to_owned())).join(name);
-    assert!(path.exists(), "{} is missing; `make test` installs it", path.display());
+    let path =
+        Path::new(&env::var("REBOOTD_LAB_CACHE").unwrap_or("/var/cache/rebootd-lab".to_owned()))
+            .join(name);
+    assert!(
+        path.exists(),
+        "{} is missing; `make test` installs it",
+        path.display()
+    );
     path
 }
 
-/// A program from the same build as this one, or from the folder `REBOOTD_LAB_PREFER` if that has it.
+/// A program from the same build as this one, or from the folder `REBOOTD_LAB_PREFER` if that has
+/// it.
 pub fn built(name: &str) -> PathBuf {
-    let preferred =
-        env::var_os("REBOOTD_LAB_PREFER").map(|folder| Path::new(&folder).join(name)).filter(|it| it.exists());
-    let path = preferred.unwrap_or_else(|| env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name));
-    assert!(path.exists(), "{} is missing; `make test` builds it", path.display());
+    let preferred = env::var_os("REBOOTD_LAB_PREFER")
+        .map(|folder| Path::new(&folder).join(name))
+        .filter(|it| it.exists());
+    let path = preferred.unwrap_or_else(|| {
+        env::current_exe()
+            .unwrap()
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .join(name)
+    });
+    assert!(
+        path.exists(),
+        "{} is missing; `make test` builds it",
+        path.display()
+    );
     path
 }
 

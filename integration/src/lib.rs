@@ -49,5 +49,8 @@ pub use self::witness::Witness;
 
 /// The `sh` blocks of a Markdown page, each as a script that stops at its first failure.
 pub fn shell_blocks(page: &str) -> Vec<String> {
-    page.split("```sh\n").skip(1).map(|rest| format!("set -e\n{}", rest.split("```").next().unwrap())).collect()
+    page.split("```sh\n")
+        .skip(1)
+        .map(|rest| format!("set -e\n{}", rest.split("```").next().unwrap()))
+        .collect()
 }

@@ -1,4 +1,5 @@
-//! A peer that follows locksmith's protocol. Where `LOCKSMITH_BIN` names the real program, that is the peer.
+//! A peer that follows locksmith's protocol. Where `LOCKSMITH_BIN` names the real program, that is
+//! the peer.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,14 +25,17 @@ pub fn real_program() -> Option<PathBuf> {
 
 impl Locksmith {
     pub fn start(lab: &Lab) -> Self {
-        Self { etcd: Etcd::start_with(lab, 1, Security::Plain, &["--enable-v2"]) }
+        Self {
+            etcd: Etcd::start_with(lab, 1, Security::Plain, &["--enable-v2"]),
+        }
     }
 
     /// Whether it got a slot.
     pub fn lock(&self, id: &str) -> bool {
         self.change(&["lock", id], |counter| {
             let mut holders = holders_in(counter);
-            let has_room = counter["semaphore"].as_i64() > Some(0) && !holders.iter().any(|it| it == id);
+            let has_room =
+                counter["semaphore"].as_i64() > Some(0) && !holders.iter().any(|it| it == id);
             holders.push(id.to_owned());
             holders.sort();
             has_room.then(|| (counter["semaphore"].as_i64().unwrap() - 1, holders))
@@ -47,28 +51,55 @@ impl Locksmith {
         })
     }
 
-    fn change(&self, arguments: &[&str], change: impl Fn(&Value) -> Option<(i64, Vec<String>)>) -> bool {
+    fn change(
+        &self,
+        arguments: &[&str],
+        change: impl Fn(&Value) -> Option<(i64, Vec<String>)>,
+    ) -> bool {
         if let Some(program) = real_program() {
-            return run(Command::new(program).arg("-endpoint").arg(&self.etcd.urls[0]).args(arguments)).succeeded();
+            return run(Command::new(program)
+                .arg("-endpoint")
+                .arg(&self.etcd.urls[0])
+                .args(arguments))
+            .succeeded();
         }
-        self.put("prevExist=false", &json!({"semaphore": 1, "max": 1, "holders": null}).to_string());
+        self.put(
+            "prevExist=false",
+            &json!({"semaphore": 1, "max": 1, "holders": null}).to_string(),
+        );
         let node = self.get(KEY)["node"].take();
         let counter: Value = serde_json::from_str(node["value"].as_str().unwrap()).unwrap();
         change(&counter).is_some_and(|(semaphore, holders)| {
-            let changed = json!({"semaphore": semaphore, "max": counter["max"], "holders": holders});
-            self.put(&format!("prevIndex={}", node["modifiedIndex"]), &changed.to_string())
+            let changed =
+                json!({"semaphore": semaphore, "max": counter["max"], "holders": holders});
+            self.put(
+                &format!("prevIndex={}", node["modifiedIndex"]),
+                &changed.to_string(),
+            )
         })
     }
 
     pub fn put(&self, condition: &str, value: &str) -> bool {
         let form = "content-type: application/x-www-form-urlencoded\r\n";
         let url = format!("{}/v2/keys{KEY}?{condition}", self.etcd.urls[0]);
-        fetch("PUT", &url, form, &format!("value={value}")).unwrap().0 < 300
+        fetch("PUT", &url, form, &format!("value={value}"))
+            .unwrap()
+            .0
+            < 300
     }
 
     fn get(&self, key_and_query: &str) -> Value {
-        serde_json::from_str(&fetch("GET", &format!("{}/v2/keys{key_and_query}", self.etcd.urls[0]), "", "").unwrap().1)
+        serde_json::from_str(
+            &fetch(
+                "GET",
+                &format!("{}/v2/keys{key_and_query}", self.etcd.urls[0]),
+                "",
+                "",
+            )
             .unwrap()
+            .1,
+        )
+        .unwrap()
     }
 
     /// The whole v2 store.
@@ -77,13 +108,20 @@ impl Locksmith {
         let mut nodes = vec![self.get("/?recursive=true")["node"].take()];
         while let Some(node) = nodes.pop() {
             nodes.extend(node["nodes"].as_array().into_iter().flatten().cloned());
-            keys.extend(node["key"].as_str().zip(node["value"].as_str()).map(|(key, it)| (key.into(), it.into())));
+            keys.extend(
+                node["key"]
+                    .as_str()
+                    .zip(node["value"].as_str())
+                    .map(|(key, it)| (key.into(), it.into())),
+            );
         }
         keys
     }
 
     pub fn counter(&self) -> Value {
-        self.keys().get(KEY).map_or(Value::Null, |value| serde_json::from_str(value).unwrap())
+        self.keys()
+            .get(KEY)
+            .map_or(Value::Null, |value| serde_json::from_str(value).unwrap())
     }
 
     pub fn holders(&self) -> Vec<String> {
@@ -101,7 +139,10 @@ impl Locksmith {
         let install = "[Install]\nWantedBy=multi-user.target";
         host.write(
             "/usr/lib/systemd/system/locksmithd.service",
-            &format!("{unit}\nExecStart={}\n{install}\n", program.unwrap_or(STAND_IN)),
+            &format!(
+                "{unit}\nExecStart={}\n{install}\n",
+                program.unwrap_or(STAND_IN)
+            ),
         );
         host.want("locksmithd.service");
         for unit in &crate::units::SHIPPED_UNITS {
@@ -113,7 +154,10 @@ impl Locksmith {
     pub fn configure(&self, host: &Host) {
         host.write(
             "/etc/flatcar/update.conf",
-            &format!("REBOOT_STRATEGY=etcd-lock\nLOCKSMITHD_ENDPOINT={}\n", self.etcd.urls[0]),
+            &format!(
+                "REBOOT_STRATEGY=etcd-lock\nLOCKSMITHD_ENDPOINT={}\n",
+                self.etcd.urls[0]
+            ),
         );
     }
 }

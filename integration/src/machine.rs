@@ -24,7 +24,10 @@ pub trait Machine {
     fn ask_daemon(&self) -> Option<String>;
 
     fn console(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.root().with_file_name("console.log")).unwrap_or_default()).into()
+        String::from_utf8_lossy(
+            &std::fs::read(self.root().with_file_name("console.log")).unwrap_or_default(),
+        )
+        .into()
     }
 }
 
@@ -85,7 +88,11 @@ impl Power {
     }
 
     pub fn is_off(&self) -> bool {
-        self.supervisor.lock().unwrap().as_ref().is_none_or(JoinHandle::is_finished)
+        self.supervisor
+            .lock()
+            .unwrap()
+            .as_ref()
+            .is_none_or(JoinHandle::is_finished)
     }
 
     #[track_caller]
@@ -109,8 +116,16 @@ impl Overlay {
             std::fs::create_dir_all(folder).unwrap();
         }
         let lower = cached(cached_root);
-        let layers = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
-        run(Command::new("mount").args(["-t", "overlay", "-o", &layers, "lab"]).arg(&root)).ok();
+        let layers = format!(
+            "lowerdir={},upperdir={},workdir={}",
+            lower.display(),
+            upper.display(),
+            work.display()
+        );
+        run(Command::new("mount")
+            .args(["-t", "overlay", "-o", &layers, "lab"])
+            .arg(&root))
+        .ok();
         Self(root)
     }
 }

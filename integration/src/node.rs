@@ -17,9 +17,11 @@ runtime_type = "io.containerd.runc.v2"
 options.SystemdCgroup = true
 "#;
 
-const KUBELET_UNIT: &str = "[Unit]\nWants=containerd.service\nAfter=containerd.service network-online.target\n\
-    [Service]\nRestart=always\nExecStartPre=ctr --namespace k8s.io images import /image.tar\n\
-    ExecStart=/usr/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf --config=/etc/kubernetes/kubelet.json";
+const KUBELET_UNIT: &str = "[Unit]\nWants=containerd.service\nAfter=containerd.service \
+                            network-online.target\n[Service]\nRestart=always\nExecStartPre=ctr \
+                            --namespace k8s.io images import /image.tar\n\
+                            ExecStart=/usr/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf \
+                            --config=/etc/kubernetes/kubelet.json";
 
 /// Units of the root file system that would only slow a boot.
 const MASKED: [&str; 6] = [
@@ -39,7 +41,10 @@ impl Host<Vm> {
             host.mask(unit);
         }
         host.enable("network.service", &host.machine.network_unit());
-        cluster.kubelet_files(lab, name).iter().for_each(|(file, content)| host.write(file, content));
+        cluster
+            .kubelet_files(lab, name)
+            .iter()
+            .for_each(|(file, content)| host.write(file, content));
         let settings = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -49,15 +54,25 @@ impl Host<Vm> {
             "shutdownGracePeriod": shutdown_grace,
         });
         host.write("/etc/kubernetes/kubelet.json", &settings.to_string());
-        host.enable("kubelet.service", &format!("{KUBELET_UNIT} --node-ip={}\n", host.machine.address));
+        host.enable(
+            "kubelet.service",
+            &format!("{KUBELET_UNIT} --node-ip={}\n", host.machine.address),
+        );
         fs::copy(cached("bin/kubelet"), host.path("/usr/bin/kubelet")).unwrap();
         host.write("/etc/containerd/config.toml", CONTAINERD);
         // Pods use the host's network, but the Node is not Ready without some plugin's file.
-        host.write("/etc/cni/net.d/lab.conf", r#"{"cniVersion": "0.4.0", "name": "lab", "type": "loopback"}"#);
+        host.write(
+            "/etc/cni/net.d/lab.conf",
+            r#"{"cniVersion": "0.4.0", "name": "lab", "type": "loopback"}"#,
+        );
 
         let driver = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/lab~storage/storage";
         fs::create_dir_all(host.path(driver).parent().unwrap()).unwrap();
-        fs::copy(shipped("integration/scripts/volume-driver.sh"), host.path(driver)).unwrap();
+        fs::copy(
+            shipped("integration/scripts/volume-driver.sh"),
+            host.path(driver),
+        )
+        .unwrap();
         host.write("/etc/lab-server", &lab.address().to_string());
         host.build_image();
         host
@@ -82,7 +97,13 @@ impl Host<Vm> {
         });
         self.write("/image/config.json", &config.to_string());
         run(Command::new("tar")
-            .args(["-cf", "../image.tar", "manifest.json", "config.json", "layer.tar"])
+            .args([
+                "-cf",
+                "../image.tar",
+                "manifest.json",
+                "config.json",
+                "layer.tar",
+            ])
             .current_dir(folder))
         .ok();
     }

@@ -11,7 +11,9 @@ use openssl::nid::Nid;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::extension::{BasicConstraints as CaExtension, SubjectAlternativeName};
 use openssl::x509::{X509, X509Builder, X509Name};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+};
 
 /// OpenSSL has no locks of its own in a static build, and tests run side by side.
 static OPENSSL: Mutex<()> = Mutex::new(());
@@ -44,7 +46,9 @@ impl Authority {
         let mut params = CertificateParams::new([address.to_string()]).unwrap();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, name);
-        params.distinguished_name.push(DnType::OrganizationName, group);
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, group);
         self.sign(&params)
     }
 
@@ -52,30 +56,48 @@ impl Authority {
     pub fn issue_unusual(&self, name: &str, group: &str) -> Identity {
         let _only_user = OPENSSL.lock().unwrap();
         let (mut certificate, key) = draft_with_p521(&[("CN", name), ("O", group)]);
-        certificate.set_issuer_name(X509::from_pem(self.pem().as_bytes()).unwrap().subject_name()).unwrap();
+        certificate
+            .set_issuer_name(
+                X509::from_pem(self.pem().as_bytes())
+                    .unwrap()
+                    .subject_name(),
+            )
+            .unwrap();
         let own_key = PKey::private_key_from_pem(self.0.key().serialize_pem().as_bytes()).unwrap();
         finish(certificate, &key, &own_key)
     }
 
     fn sign(&self, params: &CertificateParams) -> Identity {
         let key = KeyPair::generate().unwrap();
-        Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+        Identity {
+            certificate: params.signed_by(&key, &self.0).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 }
 
 fn draft_with_p521(subject: &[(&str, &str)]) -> (X509Builder, PKey<Private>) {
-    let key = PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(Nid::SECP521R1).unwrap()).unwrap()).unwrap();
+    let key = PKey::from_ec_key(
+        EcKey::generate(&EcGroup::from_curve_name(Nid::SECP521R1).unwrap()).unwrap(),
+    )
+    .unwrap();
     let mut name = X509Name::builder().unwrap();
     for (field, text) in subject {
         name.append_entry_by_text(field, text).unwrap();
     }
     let name = name.build();
     let mut certificate = X509::builder().unwrap();
-    certificate.set_serial_number(&Asn1Integer::from_bn(&BigNum::from_u32(1).unwrap()).unwrap()).unwrap();
+    certificate
+        .set_serial_number(&Asn1Integer::from_bn(&BigNum::from_u32(1).unwrap()).unwrap())
+        .unwrap();
     certificate.set_subject_name(&name).unwrap();
     certificate.set_issuer_name(&name).unwrap();
-    certificate.set_not_before(&Asn1Time::from_unix(0).unwrap()).unwrap();
-    certificate.set_not_after(&Asn1Time::days_from_now(365).unwrap()).unwrap();
+    certificate
+        .set_not_before(&Asn1Time::from_unix(0).unwrap())
+        .unwrap();
+    certificate
+        .set_not_after(&Asn1Time::days_from_now(365).unwrap())
+        .unwrap();
     certificate.set_pubkey(&key).unwrap();
     (certificate, key)
 }
@@ -94,9 +116,12 @@ impl Identity {
         let _only_user = OPENSSL.lock().unwrap();
         let (mut certificate, key) = draft_with_p521(&[("CN", "localhost")]);
         certificate.set_version(2).unwrap();
-        certificate.append_extension(CaExtension::new().critical().ca().build().unwrap()).unwrap();
-        let names =
-            SubjectAlternativeName::new().ip(&address.to_string()).build(&certificate.x509v3_context(None, None));
+        certificate
+            .append_extension(CaExtension::new().critical().ca().build().unwrap())
+            .unwrap();
+        let names = SubjectAlternativeName::new()
+            .ip(&address.to_string())
+            .build(&certificate.x509v3_context(None, None));
         certificate.append_extension(names.unwrap()).unwrap();
         finish(certificate, &key, &key)
     }

@@ -20,18 +20,31 @@ impl Ran {
     /// The output of a command that must succeed.
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.succeeded(), "{} ended with {:?}:\n{}{}", self.command, self.code, self.stdout, self.stderr);
+        assert!(
+            self.succeeded(),
+            "{} ended with {:?}:\n{}{}",
+            self.command,
+            self.code,
+            self.stdout,
+            self.stderr
+        );
         self.stdout.trim().to_owned()
     }
 
     #[track_caller]
     pub fn fails_with(self, code: i32, words: &str) {
-        assert!(self.code == Some(code) && self.stderr.contains(words), "expected {code} and {words:?}: {self:?}");
+        assert!(
+            self.code == Some(code) && self.stderr.contains(words),
+            "expected {code} and {words:?}: {self:?}"
+        );
     }
 }
 
 pub fn run(command: &mut Command) -> Ran {
-    let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let output = command
+        .stdin(Stdio::null())
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ran {
         command: format!("{command:?}"),
@@ -43,8 +56,13 @@ pub fn run(command: &mut Command) -> Ran {
 
 pub fn spawn(command: &mut Command, log: &Path) -> Child {
     let log = File::options().create(true).append(true).open(log).unwrap();
-    command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
-    command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"))
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone().unwrap())
+        .stderr(log);
+    command
+        .spawn()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"))
 }
 
 pub fn signal(pid: u32, name: &str) -> Ran {
@@ -59,7 +77,11 @@ pub struct Server {
 
 impl Server {
     pub fn start(mut command: Command, log: PathBuf) -> Self {
-        Self { child: spawn(&mut command, &log), command, log }
+        Self {
+            child: spawn(&mut command, &log),
+            command,
+            log,
+        }
     }
 
     pub fn kill(&mut self) {
@@ -84,7 +106,12 @@ impl Server {
     #[track_caller]
     pub fn assert_running(&mut self) {
         let log = || std::fs::read_to_string(&self.log).unwrap_or_default();
-        assert!(self.child.try_wait().unwrap().is_none(), "{:?} has ended:\n{}", self.command, log());
+        assert!(
+            self.child.try_wait().unwrap().is_none(),
+            "{:?} has ended:\n{}",
+            self.command,
+            log()
+        );
     }
 }
 

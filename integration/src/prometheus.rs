@@ -20,14 +20,25 @@ impl Prometheus {
         let rules = lab.write("rules.json", &rules(alerts, &[]));
         let config = json!({"global": {"evaluation_interval": "1s"}, "rule_files": [rules]});
         let mut command = servers::command("prometheus");
-        command.arg(format!("--web.listen-address={address}")).arg("--storage.tsdb.path").arg(lab.path("tsdb"));
-        command.arg("--config.file").arg(lab.write("prometheus.json", &config.to_string()));
-        Self { url: format!("http://{address}"), rules, server: Server::start(command, lab.path("prometheus.log")) }
+        command
+            .arg(format!("--web.listen-address={address}"))
+            .arg("--storage.tsdb.path")
+            .arg(lab.path("tsdb"));
+        command
+            .arg("--config.file")
+            .arg(lab.write("prometheus.json", &config.to_string()));
+        Self {
+            url: format!("http://{address}"),
+            rules,
+            server: Server::start(command, lab.path("prometheus.log")),
+        }
     }
 
     pub fn lint(lab: &Lab, metrics: &str) {
         crate::run(
-            servers::command("sh").args(["-c", "promtool check metrics <$0"]).arg(lab.write("metrics.txt", metrics)),
+            servers::command("sh")
+                .args(["-c", "promtool check metrics <$0"])
+                .arg(lab.write("metrics.txt", metrics)),
         )
         .ok();
     }
@@ -40,5 +51,6 @@ impl Prometheus {
 
 fn rules(alerts: &[(&str, &str)], resolved: &[&str]) -> String {
     let rule = |(name, pending): &(&str, &str)| json!({"alert": name, "for": pending, "expr": if resolved.contains(name) { "vector(0) > 0" } else { "vector(1)" }});
-    json!({"groups": [{"name": "lab", "rules": alerts.iter().map(rule).collect::<Vec<_>>()}]}).to_string()
+    json!({"groups": [{"name": "lab", "rules": alerts.iter().map(rule).collect::<Vec<_>>()}]})
+        .to_string()
 }

@@ -20,7 +20,10 @@ pub struct LossyProxy {
 impl LossyProxy {
     pub fn start(lab: &Lab, upstream: &str) -> Self {
         let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
-        let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), writes: Arc::default() };
+        let proxy = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            writes: Arc::default(),
+        };
         let upstream = upstream.trim_start_matches("http://").to_owned();
         let writes = Arc::clone(&proxy.writes);
         thread::spawn(move || {
@@ -44,7 +47,8 @@ fn relay(client: &TcpStream, server: &TcpStream, writes: &Writes) -> io::Result<
         scope.spawn(|| copy(server, client, |_| !deaf.load(SeqCst)));
         let ended = copy(client, server, |request| {
             let record = request.windows(9).position(|bytes| bytes == b"\"holders\"");
-            if record.is_some_and(|start| writes.lock().unwrap().insert(request[start..].to_vec())) {
+            if record.is_some_and(|start| writes.lock().unwrap().insert(request[start..].to_vec()))
+            {
                 deaf.store(true, SeqCst);
                 scope.spawn(|| {
                     thread::sleep(Duration::from_millis(500));
@@ -57,7 +61,11 @@ fn relay(client: &TcpStream, server: &TcpStream, writes: &Writes) -> io::Result<
     })
 }
 
-fn copy(mut from: &TcpStream, mut to: &TcpStream, passes: impl Fn(&[u8]) -> bool) -> io::Result<()> {
+fn copy(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    passes: impl Fn(&[u8]) -> bool,
+) -> io::Result<()> {
     let mut buffer = [0; 16 * 1024];
     loop {
         match from.read(&mut buffer)? {

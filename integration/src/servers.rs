@@ -12,7 +12,11 @@ use crate::process::run;
 static ROOT: LazyLock<Overlay> = LazyLock::new(|| {
     let root = Overlay::mount("servers", Path::new("/run/servers"));
     for folder in ["dev", "proc", "sys", "run"] {
-        run(Command::new("mount").arg("--bind").arg(Path::new("/").join(folder)).arg(root.0.join(folder))).ok();
+        run(Command::new("mount")
+            .arg("--bind")
+            .arg(Path::new("/").join(folder))
+            .arg(root.0.join(folder)))
+        .ok();
     }
     root
 });

@@ -23,21 +23,25 @@ impl Nfs {
         servers::show(folder.path());
         let config = format!(
             "NFS_CORE_PARAM {{ Bind_addr = {address}; Protocols = 4; Enable_RQUOTA = false;\n\
-                               allow_set_io_flusher_fail = true; }}\n\
-             NFSv4 {{ Graceless = true; }}\n\
-             EXPORT {{ Export_Id = 1; Path = {}; Pseudo = /lab; Access_Type = RW; Squash = None; SecType = sys;\n\
-                       FSAL {{ Name = VFS; }} }}\n",
+             allow_set_io_flusher_fail = true; }}\nNFSv4 {{ Graceless = true; }}\nEXPORT {{ \
+             Export_Id = 1; Path = {}; Pseudo = /lab; Access_Type = RW; Squash = None; SecType = \
+             sys;\nFSAL {{ Name = VFS; }} }}\n",
             folder.path().display()
         );
         let mut command = servers::command("ganesha.nfsd");
-        command.args(["-F", "-L", "STDERR", "-f"]).arg(lab.write("ganesha.conf", &config));
+        command
+            .args(["-F", "-L", "STDERR", "-f"])
+            .arg(lab.write("ganesha.conf", &config));
         command.arg("-p").arg(lab.path("ganesha.pid"));
         let mut server = Server::start(command, lab.path("ganesha.log"));
         eventually("NFS listens", || {
             server.assert_running();
             TcpStream::connect((address, 2049)).is_ok()
         });
-        Self { folder, _server: server }
+        Self {
+            folder,
+            _server: server,
+        }
     }
 }
 
@@ -55,13 +59,32 @@ impl Iscsi {
         File::create(&disk).unwrap();
         run(servers::command("mke2fs").args(["-t", "ext4", &disk, "32M"])).ok();
         let mut command = servers::command("tgtd");
-        command.args(["--foreground", "-C", &control_port, "--iscsi", &format!("portal={}:3260", lab.address())]);
-        let iscsi = Self { disk, control_port, _server: Server::start(command, lab.path("tgtd.log")) };
+        command.args([
+            "--foreground",
+            "-C",
+            &control_port,
+            "--iscsi",
+            &format!("portal={}:3260", lab.address()),
+        ]);
+        let iscsi = Self {
+            disk,
+            control_port,
+            _server: Server::start(command, lab.path("tgtd.log")),
+        };
         eventually("tgtd answers", || {
-            iscsi.admin("target --op new --tid 1 --targetname iqn.2026-01.lab:disk").succeeded()
+            iscsi
+                .admin("target --op new --tid 1 --targetname iqn.2026-01.lab:disk")
+                .succeeded()
         });
-        iscsi.admin(&format!("logicalunit --op new --tid 1 --lun 1 --backing-store {}", iscsi.disk)).ok();
-        iscsi.admin("target --op bind --tid 1 --initiator-address ALL").ok();
+        iscsi
+            .admin(&format!(
+                "logicalunit --op new --tid 1 --lun 1 --backing-store {}",
+                iscsi.disk
+            ))
+            .ok();
+        iscsi
+            .admin("target --op bind --tid 1 --initiator-address ALL")
+            .ok();
         iscsi
     }
 

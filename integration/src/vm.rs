@@ -13,8 +13,9 @@ use crate::process::run;
 use crate::{Lab, Ran, servers};
 
 const SHELL_PORT: u16 = 23;
-const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rw console=ttyS0 net.ifnames=0 mitigations=off cryptomgr.notests \
-                              systemd.show_status=0 systemd.default_timeout_start_sec=300";
+const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rw console=ttyS0 net.ifnames=0 mitigations=off \
+                              cryptomgr.notests systemd.show_status=0 \
+                              systemd.default_timeout_start_sec=300";
 
 pub struct Vm {
     tap: String,
@@ -40,7 +41,10 @@ impl Vm {
 
     /// A file on its disk, once it is off.
     pub fn read_disk(&self, file: &str) -> String {
-        run(Command::new("debugfs").args(["-R", &format!("cat {file}")]).arg(self.root().with_file_name("disk"))).ok()
+        run(Command::new("debugfs")
+            .args(["-R", &format!("cat {file}")])
+            .arg(self.root().with_file_name("disk")))
+        .ok()
     }
 }
 
@@ -49,7 +53,12 @@ impl Machine for Vm {
         let (tap, address) = lab.new_link();
         ip(&format!("tuntap add {tap} mode tap"));
         ip(&format!("link set {tap} master {} up", lab.bridge()));
-        Self { root: Overlay::mount("machine", &lab.path(&tap)), tap, address, power: Power::default() }
+        Self {
+            root: Overlay::mount("machine", &lab.path(&tap)),
+            tap,
+            address,
+            power: Power::default(),
+        }
     }
 
     fn root(&self) -> &Path {
@@ -64,45 +73,97 @@ impl Machine for Vm {
     fn power_on(&self) {
         let [disk, kernel] = ["disk", "kernel"].map(|name| self.root().with_file_name(name));
         if !disk.exists() {
-            run(Command::new("mke2fs").args(["-t", "ext4", "-d"]).arg(self.root()).arg(&disk).arg("3G")).ok();
+            run(Command::new("mke2fs")
+                .args(["-t", "ext4", "-d"])
+                .arg(self.root())
+                .arg(&disk)
+                .arg("3G"))
+            .ok();
             fs::copy(cached("machine/vmlinuz"), &kernel).unwrap();
         }
         // Ahead of the other tests, or its kubelet would miss its own deadlines.
         let mut qemu = servers::command("nice");
         qemu.args(["--adjustment=-10", "qemu-system-x86_64"]);
-        qemu.args("-machine q35 -accel tcg -m 1536 -nodefaults -display none -serial stdio -no-reboot".split(' '));
-        qemu.arg("-kernel").arg(kernel).args(["-append", KERNEL_OPTIONS]);
+        qemu.args(
+            "-machine q35 -accel tcg -m 1536 -nodefaults -display none -serial stdio -no-reboot"
+                .split(' '),
+        );
+        qemu.arg("-kernel")
+            .arg(kernel)
+            .args(["-append", KERNEL_OPTIONS]);
         // The kernel has NVMe and ext4 built in, so it needs no initramfs.
-        qemu.args(["-drive", &format!("file={},format=raw,if=none,id=root", disk.display())]);
-        qemu.args(["-device", "nvme,drive=root,serial=root", "-device", "virtio-net-pci,netdev=lab,romfile="]);
-        qemu.args(["-netdev", &format!("tap,id=lab,ifname={},script=no,downscript=no", self.tap)]);
+        qemu.args([
+            "-drive",
+            &format!("file={},format=raw,if=none,id=root", disk.display()),
+        ]);
+        qemu.args([
+            "-device",
+            "nvme,drive=root,serial=root",
+            "-device",
+            "virtio-net-pci,netdev=lab,romfile=",
+        ]);
+        qemu.args([
+            "-netdev",
+            &format!("tap,id=lab,ifname={},script=no,downscript=no", self.tap),
+        ]);
         self.power.switch_on(qemu, self.root(), 0);
     }
 
     fn enter(&self, command: &[&str]) -> Option<Ran> {
-        let words: Vec<_> = command.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+        let words: Vec<_> = command
+            .iter()
+            .map(|word| format!("'{}'", word.replace('\'', r"'\''")))
+            .collect();
         let command = words.join(" ");
-        let mut shell = TcpStream::connect_timeout(&(self.address, SHELL_PORT).into(), Duration::from_secs(2)).ok()?;
+        let mut shell =
+            TcpStream::connect_timeout(&(self.address, SHELL_PORT).into(), Duration::from_secs(2))
+                .ok()?;
         shell.set_read_timeout(Some(Duration::from_mins(2))).ok()?;
-        writeln!(shell, r#"{{ errors=$({command} 2>&1 >&3 </dev/null); }} 3>&1; printf '\0%s\0%s' $? "$errors""#)
-            .ok()?;
+        writeln!(
+            shell,
+            r#"{{ errors=$({command} 2>&1 >&3 </dev/null); }} 3>&1; printf '\0%s\0%s' $? "$errors""#
+        )
+        .ok()?;
         shell.shutdown(Shutdown::Write).ok()?;
         let mut answer = String::new();
         shell.read_to_string(&mut answer).ok()?;
-        let [stderr, code, stdout] = answer.rsplitn(3, '\0').collect::<Vec<_>>().try_into().ok()?;
-        Some(Ran { command, code: code.parse().ok(), stdout: stdout.to_owned(), stderr: stderr.to_owned() })
+        let [stderr, code, stdout] = answer
+            .rsplitn(3, '\0')
+            .collect::<Vec<_>>()
+            .try_into()
+            .ok()?;
+        Some(Ran {
+            command,
+            code: code.parse().ok(),
+            stdout: stdout.to_owned(),
+            stderr: stderr.to_owned(),
+        })
     }
 
     /// Through systemd, and slowly, as asking takes from the one emulated core.
     fn ask_daemon(&self) -> Option<String> {
         std::thread::sleep(Duration::from_millis(500));
-        let shown = self.enter(&["systemctl", "show", "--property=StatusText,ActiveState", "rebootd"])?.stdout;
-        let line = shown.lines().find_map(|line| line.strip_prefix("StatusText="))?;
-        shown.lines().any(|line| line == "ActiveState=active").then(|| line.to_owned())
+        let shown = self
+            .enter(&[
+                "systemctl",
+                "show",
+                "--property=StatusText,ActiveState",
+                "rebootd",
+            ])?
+            .stdout;
+        let line = shown
+            .lines()
+            .find_map(|line| line.strip_prefix("StatusText="))?;
+        shown
+            .lines()
+            .any(|line| line == "ActiveState=active")
+            .then(|| line.to_owned())
     }
 
     fn journalctl(&self, arguments: &[&str]) -> String {
-        self.enter(&[&["journalctl", "--quiet"], arguments].concat()).map(|ran| ran.stdout).unwrap_or_default()
+        self.enter(&[&["journalctl", "--quiet"], arguments].concat())
+            .map(|ran| ran.stdout)
+            .unwrap_or_default()
     }
 }
 

@@ -19,7 +19,10 @@ pub fn set_patience(patience: Duration) {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE.get(), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < PATIENCE.get(),
+            "gave up waiting until {what}"
+        );
         // Asking takes from the machine that is being waited for.
         sleep(PAUSE.max(start.elapsed() / 50));
     }

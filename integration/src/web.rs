@@ -1,4 +1,5 @@
-//! The least HTTP: a server that keeps what it is sent, and a client that shares no code with rebootd.
+//! The least HTTP: a server that keeps what it is sent, and a client that shares no code with
+//! rebootd.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -24,7 +25,11 @@ impl Web {
             kept.lock().unwrap().push(body.to_owned());
             (chosen.load(SeqCst), "says so".to_owned())
         });
-        Self { url, status, bodies }
+        Self {
+            url,
+            status,
+            bodies,
+        }
     }
 
     /// Returns its URL.
@@ -43,18 +48,43 @@ impl Web {
 }
 
 /// `answer` gets each request's head and body. Returns the server's URL.
-pub fn serve<B: AsRef<[u8]>>(lab: &Lab, mut answer: impl FnMut(&str, &str) -> (u16, B) + Send + 'static) -> String {
+pub fn serve<B: AsRef<[u8]>>(
+    lab: &Lab,
+    mut answer: impl FnMut(&str, &str) -> (u16, B) + Send + 'static,
+) -> String {
     let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let mut respond = move |mut client: &TcpStream| {
         let mut reader = BufReader::new(client);
-        let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-        let (status, body) = answer(&head.join("\n"), &io::read_to_string(reader.take(length.unwrap_or(0)))?);
-        write!(client, "HTTP/1.1 {status} X\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.as_ref().len())?;
+        let head: Vec<_> = reader
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let length = head.iter().find_map(|line| {
+            line.to_lowercase()
+                .strip_prefix("content-length: ")?
+                .parse()
+                .ok()
+        });
+        let (status, body) = answer(
+            &head.join("\n"),
+            &io::read_to_string(reader.take(length.unwrap_or(0)))?,
+        );
+        write!(
+            client,
+            "HTTP/1.1 {status} X\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+            body.as_ref().len()
+        )?;
         client.write_all(body.as_ref())
     };
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|client| _ = respond(&client)));
+    std::thread::spawn(move || {
+        listener
+            .incoming()
+            .flatten()
+            .for_each(|client| _ = respond(&client));
+    });
     url
 }
 
@@ -62,9 +92,17 @@ pub fn serve<B: AsRef<[u8]>>(lab: &Lab, mut answer: impl FnMut(&str, &str) -> (u
 pub fn fetch(method: &str, url: &str, headers: &str, body: &str) -> io::Result<(u16, String)> {
     let (address, path) = url.trim_start_matches("http://").split_once('/').unwrap();
     let mut server = TcpStream::connect(address)?;
-    let request = format!("{method} /{path} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len());
+    let request = format!(
+        "{method} /{path} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}",
+        body.len()
+    );
     server.write_all(request.as_bytes())?;
     let answer = io::read_to_string(server)?;
-    let (head, body) = answer.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok((head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned()))
+    let (head, body) = answer
+        .split_once("\r\n\r\n")
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((
+        head.split(' ').nth(1).unwrap().parse().unwrap(),
+        body.to_owned(),
+    ))
 }

@@ -37,16 +37,29 @@ impl Witness {
         let history = Arc::<Mutex<Vec<_>>>::default();
         let log = Arc::clone(&history);
         let record = move |objects: &BTreeMap<String, K>| {
-            let names = objects.iter().filter(|(_, object)| counts(object)).map(|(name, _)| name.clone());
+            let names = objects
+                .iter()
+                .filter(|(_, object)| counts(object))
+                .map(|(name, _)| name.clone());
             log.lock().unwrap().push(names.collect());
         };
         let watch = cluster.runtime.spawn(async move {
-            let list = api.list(&ListParams::default().labels(&labels)).await.unwrap();
+            let list = api
+                .list(&ListParams::default().labels(&labels))
+                .await
+                .unwrap();
             let mut version = list.metadata.resource_version.clone().unwrap();
-            let mut objects = list.into_iter().map(|object| (object.name_any(), object)).collect();
+            let mut objects = list
+                .into_iter()
+                .map(|object| (object.name_any(), object))
+                .collect();
             record(&objects);
             loop {
-                let mut events = api.watch(&WatchParams::default().labels(&labels), &version).await.unwrap().boxed();
+                let mut events = api
+                    .watch(&WatchParams::default().labels(&labels), &version)
+                    .await
+                    .unwrap()
+                    .boxed();
                 while let Some(Ok(event)) = events.next().await {
                     let (object, exists) = match event {
                         WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
@@ -61,14 +74,17 @@ impl Witness {
                 }
             }
         });
-        eventually("the witness has its first view", || !history.lock().unwrap().is_empty());
+        eventually("the witness has its first view", || {
+            !history.lock().unwrap().is_empty()
+        });
         Self { history, watch }
     }
 
     /// How many there were after each change, of those whose name starts with `prefix`.
     fn counts(&self, prefix: &str) -> Vec<usize> {
         assert!(!self.watch.is_finished(), "the witness has missed changes");
-        let count = |names: &BTreeSet<String>| names.iter().filter(|name| name.starts_with(prefix)).count();
+        let count =
+            |names: &BTreeSet<String>| names.iter().filter(|name| name.starts_with(prefix)).count();
         self.history.lock().unwrap().iter().map(count).collect()
     }
 

@@ -1,7 +1,7 @@
 //! Kubernetes objects for tests. Each is named after its `app` label.
 //!
-//! The kubelet stand-in reads three annotations: a pod takes `lab/start-seconds` to become ready and
-//! `lab/stop-seconds` to end, and is not ready while it has `lab/unready`.
+//! The kubelet stand-in reads three annotations: a pod takes `lab/start-seconds` to become ready
+//! and `lab/stop-seconds` to end, and is not ready while it has `lab/unready`.
 
 use serde_json::{Value, json};
 
@@ -15,12 +15,20 @@ fn controller(kind: &str, app: &str) -> Value {
 }
 
 pub fn deployment(app: &str, replicas: usize) -> Value {
-    with(controller("Deployment", app), "/spec/replicas", json!(replicas))
+    with(
+        controller("Deployment", app),
+        "/spec/replicas",
+        json!(replicas),
+    )
 }
 
 pub fn stateful_set(app: &str, replicas: usize) -> Value {
     with(
-        with(controller("StatefulSet", app), "/spec/replicas", json!(replicas)),
+        with(
+            controller("StatefulSet", app),
+            "/spec/replicas",
+            json!(replicas),
+        ),
         "/spec/podManagementPolicy",
         json!("Parallel"),
     )
@@ -32,9 +40,18 @@ pub fn daemon_set(app: &str) -> Value {
 
 /// A pod that no controller would replace.
 pub fn pod(app: &str, node: &str) -> Value {
-    let Value::Object(mut pod) = template(app) else { unreachable!() };
-    pod.extend([("apiVersion".to_owned(), json!("v1")), ("kind".to_owned(), json!("Pod"))]);
-    with(with(pod.into(), "/metadata/name", json!(app)), "/spec/nodeName", json!(node))
+    let Value::Object(mut pod) = template(app) else {
+        unreachable!()
+    };
+    pod.extend([
+        ("apiVersion".to_owned(), json!("v1")),
+        ("kind".to_owned(), json!("Pod")),
+    ]);
+    with(
+        with(pod.into(), "/metadata/name", json!(app)),
+        "/spec/nodeName",
+        json!(node),
+    )
 }
 
 pub fn budget(app: &str, min_available: usize) -> Value {

@@ -21,18 +21,38 @@ enum Role {
 
 /// The kubelet's and the gates', as far as they can be read.
 pub(super) async fn kubeconfigs(config: &Config) -> Vec<Kubeconfig> {
-    let kubelets = this_host::node(config).await.ok().flatten().map(|node| node.kubeconfig);
-    let files = kubelets.into_iter().chain(config.gates.kubeconfig.iter().map(|file| file.display().to_string()));
-    files.filter_map(|file| Kubeconfig::read(&file).ok()).collect()
+    let kubelets = this_host::node(config)
+        .await
+        .ok()
+        .flatten()
+        .map(|node| node.kubeconfig);
+    let files = kubelets.into_iter().chain(
+        config
+            .gates
+            .kubeconfig
+            .iter()
+            .map(|file| file.display().to_string()),
+    );
+    files
+        .filter_map(|file| Kubeconfig::read(&file).ok())
+        .collect()
 }
 
 impl Findings {
     pub(super) async fn certificates(&mut self, config: &Config) {
-        let others: Vec<_> = config.etcd_clusters.iter().map(|cluster| cluster.client_settings()).collect();
+        let others: Vec<_> = config
+            .etcd_clusters
+            .iter()
+            .map(|cluster| cluster.client_settings())
+            .collect();
         let clusters = || std::iter::once(&config.etcd).chain(&others);
-        let authorities = clusters().map(|etcd| &etcd.ca_file).chain([&config.fleet_lock.ca_file]);
+        let authorities = clusters()
+            .map(|etcd| &etcd.ca_file)
+            .chain([&config.fleet_lock.ca_file]);
         let authorities = authorities.flatten().map(|file| (file, Role::Authority));
-        let clients = clusters().flat_map(|etcd| &etcd.cert_file).map(|file| (file, Role::Client));
+        let clients = clusters()
+            .flat_map(|etcd| &etcd.cert_file)
+            .map(|file| (file, Role::Client));
         for (file, role) in authorities.chain(clients) {
             // One that cannot be read has failed where it is used.
             if let Ok(pem) = read_text(file) {
@@ -41,7 +61,11 @@ impl Findings {
         }
         for kubeconfig in kubeconfigs(config).await {
             if let Some((pem, _)) = &kubeconfig.tls.certificate_and_key {
-                self.expiry(&format!("the client of {}", kubeconfig.file), pem, Role::Client);
+                self.expiry(
+                    &format!("the client of {}", kubeconfig.file),
+                    pem,
+                    Role::Client,
+                );
             }
         }
     }
@@ -57,9 +81,17 @@ impl Findings {
         let now = Timestamp::now();
         let day = |moment: Timestamp| moment.strftime("%Y-%m-%d").to_string();
         if end < now {
-            self.fail("certificate", format!("{name} expired on {}", day(end)), "renew it; rebootd needs no reload");
+            self.fail(
+                "certificate",
+                format!("{name} expired on {}", day(end)),
+                "renew it; rebootd needs no reload",
+            );
         } else if now < start {
-            self.fail("certificate", format!("{name} is not valid until {}", day(start)), "set this host's clock");
+            self.fail(
+                "certificate",
+                format!("{name} is not valid until {}", day(start)),
+                "set this host's clock",
+            );
         } else if now.duration_until(end) < SOON {
             self.warn(
                 "certificate",

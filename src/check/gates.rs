@@ -14,12 +14,20 @@ impl Findings {
         for etcd in &config.guarded_etcd_clusters() {
             match Membership::read(etcd).await {
                 Ok(cluster) => {
-                    self.ok("quorum", format!("etcd cluster {:x} has {} voter(s)", cluster.id, cluster.voters.len()));
+                    self.ok(
+                        "quorum",
+                        format!(
+                            "etcd cluster {:x} has {} voter(s)",
+                            cluster.id,
+                            cluster.voters.len()
+                        ),
+                    );
                 }
                 Err(error @ lock::Error::Request(lock::Cause::PermissionDenied, _)) => self.fail(
                     "quorum",
                     error,
-                    "etcd 3.5.28 and 3.6.9 list their members only to root; upgrade, or give an [[etcd_cluster]] such a user",
+                    "etcd 3.5.28 and 3.6.9 list their members only to root; upgrade, or give an \
+                     [[etcd_cluster]] such a user",
                 ),
                 Err(error) => self.fail("quorum", &error, remedy(&error, etcd)),
             }
@@ -28,13 +36,21 @@ impl Findings {
             self.alerts(url).await;
         }
         if let Err(error) = self.gate_rights(config).await {
-            self.fail("gates", error, "apply conf/rbac.yaml, and point gates.kubeconfig at its account");
+            self.fail(
+                "gates",
+                error,
+                "apply conf/rbac.yaml, and point gates.kubeconfig at its account",
+            );
         }
         if config.ceph.is_enabled() {
             match ceph::probe(config).await {
                 Ok(()) => self.ok("ceph", "its health can be read"),
                 Err(Closed(why)) => {
-                    self.fail("ceph", why, "check ceph.command and its keyring, or ceph.rook_namespace");
+                    self.fail(
+                        "ceph",
+                        why,
+                        "check ceph.command and its keyring, or ceph.rook_namespace",
+                    );
                 }
             }
         }
@@ -45,7 +61,10 @@ impl Findings {
             Ok((_, true)) => self.ok("alerts", format!("{} answers queries", url.origin())),
             Ok((_, false)) => self.warn(
                 "alerts",
-                format!("{} answers queries, but has no `up` series, so it may never show an alert", url.origin()),
+                format!(
+                    "{} answers queries, but has no `up` series, so it may never show an alert",
+                    url.origin()
+                ),
                 "check the server and the tenant in alerts.url",
             ),
             Err(why) => self.fail("alerts", why, "point alerts.url at Prometheus"),
@@ -69,13 +88,33 @@ impl Findings {
             ),
         ];
         let right = |(_, verb, resource): (bool, &'static str, &'static str)| {
-            let namespace = config.ceph.rook_namespace.as_deref().filter(|_| resource.starts_with("ceph"));
-            Right { verb, resource, namespace, name: None }
+            let namespace = config
+                .ceph
+                .rook_namespace
+                .as_deref()
+                .filter(|_| resource.starts_with("ceph"));
+            Right {
+                verb,
+                resource,
+                namespace,
+                name: None,
+            }
         };
-        let rights: Vec<_> = needs.into_iter().filter(|(is_needed, ..)| *is_needed).map(right).collect();
+        let rights: Vec<_> = needs
+            .into_iter()
+            .filter(|(is_needed, ..)| *is_needed)
+            .map(right)
+            .collect();
         let fix = "apply conf/rbac.yaml, and point gates.kubeconfig at its account";
         if !rights.is_empty()
-            && self.has_rights("gates", &this_host::own_cluster_api(config).await?, &rights, fix).await?
+            && self
+                .has_rights(
+                    "gates",
+                    &this_host::own_cluster_api(config).await?,
+                    &rights,
+                    fix,
+                )
+                .await?
         {
             self.ok("gates", "their credentials have the rights that they need");
         }

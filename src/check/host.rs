@@ -15,12 +15,18 @@ impl Findings {
         }
         self.unit("daemon", "rebootd.service").await;
         if std::path::Path::new("/run/systemd/container").exists() {
-            self.ok("shutdown", "a container has no storage of its own to release");
+            self.ok(
+                "shutdown",
+                "a container has no storage of its own to release",
+            );
         } else {
             self.unit("shutdown", "rebootd-shutdown.service").await;
         }
         if config.reboot.command.0.is_empty() {
-            match async { Logind::connect().await.ok()??.can_reboot().await.ok() }.await.as_deref() {
+            match async { Logind::connect().await.ok()??.can_reboot().await.ok() }
+                .await
+                .as_deref()
+            {
                 Some("no" | "na") | None => {
                     self.fail(
                         "logind",
@@ -39,20 +45,29 @@ impl Findings {
     async fn flatcar(&mut self, config: &Config) {
         if let Err(Closed(why)) = noupdate::read() {
             let fix = "install Flatcar to disk, or reboot this host by other means";
-            self.warn("flatcar", format!("this host never reboots by itself: {why}"), fix);
+            self.warn(
+                "flatcar",
+                format!("this host never reboots by itself: {why}"),
+                fix,
+            );
         }
         let fix = format!("systemctl status {}", update_engine::UNIT);
         match update_engine::update().await {
             Err(why) => self.fail("flatcar", why, &fix),
             Ok(Some(_)) if config.reboot.kexec => self.warn(
                 "flatcar",
-                "reboot.kexec is ignored while an update is staged, as only the boot loader starts the new partition",
+                "reboot.kexec is ignored while an update is staged, as only the boot loader \
+                 starts the new partition",
                 "unset reboot.kexec",
             ),
             Ok(_) => {}
         }
         if let Err(Closed(why)) = partition::read(config).await {
-            self.warn("flatcar", why, format!("wait for a minute after the boot; if it stays so, see `{fix}`"));
+            self.warn(
+                "flatcar",
+                why,
+                format!("wait for a minute after the boot; if it stays so, see `{fix}`"),
+            );
         }
     }
 
@@ -61,11 +76,19 @@ impl Findings {
         match systemctl::unit(name).await {
             Err(error) => self.fail(subject, error, "run this on a host that systemd runs"),
             Ok(unit) if !unit.exists => {
-                self.fail(subject, format!("{name} is not installed, or is masked"), "rebootd install");
+                self.fail(
+                    subject,
+                    format!("{name} is not installed, or is masked"),
+                    "rebootd install",
+                );
             }
             Ok(unit) if !unit.is_active => self.fail(subject, format!("{name} is not active"), fix),
             Ok(unit) if !unit.starts_at_boot => {
-                self.fail(subject, format!("{name} would not start after a reboot"), fix);
+                self.fail(
+                    subject,
+                    format!("{name} would not start after a reboot"),
+                    fix,
+                );
             }
             Ok(_) => self.ok(subject, format!("{name} is active and enabled")),
         }
@@ -75,18 +98,39 @@ impl Findings {
         let before = self.0.len();
         let mask = "systemctl mask --now locksmithd";
         if let Some(rival) = coordinator::rival() {
-            self.fail("rivals", format!("{rival} coordinates this host's reboots"), mask);
-        } else if systemctl::unit("locksmithd.service").await.is_ok_and(|unit| unit.exists) {
-            self.warn("rivals", "locksmithd is not masked, and starting it would stop rebootd", mask);
+            self.fail(
+                "rivals",
+                format!("{rival} coordinates this host's reboots"),
+                mask,
+            );
+        } else if systemctl::unit("locksmithd.service")
+            .await
+            .is_ok_and(|unit| unit.exists)
+        {
+            self.warn(
+                "rivals",
+                "locksmithd is not masked, and starting it would stop rebootd",
+                mask,
+            );
         }
         let names: Vec<_> = procfs::all().map(|(_, stat)| stat.name).collect();
         for (program, fix) in [
-            ("zincati", "leave this host to Zincati, as only it can finalize an update of Fedora CoreOS"),
+            (
+                "zincati",
+                "leave this host to Zincati, as only it can finalize an update of Fedora CoreOS",
+            ),
             ("kured", "remove kured, which shares no lock with rebootd"),
-            ("update-agent", "remove the update operator, which shares no lock with rebootd"),
+            (
+                "update-agent",
+                "remove the update operator, which shares no lock with rebootd",
+            ),
         ] {
             if names.iter().any(|name| name == program) {
-                self.warn("rivals", format!("{program} is running, and reboots this host too"), fix);
+                self.warn(
+                    "rivals",
+                    format!("{program} is running, and reboots this host too"),
+                    fix,
+                );
             }
         }
         if self.0.len() == before {
@@ -97,8 +141,16 @@ impl Findings {
     async fn programs(&mut self, config: &Config) {
         let hooks = config.hooks.iter().map(|hook| &hook.command);
         let gates = config.custom_gates.iter().map(|gate| &gate.command);
-        let others = [&config.reboot.command, &config.trigger.command, &config.ceph.command];
-        for program in hooks.chain(gates).chain(others).filter_map(|command| command.0.first()) {
+        let others = [
+            &config.reboot.command,
+            &config.trigger.command,
+            &config.ceph.command,
+        ];
+        for program in hooks
+            .chain(gates)
+            .chain(others)
+            .filter_map(|command| command.0.first())
+        {
             match process::find(program) {
                 Some(file) => self.ok("programs", format!("{} can be run", file.display())),
                 None => self.fail(
@@ -109,7 +161,9 @@ impl Findings {
             }
         }
         for action in config.hooks.iter().flat_map(|hook| hook.actions()) {
-            let HookAction::Unit(name) = action else { continue };
+            let HookAction::Unit(name) = action else {
+                continue;
+            };
             match systemctl::unit(name).await {
                 Ok(unit) if unit.exists => self.ok("programs", format!("unit {name} exists")),
                 _ => self.fail(
@@ -119,7 +173,11 @@ impl Findings {
                 ),
             }
         }
-        for why in config.webhooks.iter().filter_map(|webhook| webhook.address().err()) {
+        for why in config
+            .webhooks
+            .iter()
+            .filter_map(|webhook| webhook.address().err())
+        {
             self.fail("webhooks", why, "put the URL alone in that file");
         }
     }

@@ -27,43 +27,83 @@ impl Findings {
             Err(error) => Err(error),
         };
         if let Err(error) = checked {
-            self.fail("kubernetes", error, "run as root, and check kubernetes.kubeconfig, kubernetes.node and the API");
+            self.fail(
+                "kubernetes",
+                error,
+                "run as root, and check kubernetes.kubeconfig, kubernetes.node and the API",
+            );
         }
     }
 
     async fn own_node(&mut self, config: &Config, node: &NodeRef) -> Result<(), Error> {
         let api = NodeApi::connect(node).await?;
         let (_, pods) = tokio::try_join!(api.node(), api.pods())?;
-        let own = |verb, resource, namespace| Right { verb, resource, namespace, name: Some(&node.name) };
+        let own = |verb, resource, namespace| Right {
+            verb,
+            resource,
+            namespace,
+            name: Some(&node.name),
+        };
         let rights = [
             own("patch", "nodes", None),
             own("watch", "nodes", None),
             own("get", "leases.coordination.k8s.io", Some("kube-node-lease")),
-            Right { name: None, ..own("create", "events", Some("default")) },
+            Right {
+                name: None,
+                ..own("create", "events", Some("default"))
+            },
         ];
-        if self.has_rights("kubernetes", &api, &rights, "use the kubelet's own kubeconfig, or grant that").await? {
-            self.ok("kubernetes", format!("{} may cordon and follow Node {}", node.kubeconfig, node.name));
+        if self
+            .has_rights(
+                "kubernetes",
+                &api,
+                &rights,
+                "use the kubelet's own kubeconfig, or grant that",
+            )
+            .await?
+        {
+            self.ok(
+                "kubernetes",
+                format!(
+                    "{} may cordon and follow Node {}",
+                    node.kubeconfig, node.name
+                ),
+            );
         }
         self.labels(config, &api).await?;
         if !config.drain.enabled {
             return Ok(());
         }
         if let Some(refusal) = api.refusal_of_cordon().await? {
-            self.fail("kubernetes", format!("cannot cordon: {refusal}"), "exempt the kubelet from that policy");
+            self.fail(
+                "kubernetes",
+                format!("cannot cordon: {refusal}"),
+                "exempt the kubelet from that policy",
+            );
         }
         let rules = &config.drain_rules();
-        let dry_runs = stream::iter(&pods).map(async |pod| (pod.title(), dry_run(&api, rules, pod).await));
-        for (pod, fate) in dry_runs.buffered(DRY_RUNS_AT_ONCE).collect::<Vec<_>>().await {
+        let dry_runs =
+            stream::iter(&pods).map(async |pod| (pod.title(), dry_run(&api, rules, pod).await));
+        for (pod, fate) in dry_runs
+            .buffered(DRY_RUNS_AT_ONCE)
+            .collect::<Vec<_>>()
+            .await
+        {
             match fate {
                 Fate::Stays(why) => self.ok("drain", format!("would leave {pod}: {why}")),
                 Fate::Evicted => self.ok("drain", format!("would evict {pod}")),
                 Fate::Forbidden(why) => {
-                    self.fail("drain", why, "use the kubelet's own kubeconfig, or grant create on pods/eviction");
+                    self.fail(
+                        "drain",
+                        why,
+                        "use the kubelet's own kubeconfig, or grant create on pods/eviction",
+                    );
                 }
                 Fate::Blocks(why) => self.warn(
                     "drain",
                     format!("would be blocked by {pod}: {why}"),
-                    "add replicas, loosen its budget or move it; see also drain.unmanaged and drain.on_timeout",
+                    "add replicas, loosen its budget or move it; see also drain.unmanaged and \
+                     drain.on_timeout",
                 ),
             }
         }
@@ -71,15 +111,28 @@ impl Findings {
     }
 
     async fn labels(&mut self, config: &Config, api: &NodeApi) -> Result<(), Error> {
-        let fix = "a kubelet may not set most labels under kubernetes.io and k8s.io; use a domain of your own";
+        let fix = "a kubelet may not set most labels under kubernetes.io and k8s.io; use a \
+                   domain of your own";
         let mut optional = config.kubernetes.labels_while_out();
         optional.extend(config.kubernetes.labels_after.clone());
         for (key, refusal) in api.refused_labels(&optional).await? {
-            self.fail("kubernetes", format!("the label {key} would be left out: {refusal}"), fix);
+            self.fail(
+                "kubernetes",
+                format!("the label {key} would be left out: {refusal}"),
+                fix,
+            );
         }
-        let of_hooks = config.hooks.iter().filter_map(|hook| Some((hook.label.clone()?, "true".to_owned()))).collect();
+        let of_hooks = config
+            .hooks
+            .iter()
+            .filter_map(|hook| Some((hook.label.clone()?, "true".to_owned())))
+            .collect();
         for (key, refusal) in api.refused_labels(&of_hooks).await? {
-            self.fail("kubernetes", format!("the hook with the label {key} would fail: {refusal}"), fix);
+            self.fail(
+                "kubernetes",
+                format!("the hook with the label {key} would fail: {refusal}"),
+                fix,
+            );
         }
         Ok(())
     }
@@ -94,7 +147,11 @@ impl Findings {
         let before = self.0.len();
         for right in rights {
             if !api.may(*right).await? {
-                self.fail(subject, format!("may not {} {}", right.verb, right.resource), fix);
+                self.fail(
+                    subject,
+                    format!("may not {} {}", right.verb, right.resource),
+                    fix,
+                );
             }
         }
         Ok(self.0.len() == before)

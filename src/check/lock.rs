@@ -16,7 +16,9 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 impl Findings {
     pub(super) async fn lock(&mut self, config: &Config) {
         match config.rules().mode {
-            Mode::Locked(group) if !group.backend.is_readable() => self.fleet_lock(config, &group).await,
+            Mode::Locked(group) if !group.backend.is_readable() => {
+                self.fleet_lock(config, &group).await;
+            }
             Mode::Locked(group) => self.etcd(config, &group).await,
             _ => {}
         }
@@ -30,22 +32,54 @@ impl Findings {
         };
         let taken = view.record.holders.len();
         let limit = operator.limit(&view);
-        self.ok("etcd", format!("may read and write group {}, with {taken} of {limit} slot(s) taken", group.name));
+        self.ok(
+            "etcd",
+            format!(
+                "may read and write group {}, with {taken} of {limit} slot(s) taken",
+                group.name
+            ),
+        );
         if let Some(pause) = view.pause() {
-            self.warn("etcd", format!("the group is {pause}"), "`rebootd resume`, when it is time");
+            self.warn(
+                "etcd",
+                format!("the group is {pause}"),
+                "`rebootd resume`, when it is time",
+            );
         }
         match split::find(&Etcd::new(config.etcd.clone()), group).await {
             Ok(Some(split)) => {
-                self.fail("etcd", format!("the group is {split}"), "move it from v2 to both, and then to v3");
+                self.fail(
+                    "etcd",
+                    format!("the group is {split}"),
+                    "move it from v2 to both, and then to v3",
+                );
             }
             Err(error) => self.fail("etcd", &error, remedy(&error, &config.etcd)),
             Ok(None) => {}
         }
         // Failover would hide a dead one until it is needed.
-        for endpoint in config.etcd.endpoints.iter().filter(|_| config.etcd.endpoints.len() > 1) {
-            let etcd = config::Etcd { endpoints: vec![endpoint.clone()], ..config.etcd.clone() };
-            if let Err(error) = Operator::new(&Config { etcd, ..config.clone() }).view().await {
-                self.warn("etcd", error, "repair that member, or drop it from etcd.endpoints");
+        for endpoint in config
+            .etcd
+            .endpoints
+            .iter()
+            .filter(|_| config.etcd.endpoints.len() > 1)
+        {
+            let etcd = config::Etcd {
+                endpoints: vec![endpoint.clone()],
+                ..config.etcd.clone()
+            };
+            if let Err(error) = Operator::new(&Config {
+                etcd,
+                ..config.clone()
+            })
+            .view()
+            .await
+            {
+                self.warn(
+                    "etcd",
+                    error,
+                    "repair that member, or drop it from etcd.endpoints",
+                );
             }
         }
     }
@@ -53,20 +87,33 @@ impl Findings {
     /// Both of the protocol's calls change something, so any answer to another must do.
     async fn fleet_lock(&mut self, config: &Config, group: &Group) {
         let probe = async {
-            let server = FleetLock::of(&config.fleet_lock, &group.name, &identity::host_id().unwrap_or_default())?;
+            let server = FleetLock::of(
+                &config.fleet_lock,
+                &group.name,
+                &identity::host_id().unwrap_or_default(),
+            )?;
             server.probe().await?;
             Ok(server.id)
         };
         match within(TIMEOUT, probe).await {
-            Ok(id) => self.ok("fleet-lock", format!("the server answers; this host's ID there is {id}")),
-            Err(why) => self.fail("fleet-lock", why, "check fleet_lock.url, fleet_lock.ca_file and the firewall"),
+            Ok(id) => self.ok(
+                "fleet-lock",
+                format!("the server answers; this host's ID there is {id}"),
+            ),
+            Err(why) => self.fail(
+                "fleet-lock",
+                why,
+                "check fleet_lock.url, fleet_lock.ca_file and the firewall",
+            ),
         }
         // The protocol has no way to ask a server whether it drains.
         if config.drain.enabled && matches!(this_host::node(config).await, Ok(Some(_))) {
             self.warn(
                 "fleet-lock",
-                "a server that drains nodes itself, as poseidon/fleetlock does, evicts before rebootd's gates and hooks",
-                "use one that only counts slots, such as airlock; or set drain.enabled = false, and only local gates",
+                "a server that drains nodes itself, as poseidon/fleetlock does, evicts before \
+                 rebootd's gates and hooks",
+                "use one that only counts slots, such as airlock; or set drain.enabled = false, \
+                 and only local gates",
             );
         }
     }
@@ -75,26 +122,41 @@ impl Findings {
 pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
     match error {
         Error::Credentials { key, .. } => format!("put the file there, or correct {key}"),
-        Error::NoV2(_) => "start etcd with --enable-v2, or set etcd.api = \"v3\" on every host".to_owned(),
+        Error::NoV2(_) => {
+            "start etcd with --enable-v2, or set etcd.api = \"v3\" on every host".to_owned()
+        }
         Error::V2Refused(_) => {
-            "check the password, and grant its user /coreos.com/updateengine/rebootlock/*".to_owned()
-        }
-        Error::NotAMember => "list the members' own URLs in an [[etcd_cluster]], in place of quorum.enabled".to_owned(),
-        Error::Record { .. } => "upgrade rebootd here, or repair that key".to_owned(),
-        Error::Request(Cause::PermissionDenied, _) => {
-            format!("etcdctl role grant-permission ROLE --prefix readwrite {}", etcd.prefix)
-        }
-        Error::Request(Cause::NoTransactions, _) => {
-            "use a real etcd: kine, which k3s and others keep their data in, lacks the transactions of a lock"
+            "check the password, and grant its user /coreos.com/updateengine/rebootlock/*"
                 .to_owned()
         }
-        Error::Request(Cause::Login, _) => "set etcd.username and etcd.password_file to a user of this etcd".to_owned(),
-        Error::Request(Cause::Tls, _) => {
-            "check etcd.ca_file, etcd.cert_file and the names in the server's certificate".to_owned()
+        Error::NotAMember => {
+            "list the members' own URLs in an [[etcd_cluster]], in place of quorum.enabled"
+                .to_owned()
         }
-        // With TLS 1.3, a server refuses a client's certificate only after the handshake, by closing the connection.
+        Error::Record { .. } => "upgrade rebootd here, or repair that key".to_owned(),
+        Error::Request(Cause::PermissionDenied, _) => {
+            format!(
+                "etcdctl role grant-permission ROLE --prefix readwrite {}",
+                etcd.prefix
+            )
+        }
+        Error::Request(Cause::NoTransactions, _) => {
+            "use a real etcd: kine, which k3s and others keep their data in, lacks the \
+             transactions of a lock"
+                .to_owned()
+        }
+        Error::Request(Cause::Login, _) => {
+            "set etcd.username and etcd.password_file to a user of this etcd".to_owned()
+        }
+        Error::Request(Cause::Tls, _) => {
+            "check etcd.ca_file, etcd.cert_file and the names in the server's certificate"
+                .to_owned()
+        }
+        // With TLS 1.3, a server refuses a client's certificate only after the handshake, by
+        // closing the connection.
         _ if etcd.has_tls_files() => {
-            "check etcd.endpoints, etcd.cert_file, the firewall, and that etcd has a leader".to_owned()
+            "check etcd.endpoints, etcd.cert_file, the firewall, and that etcd has a leader"
+                .to_owned()
         }
         _ => "check etcd.endpoints, the firewall, and that etcd has a leader".to_owned(),
     }

@@ -36,7 +36,12 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     fn ok(&mut self, subject: &'static str, message: impl Display) {
-        self.0.push(Finding { level: Level::Ok, subject, message: format!("{message:#}"), fix: None });
+        self.0.push(Finding {
+            level: Level::Ok,
+            subject,
+            message: format!("{message:#}"),
+            fix: None,
+        });
     }
 
     fn warn(&mut self, subject: &'static str, message: impl Display, fix: impl Display) {
@@ -72,7 +77,8 @@ pub async fn run(config: &Config) -> Vec<Finding> {
 
 impl Findings {
     async fn strategy(&mut self, config: &Config) {
-        let has_used_a_lock = crate::daemon::store::read().is_ok_and(|state| state.is_some_and(|it| it.in_fleet));
+        let has_used_a_lock =
+            crate::daemon::store::read().is_ok_and(|state| state.is_some_and(|it| it.in_fleet));
         let is_in_fleet = has_used_a_lock || !matches!(this_host::node(config).await, Ok(None));
         let choose = "set etcd.endpoints or fleet_lock.url, or strategy = \"reboot\"";
         match config.rules().mode {
@@ -81,11 +87,25 @@ impl Findings {
                 "strategy is \"off\", so this host never reboots",
                 "set strategy in /etc/rebootd.toml",
             ),
-            Mode::HalfLocked => self.fail("config", "a lock is described, but no server for it", choose),
+            Mode::HalfLocked => self.fail(
+                "config",
+                "a lock is described, but no server for it",
+                choose,
+            ),
             Mode::Unstated if is_in_fleet => {
-                self.fail("config", "this host is one of a fleet, and has no strategy", choose);
+                self.fail(
+                    "config",
+                    "this host is one of a fleet, and has no strategy",
+                    choose,
+                );
             }
-            _ => self.ok("config", format!("valid, with strategy {}", config.effective_strategy().name())),
+            _ => self.ok(
+                "config",
+                format!(
+                    "valid, with strategy {}",
+                    config.effective_strategy().name()
+                ),
+            ),
         }
         for caveat in config.caveats() {
             if caveat.is_unsafe {
@@ -95,7 +115,10 @@ impl Findings {
             }
         }
         let schedule = &config.reboot_schedule();
-        if schedule.opening(jiff::Timestamp::now(), schedule.margin).is_none() {
+        if schedule
+            .opening(jiff::Timestamp::now(), schedule.margin)
+            .is_none()
+        {
             self.fail(
                 "config",
                 "no window opens for long enough within a year",

@@ -185,7 +185,12 @@ pub struct Source {
 }
 
 fn url(text: &str) -> Result<String, &'static str> {
-    let is_fetchable = |uri: http::Uri| matches!(uri.scheme_str(), Some("https" | "http" | "tftp" | "s3" | "gs"));
+    let is_fetchable = |uri: http::Uri| {
+        matches!(
+            uri.scheme_str(),
+            Some("https" | "http" | "tftp" | "s3" | "gs")
+        )
+    };
     text.parse()
         .is_ok_and(is_fetchable)
         .then(|| text.to_owned())
@@ -207,5 +212,7 @@ fn limit(text: &str) -> Result<Limit, &'static str> {
     if text.eq_ignore_ascii_case("default") {
         return Ok(Limit(None));
     }
-    text.parse().map(|max| Limit(Some(max))).map_err(|_| "it must be a whole number from 0, or \"default\"")
+    text.parse()
+        .map(|max| Limit(Some(max)))
+        .map_err(|_| "it must be a whole number from 0, or \"default\"")
 }

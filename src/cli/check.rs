@@ -18,10 +18,21 @@ pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
             Level::Warning => paint("warn", Colour::Yellow),
             Level::Failure => paint("FAIL", Colour::Red),
         };
-        print_verbatim(&format!("{level}  {:<12}{}", finding.subject, printable(&finding.message)));
-        finding.fix.iter().for_each(|fix| print_verbatim(&format!("{:18}fix: {}", "", printable(fix))));
+        print_verbatim(&format!(
+            "{level}  {:<12}{}",
+            finding.subject,
+            printable(&finding.message)
+        ));
+        finding
+            .fix
+            .iter()
+            .for_each(|fix| print_verbatim(&format!("{:18}fix: {}", "", printable(fix))));
     }
-    match findings.iter().filter(|finding| finding.level == Level::Failure).count() {
+    match findings
+        .iter()
+        .filter(|finding| finding.level == Level::Failure)
+        .count()
+    {
         0 => Ok(()),
         count => Err(Error::Refused(format!("{count} check(s) failed"))),
     }

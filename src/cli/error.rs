@@ -34,7 +34,9 @@ pub fn fail(error: &Error) -> ExitCode {
     match error {
         Error::Config(_)
         | Error::Daemon(daemon::Error::Config(_))
-        | Error::Lock(lock::Error::NoEndpoints | lock::Error::Credentials { .. }) => EX_CONFIG.into(),
+        | Error::Lock(lock::Error::NoEndpoints | lock::Error::Credentials { .. }) => {
+            EX_CONFIG.into()
+        }
         Error::Daemon(daemon::Error::Store(store::Error::Unreadable(_))) => EX_DATAERR.into(),
         _ => ExitCode::FAILURE,
     }

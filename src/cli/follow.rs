@@ -21,7 +21,10 @@ const API_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_SILENT_POLLS: u32 = 120;
 
 /// Until the host goes down, or the attempt ends without that. Interrupting it cancels nothing.
-pub async fn follow(config: Option<&Config>, request: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+pub async fn follow(
+    config: Option<&Config>,
+    request: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
     let mut pods = Departures::default();
     let mut shown = String::new();
     let mut silence = 0;
@@ -31,19 +34,27 @@ pub async fn follow(config: Option<&Config>, request: impl Future<Output = Resul
     }
     request.await?;
     loop {
-        let Ok(Some(Response::Status { phase, reason, outlook })) = control::ask(&Request::Status).await else {
+        let Ok(Some(Response::Status {
+            phase,
+            reason,
+            outlook,
+        })) = control::ask(&Request::Status).await
+        else {
             silence += 1;
             if crate::host::systemctl::is_stopping().await {
                 print_line("the host is going down");
                 return Ok(());
             } else if silence > MAX_SILENT_POLLS {
-                return Err(Error::Refused("the daemon has stopped; see `systemctl status rebootd`".to_owned()));
+                return Err(Error::Refused(
+                    "the daemon has stopped; see `systemctl status rebootd`".to_owned(),
+                ));
             }
             tokio::time::sleep(INTERVAL).await;
             continue;
         };
         silence = 0;
-        if let Some(config) = config.filter(|_| matches!(phase, Phase::Draining | Phase::Detaching | Phase::Rebooting))
+        if let Some(config) = config
+            .filter(|_| matches!(phase, Phase::Draining | Phase::Detaching | Phase::Rebooting))
         {
             pods.update(config).await;
         }
@@ -54,7 +65,11 @@ pub async fn follow(config: Option<&Config>, request: impl Future<Output = Resul
         }
         match outlook {
             Outlook::GoingDown => return Ok(()),
-            Outlook::Stopped => return Err(Error::Refused(format!("the host is not rebooting: {reason}"))),
+            Outlook::Stopped => {
+                return Err(Error::Refused(format!(
+                    "the host is not rebooting: {reason}"
+                )));
+            }
             Outlook::Proceeding => tokio::time::sleep(INTERVAL).await,
         }
     }
@@ -70,12 +85,30 @@ struct Departures {
 impl Departures {
     /// An API that does not answer shows in the daemon's own reason.
     async fn update(&mut self, config: &Config) {
-        let list = async { NodeApi::connect(&this_host::node(config).await.ok()??).await.ok()?.pods().await.ok() };
-        let Ok(Some(pods)) = tokio::time::timeout(API_TIMEOUT, list).await else { return };
+        let list = async {
+            NodeApi::connect(&this_host::node(config).await.ok()??)
+                .await
+                .ok()?
+                .pods()
+                .await
+                .ok()
+        };
+        let Ok(Some(pods)) = tokio::time::timeout(API_TIMEOUT, list).await else {
+            return;
+        };
         let leaves = |pod: &Pod| drain::why_it_stays(&config.drain_rules(), pod).is_none();
-        let now: BTreeMap<_, _> = pods.into_iter().filter(leaves).map(|pod| (pod.uid.clone(), pod)).collect();
+        let now: BTreeMap<_, _> = pods
+            .into_iter()
+            .filter(leaves)
+            .map(|pod| (pod.uid.clone(), pod))
+            .collect();
         let before = std::mem::replace(&mut self.here, now);
-        let total = self.gone + self.here.len() + before.keys().filter(|uid| !self.here.contains_key(uid)).count();
+        let total = self.gone
+            + self.here.len()
+            + before
+                .keys()
+                .filter(|uid| !self.here.contains_key(uid))
+                .count();
         for (uid, old) in before {
             match self.here.get(&uid) {
                 Some(pod) if pod.terminating.is_some() && old.terminating.is_none() => {
@@ -84,7 +117,11 @@ impl Departures {
                 Some(_) => {}
                 None => {
                     self.gone += 1;
-                    print_line(&format!("  {} is gone ({} of {total})", old.title(), self.gone));
+                    print_line(&format!(
+                        "  {} is gone ({} of {total})",
+                        old.title(),
+                        self.gone
+                    ));
                 }
             }
         }

@@ -17,25 +17,55 @@ pub struct GroupCommand {
 
 impl GroupCommand {
     pub fn new(config: Config) -> Self {
-        Self { operator: Operator::new(&config), config }
+        Self {
+            operator: Operator::new(&config),
+            config,
+        }
     }
 
     pub async fn pause(&self, reason: Option<String>, all: bool) -> Result<(), Error> {
-        if reason.as_ref().is_some_and(|reason| reason.chars().count() > MAX_REASON_LENGTH) {
-            return Err(Error::Refused(format!("--reason is longer than {MAX_REASON_LENGTH} characters")));
+        if reason
+            .as_ref()
+            .is_some_and(|reason| reason.chars().count() > MAX_REASON_LENGTH)
+        {
+            return Err(Error::Refused(format!(
+                "--reason is longer than {MAX_REASON_LENGTH} characters"
+            )));
         }
-        let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+        let user = ["SUDO_USER", "USER"]
+            .into_iter()
+            .find_map(|name| std::env::var(name).ok());
         let by = user.map(|user| format!("{user}@")).unwrap_or_default() + &identity::host_name();
-        let pause = Pause { reason, by, since: jiff::Timestamp::now(), ..Pause::default() };
+        let pause = Pause {
+            reason,
+            by,
+            since: jiff::Timestamp::now(),
+            ..Pause::default()
+        };
         self.operator.set_pause(scope(all), Some(&pause)).await?;
         print_line(&if all {
             "every group is paused".to_owned()
         } else {
             format!("group {} is paused", self.operator.group.name)
         });
-        for holder in self.operator.view().await?.record.holders.iter().filter(|holder| holder.committed) {
-            let has = if holder.is_tokenless() { "may have" } else { "had" };
-            print_line(&format!("{} {has} already committed, and finishes its reboot", holder.name));
+        for holder in self
+            .operator
+            .view()
+            .await?
+            .record
+            .holders
+            .iter()
+            .filter(|holder| holder.committed)
+        {
+            let has = if holder.is_tokenless() {
+                "may have"
+            } else {
+                "had"
+            };
+            print_line(&format!(
+                "{} {has} already committed, and finishes its reboot",
+                holder.name
+            ));
         }
         Ok(())
     }
@@ -45,11 +75,20 @@ impl GroupCommand {
         let view = self.operator.view().await?;
         let name = &self.operator.group.name;
         print_line(&match (&view.record.pause, &view.fleet_pause) {
-            (Some(pause), _) => format!("the pause of every group is lifted, but group {name} is itself {pause}"),
-            (_, Some(pause)) => format!("every group is still {pause}; `rebootd resume --all` lifts that"),
-            _ if self.operator.limit(&view) == 0 => format!("group {name} is not paused, but its limit is 0"),
+            (Some(pause), _) => {
+                format!("the pause of every group is lifted, but group {name} is itself {pause}")
+            }
+            (_, Some(pause)) => {
+                format!("every group is still {pause}; `rebootd resume --all` lifts that")
+            }
+            _ if self.operator.limit(&view) == 0 => {
+                format!("group {name} is not paused, but its limit is 0")
+            }
             _ if all => "the pause of every group is lifted".to_owned(),
-            _ => format!("group {name} is resumed, with a limit of {}", self.operator.limit(&view)),
+            _ => format!(
+                "group {name} is resumed, with a limit of {}",
+                self.operator.limit(&view)
+            ),
         });
         Ok(())
     }
@@ -57,14 +96,23 @@ impl GroupCommand {
     pub async fn set_max(&self, max: Option<u32>) -> Result<(), Error> {
         self.operator.set_max(max).await?;
         let group = &self.operator.group;
-        print_line(&match max.or(group.backend.has_v2().then_some(self.config.lock.max)) {
-            Some(max) => format!("the limit of group {} is {max}", group.name),
-            None => format!("the limit of group {} follows its hosts' lock.max", group.name),
-        });
+        print_line(
+            &match max.or(group.backend.has_v2().then_some(self.config.lock.max)) {
+                Some(max) => format!("the limit of group {} is {max}", group.name),
+                None => format!(
+                    "the limit of group {} follows its hosts' lock.max",
+                    group.name
+                ),
+            },
+        );
         Ok(())
     }
 }
 
 fn scope(all: bool) -> PauseScope {
-    if all { PauseScope::Fleet } else { PauseScope::Group }
+    if all {
+        PauseScope::Fleet
+    } else {
+        PauseScope::Group
+    }
 }

@@ -16,7 +16,10 @@ pub fn show(json: bool) -> Result<(), Error> {
     if entries.is_empty() {
         print_line("rebootd has not rebooted this host yet");
     }
-    entries.iter().flat_map(lines).for_each(|line| print_line(&line));
+    entries
+        .iter()
+        .flat_map(lines)
+        .for_each(|line| print_line(&line));
     Ok(())
 }
 
@@ -24,14 +27,28 @@ fn lines(entry: &Entry) -> Vec<String> {
     let time = |seconds: f64| span(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     let versions = match (&entry.from_version, &entry.to_version) {
         (Some(from), Some(to)) if from != to => format!(", {from} -> {to}"),
-        (_, version) => version.as_ref().map(|version| format!(", on {version}")).unwrap_or_default(),
+        (_, version) => version
+            .as_ref()
+            .map(|version| format!(", on {version}"))
+            .unwrap_or_default(),
     };
-    let cause = if entry.cause.is_empty() { "a slot that it found" } else { &entry.cause };
+    let cause = if entry.cause.is_empty() {
+        "a slot that it found"
+    } else {
+        &entry.cause
+    };
     let outcome = entry.outcome.name();
     let total = time(entry.seconds.values().sum());
-    let phases: Vec<_> = entry.seconds.iter().map(|(phase, seconds)| format!("{phase} {}", time(*seconds))).collect();
+    let phases: Vec<_> = entry
+        .seconds
+        .iter()
+        .map(|(phase, seconds)| format!("{phase} {}", time(*seconds)))
+        .collect();
     let mut lines = vec![
-        format!("{:.0}  {outcome} in {total}, for {cause}{versions}", entry.began),
+        format!(
+            "{:.0}  {outcome} in {total}, for {cause}{versions}",
+            entry.began
+        ),
         format!("  {}", phases.join(", ")),
     ];
     lines.extend(entry.detail.iter().map(|detail| format!("  {detail}")));

@@ -29,13 +29,17 @@ use crate::storage::shutdown::backstop;
 use crate::sys::console::{print_error, print_line, print_verbatim};
 use crate::{config, storage};
 
-/// Runs the `rebootd` command with this process's arguments, or `locksmithctl` if it is called by that name.
+/// Runs the `rebootd` command with this process's arguments, or `locksmithctl` if it is called by
+/// that name.
 pub fn main() -> ExitCode {
     crate::sys::resolver::use_only_built_in_sources();
     if crate::telemetry::is_debugging() {
         crate::telemetry::start();
     }
-    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else {
+    let Ok(runtime) = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    else {
         print_error("rebootd: cannot start, as it has no memory or file descriptors left");
         return ExitCode::FAILURE;
     };
@@ -43,7 +47,9 @@ pub fn main() -> ExitCode {
     let code = match words.next().unwrap_or_default().rsplit('/').next() {
         Some(locksmithctl::NAME) => runtime.block_on(locksmithctl::run(words.collect())),
         Some(locksmithctl::DAEMON_NAME) => locksmithctl::decline_to_be_the_daemon(),
-        _ => runtime.block_on(dispatch(Arguments::parse())).map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS),
+        _ => runtime
+            .block_on(dispatch(Arguments::parse()))
+            .map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS),
     };
     runtime.block_on(crate::sys::blocking::await_cleanups());
     // A name lookup that hangs must not hold up the exit.
@@ -51,11 +57,19 @@ pub fn main() -> ExitCode {
     code
 }
 
-async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), Error> {
+async fn dispatch(
+    Arguments {
+        config: file,
+        command,
+    }: Arguments,
+) -> Result<(), Error> {
     let file = file.as_deref();
     let load = |scope: Scope| {
         let mut config = config::load(file)?;
-        if let Some(name) = scope.group.filter(|name| config.lock.group.as_deref() != Some(name)) {
+        if let Some(name) = scope
+            .group
+            .filter(|name| config.lock.group.as_deref() != Some(name))
+        {
             // "default" is what status calls locksmith's unnamed group too.
             config.lock.group = (name != "default").then(|| name.into());
         }
@@ -65,18 +79,39 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
     match command {
         Command::Run => Ok(daemon::run(file).await?),
         Command::Config { root } => {
-            print_verbatim(&config::load_with_origins(root.as_deref().unwrap_or(Path::new("/")), file)?.render());
+            print_verbatim(
+                &config::load_with_origins(root.as_deref().unwrap_or(Path::new("/")), file)?
+                    .render(),
+            );
             Ok(())
         }
-        Command::Status { json, all, watch: true, scope } => status::watch(&load(scope)?, all, json).await,
-        Command::Status { json, all, scope, .. } => status::show(&load(scope)?, all, json).await,
+        Command::Status {
+            json,
+            all,
+            watch: true,
+            scope,
+        } => status::watch(&load(scope)?, all, json).await,
+        Command::Status {
+            json, all, scope, ..
+        } => status::show(&load(scope)?, all, json).await,
         Command::Check { json } => check::show(&config::load(file)?, json).await,
         Command::History { json } => history::show(json),
-        Command::Reboot { now, skip_gate, wait } => {
-            let skip_gates =
-                skip_gate.into_iter().map(Into::into).chain(now.then(|| crate::gates::window::NAME.into())).collect();
+        Command::Reboot {
+            now,
+            skip_gate,
+            wait,
+        } => {
+            let skip_gates = skip_gate
+                .into_iter()
+                .map(Into::into)
+                .chain(now.then(|| crate::gates::window::NAME.into()))
+                .collect();
             let request = command_daemon(lifecycle::Command::Reboot { skip_gates });
-            if wait { follow::follow(config::load(file).ok().as_ref(), request).await } else { request.await }
+            if wait {
+                follow::follow(config::load(file).ok().as_ref(), request).await
+            } else {
+                request.await
+            }
         }
         Command::Install(placement) => setup::install(&placement, file).await,
         Command::Uninstall { placement, force } => setup::uninstall(&placement, force).await,
@@ -97,9 +132,11 @@ async fn dispatch(Arguments { config: file, command }: Arguments) -> Result<(), 
         Command::Shutdown { prepare: true, .. } => Ok(crate::storage::shutdown::prepare().await?),
         Command::Shutdown { .. } => Ok(crate::storage::shutdown::run(file).await?),
         Command::ShutdownAction { action } => Ok(storage::perform_encoded(&action)?),
-        Command::ShutdownBackstop { seconds, awaits, power_off } => {
-            Ok(backstop::stand_by(Duration::from_secs(seconds), &awaits, power_off).await?)
-        }
+        Command::ShutdownBackstop {
+            seconds,
+            awaits,
+            power_off,
+        } => Ok(backstop::stand_by(Duration::from_secs(seconds), &awaits, power_off).await?),
     }
 }
 

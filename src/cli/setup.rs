@@ -13,13 +13,23 @@ use crate::sys::console::{print_json, print_line, print_verbatim};
 pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Result<(), Error> {
     if config_file.is_some() {
         return Err(Error::Refused(
-            "the units read /etc/rebootd.toml; put the settings there, and leave out --config".to_owned(),
+            "the units read /etc/rebootd.toml; put the settings there, and leave out --config"
+                .to_owned(),
         ));
     }
     // First, as a daemon that is running would not come back from its restart.
-    let loaded = config::load_with_origins(placement.root.as_deref().unwrap_or(Path::new("/")), None)?;
-    if let Some(caveat) = loaded.config.caveats().into_iter().find(|caveat| caveat.is_unsafe) {
-        return Err(Error::Refused(format!("{}; first {}", caveat.message, caveat.fix)));
+    let loaded =
+        config::load_with_origins(placement.root.as_deref().unwrap_or(Path::new("/")), None)?;
+    if let Some(caveat) = loaded
+        .config
+        .caveats()
+        .into_iter()
+        .find(|caveat| caveat.is_unsafe)
+    {
+        return Err(Error::Refused(format!(
+            "{}; first {}",
+            caveat.message, caveat.fix
+        )));
     }
     carry_out(install::install(placement.root.as_deref())?, placement).await?;
     if !placement.dry_run && placement.root.is_none() {
@@ -32,9 +42,13 @@ pub async fn uninstall(placement: &Placement, force: bool) -> Result<(), Error> 
     if placement.root.is_none() && !force {
         let why = match store::read() {
             Ok(state) => state.and_then(|it| it.run).map(|_| {
-                "a reboot is under way, and its slot and cordon would stay; run `rebootd cancel` first, or pass --force".to_owned()
+                "a reboot is under way, and its slot and cordon would stay; run `rebootd cancel` \
+                 first, or pass --force"
+                    .to_owned()
             }),
-            Err(error) => Some(format!("a reboot may be under way: {error}; pass --force to uninstall all the same")),
+            Err(error) => Some(format!(
+                "a reboot may be under way: {error}; pass --force to uninstall all the same"
+            )),
         };
         why.map_or(Ok(()), |why| Err(Error::Refused(why)))?;
     }
@@ -46,7 +60,10 @@ async fn carry_out(steps: Vec<Step>, placement: &Placement) -> Result<(), Error>
         print_line("there is nothing to do");
     }
     for step in steps {
-        print_line(&format!("{}{step}", if placement.dry_run { "would " } else { "" }));
+        print_line(&format!(
+            "{}{step}",
+            if placement.dry_run { "would " } else { "" }
+        ));
         if !placement.dry_run {
             step.perform().await?;
         }
@@ -56,8 +73,11 @@ async fn carry_out(steps: Vec<Step>, placement: &Placement) -> Result<(), Error>
 
 pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> Result<(), Error> {
     let sha512 = source.sha512.map_or_else(own_sha512, Ok)?;
-    let provision =
-        Provision { url: &source.url, sha512, settings: config_file.map(settings).transpose()?.unwrap_or_default() };
+    let provision = Provision {
+        url: &source.url,
+        sha512,
+        settings: config_file.map(settings).transpose()?.unwrap_or_default(),
+    };
     match format {
         Format::Ignition => return Ok(print_json(&provision.ignition())?),
         Format::Butane => print_verbatim(&provision.butane()?),
@@ -70,13 +90,23 @@ fn settings(main: &Path) -> Result<Vec<(String, String)>, Error> {
     config::load_alone(main)?;
     let placed = |file: &std::path::PathBuf| {
         if config::holds_a_secret(file)? {
-            let why =
-                "any process can read a host's provisioning data; use etcd.password_file and a webhook's url_file";
-            return Err(Error::Refused(format!("{} holds a secret, and {why}", file.display())));
+            let why = "any process can read a host's provisioning data; use etcd.password_file \
+                       and a webhook's url_file";
+            return Err(Error::Refused(format!(
+                "{} holds a secret, and {why}",
+                file.display()
+            )));
         }
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let path = if file == main { "/etc/rebootd.toml".to_owned() } else { format!("/etc/rebootd.toml.d/{name}") };
+        let path = if file == main {
+            "/etc/rebootd.toml".to_owned()
+        } else {
+            format!("/etc/rebootd.toml.d/{name}")
+        };
         Ok((path, std::fs::read_to_string(file)?))
     };
-    config::own_files(Path::new("/"), Some(main))?.iter().map(placed).collect()
+    config::own_files(Path::new("/"), Some(main))?
+        .iter()
+        .map(placed)
+        .collect()
 }

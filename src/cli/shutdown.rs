@@ -13,7 +13,9 @@ pub fn print_plan() -> io::Result<()> {
     }
     for plan in plans {
         print_line(&plan.name);
-        plan.describe().iter().for_each(|step| print_line(&format!("  {step}")));
+        plan.describe()
+            .iter()
+            .for_each(|step| print_line(&format!("  {step}")));
     }
     Ok(())
 }

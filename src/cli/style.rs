@@ -10,13 +10,21 @@ pub fn redraws() -> bool {
 
 pub fn paint(text: &str, colour: Colour) -> String {
     let is_wanted = redraws() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let style = if is_wanted { colour.on_default() } else { anstyle::Style::new() };
+    let style = if is_wanted {
+        colour.on_default()
+    } else {
+        anstyle::Style::new()
+    };
     format!("{style}{text}{style:#}")
 }
 
 /// From the top of the screen, clearing as it goes, so that nothing flickers.
 pub fn redraw(lines: &[String]) -> io::Result<()> {
-    write!(io::stdout(), "\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))?;
+    write!(
+        io::stdout(),
+        "\x1b[H{}\x1b[K\n\x1b[J",
+        lines.join("\x1b[K\n")
+    )?;
     io::stdout().flush()
 }
 

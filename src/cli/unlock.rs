@@ -15,13 +15,23 @@ impl GroupCommand {
             return self.unlock_on_fleet_lock(host, force).await;
         }
         let holder = self.find(&self.operator.view().await?.record, host)?;
-        let has = if holder.is_tokenless() { "may have" } else { "has" };
-        let warning = format!("{} {has} committed to its reboot, and may be down or about to be", holder.name);
+        let has = if holder.is_tokenless() {
+            "may have"
+        } else {
+            "has"
+        };
+        let warning = format!(
+            "{} {has} committed to its reboot, and may be down or about to be",
+            holder.name
+        );
         let may_be_down = force || (holder.committed && confirm(&warning));
         if (holder.committed && !may_be_down) || !self.operator.free(&holder, may_be_down).await? {
             return Err(unconfirmed(&warning));
         }
-        print_line(&format!("freed the slot of {} in group {}", holder.name, self.operator.group.name));
+        print_line(&format!(
+            "freed the slot of {} in group {}",
+            holder.name, self.operator.group.name
+        ));
         left_behind(&holder).lines().for_each(print_line);
         Ok(())
     }
@@ -33,29 +43,58 @@ impl GroupCommand {
             return Err(unconfirmed(&warning));
         }
         let group = &self.operator.group.name;
-        FleetLock { settings: &self.config.fleet_lock, group, id: host.to_owned() }.unlock().await?;
-        print_line(&format!("the FleetLock ID {host} holds no slot in group {group} now"));
+        FleetLock {
+            settings: &self.config.fleet_lock,
+            group,
+            id: host.to_owned(),
+        }
+        .unlock()
+        .await?;
+        print_line(&format!(
+            "the FleetLock ID {host} holds no slot in group {group} now"
+        ));
         Ok(())
     }
 
     fn find(&self, record: &Record, host: &str) -> Result<Holder, Error> {
         let is_named = |holder: &&Holder| {
-            [&*holder.name, &*holder.id, &*holder.boot].iter().any(|name| name.eq_ignore_ascii_case(host))
+            [&*holder.name, &*holder.id, &*holder.boot]
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(host))
         };
         let describe = |holder: &Holder| format!("{} (boot {})", holder.name, holder.boot);
-        let holders = record.holders.iter().map(describe).collect::<Vec<_>>().join(", ");
+        let holders = record
+            .holders
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(", ");
         let group = &self.operator.group.name;
-        Err(Error::Refused(match record.holders.iter().filter(is_named).collect::<Vec<_>>().as_slice() {
-            [holder] => return Ok((*holder).clone()),
-            [] if holders.is_empty() => format!("{host} holds no slot in group {group}, and nor does any other host"),
-            [] => format!("{host} holds no slot in group {group}; its holders are {holders}"),
-            _ => format!("{host} names several slots; give the name or boot ID of one of {holders}"),
-        }))
+        Err(Error::Refused(
+            match record
+                .holders
+                .iter()
+                .filter(is_named)
+                .collect::<Vec<_>>()
+                .as_slice()
+            {
+                [holder] => return Ok((*holder).clone()),
+                [] if holders.is_empty() => {
+                    format!("{host} holds no slot in group {group}, and nor does any other host")
+                }
+                [] => format!("{host} holds no slot in group {group}; its holders are {holders}"),
+                _ => format!(
+                    "{host} names several slots; give the name or boot ID of one of {holders}"
+                ),
+            },
+        ))
     }
 }
 
 fn unconfirmed(warning: &str) -> Error {
-    Error::Refused(format!("{warning}; pass --force to let the next host go all the same"))
+    Error::Refused(format!(
+        "{warning}; pass --force to let the next host go all the same"
+    ))
 }
 
 fn confirm(warning: &str) -> bool {
@@ -63,12 +102,18 @@ fn confirm(warning: &str) -> bool {
         return false;
     }
     print_line(&format!("{warning}. Free its slot? [y/N]"));
-    io::stdin().lines().next().is_some_and(|line| line.is_ok_and(|line| matches!(line.trim(), "y" | "Y" | "yes")))
+    io::stdin()
+        .lines()
+        .next()
+        .is_some_and(|line| line.is_ok_and(|line| matches!(line.trim(), "y" | "Y" | "yes")))
 }
 
 fn left_behind(holder: &Holder) -> String {
     if holder.is_tokenless() {
-        return format!("If it runs rebootd, its Node may be left cordoned, with the annotation {CHANGE_RECORD}.");
+        return format!(
+            "If it runs rebootd, its Node may be left cordoned, with the annotation \
+             {CHANGE_RECORD}."
+        );
     }
     if !holder.kubernetes {
         return "It is no Kubernetes node, so it left nothing else behind.".to_owned();
@@ -76,20 +121,27 @@ fn left_behind(holder: &Holder) -> String {
     let node = shell_word(&holder.name);
     let marks = AUTOSCALER_MARKS.join("- ");
     format!(
-        "Its Node may be left cordoned, with the annotation {CHANGE_RECORD} and marks that keep autoscalers off it.\n\
-         If the host comes back, rebootd clears them once the Node is Ready. If not, read that annotation:\n  \
-         kubectl get node {node} -o jsonpath='{{.metadata.annotations.{CHANGE_RECORD}}}'\n\
-         Where that says \"cordon\":true, the cordon is rebootd's:\n  \
-         kubectl uncordon {node}\n\
-         It lists the \"labels\" and \"annotations\" that rebootd set. Give each back what it \"was\", or remove it if that is null:\n  \
-         kubectl label node {node} LABEL-\n  \
-         kubectl annotate node {node} {marks}-\n\
-         Then remove rebootd's own annotations:\n  \
-         kubectl annotate node {node} {CHANGE_RECORD}- {PHASE}-"
+        "Its Node may be left cordoned, with the annotation {CHANGE_RECORD} and marks that keep \
+         autoscalers off it.\nIf the host comes back, rebootd clears them once the Node is Ready. \
+         If not, read that annotation:\n  kubectl get node {node} -o \
+         jsonpath='{{.metadata.annotations.{CHANGE_RECORD}}}'\nWhere that says \"cordon\":true, \
+         the cordon is rebootd's:\n  kubectl uncordon {node}\nIt lists the \"labels\" and \
+         \"annotations\" that rebootd set. Give each back what it \"was\", or remove it if that \
+         is null:\n  kubectl label node {node} LABEL-\n  kubectl annotate node {node} {marks}-\n\
+         Then remove rebootd's own annotations:\n  kubectl annotate node {node} {CHANGE_RECORD}- \
+         {PHASE}-"
     )
 }
 
 /// The name comes from etcd, and people paste these commands.
 fn shell_word(name: &str) -> String {
-    name.chars().map(|c| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' }).collect()
+    name.chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || "-.".contains(c) {
+                c
+            } else {
+                '_'
+            }
+        })
+        .collect()
 }

@@ -15,7 +15,11 @@ use crate::policy::{drain, pacing};
 impl Config {
     pub fn group(&self) -> Group {
         let name = self.lock.group.clone().unwrap_or_else(|| "default".into());
-        let backend = if self.effective_strategy() == Strategy::FleetLock { Backend::FleetLock } else { self.etcd.api };
+        let backend = if self.effective_strategy() == Strategy::FleetLock {
+            Backend::FleetLock
+        } else {
+            self.etcd.api
+        };
         Group {
             prefix: self.etcd.prefix.clone(),
             name,
@@ -37,19 +41,31 @@ impl Config {
     }
 
     fn describes_a_lock(&self) -> bool {
-        let Self { lock, etcd, fleet_lock, .. } = Self::default();
+        let Self {
+            lock,
+            etcd,
+            fleet_lock,
+            ..
+        } = Self::default();
         self.lock != lock || self.etcd != etcd || self.fleet_lock != fleet_lock
     }
 
     pub fn gate_names(&self) -> Vec<GateName> {
         let custom = self.custom_gates.iter().map(|gate| gate.name.clone());
-        BUILT_IN_GATES.into_iter().map(GateName::from).chain(custom).collect()
+        BUILT_IN_GATES
+            .into_iter()
+            .map(GateName::from)
+            .chain(custom)
+            .collect()
     }
 
     /// The lock's etcd if `quorum.enabled` is set, and each `[[etcd_cluster]]`.
     pub fn guarded_etcd_clusters(&self) -> Vec<Etcd> {
-        let own = (self.quorum.enabled && !self.etcd.endpoints.is_empty()).then(|| self.etcd.clone());
-        own.into_iter().chain(self.etcd_clusters.iter().map(EtcdCluster::client_settings)).collect()
+        let own =
+            (self.quorum.enabled && !self.etcd.endpoints.is_empty()).then(|| self.etcd.clone());
+        own.into_iter()
+            .chain(self.etcd_clusters.iter().map(EtcdCluster::client_settings))
+            .collect()
     }
 
     pub fn reboot_schedule(&self) -> Schedule {
@@ -87,7 +103,9 @@ impl Config {
         Rules {
             mode: match self.effective_strategy() {
                 Strategy::EtcdLock | Strategy::FleetLock => Mode::Locked(self.group()),
-                Strategy::Reboot if self.strategy.is_none() && self.describes_a_lock() => Mode::HalfLocked,
+                Strategy::Reboot if self.strategy.is_none() && self.describes_a_lock() => {
+                    Mode::HalfLocked
+                }
                 Strategy::Reboot if self.strategy.is_none() => Mode::Unstated,
                 Strategy::Reboot => Mode::Unlocked,
                 Strategy::Off => Mode::Off,

@@ -25,13 +25,17 @@ impl Document {
 
     /// Whether one of rebootd's own files has set the key.
     pub fn is_own(&self, key: &str) -> bool {
-        self.origins.get(key).is_some_and(|all| all.iter().all(|origin| origin.variable.is_none()))
+        self.origins
+            .get(key)
+            .is_some_and(|all| all.iter().all(|origin| origin.variable.is_none()))
     }
 
-    /// It fails only if something that a value refers to, such as the host's time zone, has changed meanwhile.
+    /// It fails only if something that a value refers to, such as the host's time zone, has changed
+    /// meanwhile.
     pub fn to_config(&self) -> Result<Config, Error> {
         let config = keys::deserialize(self.table.clone());
-        let mut config: Config = config.map_err(|why| Origin::of("/etc".as_ref()).error(format!("a setting {why}")))?;
+        let mut config: Config =
+            config.map_err(|why| Origin::of("/etc".as_ref()).error(format!("a setting {why}")))?;
         if !config.etcd.prefix.ends_with('/') {
             config.etcd.prefix.push('/');
         }

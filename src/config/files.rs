@@ -1,4 +1,5 @@
-//! Finds and reads configuration files. One that cannot be read never passes for one that is absent.
+//! Finds and reads configuration files. One that cannot be read never passes for one that is
+//! absent.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -8,7 +9,9 @@ use crate::sys::files::{MAX_TEXT_SIZE, optional, read_at_most};
 
 /// A dangling link is there, and so fails to read.
 pub fn is_there(path: &Path) -> Result<bool, Error> {
-    Ok(optional(path.symlink_metadata()).map_err(|error| unreadable(path, &error))?.is_some())
+    Ok(optional(path.symlink_metadata())
+        .map_err(|error| unreadable(path, &error))?
+        .is_some())
 }
 
 /// In name order, without hidden files.
@@ -16,10 +19,21 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
     if !is_there(folder)? {
         return Ok(Vec::new());
     }
-    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+    let list = || {
+        fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()
+    };
     let mut files = list().map_err(|error| unreadable(folder, &error))?;
-    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    files.retain(|file| file.extension().is_some_and(|end| end.eq_ignore_ascii_case(extension)) && !is_hidden(file));
+    let is_hidden = |file: &Path| {
+        file.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case(extension))
+            && !is_hidden(file)
+    });
     files.sort();
     Ok(files)
 }
@@ -31,7 +45,10 @@ pub fn read_bytes(file: &Path) -> Result<Vec<u8>, Error> {
     if content.contains(&0) {
         return Err(Origin::of(file).error("is not UTF-8 text: it has zero bytes, as UTF-16 does"));
     }
-    Ok(content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content).to_vec())
+    Ok(content
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(&content)
+        .to_vec())
 }
 
 fn unreadable(file: &Path, error: &io::Error) -> Error {

@@ -14,7 +14,10 @@ enum Field {
 }
 
 /// Each dotted key in the order of declaration, with its value if it is set.
-#[expect(clippy::expect_used, reason = "the shape comes from the structs, and not from any input")]
+#[expect(
+    clippy::expect_used,
+    reason = "the shape comes from the structs, and not from any input"
+)]
 pub fn values(settings: &impl Serialize) -> Vec<(String, Option<Value>)> {
     // JSON text keeps both the order and the unset keys, which a TOML table does not.
     let fields = serde_json::to_string(settings).and_then(|text| serde_json::from_str(&text));
@@ -24,7 +27,10 @@ pub fn values(settings: &impl Serialize) -> Vec<(String, Option<Value>)> {
         match field {
             Field::Key(value) => values.push((name, value)),
             Field::Section(keys) => {
-                values.extend(keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)));
+                values.extend(
+                    keys.into_iter()
+                        .map(|(key, value)| (format!("{name}.{key}"), value)),
+                );
             }
         }
     }
@@ -32,7 +38,10 @@ pub fn values(settings: &impl Serialize) -> Vec<(String, Option<Value>)> {
 }
 
 pub fn names<T: Default + Serialize>() -> Vec<String> {
-    values(&T::default()).into_iter().map(|(name, _)| name).collect()
+    values(&T::default())
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect()
 }
 
 /// Sets a dotted key in the TOML of a `T`, if `T` takes that value.
@@ -47,7 +56,9 @@ pub fn set<T: DeserializeOwned>(table: &mut Table, key: &str, value: Value) -> a
 }
 
 pub fn deserialize<T: DeserializeOwned>(table: Table) -> anyhow::Result<T> {
-    table.try_into().map_err(|error: toml::de::Error| anyhow!("{}", error.message()))
+    table
+        .try_into()
+        .map_err(|error: toml::de::Error| anyhow!("{}", error.message()))
 }
 
 fn insert(table: &mut Table, key: &str, value: Value) {

@@ -26,7 +26,9 @@ pub fn load_with_origins(root: &Path, file: Option<&Path>) -> Result<Loaded, Err
     }
     let mut config = document.to_config()?;
     // A server named here asks for a lock, and an old update.conf must not quietly say no.
-    let names_a_server = ["etcd.endpoints", "fleet_lock.url"].iter().any(|key| document.is_own(key));
+    let names_a_server = ["etcd.endpoints", "fleet_lock.url"]
+        .iter()
+        .any(|key| document.is_own(key));
     if names_a_server && !document.is_own("strategy") && config.strategy == Some(Strategy::Reboot) {
         config.strategy = None;
         document.origins.remove("strategy");
@@ -55,13 +57,19 @@ pub fn holds_a_secret(file: &Path) -> Result<bool, Error> {
     let mut document = Document::default();
     toml_file::apply(&mut document, file)?;
     let config = document.to_config()?;
-    Ok(config.etcd.password.is_some() || config.webhooks.iter().any(|webhook| webhook.url.is_some()))
+    Ok(config.etcd.password.is_some()
+        || config.webhooks.iter().any(|webhook| webhook.url.is_some()))
 }
 
-/// rebootd's own files alone, as locksmithctl has never read update.conf. It is on v2 unless the daemon is not.
+/// rebootd's own files alone, as locksmithctl has never read update.conf. It is on v2 unless the
+/// daemon is not.
 ///
-/// `flags` has the name, key and value of each setting from the command line, which beats the files.
-pub fn load_for_locksmithctl(root: &Path, flags: &[(&str, &str, String)]) -> anyhow::Result<Config> {
+/// `flags` has the name, key and value of each setting from the command line, which beats the
+/// files.
+pub fn load_for_locksmithctl(
+    root: &Path,
+    flags: &[(&str, &str, String)],
+) -> anyhow::Result<Config> {
     let mut document = Document::default();
     apply_own_files(&mut document, root, None)?;
     let from_files = document.to_config()?;
@@ -69,7 +77,9 @@ pub fn load_for_locksmithctl(root: &Path, flags: &[(&str, &str, String)]) -> any
         document.set("etcd.endpoints", locksmith::DEFAULT_ENDPOINTS)?;
     }
     for (flag, key, value) in flags {
-        document.set(key, value.as_str()).map_err(|why| anyhow::anyhow!("-{flag} {why}"))?;
+        document
+            .set(key, value.as_str())
+            .map_err(|why| anyhow::anyhow!("-{flag} {why}"))?;
         if *key == "etcd.password" {
             document.set("etcd.password_file", "")?;
         }
@@ -77,7 +87,11 @@ pub fn load_for_locksmithctl(root: &Path, flags: &[(&str, &str, String)]) -> any
     let mut config = document.to_config()?;
     if !document.is_own("etcd.api") {
         let has_lock = !from_files.etcd.endpoints.is_empty();
-        config.etcd.api = if has_lock { locksmith::read(root)?.0.to_config()?.etcd.api } else { Backend::V2 };
+        config.etcd.api = if has_lock {
+            locksmith::read(root)?.0.to_config()?.etcd.api
+        } else {
+            Backend::V2
+        };
     }
     Ok(config)
 }
@@ -86,7 +100,11 @@ pub fn load_for_locksmithctl(root: &Path, flags: &[(&str, &str, String)]) -> any
 pub fn own_files(root: &Path, file: Option<&Path>) -> Result<Vec<PathBuf>, Error> {
     let main = main_file(root, file);
     let drop_ins = list(&main.with_added_extension("d"), "toml")?;
-    Ok((file.is_some() || is_there(&main)?).then_some(main).into_iter().chain(drop_ins).collect())
+    Ok((file.is_some() || is_there(&main)?)
+        .then_some(main)
+        .into_iter()
+        .chain(drop_ins)
+        .collect())
 }
 
 fn main_file(root: &Path, file: Option<&Path>) -> PathBuf {
@@ -94,9 +112,13 @@ fn main_file(root: &Path, file: Option<&Path>) -> PathBuf {
 }
 
 fn apply_own_files(document: &mut Document, root: &Path, file: Option<&Path>) -> Result<(), Error> {
-    own_files(root, file)?.iter().try_for_each(|file| toml_file::apply(document, file))
+    own_files(root, file)?
+        .iter()
+        .try_for_each(|file| toml_file::apply(document, file))
 }
 
 fn validate(config: &Config, document: &Document, main: &Path) -> Result<(), Error> {
-    config.validate().map_err(|invalid| toml_file::locate(&invalid, "", &document.origins, &Origin::of(main)))
+    config
+        .validate()
+        .map_err(|invalid| toml_file::locate(&invalid, "", &document.origins, &Origin::of(main)))
 }

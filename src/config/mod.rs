@@ -1,7 +1,7 @@
 //! Turns configuration files into validated, typed settings.
 //!
-//! `sections/` declares the keys, and `values/` says how each type is written. `layers.rs` merges the
-//! files into one TOML document, from which serde makes the [`Config`].
+//! `sections/` declares the keys, and `values/` says how each type is written. `layers.rs` merges
+//! the files into one TOML document, from which serde makes the [`Config`].
 
 mod caveats;
 mod derived;
@@ -21,7 +21,9 @@ mod toml_file;
 mod validation;
 mod values;
 
-pub use self::layers::{holds_a_secret, load, load_alone, load_for_locksmithctl, load_with_origins, own_files};
+pub use self::layers::{
+    holds_a_secret, load, load_alone, load_for_locksmithctl, load_with_origins, own_files,
+};
 pub use self::origin::Error;
 pub use self::sections::ceph::Ceph;
 pub use self::sections::etcd::Etcd;

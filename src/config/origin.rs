@@ -25,15 +25,24 @@ pub struct Origin {
 
 impl Origin {
     pub fn of(file: &Path) -> Self {
-        Self { file: file.to_owned(), ..Self::default() }
+        Self {
+            file: file.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn at(file: &Path, line: usize) -> Self {
-        Self { line: Some(line), ..Self::of(file) }
+        Self {
+            line: Some(line),
+            ..Self::of(file)
+        }
     }
 
     pub fn error(&self, problem: impl fmt::Display) -> Error {
-        Error { origin: self.clone(), problem: format!("{problem:#}") }
+        Error {
+            origin: self.clone(),
+            problem: format!("{problem:#}"),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Generates the JSON schema and the reference from the settings' structs, and tests that the copies are current.
+//! Generates the JSON schema and the reference from the settings' structs, and tests that the
+//! copies are current.
 
 use std::fmt::Write;
 
@@ -15,11 +16,27 @@ use crate::testing::generated::assert_is_current;
 fn schema() -> Value {
     let mut settings = SchemaSettings::draft07().with_transform(RecursiveTransform(tidy));
     settings.inline_subschemas = true;
-    let mut schema = settings.into_generator().into_root_schema_for::<Config>().to_value();
+    let mut schema = settings
+        .into_generator()
+        .into_root_schema_for::<Config>()
+        .to_value();
     // A required key has no default.
-    for list in schema["properties"].as_object_mut().unwrap().values_mut().filter_map(|it| it.get_mut("items")) {
-        for key in list.get("required").and_then(Value::as_array).cloned().unwrap_or_default() {
-            list["properties"][key.as_str().unwrap()].as_object_mut().unwrap().remove("default");
+    for list in schema["properties"]
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .filter_map(|it| it.get_mut("items"))
+    {
+        for key in list
+            .get("required")
+            .and_then(Value::as_array)
+            .cloned()
+            .unwrap_or_default()
+        {
+            list["properties"][key.as_str().unwrap()]
+                .as_object_mut()
+                .unwrap()
+                .remove("default");
         }
     }
     schema
@@ -28,7 +45,10 @@ fn schema() -> Value {
 fn tidy(schema: &mut schemars::Schema) {
     schema.remove("writeOnly");
     // TOML has no null, and a section's default would repeat those of its keys.
-    if schema.get("default").is_some_and(|default| default.is_null() || default.is_object()) {
+    if schema
+        .get("default")
+        .is_some_and(|default| default.is_null() || default.is_object())
+    {
         schema.remove("default");
     }
     if let Some(Value::String(text)) = schema.get_mut("description") {
@@ -38,14 +58,25 @@ fn tidy(schema: &mut schemars::Schema) {
 
 /// A heading, what the section or list is for, and a table of its keys.
 fn describe(heading: &str, schema: &Value, keys: &[String]) -> String {
-    let mut text = format!("\n### {heading}\n\n{}\n\n", schema["description"].as_str().unwrap());
+    let mut text = format!(
+        "\n### {heading}\n\n{}\n\n",
+        schema["description"].as_str().unwrap()
+    );
     text += "| Key | Default | Meaning |\n|---|---|---|\n";
     for key in keys {
         let name = key.rsplit('.').next().unwrap();
         let property = &schema["properties"][name];
-        let is_required = schema["required"].as_array().is_some_and(|all| all.contains(&name.into()));
-        let default = if is_required { "required".to_owned() } else { show(&property["default"]) };
-        let meaning = property["description"].as_str().unwrap_or_else(|| panic!("{key} has no doc comment"));
+        let is_required = schema["required"]
+            .as_array()
+            .is_some_and(|all| all.contains(&name.into()));
+        let default = if is_required {
+            "required".to_owned()
+        } else {
+            show(&property["default"])
+        };
+        let meaning = property["description"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{key} has no doc comment"));
         writeln!(text, "| `{key}` | {default} | {meaning} |").unwrap();
     }
     text
@@ -62,7 +93,11 @@ fn show(default: &Value) -> String {
 }
 
 fn describe_list<T: Entry>(schema: &Value) -> String {
-    describe(&format!("`[[{}]]`", T::LIST), &schema["properties"][T::LIST]["items"], &keys::names::<T>())
+    describe(
+        &format!("`[[{}]]`", T::LIST),
+        &schema["properties"][T::LIST]["items"],
+        &keys::names::<T>(),
+    )
 }
 
 fn reference() -> String {
@@ -74,7 +109,11 @@ fn reference() -> String {
     let mut text = "## Keys\n".to_owned();
     for keys in names.chunk_by(|a, b| section_of(a) == section_of(b)) {
         let section = section_of(&keys[0]);
-        text += &describe(&format!("`[{section}]`"), &schema["properties"][&section], keys);
+        text += &describe(
+            &format!("`[{section}]`"),
+            &schema["properties"][&section],
+            keys,
+        );
     }
     text += "\n## Lists\n";
     text += &describe_list::<window::Window>(&schema);
@@ -95,6 +134,9 @@ fn generated_reference_is_current() {
     assert_is_current("docs/configuration.md", |page| {
         let (before, _) = page.split_once("## Keys\n").unwrap();
         let (_, after) = page.split_once("\n## Kubernetes credentials\n").unwrap();
-        format!("{before}{}\n## Kubernetes credentials\n{after}", reference())
+        format!(
+            "{before}{}\n## Kubernetes credentials\n{after}",
+            reference()
+        )
     });
 }

@@ -14,14 +14,27 @@ impl Loaded {
         effective.strategy = Some(config.effective_strategy());
         // Near locksmith, "default" would name another semaphore than no group does.
         let is_near_locksmith = config.etcd.api.has_v2() || self.document.has_locksmiths_lock;
-        effective.lock.group = effective.lock.group.or((!is_near_locksmith).then(|| config.group().name));
-        effective.etcd.endpoints = config.etcd.urls().iter().filter_map(|url| url.parse().ok()).collect();
+        effective.lock.group = effective
+            .lock
+            .group
+            .or((!is_near_locksmith).then(|| config.group().name));
+        effective.etcd.endpoints = config
+            .etcd
+            .urls()
+            .iter()
+            .filter_map(|url| url.parse().ok())
+            .collect();
 
-        let mut lines: Vec<_> =
-            config.caveats().iter().map(|caveat| printable(&format!("# Note: {}.", caveat.message))).collect();
+        let mut lines: Vec<_> = config
+            .caveats()
+            .iter()
+            .map(|caveat| printable(&format!("# Note: {}.", caveat.message)))
+            .collect();
         if config.strategy.is_none() && !config.names_a_server() {
             lines.push(
-                "# Only a default: a Kubernetes node, or a host that has used a lock, must say so itself.".into(),
+                "# Only a default: a Kubernetes node, or a host that has used a lock, must say \
+                 so itself."
+                    .into(),
             );
         }
         let values = keys::values(&effective);
@@ -49,7 +62,10 @@ impl Loaded {
             let mut lines = vec![format!("\n[[{}]]{}", T::LIST, self.comment(T::LIST, index))];
             lines.extend(values.iter().map(|(key, value)| line(key, value.as_ref())));
             // It would not load without its secret, so the whole entry becomes a comment.
-            if values.iter().any(|(_, value)| value.as_ref().is_some_and(is_masked)) {
+            if values
+                .iter()
+                .any(|(_, value)| value.as_ref().is_some_and(is_masked))
+            {
                 for line in lines.iter_mut().filter(|line| !line.starts_with('#')) {
                     *line = format!("# {}", line.trim_start());
                 }
@@ -61,10 +77,18 @@ impl Loaded {
 
     /// Nothing for a default.
     fn comment(&self, key: &str, index: usize) -> String {
-        let Some(Origin { file, variable, .. }) = self.document.origins.get(key).and_then(|all| all.get(index)) else {
+        let Some(Origin { file, variable, .. }) = self
+            .document
+            .origins
+            .get(key)
+            .and_then(|all| all.get(index))
+        else {
             return String::new();
         };
-        let variable = variable.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();
+        let variable = variable
+            .as_ref()
+            .map(|name| format!("{name} in "))
+            .unwrap_or_default();
         printable(&format!("  # from {variable}{}", file.display()))
     }
 }

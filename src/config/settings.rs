@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sections::{
-    abort, alerts, ceph, drain, etcd, etcd_cluster, fleet_lock, gate, gates, health, hook, kubernetes, lock, metrics,
-    notify, quorum, reboot, schedule, shutdown, trigger, volumes, webhook, window, workloads,
+    abort, alerts, ceph, drain, etcd, etcd_cluster, fleet_lock, gate, gates, health, hook,
+    kubernetes, lock, metrics, notify, quorum, reboot, schedule, shutdown, trigger, volumes,
+    webhook, window, workloads,
 };
 use super::validation::{Invalid, Validate, reject_if};
 use super::values::{Written, choices};
@@ -84,31 +85,61 @@ impl Strategy {
     }
 }
 
-choices!(Strategy { "etcd-lock" => EtcdLock, "fleet-lock" => FleetLock, "reboot" => Reboot, "off" => Off });
+choices!(Strategy {
+    "etcd-lock" => EtcdLock, "fleet-lock" => FleetLock, "reboot" => Reboot, "off" => Off
+});
 
 impl Validate for Config {
     fn validate(&self) -> Result<(), Invalid> {
         self.validate_strategy()?;
         self.lock.validate().map_err(|error| error.within("lock"))?;
         self.etcd.validate().map_err(|error| error.within("etcd"))?;
-        self.fleet_lock.validate().map_err(|error| error.within("fleet_lock"))?;
-        self.kubernetes.validate().map_err(|error| error.within("kubernetes"))?;
-        self.trigger.validate().map_err(|error| error.within("trigger"))?;
-        self.gates.validate().map_err(|error| error.within("gates"))?;
-        self.alerts.validate().map_err(|error| error.within("alerts"))?;
-        self.drain.validate().map_err(|error| error.within("drain"))?;
-        self.volumes.validate().map_err(|error| error.within("volumes"))?;
-        self.reboot.validate().map_err(|error| error.within("reboot"))?;
-        self.notify.validate().map_err(|error| error.within("notify"))?;
-        self.shutdown.validate().map_err(|error| error.within("shutdown"))?;
+        self.fleet_lock
+            .validate()
+            .map_err(|error| error.within("fleet_lock"))?;
+        self.kubernetes
+            .validate()
+            .map_err(|error| error.within("kubernetes"))?;
+        self.trigger
+            .validate()
+            .map_err(|error| error.within("trigger"))?;
+        self.gates
+            .validate()
+            .map_err(|error| error.within("gates"))?;
+        self.alerts
+            .validate()
+            .map_err(|error| error.within("alerts"))?;
+        self.drain
+            .validate()
+            .map_err(|error| error.within("drain"))?;
+        self.volumes
+            .validate()
+            .map_err(|error| error.within("volumes"))?;
+        self.reboot
+            .validate()
+            .map_err(|error| error.within("reboot"))?;
+        self.notify
+            .validate()
+            .map_err(|error| error.within("notify"))?;
+        self.shutdown
+            .validate()
+            .map_err(|error| error.within("shutdown"))?;
         let has_no_cluster = self.etcd.endpoints.is_empty() && self.etcd_clusters.is_empty();
         reject_if(
             self.quorum.enabled && has_no_cluster,
             "quorum.enabled",
             "needs etcd.endpoints or an [[etcd_cluster]]",
         )?;
-        match self.gates.recheck.iter().find(|name| !self.gate_names().contains(name)) {
-            Some(unknown) => Err(Invalid::new("gates.recheck", format!("names {unknown}, which is no gate"))),
+        match self
+            .gates
+            .recheck
+            .iter()
+            .find(|name| !self.gate_names().contains(name))
+        {
+            Some(unknown) => Err(Invalid::new(
+                "gates.recheck",
+                format!("names {unknown}, which is no gate"),
+            )),
             None => Ok(()),
         }
     }
@@ -119,18 +150,30 @@ impl Config {
         let has_url = self.fleet_lock.url.is_some();
         let has_endpoints = !self.etcd.endpoints.is_empty();
         let is_fleet_lock = self.effective_strategy() == Strategy::FleetLock;
-        reject_if(is_fleet_lock && !has_url, "strategy", "needs fleet_lock.url")?;
+        reject_if(
+            is_fleet_lock && !has_url,
+            "strategy",
+            "needs fleet_lock.url",
+        )?;
         reject_if(
             has_url && has_endpoints && self.strategy.is_none(),
             "fleet_lock.url",
             "is set beside etcd.endpoints, so `strategy` must choose",
         )?;
-        let is_plain = self.group().name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        let is_plain = self
+            .group()
+            .name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
         reject_if(
             is_fleet_lock && !is_plain,
             "lock.group",
             "may hold only letters, digits, dots and dashes on FleetLock",
         )?;
-        reject_if(self.strategy == Some(Strategy::EtcdLock) && !has_endpoints, "strategy", "needs etcd.endpoints")
+        reject_if(
+            self.strategy == Some(Strategy::EtcdLock) && !has_endpoints,
+            "strategy",
+            "needs etcd.endpoints",
+        )
     }
 }

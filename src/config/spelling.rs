@@ -9,11 +9,14 @@ pub fn nearest<'a>(typed: &str, valid: impl Iterator<Item = &'a str>) -> Option<
     valid.max_by(|a, b| likeness(typed, a).total_cmp(&likeness(typed, b)))
 }
 
-/// The dotted key that `unknown` most likely means: the same one in another section, else the nearest.
+/// The dotted key that `unknown` most likely means: the same one in another section, else the
+/// nearest.
 pub fn nearest_key<'a>(unknown: &str, keys: &'a [String]) -> &'a str {
     let leaf = |name: &str| name.rsplit('.').next().unwrap_or_default().to_lowercase();
     let names = || keys.iter().map(String::as_str);
     let misplaced = nearest(unknown, names().filter(|name| leaf(name) == leaf(unknown)));
     let score = |name: &str| likeness(unknown, name) + likeness(&leaf(unknown), &leaf(name));
-    misplaced.or_else(|| names().max_by(|a, b| score(a).total_cmp(&score(b)))).unwrap_or_default()
+    misplaced
+        .or_else(|| names().max_by(|a, b| score(a).total_cmp(&score(b))))
+        .unwrap_or_default()
 }

@@ -1,4 +1,5 @@
-//! Applies one TOML file to the settings so far. It goes key by key, so that each error has its line.
+//! Applies one TOML file to the settings so far. It goes key by key, so that each error has its
+//! line.
 
 use std::path::Path;
 
@@ -20,12 +21,19 @@ use super::settings::Config;
 use super::spelling::{nearest, nearest_key};
 use super::validation::{Entry, Invalid};
 
-const LISTS: [&str; 5] = [Window::LIST, CustomGate::LIST, Hook::LIST, Webhook::LIST, EtcdCluster::LIST];
+const LISTS: [&str; 5] = [
+    Window::LIST,
+    CustomGate::LIST,
+    Hook::LIST,
+    Webhook::LIST,
+    EtcdCluster::LIST,
+];
 
 pub fn apply(document: &mut Document, file: &Path) -> Result<(), Error> {
     let bytes = &read_bytes(file)?;
     let source = Source { file, bytes };
-    let text = str::from_utf8(bytes).map_err(|error| source.at(error.valid_up_to()).error("is not UTF-8 text"))?;
+    let text = str::from_utf8(bytes)
+        .map_err(|error| source.at(error.valid_up_to()).error("is not UTF-8 text"))?;
     let table = DeTable::parse(text).map_err(|error| source.syntax_error(text, &error))?;
     source.apply(document, "", table.get_ref())
 }
@@ -43,7 +51,12 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    fn apply(&self, document: &mut Document, section: &str, table: &DeTable<'_>) -> Result<(), Error> {
+    fn apply(
+        &self,
+        document: &mut Document,
+        section: &str,
+        table: &DeTable<'_>,
+    ) -> Result<(), Error> {
         let known = keys::names::<Config>();
         let sections = || known.iter().filter_map(|key| Some(key.split_once('.')?.0));
         for (name, origin, value) in self.entries(table) {
@@ -55,11 +68,20 @@ impl Source<'_> {
                 (Hook::LIST, _) => self.extend::<Hook>(document, value)?,
                 (Webhook::LIST, _) => self.extend::<Webhook>(document, value)?,
                 (EtcdCluster::LIST, _) => self.extend::<EtcdCluster>(document, value)?,
-                (_, DeValue::Table(table)) if is_section => self.apply(document, &format!("{name}."), table)?,
-                _ if is_section => return Err(origin.error(format!("`{name}` must be a section: [{name}]"))),
-                _ if section.is_empty() && holds_tables(value.get_ref()) && !known.contains(&name) => {
+                (_, DeValue::Table(table)) if is_section => {
+                    self.apply(document, &format!("{name}."), table)?;
+                }
+                _ if is_section => {
+                    return Err(origin.error(format!("`{name}` must be a section: [{name}]")));
+                }
+                _ if section.is_empty()
+                    && holds_tables(value.get_ref())
+                    && !known.contains(&name) =>
+                {
                     let hint = nearest(&name, sections().chain(LISTS)).unwrap_or_default();
-                    return Err(origin.error(format!("unknown section [{name}]; did you mean [{hint}]?")));
+                    return Err(
+                        origin.error(format!("unknown section [{name}]; did you mean [{hint}]?"))
+                    );
                 }
                 _ => {
                     set::<Config>(&mut document.table, "", &name, value, &origin)?;
@@ -71,20 +93,36 @@ impl Source<'_> {
     }
 
     /// A later file adds to a list of tables, or empties it with `[]`.
-    fn extend<T: Entry>(&self, document: &mut Document, value: &Spanned<DeValue<'_>>) -> Result<(), Error> {
-        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items);
-        let mut list = document.table.get(T::LIST).and_then(Value::as_array).cloned().unwrap_or_default();
+    fn extend<T: Entry>(
+        &self,
+        document: &mut Document,
+        value: &Spanned<DeValue<'_>>,
+    ) -> Result<(), Error> {
+        let items = value
+            .get_ref()
+            .as_array()
+            .map_or(std::slice::from_ref(value), |items| items);
+        let mut list = document
+            .table
+            .get(T::LIST)
+            .and_then(Value::as_array)
+            .cloned()
+            .unwrap_or_default();
         let starts = document.origins.entry(T::LIST.to_owned()).or_default();
         // locksmith's window is replaced, not widened.
         if items.is_empty() || starts.iter().any(|start| start.variable.is_some()) {
             list.clear();
             starts.clear();
         }
-        let earlier: Vec<T> = list.iter().filter_map(|entry| entry.clone().try_into().ok()).collect();
+        let earlier: Vec<T> = list
+            .iter()
+            .filter_map(|entry| entry.clone().try_into().ok())
+            .collect();
         for item in items {
             let start = self.at(item.span().start);
             let (entry, table) = self.read_entry::<T>(item.get_ref(), &start)?;
-            // So that the output of `rebootd config` can lie beneath the drop-ins that it came from.
+            // So that the output of `rebootd config` can lie beneath the drop-ins that it came
+            // from.
             if !earlier.contains(&entry) {
                 list.push(table.into());
                 starts.push(start);
@@ -94,10 +132,16 @@ impl Source<'_> {
         Ok(())
     }
 
-    fn read_entry<T: Entry>(&self, item: &DeValue<'_>, start: &Origin) -> Result<(T, Table), Error> {
+    fn read_entry<T: Entry>(
+        &self,
+        item: &DeValue<'_>,
+        start: &Origin,
+    ) -> Result<(T, Table), Error> {
         let list = T::LIST;
         let prefix = format!("{list}.");
-        let written = item.as_table().ok_or_else(|| start.error(format!("`{list}` must be written as [[{list}]]")))?;
+        let written = item
+            .as_table()
+            .ok_or_else(|| start.error(format!("`{list}` must be written as [[{list}]]")))?;
         let mut table = Table::new();
         let mut origins = Origins::new();
         for (key, origin, value) in self.entries(written) {
@@ -108,35 +152,59 @@ impl Source<'_> {
             return Err(start.error(format!("`{prefix}{key}` is missing")));
         }
         let entry: T = keys::deserialize(table.clone()).map_err(|why| start.error(why))?;
-        entry.validate().map_err(|invalid| locate(&invalid, &prefix, &origins, start))?;
+        entry
+            .validate()
+            .map_err(|invalid| locate(&invalid, &prefix, &origins, start))?;
         Ok((entry, table))
     }
 
     fn at(&self, offset: usize) -> Origin {
-        let breaks = self.bytes.iter().take(offset).filter(|byte| **byte == b'\n').count();
+        let breaks = self
+            .bytes
+            .iter()
+            .take(offset)
+            .filter(|byte| **byte == b'\n')
+            .count();
         Origin::at(self.file, breaks + 1)
     }
 
     /// In the order that they were written.
-    fn entries<'a, 'i>(&self, table: &'a DeTable<'i>) -> Vec<(&'a str, Origin, &'a Spanned<DeValue<'i>>)> {
+    fn entries<'a, 'i>(
+        &self,
+        table: &'a DeTable<'i>,
+    ) -> Vec<(&'a str, Origin, &'a Spanned<DeValue<'i>>)> {
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(name, _)| name.span().start);
-        entries.into_iter().map(|(name, value)| (&**name.get_ref(), self.at(name.span().start), value)).collect()
+        entries
+            .into_iter()
+            .map(|(name, value)| (&**name.get_ref(), self.at(name.span().start), value))
+            .collect()
     }
 
     /// Names the key on the line, and never its value, which may be a secret.
     fn syntax_error(&self, text: &str, error: &toml::de::Error) -> Error {
         let origin = self.at(error.span().map_or(0, |span| span.start));
         let line = origin.line.and_then(|number| text.lines().nth(number - 1));
-        let key = line.and_then(|line| line.split_once('=')).map(|(key, _)| key.trim());
-        let is_bare = |key: &&str| key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        let place = key.filter(is_bare).map(|key| format!(" at `{key}`")).unwrap_or_default();
+        let key = line
+            .and_then(|line| line.split_once('='))
+            .map(|(key, _)| key.trim());
+        let is_bare = |key: &&str| {
+            key.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        };
+        let place = key
+            .filter(is_bare)
+            .map(|key| format!(" at `{key}`"))
+            .unwrap_or_default();
         origin.error(format!("invalid TOML{place}: {}", error.message()))
     }
 }
 
 fn holds_tables(value: &DeValue<'_>) -> bool {
-    value.is_table() || value.as_array().is_some_and(|items| items.iter().any(|item| item.get_ref().is_table()))
+    value.is_table()
+        || value
+            .as_array()
+            .is_some_and(|items| items.iter().any(|item| item.get_ref().is_table()))
 }
 
 /// Sets one key in the TOML of a `T`. `prefix` leads the key in messages.
@@ -150,7 +218,9 @@ fn set<T: Default + Serialize + DeserializeOwned>(
     let known = keys::names::<T>();
     if !known.iter().any(|name| name == key) {
         let hint = nearest_key(key, &known);
-        return Err(origin.error(format!("unknown key `{prefix}{key}`; did you mean `{prefix}{hint}`?")));
+        return Err(origin.error(format!(
+            "unknown key `{prefix}{key}`; did you mean `{prefix}{hint}`?"
+        )));
     }
     // The parser has checked all but the range of numbers. Its message would quote the value.
     let value = Value::deserialize(ValueDeserializer::from(value.clone()))

@@ -25,18 +25,32 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(key: &str, problem: impl Into<String>) -> Self {
-        Self { key: key.to_owned(), problem: problem.into() }
+        Self {
+            key: key.to_owned(),
+            problem: problem.into(),
+        }
     }
 
     pub fn within(self, section: &str) -> Self {
-        Self { key: format!("{section}.{}", self.key), ..self }
+        Self {
+            key: format!("{section}.{}", self.key),
+            ..self
+        }
     }
 }
 
 pub fn reject_if(is_invalid: bool, key: &str, problem: &str) -> Result<(), Invalid> {
-    if is_invalid { Err(Invalid::new(key, problem)) } else { Ok(()) }
+    if is_invalid {
+        Err(Invalid::new(key, problem))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn at_least_a_second(key: &str, duration: Duration) -> Result<(), Invalid> {
-    reject_if(duration < Duration::from_secs(1), key, "must be at least 1s")
+    reject_if(
+        duration < Duration::from_secs(1),
+        key,
+        "must be at least 1s",
+    )
 }

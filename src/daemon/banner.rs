@@ -7,12 +7,18 @@ use crate::policy::phase::Phase;
 
 pub fn of(lifecycle: &Lifecycle, config: &Config) -> Banner {
     if lifecycle.objection().is_some() {
-        return Banner { strategy: Strategy::Off.name(), state: "disabled" };
+        return Banner {
+            strategy: Strategy::Off.name(),
+            state: "disabled",
+        };
     }
     let state = match lifecycle.phase() {
         Phase::Queued | Phase::Preparing | Phase::Draining | Phase::Detaching => "reboot-planned",
         Phase::Rebooting => "rebooting",
         Phase::Idle | Phase::Pending | Phase::Verifying | Phase::Parked => "running",
     };
-    Banner { strategy: config.effective_strategy().name(), state }
+    Banner {
+        strategy: config.effective_strategy().name(),
+        state,
+    }
 }

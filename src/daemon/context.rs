@@ -1,4 +1,5 @@
-//! What every task shares: the settings, the clients and the published status. A reload makes a new one.
+//! What every task shares: the settings, the clients and the published status. A reload makes a new
+//! one.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -30,19 +31,33 @@ impl Context {
     pub fn new(config: Config, host: HostId, boot: BootId) -> Self {
         let etcd = Etcd::new(config.etcd.clone());
         let status = StatusPublisher::new().into();
-        Self { config, host, boot, etcd, status, lock_memory: Rc::default(), cordon_tried: RefCell::default() }
+        Self {
+            config,
+            host,
+            boot,
+            etcd,
+            status,
+            lock_memory: Rc::default(),
+            cordon_tried: RefCell::default(),
+        }
     }
 
     pub fn reloaded(&self, config: Config) -> Self {
         let status = self.status.clone();
         let lock_memory = self.lock_memory.clone();
-        Self { status, lock_memory, ..Self::new(config, self.host.clone(), self.boot.clone()) }
+        Self {
+            status,
+            lock_memory,
+            ..Self::new(config, self.host.clone(), self.boot.clone())
+        }
     }
 
     /// This host's Node, which the daemon remembers from now on.
     pub async fn find_node(&self) -> Result<Option<NodeRef>, kubernetes::Error> {
         let node = this_host::node(&self.config).await?;
-        self.status.node_name.replace(node.as_ref().map(|node| node.name.clone()));
+        self.status
+            .node_name
+            .replace(node.as_ref().map(|node| node.name.clone()));
         if node.is_some() || !self.config.kubernetes.enabled {
             let node = node.clone();
             // A full disk must not stop a host from freeing its slot.
@@ -54,7 +69,11 @@ impl Context {
     }
 
     pub fn gate_input<'a>(&'a self, run: &'a GateContext) -> GateInput<'a> {
-        GateInput { config: &self.config, etcd: &self.etcd, run }
+        GateInput {
+            config: &self.config,
+            etcd: &self.etcd,
+            run,
+        }
     }
 
     pub fn job(self: &Rc<Self>, work: impl AsyncFnOnce(&Self, &EventSender) + 'static) -> Job {

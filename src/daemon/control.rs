@@ -34,7 +34,11 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Response {
-    Status { phase: Phase, reason: String, outlook: Outlook },
+    Status {
+        phase: Phase,
+        reason: String,
+        outlook: Outlook,
+    },
     Done(String),
     Refused(String),
 }
@@ -51,7 +55,10 @@ impl Client {
 
 /// The caller must be the only daemon, as this replaces any socket that is there.
 pub fn listen() -> io::Result<impl Stream<Item = (Request, Client)>> {
-    Path::new(SOCKET).parent().map(fs::create_dir_all).transpose()?;
+    Path::new(SOCKET)
+        .parent()
+        .map(fs::create_dir_all)
+        .transpose()?;
     optional(fs::remove_file(SOCKET))?;
     let listener = UnixListener::bind(SOCKET)?;
     fs::set_permissions(SOCKET, Permissions::from_mode(0o666))?;
@@ -65,7 +72,9 @@ pub fn listen() -> io::Result<impl Stream<Item = (Request, Client)>> {
         };
         admit(client).await
     });
-    Ok(requests.buffer_unordered(MAX_CLIENTS).filter_map(std::future::ready))
+    Ok(requests
+        .buffer_unordered(MAX_CLIENTS)
+        .filter_map(std::future::ready))
 }
 
 async fn admit(mut stream: UnixStream) -> Option<(Request, Client)> {
@@ -83,7 +92,12 @@ async fn admit(mut stream: UnixStream) -> Option<(Request, Client)> {
 pub async fn ask(request: &Request) -> io::Result<Option<Response>> {
     let exchange = async {
         let mut stream = match UnixStream::connect(SOCKET).await {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                ) =>
+            {
                 return Ok(None);
             }
             other => other?,
@@ -102,9 +116,14 @@ async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<(
 
 async fn receive<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {
     let mut line = Vec::new();
-    BufReader::new(stream.take(MAX_LINE_LENGTH)).read_until(b'\n', &mut line).await?;
+    BufReader::new(stream.take(MAX_LINE_LENGTH))
+        .read_until(b'\n', &mut line)
+        .await?;
     if line.len() as u64 == MAX_LINE_LENGTH {
-        return Err(io::Error::other(format!("it is longer than {} KiB", MAX_LINE_LENGTH >> 10)));
+        return Err(io::Error::other(format!(
+            "it is longer than {} KiB",
+            MAX_LINE_LENGTH >> 10
+        )));
     }
     Ok(serde_json::from_slice(&line)?)
 }
@@ -116,7 +135,12 @@ mod tests {
     #[tokio::test]
     async fn a_message_past_the_limit_is_refused_before_its_end() {
         let (mut near, mut far) = UnixStream::pair().unwrap();
-        near.write_all(&vec![b' '; usize::try_from(MAX_LINE_LENGTH).unwrap() + 1]).await.unwrap();
-        assert_eq!(receive::<Request>(&mut far).await.unwrap_err().to_string(), "it is longer than 64 KiB");
+        near.write_all(&vec![b' '; usize::try_from(MAX_LINE_LENGTH).unwrap() + 1])
+            .await
+            .unwrap();
+        assert_eq!(
+            receive::<Request>(&mut far).await.unwrap_err().to_string(),
+            "it is longer than 64 KiB"
+        );
     }
 }

@@ -39,7 +39,10 @@ impl updates::Observer for EventSender {
 impl Job {
     pub fn start<F: Future<Output = ()> + 'static>(work: impl FnOnce(EventSender) -> F) -> Self {
         let (sender, events) = unbounded_channel();
-        Self { work: work(EventSender(sender)).boxed_local().fuse(), events }
+        Self {
+            work: work(EventSender(sender)).boxed_local().fuse(),
+            events,
+        }
     }
 
     /// Drives the work up to its next event. After the last, this waits for good.

@@ -51,7 +51,11 @@ pub async fn run(config_file: Option<&Path>) -> Result<(), Error> {
     telemetry::start();
     let ended = async { Daemon::new(config_file).await?.serve(config_file).await }.await;
     ended.inspect_err(|error| {
-        let kind = if matches!(error, Error::Config(_)) { NoticeKind::BadConfig } else { NoticeKind::BadState };
+        let kind = if matches!(error, Error::Config(_)) {
+            NoticeKind::BadConfig
+        } else {
+            NoticeKind::BadState
+        };
         telemetry::event(kind, &error.to_string(), &LogFields::default());
         notify::status(&error.to_string());
     })
@@ -75,10 +79,15 @@ struct Daemon {
 
 impl Daemon {
     async fn new(config_file: Option<&Path>) -> Result<Self, Error> {
-        let context = Context::new(config::load(config_file)?, identity::host_id()?, identity::boot_id()?);
+        let context = Context::new(
+            config::load(config_file)?,
+            identity::host_id()?,
+            identity::boot_id()?,
+        );
         let store = Store::open()?;
         let mut entropy = [0; 16];
-        rustix::rand::getrandom(&mut entropy, rustix::rand::GetRandomFlags::empty()).map_err(std::io::Error::from)?;
+        rustix::rand::getrandom(&mut entropy, rustix::rand::GetRandomFlags::empty())
+            .map_err(std::io::Error::from)?;
         let lifecycle = Lifecycle::resume(
             store.saved().cloned(),
             context.host.clone(),
@@ -108,28 +117,41 @@ impl Daemon {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut requests = pin!(control::listen()?);
-        let mut updaters =
-            self.context.job(async |context, events| updates::watch_updaters(&context.config, events).await);
+        let mut updaters = self
+            .context
+            .job(async |context, events| updates::watch_updaters(&context.config, events).await);
         let watchdog = notify::watchdog_interval();
         let next_heartbeat = || watchdog.map(|interval| clock::now() + interval);
         let mut heartbeat = next_heartbeat();
 
-        self.log(NoticeKind::Started, concat!("rebootd ", env!("CARGO_PKG_VERSION"), " started"));
+        self.log(
+            NoticeKind::Started,
+            concat!("rebootd ", env!("CARGO_PKG_VERSION"), " started"),
+        );
         self.log_caveats();
         if let Err(error) = self.context.status.open_history() {
             self.log(
                 NoticeKind::BadState,
-                &format!("{error}; it is left as it is, and no history is kept until it is moved away"),
+                &format!(
+                    "{error}; it is left as it is, and no history is kept until it is moved away"
+                ),
             );
         }
-        if let Err(error) =
-            self.context.lock_memory.open(&self.context.host, self.lifecycle.state().last_token.as_ref())
-        {
-            let limit = "until it is moved away, this host forgets at each restart what it has seen of the lock";
-            self.log(NoticeKind::BadState, &format!("{error}; it is left as it is, and {limit}"));
+        if let Err(error) = self.context.lock_memory.open(
+            &self.context.host,
+            self.lifecycle.state().last_token.as_ref(),
+        ) {
+            let limit = "until it is moved away, this host forgets at each restart what it has \
+                         seen of the lock";
+            self.log(
+                NoticeKind::BadState,
+                &format!("{error}; it is left as it is, and {limit}"),
+            );
         }
         // Before any task, as a stored trigger may have gone while the daemon was down.
-        self.step(Event::Trigger(updates::files::scan(&self.context.config.trigger.files)));
+        self.step(Event::Trigger(updates::files::scan(
+            &self.context.config.trigger.files,
+        )));
         notify::ready();
 
         loop {
@@ -146,7 +168,8 @@ impl Daemon {
                 event = self.publisher.next() => self.step(event),
                 event = self.upkeep.next() => self.step(event),
                 event = updaters.next() => {
-                    // An updater makes its file before it reports the update, so the lifecycle must learn of both in that order.
+                    // An updater makes its file before it reports the update, so the lifecycle must
+                    // learn of both in that order.
                     self.step(Event::Trigger(updates::files::scan(&self.context.config.trigger.files)));
                     self.step(event);
                 }
@@ -180,12 +203,14 @@ impl Daemon {
         let before = self.store.saved().and_then(stage_of);
         let after = stage_of(self.lifecycle.state());
         if before != after {
-            let name = |stage: Option<_>| stage.map_or("no run".to_owned(), |stage| format!("{stage:?}"));
+            let name =
+                |stage: Option<_>| stage.map_or("no run".to_owned(), |stage| format!("{stage:?}"));
             tracing::debug!("stage: {} -> {}", name(before), name(after));
         }
         let saved = self.store.save(self.lifecycle.state());
         if let Err(error) = &saved {
-            self.lifecycle.step(Event::Unsaved(error.to_string()), clock::now());
+            self.lifecycle
+                .step(Event::Unsaved(error.to_string()), clock::now());
         }
         self.report();
 
@@ -200,13 +225,17 @@ impl Daemon {
             context.job(async |context, events| tasks::run_upkeep(context, work, events).await)
         });
         self.triggers.run(Some(()), |()| {
-            context.job(async |context, events| updates::watch_triggers(&context.config, events).await)
+            context
+                .job(async |context, events| updates::watch_triggers(&context.config, events).await)
         });
-        self.publisher
-            .run(Some(()), |()| context.job(async |context, events| publish::publish_status(context, events).await));
+        self.publisher.run(Some(()), |()| {
+            context.job(async |context, events| publish::publish_status(context, events).await)
+        });
         self.taint.run(self.lifecycle.taint(), |wanted| {
             let was_wanted = self.lifecycle.state().tainted;
-            context.job(async move |context, events| tasks::taint::set_taint(context, wanted, was_wanted, events).await)
+            context.job(async move |context, events| {
+                tasks::taint::set_taint(context, wanted, was_wanted, events).await;
+            })
         });
         saved
     }
@@ -219,9 +248,15 @@ impl Daemon {
                 outlook: self.lifecycle.outlook(),
             };
         };
-        match self.lifecycle.command(command, clock::now()).map(|done| (done, self.follow_lifecycle())) {
+        match self
+            .lifecycle
+            .command(command, clock::now())
+            .map(|done| (done, self.follow_lifecycle()))
+        {
             Ok((done, Ok(()))) => Response::Done(done.to_owned()),
-            Ok((done, Err(error))) => Response::Refused(format!("{done}, but it waits, as the daemon {error}")),
+            Ok((done, Err(error))) => {
+                Response::Refused(format!("{done}, but it waits, as the daemon {error}"))
+            }
             Err(refusal) => Response::Refused(refusal.0),
         }
     }
@@ -229,7 +264,12 @@ impl Daemon {
     fn reload(&mut self, config_file: Option<&Path>) {
         let config = match config::load(config_file) {
             Ok(config) => config,
-            Err(error) => return self.log(NoticeKind::BadConfig, &format!("keeping the old settings: {error}")),
+            Err(error) => {
+                return self.log(
+                    NoticeKind::BadConfig,
+                    &format!("keeping the old settings: {error}"),
+                );
+            }
         };
         self.log(NoticeKind::Reloaded, "the configuration is reloaded");
         if config == self.context.config {
@@ -254,28 +294,45 @@ impl Daemon {
         for notice in &notices {
             self.log(notice.kind, &notice.message);
         }
-        if let Err(error) = self.context.status.follow(&self.lifecycle, &notices, &self.context.config) {
+        if let Err(error) =
+            self.context
+                .status
+                .follow(&self.lifecycle, &notices, &self.context.config)
+        {
             self.log(NoticeKind::BadState, &error.to_string());
         }
         let line = format!("{}: {}", self.lifecycle.phase(), self.lifecycle.reason());
         if line != self.status_line {
             notify::status(&line);
             self.status_line = line;
-            self.drop_clients_at = (self.lifecycle.phase() == Phase::Idle).then(|| clock::now() + IDLE_DELAY);
+            self.drop_clients_at =
+                (self.lifecycle.phase() == Phase::Idle).then(|| clock::now() + IDLE_DELAY);
         }
-        if let Err(error) = self.coordinator.show(banner::of(&self.lifecycle, &self.context.config)) {
-            self.log(NoticeKind::BadState, &format!("cannot update the login banner: {error}"));
+        if let Err(error) = self
+            .coordinator
+            .show(banner::of(&self.lifecycle, &self.context.config))
+        {
+            self.log(
+                NoticeKind::BadState,
+                &format!("cannot update the login banner: {error}"),
+            );
         }
     }
 
     fn log_caveats(&self) {
         for caveat in self.context.config.caveats() {
-            self.log(NoticeKind::Caveat, &format!("{}; {}", caveat.message, caveat.fix));
+            self.log(
+                NoticeKind::Caveat,
+                &format!("{}; {}", caveat.message, caveat.fix),
+            );
         }
     }
 
     fn log(&self, kind: NoticeKind, message: &str) {
-        let fields = LogFields { phase: Some(self.lifecycle.phase()), group: Some(self.context.config.group().name) };
+        let fields = LogFields {
+            phase: Some(self.lifecycle.phase()),
+            group: Some(self.context.config.group().name),
+        };
         telemetry::event(kind, message, &fields);
     }
 }

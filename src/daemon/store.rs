@@ -23,8 +23,8 @@ pub enum Error {
 }
 
 pub fn read() -> Result<Option<State>, Error> {
-    let bytes =
-        optional(files::read_at_most(Path::new(FILE), versioned::LONGEST)).map_err(|error| Error::Io("read", error))?;
+    let bytes = optional(files::read_at_most(Path::new(FILE), versioned::LONGEST))
+        .map_err(|error| Error::Io("read", error))?;
     Ok(bytes.as_deref().map(versioned::decode).transpose()?)
 }
 
@@ -37,10 +37,21 @@ pub struct Store {
 impl Store {
     pub fn open() -> Result<Self, Error> {
         // Not readable by others, as any reader could hold the lock.
-        let open = || File::options().create(true).append(true).mode(0o600).open(Path::new(FOLDER).join("lock"));
-        let lock = fs::create_dir_all(FOLDER).and_then(|()| open()).map_err(|error| Error::Io("lock", error))?;
+        let open = || {
+            File::options()
+                .create(true)
+                .append(true)
+                .mode(0o600)
+                .open(Path::new(FOLDER).join("lock"))
+        };
+        let lock = fs::create_dir_all(FOLDER)
+            .and_then(|()| open())
+            .map_err(|error| Error::Io("lock", error))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { saved: read()?, _lock: lock }),
+            Ok(()) => Ok(Self {
+                saved: read()?,
+                _lock: lock,
+            }),
             Err(TryLockError::WouldBlock) => Err(Error::Taken),
             Err(TryLockError::Error(error)) => Err(Error::Io("lock", error)),
         }

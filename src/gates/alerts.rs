@@ -28,14 +28,24 @@ impl Gate for AlertsGate {
 
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
         let settings = &input.config.alerts;
-        let Some(url) = &settings.url else { return Ok(()) };
+        let Some(url) = &settings.url else {
+            return Ok(());
+        };
         let counts = |(name, state): &(String, String)| {
-            settings.include.as_ref().is_none_or(|pattern| pattern.0.is_match(name))
-                && !settings.exclude.as_ref().is_some_and(|pattern| pattern.0.is_match(name))
+            settings
+                .include
+                .as_ref()
+                .is_none_or(|pattern| pattern.0.is_match(name))
+                && !settings
+                    .exclude
+                    .as_ref()
+                    .is_some_and(|pattern| pattern.0.is_match(name))
                 && (*state == "firing" || !settings.firing_only)
         };
         let alerts = query(url).await?.into_iter().filter(counts);
-        let reasons: BTreeSet<_> = alerts.map(|(name, state)| format!("{name} is {state}")).collect();
+        let reasons: BTreeSet<_> = alerts
+            .map(|(name, state)| format!("{name} is {state}"))
+            .collect();
         closed_by(reasons.into_iter())
     }
 }
@@ -73,7 +83,11 @@ pub async fn query(url: &Url) -> anyhow::Result<Vec<(String, String)>> {
         let alert = labels.remove("alertname").zip(labels.remove("alertstate"));
         alert.with_context(|| format!("{} gives an alert with no name or state", url.origin()))
     };
-    series(url, "ALERTS").await?.into_iter().map(alert).collect()
+    series(url, "ALERTS")
+        .await?
+        .into_iter()
+        .map(alert)
+        .collect()
 }
 
 /// Whether the server scrapes anything. A wrong tenant has no alerts, and so looks healthy.
@@ -82,7 +96,10 @@ pub async fn has_targets(url: &Url) -> anyhow::Result<bool> {
 }
 
 async fn series(url: &Url, expression: &str) -> anyhow::Result<Vec<Labels>> {
-    let query = url.join("/api/v1/query", &format!("query={expression}&partial_response=false"))?;
+    let query = url.join(
+        "/api/v1/query",
+        &format!("query={expression}&partial_response=false"),
+    )?;
     let body = within(TIMEOUT, query.get()).await?.complete_success()?;
     whole_vector(&body).map_err(|why| anyhow!("{} {why:#}", url.origin()))
 }
@@ -100,7 +117,9 @@ fn whole_vector(body: &[u8]) -> anyhow::Result<Vec<Labels>> {
         bail!("gives a partial answer");
     }
     match response.data {
-        Some(data) if data.result_type == "vector" => Ok(data.result.into_iter().map(|it| it.metric).collect()),
+        Some(data) if data.result_type == "vector" => {
+            Ok(data.result.into_iter().map(|it| it.metric).collect())
+        }
         _ => Err(anyhow!("is no Prometheus: its answer holds no vector")),
     }
 }
@@ -111,17 +130,43 @@ mod tests {
     fn only_a_whole_and_successful_vector_is_an_answer() {
         let empty = r#""data": {"resultType": "vector", "result": []}"#;
         let read = |fields: &str| super::whole_vector(format!("{{{fields}}}").as_bytes());
-        assert_eq!(read(&format!(r#""status": "success", "warnings": [], "infos": ["x"], {empty}"#)).unwrap().len(), 0);
+        assert_eq!(
+            read(&format!(
+                r#""status": "success", "warnings": [], "infos": ["x"], {empty}"#
+            ))
+            .unwrap()
+            .len(),
+            0
+        );
         for (fields, words) in [
-            (format!(r#""status": "success", "warnings": ["store b is down"], {empty}"#), "store b is down"),
-            (format!(r#""status": "success", "isPartial": true, {empty}"#), "partial"),
-            (format!(r#""status": "error", "error": "timed out", {empty}"#), "timed out"),
+            (
+                format!(r#""status": "success", "warnings": ["store b is down"], {empty}"#),
+                "store b is down",
+            ),
+            (
+                format!(r#""status": "success", "isPartial": true, {empty}"#),
+                "partial",
+            ),
+            (
+                format!(r#""status": "error", "error": "timed out", {empty}"#),
+                "timed out",
+            ),
             (empty.to_owned(), "missing field `status`"),
             (r#""status": "success""#.to_owned(), "no vector"),
-            (r#""status": "success", "data": {"resultType": "matrix", "result": []}"#.to_owned(), "no vector"),
-            (r#""status": "success", "data": {"resultType": "vector", "result": null}"#.to_owned(), "no Prometheus"),
+            (
+                r#""status": "success", "data": {"resultType": "matrix", "result": []}"#.to_owned(),
+                "no vector",
+            ),
+            (
+                r#""status": "success", "data": {"resultType": "vector", "result": null}"#
+                    .to_owned(),
+                "no Prometheus",
+            ),
         ] {
-            assert!(format!("{:#}", read(&fields).unwrap_err()).contains(words), "{fields}");
+            assert!(
+                format!("{:#}", read(&fields).unwrap_err()).contains(words),
+                "{fields}"
+            );
         }
     }
 }

@@ -17,20 +17,33 @@ impl Gate for CustomGate {
     }
 
     fn scope(&self) -> GateScope {
-        // rebootd cannot know what it looks at, so it is read at the last check only if `gates.recheck` names it.
-        let scope = if self.0.local { GateScope::HOST } else { GateScope::CLUSTER };
-        GateScope { drain_may_close: true, ..scope }
+        // rebootd cannot know what it looks at, so it is read at the last check only if
+        // `gates.recheck` names it.
+        let scope = if self.0.local {
+            GateScope::HOST
+        } else {
+            GateScope::CLUSTER
+        };
+        GateScope {
+            drain_may_close: true,
+            ..scope
+        }
     }
 
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
         let variables = [
-            ("REBOOTD_HOST", this_host::name(input.config).await.to_string()),
+            (
+                "REBOOTD_HOST",
+                this_host::name(input.config).await.to_string(),
+            ),
             ("REBOOTD_GROUP", input.config.group().name.to_string()),
         ];
         let answer = async {
             match &self.0.url {
                 Some(url) => url.get().await?.complete_success(),
-                None => process::run(&self.0.command.0, &variables, &|_| {}).await?.success(),
+                None => process::run(&self.0.command.0, &variables, &|_| {})
+                    .await?
+                    .success(),
             }
         };
         within(self.0.timeout, answer).await?;

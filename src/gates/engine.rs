@@ -25,8 +25,12 @@ impl Gate for EngineGate {
 
     async fn check(&self, _input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
         match update_engine::update().await? {
-            Some(Update::InProgress(status)) => Err(Closed(format!("update_engine is applying an update ({status})"))),
-            None if update_engine::is_starting().await? => Err(Closed(format!("{UNIT} is starting"))),
+            Some(Update::InProgress(status)) => Err(Closed(format!(
+                "update_engine is applying an update ({status})"
+            ))),
+            None if update_engine::is_starting().await? => {
+                Err(Closed(format!("{UNIT} is starting")))
+            }
             _ => Ok(()),
         }
     }

@@ -26,7 +26,8 @@ pub trait Gate {
     /// A gate that cannot be read is closed, so any error is a reason.
     async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult;
 
-    /// Whether `check` takes a claim. It then runs even when it is waived, so that other holders keep clear.
+    /// Whether `check` takes a claim. It then runs even when it is waived, so that other holders
+    /// keep clear.
     fn takes_claims(&self) -> bool {
         false
     }
@@ -36,12 +37,14 @@ pub trait Gate {
         false
     }
 
-    /// Returns when the closed gate may have opened, or within a minute. By default the gate is polled.
+    /// Returns when the closed gate may have opened, or within a minute. By default the gate is
+    /// polled.
     async fn await_change(&self, _input: &GateInput<'_>) -> GateResult {
         Ok(())
     }
 
-    /// Before the drain: notes what the methods below will need. It runs even if the gate is waived.
+    /// Before the drain: notes what the methods below will need. It runs even if the gate is
+    /// waived.
     async fn take_notes(&self, _input: &GateInput<'_>, _notes: &mut Notes) -> GateResult {
         Ok(())
     }
@@ -51,7 +54,8 @@ pub trait Gate {
         Ok(())
     }
 
-    /// After the reboot: the slot is kept until this succeeds. It is called again and again on one value.
+    /// After the reboot: the slot is kept until this succeeds. It is called again and again on one
+    /// value.
     async fn check_recovery(&self, _config: &Config, _notes: &Notes) -> GateResult {
         Ok(())
     }
@@ -61,7 +65,8 @@ pub trait Gate {
         Ok(())
     }
 
-    /// Undoes a `prepare` that got no answer and has taken effect after `clean_up`. Says what it undid.
+    /// Undoes a `prepare` that got no answer and has taken effect after `clean_up`. Says what it
+    /// undid.
     async fn undo_late_preparation(&self, _config: &Config) -> Result<Option<String>, Closed> {
         Ok(None)
     }
@@ -92,15 +97,18 @@ pub struct GateInput<'a> {
 }
 
 impl GateInput<'_> {
-    /// Comes before a gate reads a shared resource, so that no other holder acts on the same reading.
+    /// Comes before a gate reads a shared resource, so that no other holder acts on the same
+    /// reading.
     /// Returns every holder's claims, or none on a lock that has no claims.
     pub async fn claim(&self, resources: BTreeSet<Resource>) -> Result<Claims, Closed> {
-        let Some((group, token)) = &self.run.slot else { return Ok(Claims::default()) };
+        let Some((group, token)) = &self.run.slot else {
+            return Ok(Claims::default());
+        };
         let name = this_host::name(self.config).await;
         match lock::claim(self.etcd, group, name, token, resources).await? {
-            (ClaimMove::Taken(resource, host), _) => {
-                Err(Closed(format!("waiting for host {host}, which is rebooting and also runs a part of {resource}")))
-            }
+            (ClaimMove::Taken(resource, host), _) => Err(Closed(format!(
+                "waiting for host {host}, which is rebooting and also runs a part of {resource}"
+            ))),
             (_, claims) => Ok(claims),
         }
     }

@@ -24,7 +24,9 @@ impl Gate for InhibitorsGate {
         if !input.config.gates.inhibitors {
             return Ok(());
         }
-        let Some(logind) = Logind::connect().await? else { return Ok(()) };
+        let Some(logind) = Logind::connect().await? else {
+            return Ok(());
+        };
         closed_by(logind.inhibitors().await?.into_iter())
     }
 }

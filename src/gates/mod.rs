@@ -66,15 +66,26 @@ impl<'a> GateSet<'a> {
     }
 
     /// Reads the gates that are due at `checkpoint`, up to the first that is closed.
-    pub async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> Result<(), Denial<'_>> {
+    pub async fn check(
+        &self,
+        input: &GateInput<'_>,
+        checkpoint: Checkpoint,
+    ) -> Result<(), Denial<'_>> {
         for gate in self.gates.iter().map(Box::as_ref) {
-            let is_rechecked = self.config.gates.recheck.iter().any(|name| **name == *gate.name());
+            let is_rechecked = self
+                .config
+                .gates
+                .recheck
+                .iter()
+                .any(|name| **name == *gate.name());
             if !checkpoint.reads(gate.scope(), is_rechecked) {
                 continue;
             }
             if !input.run.waives(gate.name()) {
                 tracing::debug!("reading gate {} at {checkpoint:?}", gate.name());
-                gate.check(input, checkpoint).await.map_err(|Closed(reason)| Denial { gate, reason })?;
+                gate.check(input, checkpoint)
+                    .await
+                    .map_err(|Closed(reason)| Denial { gate, reason })?;
             } else if checkpoint == Checkpoint::Admission && gate.takes_claims() {
                 let _only_for_its_claim = gate.check(input, checkpoint).await;
             }
@@ -133,6 +144,10 @@ mod tests {
     #[test]
     fn the_configuration_knows_the_name_of_every_gate() {
         let registered: Vec<_> = built_in().iter().map(|gate| gate.name().into()).collect();
-        assert_eq!(Config::default().gate_names(), registered, "list it in BUILT_IN_GATES too");
+        assert_eq!(
+            Config::default().gate_names(),
+            registered,
+            "list it in BUILT_IN_GATES too"
+        );
     }
 }

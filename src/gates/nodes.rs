@@ -23,28 +23,52 @@ impl Gate for NodesGate {
 
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
         let settings = &input.config.gates;
-        let Some(limit) = settings.max_unavailable else { return Ok(()) };
+        let Some(limit) = settings.max_unavailable else {
+            return Ok(());
+        };
         let me = this_host::name(input.config).await;
         let mut going = earlier_holders(input).await?;
         going.insert(me.clone());
 
-        let nodes = this_host::own_cluster_api(input.config).await?.nodes(&settings.node_selector).await?;
+        let nodes = this_host::own_cluster_api(input.config)
+            .await?
+            .nodes(&settings.node_selector)
+            .await?;
         if nodes.is_empty() {
             return Err("no Node matches gates.node_selector".into());
         }
-        let out = nodes.iter().filter(|(name, is_available)| !**is_available || going.contains(name));
-        Ok(limit.allows(&out.map(|(name, _)| name.clone()).collect(), nodes.len(), &me)?)
+        let out = nodes
+            .iter()
+            .filter(|(name, is_available)| !**is_available || going.contains(name));
+        Ok(limit.allows(
+            &out.map(|(name, _)| name.clone()).collect(),
+            nodes.len(),
+            &me,
+        )?)
     }
 }
 
-/// They may not have cordoned yet. The claims order the holders of all groups that have come to a gate.
+/// They may not have cordoned yet. The claims order the holders of all groups that have come to a
+/// gate.
 async fn earlier_holders(input: &GateInput<'_>) -> Result<BTreeSet<HostName>, Closed> {
-    let Some((group, token)) = &input.run.slot else { return Ok(BTreeSet::new()) };
+    let Some((group, token)) = &input.run.slot else {
+        return Ok(BTreeSet::new());
+    };
     let holders = lock::named_holders(input.etcd, group).await?;
     let claims = input.claim(BTreeSet::new()).await?;
-    let mut earlier: BTreeSet<_> = claims.before(token).map(|claimant| claimant.name.clone()).collect();
-    for holder in holders.into_iter().take_while(|holder| holder.token != *token) {
-        if claims.holders.iter().all(|claimant| claimant.token != holder.token) {
+    let mut earlier: BTreeSet<_> = claims
+        .before(token)
+        .map(|claimant| claimant.name.clone())
+        .collect();
+    for holder in holders
+        .into_iter()
+        .take_while(|holder| holder.token != *token)
+    {
+        if claims
+            .holders
+            .iter()
+            .all(|claimant| claimant.token != holder.token)
+        {
             earlier.insert(holder.name);
         }
     }

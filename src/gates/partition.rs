@@ -34,12 +34,19 @@ impl Gate for PartitionGate {
     }
 
     async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
-        if notes.checks_partition { read(config).await } else { Ok(()) }
+        if notes.checks_partition {
+            read(config).await
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn applies(config: &Config) -> bool {
-    config.gates.partition && ["rootdev", "cgpt"].into_iter().all(|tool| process::find(tool).is_some())
+    config.gates.partition
+        && ["rootdev", "cgpt"]
+            .into_iter()
+            .all(|tool| process::find(tool).is_some())
 }
 
 pub async fn read(config: &Config) -> GateResult {
@@ -54,6 +61,8 @@ pub async fn read(config: &Config) -> GateResult {
 }
 
 async fn output(words: &[&str]) -> anyhow::Result<String> {
-    let output = process::output(words).await.with_context(|| format!("`{}`", words.join(" ")))?;
+    let output = process::output(words)
+        .await
+        .with_context(|| format!("`{}`", words.join(" ")))?;
     Ok(String::from_utf8_lossy(&output).trim().to_owned())
 }

@@ -22,7 +22,9 @@ impl Gate for PausedGate {
     }
 
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
-        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let Some(node) = this_host::node(input.config).await? else {
+            return Ok(());
+        };
         match NodeApi::connect(&node).await?.node().await?.flag(PAUSED) {
             Some(value) => Err(Closed(format!("the Node has {PAUSED}={value}"))),
             None => Ok(()),
@@ -31,7 +33,9 @@ impl Gate for PausedGate {
 
     /// A whole fleet can be paused for days, so the Node is watched and not polled.
     async fn await_change(&self, input: &GateInput<'_>) -> GateResult {
-        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let Some(node) = this_host::node(input.config).await? else {
+            return Ok(());
+        };
         let mut watch = NodeWatch::without_pods(&NodeApi::connect(&node).await?).await?;
         while watch.node.flag(PAUSED).is_some() && watch.follow().await {}
         Ok(())

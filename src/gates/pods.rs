@@ -25,7 +25,9 @@ impl Gate for PodsGate {
         if input.config.gates.blocking_pods.is_empty() {
             return Ok(());
         }
-        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let Some(node) = this_host::node(input.config).await? else {
+            return Ok(());
+        };
         let pods = NodeApi::connect(&node).await?.pods().await?;
         let blocking = pods.iter().filter(|pod| blocks(input.config, pod));
         closed_by(blocking.map(|pod| format!("{} matches gates.blocking_pods", pod.title())))
@@ -33,7 +35,9 @@ impl Gate for PodsGate {
 
     /// Such a pod can run for days, so the pods are watched and not polled.
     async fn await_change(&self, input: &GateInput<'_>) -> GateResult {
-        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let Some(node) = this_host::node(input.config).await? else {
+            return Ok(());
+        };
         let mut watch = NodeWatch::start(&NodeApi::connect(&node).await?).await?;
         while watch.pods.iter().any(|pod| blocks(input.config, pod)) && watch.follow().await {}
         Ok(())
@@ -41,5 +45,10 @@ impl Gate for PodsGate {
 }
 
 fn blocks(config: &Config, pod: &Pod) -> bool {
-    !pod.finished && config.gates.blocking_pods.iter().any(|selector| selector.matches(&pod.labels))
+    !pod.finished
+        && config
+            .gates
+            .blocking_pods
+            .iter()
+            .any(|selector| selector.matches(&pod.labels))
 }

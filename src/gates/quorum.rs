@@ -34,14 +34,26 @@ impl Gate for QuorumGate {
     }
 
     async fn take_notes(&self, input: &GateInput<'_>, notes: &mut Notes) -> GateResult {
-        notes.in_quorum = !input.config.guarded_etcd_clusters().is_empty() && !input.run.waives(self.name());
+        notes.in_quorum =
+            !input.config.guarded_etcd_clusters().is_empty() && !input.run.waives(self.name());
         Ok(())
     }
 
     async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
-        for etcd in config.guarded_etcd_clusters().iter().filter(|_| notes.in_quorum) {
-            for own in Membership::read(etcd).await?.voters.iter().filter(|voter| voter.is_on_this_host) {
-                own.probe().await.map_err(|why| format!("etcd member {} is not back: {why:#}", own.name))?;
+        for etcd in config
+            .guarded_etcd_clusters()
+            .iter()
+            .filter(|_| notes.in_quorum)
+        {
+            for own in Membership::read(etcd)
+                .await?
+                .voters
+                .iter()
+                .filter(|voter| voter.is_on_this_host)
+            {
+                own.probe()
+                    .await
+                    .map_err(|why| format!("etcd member {} is not back: {why:#}", own.name))?;
             }
         }
         Ok(())
@@ -50,23 +62,40 @@ impl Gate for QuorumGate {
 
 async fn can_spare_this_host(input: &GateInput<'_>, etcd: &config::Etcd) -> GateResult {
     let Membership { id, voters } = Membership::read(etcd).await?;
-    let others: Vec<_> = voters.iter().filter(|voter| !voter.is_on_this_host).collect();
+    let others: Vec<_> = voters
+        .iter()
+        .filter(|voter| !voter.is_on_this_host)
+        .collect();
     if others.len() == voters.len() {
         return Ok(());
     }
-    input.claim([Resource::new(ResourceKind::EtcdCluster, format!("{id:x}"))].into()).await?;
+    input
+        .claim([Resource::new(ResourceKind::EtcdCluster, format!("{id:x}"))].into())
+        .await?;
     let size = voters.len();
     let quorum = size / 2 + 1;
     if others.len() < quorum && !input.config.quorum.allow_outage {
         return Err(Closed(format!(
-            "an etcd cluster of {size} loses quorum without this host; quorum.allow_outage = true accepts that"
+            "an etcd cluster of {size} loses quorum without this host; quorum.allow_outage = \
+             true accepts that"
         )));
     }
-    let probes =
-        others.iter().map(async |member| member.probe().await.map_err(|why| format!("{} ({why:#})", member.name)));
-    let unhealthy: Vec<_> = join_all(probes).await.into_iter().filter_map(Result::err).collect();
+    let probes = others.iter().map(async |member| {
+        member
+            .probe()
+            .await
+            .map_err(|why| format!("{} ({why:#})", member.name))
+    });
+    let unhealthy: Vec<_> = join_all(probes)
+        .await
+        .into_iter()
+        .filter_map(Result::err)
+        .collect();
     if others.len() - unhealthy.len() < quorum.min(others.len()) {
-        return Err(Closed(format!("etcd needs {quorum} of its {size} members, and lacks {}", unhealthy.join(", "))));
+        return Err(Closed(format!(
+            "etcd needs {quorum} of its {size} members, and lacks {}",
+            unhealthy.join(", ")
+        )));
     }
     Ok(())
 }

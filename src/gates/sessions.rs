@@ -1,6 +1,7 @@
 //! Gives logged-in users a warning, and some time to log out.
 //!
-//! The gate itself never closes, as the wait has a stage and a deadline of its own. It is a gate so that it can be waived.
+//! The gate itself never closes, as the wait has a stage and a deadline of its own. It is a gate so
+//! that it can be waived.
 
 use std::collections::BTreeSet;
 
@@ -33,11 +34,15 @@ pub async fn await_logouts(input: &GateInput<'_>, waiting: impl Fn(String)) -> a
     if input.run.waives(SessionsGate.name()) {
         return Ok(());
     }
-    let Some(logind) = Logind::connect().await? else { return Ok(()) };
+    let Some(logind) = Logind::connect().await? else {
+        return Ok(());
+    };
     let settings = &input.config.gates;
     let delay = humantime::format_duration(settings.session_delay);
-    let message =
-        format!("This host begins to reboot within {delay}, or once you log out. `rebootd cancel` stops that.");
+    let message = format!(
+        "This host begins to reboot within {delay}, or once you log out. `rebootd cancel` stops \
+         that."
+    );
     let mut told = BTreeSet::new();
     loop {
         let sessions = logind.sessions().await?;
@@ -46,8 +51,12 @@ pub async fn await_logouts(input: &GateInput<'_>, waiting: impl Fn(String)) -> a
                 session.tell(&message);
             }
         }
-        let users = sessions.iter().map(|session| format!("{} on {}", session.user, session.terminal));
-        let Some(who) = first_of(users) else { return Ok(()) };
+        let users = sessions
+            .iter()
+            .map(|session| format!("{} on {}", session.user, session.terminal));
+        let Some(who) = first_of(users) else {
+            return Ok(());
+        };
         waiting(format!("waiting up to {delay} for {who} to log out"));
         tokio::time::sleep(settings.interval).await;
     }

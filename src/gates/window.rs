@@ -26,7 +26,11 @@ impl Gate for WindowGate {
     async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult {
         let schedule = &input.config.reboot_schedule();
         // The margin is there for the drain to use.
-        let margin = if checkpoint == Checkpoint::LastCheck { Duration::ZERO } else { schedule.margin };
+        let margin = if checkpoint == Checkpoint::LastCheck {
+            Duration::ZERO
+        } else {
+            schedule.margin
+        };
         Ok(schedule.allows(Timestamp::now(), margin)?)
     }
 
@@ -38,6 +42,12 @@ impl Gate for WindowGate {
 /// For how long the open window still admits a host. `None` if none is open.
 pub fn time_left(schedule: &Schedule) -> Option<Duration> {
     let now = Timestamp::now();
-    let open = schedule.opening(now, Duration::ZERO).filter(|opening| opening.start == now)?;
-    Some(now.duration_until(open.end).unsigned_abs().saturating_sub(schedule.margin))
+    let open = schedule
+        .opening(now, Duration::ZERO)
+        .filter(|opening| opening.start == now)?;
+    Some(
+        now.duration_until(open.end)
+            .unsigned_abs()
+            .saturating_sub(schedule.margin),
+    )
 }

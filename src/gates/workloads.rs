@@ -25,7 +25,9 @@ impl Gate for WorkloadsGate {
         if !input.config.workloads.enabled {
             return Ok(());
         }
-        let Some(node) = this_host::node(input.config).await? else { return Ok(()) };
+        let Some(node) = this_host::node(input.config).await? else {
+            return Ok(());
+        };
         let mut here = local_replicas(&NodeApi::connect(&node).await?.pods().await?);
         // After the drain, only the run still knows them.
         here.extend(input.run.local_replicas.iter().cloned());
@@ -39,8 +41,13 @@ impl Gate for WorkloadsGate {
 
 /// The gate, for those of `here` that have come to the node since the host was admitted.
 pub async fn check_new_arrivals(input: &GateInput<'_>, here: &[LocalReplicas]) -> GateResult {
-    let is_new =
-        |share: &&LocalReplicas| input.run.local_replicas.iter().all(|known| known.controller != share.controller);
+    let is_new = |share: &&LocalReplicas| {
+        input
+            .run
+            .local_replicas
+            .iter()
+            .all(|known| known.controller != share.controller)
+    };
     let new: Vec<_> = here.iter().filter(is_new).cloned().collect();
     if new.is_empty() || !input.config.workloads.enabled || input.run.waives(WorkloadsGate.name()) {
         return Ok(());
@@ -51,7 +58,8 @@ pub async fn check_new_arrivals(input: &GateInput<'_>, here: &[LocalReplicas]) -
 /// Whether the evicted workloads have all their replicas again, or cannot have them.
 pub async fn check_evicted(config: &Config, local_replicas: &[LocalReplicas]) -> GateResult {
     if this_host::is_cordoned(config).await? {
-        // rebootd's own cordon is lifted by now, so it is an administrator's, and no pod can come back.
+        // rebootd's own cordon is lifted by now, so it is an administrator's, and no pod can come
+        // back.
         return Ok(());
     }
     are_whole(config, local_replicas).await
@@ -59,23 +67,41 @@ pub async fn check_evicted(config: &Config, local_replicas: &[LocalReplicas]) ->
 
 async fn admit(input: &GateInput<'_>, local_replicas: &[LocalReplicas]) -> GateResult {
     let workloads = selected(input.config, local_replicas).await?;
-    input.claim(workloads.into_iter().map(|workload| workload.resource).collect()).await?;
+    input
+        .claim(
+            workloads
+                .into_iter()
+                .map(|workload| workload.resource)
+                .collect(),
+        )
+        .await?;
     // Read again, as the last holder may have evicted between the first reading and the claim.
     are_whole(input.config, local_replicas).await
 }
 
 async fn are_whole(config: &Config, local_replicas: &[LocalReplicas]) -> GateResult {
     let workloads = selected(config, local_replicas).await?;
-    let short = workloads.iter().filter(|workload| workload.replicas.ready < workload.replicas.desired);
+    let short = workloads
+        .iter()
+        .filter(|workload| workload.replicas.ready < workload.replicas.desired);
     closed_by(short.map(|Workload { resource, replicas }| {
-        format!("{resource} has {} of {} replicas ready", replicas.ready, replicas.desired)
+        format!(
+            "{resource} has {} of {} replicas ready",
+            replicas.ready, replicas.desired
+        )
     }))
 }
 
-async fn selected(config: &Config, local_replicas: &[LocalReplicas]) -> Result<Vec<Workload>, Closed> {
+async fn selected(
+    config: &Config,
+    local_replicas: &[LocalReplicas],
+) -> Result<Vec<Workload>, Closed> {
     let api = this_host::own_cluster_api(config).await?;
     let mut workloads = Vec::new();
-    for share in local_replicas.iter().filter(|share| config.workloads.selector.matches(&share.labels)) {
+    for share in local_replicas
+        .iter()
+        .filter(|share| config.workloads.selector.matches(&share.labels))
+    {
         workloads.extend(api.workload(&share.controller).await?);
     }
     Ok(workloads)

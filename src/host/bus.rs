@@ -8,9 +8,13 @@ const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub async fn connect() -> zbus::Result<Connection> {
     tracing::debug!("connecting to the system bus");
-    let connecting = zbus::connection::Builder::system().method_timeout(TIMEOUT).build();
+    let connecting = zbus::connection::Builder::system()
+        .method_timeout(TIMEOUT)
+        .build();
     let silent = |_| zbus::Error::Failure("the system bus does not answer".to_owned());
-    tokio::time::timeout(TIMEOUT, connecting).await.map_err(silent)?
+    tokio::time::timeout(TIMEOUT, connecting)
+        .await
+        .map_err(silent)?
 }
 
 /// `None` on a host that has no system bus.
@@ -21,10 +25,18 @@ pub async fn connect_if_present() -> zbus::Result<Option<Connection>> {
     connect().await.map(Some)
 }
 
-/// `None` where the bus says that there is no such service or object. Any other failure proves nothing.
+/// `None` where the bus says that there is no such service or object. Any other failure proves
+/// nothing.
 pub fn unless_absent<T>(answer: zbus::Result<T>) -> zbus::Result<Option<T>> {
     let is_absent = |name: String| {
-        ["ServiceUnknown", "NoSuchUnit", "UnitMasked", "UnknownObject"].iter().any(|end| name.ends_with(end))
+        [
+            "ServiceUnknown",
+            "NoSuchUnit",
+            "UnitMasked",
+            "UnknownObject",
+        ]
+        .iter()
+        .any(|end| name.ends_with(end))
     };
     match answer {
         Err(error) if error_name(&error).is_some_and(is_absent) => Ok(None),

@@ -1,4 +1,5 @@
-//! The file by which Flatcar knows who coordinates its reboots. Its lock keeps locksmithd from starting.
+//! The file by which Flatcar knows who coordinates its reboots. Its lock keeps locksmithd from
+//! starting.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
@@ -14,7 +15,9 @@ const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0} holds {FILE}, and two coordinators would free each other's slots; stop and mask it")]
+    #[error(
+        "{0} holds {FILE}, and two coordinators would free each other's slots; stop and mask it"
+    )]
     Rival(String),
     #[error("{FILE}: {0}")]
     Io(#[from] io::Error),
@@ -35,12 +38,24 @@ pub struct Coordinator {
 impl Coordinator {
     /// The caller must be the only rebootd.
     pub async fn acquire() -> Result<Self, Error> {
-        Path::new(FILE).parent().map(fs::create_dir_all).transpose()?;
+        Path::new(FILE)
+            .parent()
+            .map(fs::create_dir_all)
+            .transpose()?;
         let mut tries = 1..TRIES;
         loop {
-            let file = File::options().create(true).read(true).append(true).open(FILE)?;
+            let file = File::options()
+                .create(true)
+                .read(true)
+                .append(true)
+                .open(FILE)?;
             match holder_of(&file)? {
-                None => return Ok(Self { shown: None, locked: file }),
+                None => {
+                    return Ok(Self {
+                        shown: None,
+                        locked: file,
+                    });
+                }
                 Some(rival) if tries.next().is_none() => return Err(Error::Rival(rival)),
                 Some(_) => tokio::time::sleep(PAUSE).await,
             }
@@ -56,7 +71,11 @@ impl Coordinator {
         let mut file = File::create(&draft)?;
         file.try_lock()?;
         file.set_permissions(Permissions::from_mode(0o644))?;
-        write!(file, "NAME={OWN_NAME}\nSTRATEGY={}\nSTATE={}\n", banner.strategy, banner.state)?;
+        write!(
+            file,
+            "NAME={OWN_NAME}\nSTRATEGY={}\nSTATE={}\n",
+            banner.strategy, banner.state
+        )?;
         fs::rename(draft, FILE)?;
         self.locked = file;
         Ok(())
@@ -76,7 +95,10 @@ fn holder_of(mut file: &File) -> io::Result<Option<String>> {
         Err(TryLockError::WouldBlock) => {
             let mut text = String::new();
             file.read_to_string(&mut text)?;
-            let name = text.lines().find_map(|line| line.strip_prefix("NAME=")).unwrap_or("another program");
+            let name = text
+                .lines()
+                .find_map(|line| line.strip_prefix("NAME="))
+                .unwrap_or("another program");
             Ok((name != OWN_NAME).then(|| name.to_owned()))
         }
     }

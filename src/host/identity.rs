@@ -24,18 +24,35 @@ pub fn host_name() -> HostName {
 
 /// What changes with an update of the operating system. `None` if the host gives no version.
 pub fn os_version() -> Result<Option<String>, Error> {
-    let read = |file: &'static str| optional(read_text(file)).map_err(|it| Error { file, problem: it.to_string() });
+    let read = |file: &'static str| {
+        optional(read_text(file)).map_err(|it| Error {
+            file,
+            problem: it.to_string(),
+        })
+    };
     let text = read("/etc/os-release")?
         .map_or_else(|| read("/usr/lib/os-release"), |text| Ok(Some(text)))?
         .unwrap_or_default();
-    let field = |name: &&str| text.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='));
-    Ok(["VERSION", "VERSION_ID"].iter().find_map(field).map(|value| value.trim_matches(['"', '\'']).to_owned()))
+    let field = |name: &&str| {
+        text.lines()
+            .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='))
+    };
+    Ok(["VERSION", "VERSION_ID"]
+        .iter()
+        .find_map(field)
+        .map(|value| value.trim_matches(['"', '\'']).to_owned()))
 }
 
 fn read_id(file: &'static str) -> Result<String, Error> {
-    let text = read_text(file).map_err(|error| Error { file, problem: error.to_string() })?;
+    let text = read_text(file).map_err(|error| Error {
+        file,
+        problem: error.to_string(),
+    })?;
     match text.trim() {
-        "" | "uninitialized" => Err(Error { file, problem: "it holds no ID".to_owned() }),
+        "" | "uninitialized" => Err(Error {
+            file,
+            problem: "it holds no ID".to_owned(),
+        }),
         id => Ok(id.to_owned()),
     }
 }

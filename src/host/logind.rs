@@ -40,7 +40,10 @@ pub(super) trait Manager {
 }
 
 // Each property is read once, so none is cached.
-#[zbus::proxy(interface = "org.freedesktop.login1.Session", default_service = "org.freedesktop.login1")]
+#[zbus::proxy(
+    interface = "org.freedesktop.login1.Session",
+    default_service = "org.freedesktop.login1"
+)]
 trait Session {
     #[zbus(property(emits_changed_signal = "false"), name = "TTY")]
     fn tty(&self) -> zbus::Result<String>;
@@ -66,7 +69,9 @@ pub struct Logind(ManagerProxy<'static>);
 impl Logind {
     /// `None` on a host that has no system bus, or no logind.
     pub async fn connect() -> zbus::Result<Option<Self>> {
-        let Some(bus) = bus::connect_if_present().await? else { return Ok(None) };
+        let Some(bus) = bus::connect_if_present().await? else {
+            return Ok(None);
+        };
         let manager = ManagerProxy::new(&bus).await?;
         let answer = manager.preparing_for_shutdown().await;
         Ok(bus::unless_absent(answer)?.map(|_| Self(manager)))
@@ -96,7 +101,13 @@ impl Logind {
         let mut sessions = Vec::new();
         for (_, _, user, _, object) in all {
             let session = SessionProxy::new(self.0.inner().connection(), object).await?;
-            let properties = async { Ok((session.tty().await?, session.class().await?, session.state().await?)) };
+            let properties = async {
+                Ok((
+                    session.tty().await?,
+                    session.class().await?,
+                    session.state().await?,
+                ))
+            };
             // One that ends meanwhile has no properties.
             if let Some((terminal, class, state)) = bus::unless_absent(properties.await)?
                 && !terminal.is_empty()
@@ -111,7 +122,8 @@ impl Logind {
     }
 }
 
-/// Many Flatcar images log a user in on the console at every boot. Nobody is there unless somebody types.
+/// Many Flatcar images log a user in on the console at every boot. Nobody is there unless somebody
+/// types.
 async fn is_unattended_console(session: &SessionProxy<'_>, terminal: &str) -> bool {
     if terminal.starts_with("pts/") || !has_autologin() {
         return false;
@@ -119,25 +131,38 @@ async fn is_unattended_console(session: &SessionProxy<'_>, terminal: &str) -> bo
     let login = session.timestamp().await.ok().map(Duration::from_micros);
     // A terminal's access time is that of its last input.
     let last_input = std::fs::metadata(format!("/dev/{terminal}")).and_then(|file| file.accessed());
-    let (Some(login), Ok(last_input)) = (login, last_input) else { return false };
-    last_input < UNIX_EPOCH + login + LOGIN_TIME || last_input.elapsed().is_ok_and(|idle| idle > MAX_IDLE_TIME)
+    let (Some(login), Ok(last_input)) = (login, last_input) else {
+        return false;
+    };
+    last_input < UNIX_EPOCH + login + LOGIN_TIME
+        || last_input.elapsed().is_ok_and(|idle| idle > MAX_IDLE_TIME)
 }
 
 fn has_autologin() -> bool {
     let arguments = std::fs::read_to_string("/proc/cmdline").unwrap_or_default();
-    let mut names = arguments.split_whitespace().filter_map(|argument| argument.split('=').next());
+    let mut names = arguments
+        .split_whitespace()
+        .filter_map(|argument| argument.split('=').next());
     names.any(|name| name == "flatcar.autologin" || name == "coreos.autologin")
 }
 
 impl Session {
-    /// As `wall` does, which needs a utmp file that newer systems lack. A stalled terminal misses it.
+    /// As `wall` does, which needs a utmp file that newer systems lack. A stalled terminal misses
+    /// it.
     pub fn tell(&self, message: &str) {
         let flags = (OFlags::NOCTTY | OFlags::NONBLOCK).bits().cast_signed();
-        let terminal = File::options().write(true).custom_flags(flags).open(format!("/dev/{}", self.terminal));
-        if let Some(mut terminal) =
-            terminal.ok().filter(|it| it.metadata().is_ok_and(|it| it.file_type().is_char_device()))
-        {
-            let _ = write!(terminal, "\r\nBroadcast message from rebootd:\r\n{message}\r\n\r\n");
+        let terminal = File::options()
+            .write(true)
+            .custom_flags(flags)
+            .open(format!("/dev/{}", self.terminal));
+        if let Some(mut terminal) = terminal.ok().filter(|it| {
+            it.metadata()
+                .is_ok_and(|it| it.file_type().is_char_device())
+        }) {
+            let _ = write!(
+                terminal,
+                "\r\nBroadcast message from rebootd:\r\n{message}\r\n\r\n"
+            );
         }
     }
 }

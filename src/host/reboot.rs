@@ -12,7 +12,8 @@ use crate::config;
 
 /// Uses the kernel that `kexec --load` has staged, if there is one.
 const VIA_KEXEC: u64 = 0x02;
-/// From systemd 257, logind holds even root to block inhibitors without this. Older versions refuse the flag.
+/// From systemd 257, logind holds even root to block inhibitors without this. Older versions refuse
+/// the flag.
 const SKIP_INHIBITORS: u64 = 0x10;
 
 const SYSTEMCTL_TIMEOUT: Duration = Duration::from_mins(1);
@@ -36,7 +37,13 @@ pub enum Error {
 pub async fn reboot(settings: &config::Reboot, waives_inhibitors: bool) -> Result<(), Error> {
     let called = match settings.command.0.split_first() {
         Some((program, arguments)) => run(program, arguments, settings.timeout).await,
-        None => call_logind(settings.kexec && may_skip_boot_loader().await, waives_inhibitors).await,
+        None => {
+            call_logind(
+                settings.kexec && may_skip_boot_loader().await,
+                waives_inhibitors,
+            )
+            .await
+        }
     };
     match called {
         // The shutdown that a call set off can be what makes it fail.
@@ -52,8 +59,12 @@ async fn may_skip_boot_loader() -> bool {
 
 /// Through logind, so that delay inhibitors such as the kubelet's get their time.
 async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> {
-    let bus = bus::connect().await.map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
-    let logind = ManagerProxy::new(&bus).await.map_err(|error| Error::Refused(format!("logind: {error}")))?;
+    let bus = bus::connect()
+        .await
+        .map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
+    let logind = ManagerProxy::new(&bus)
+        .await
+        .map_err(|error| Error::Refused(format!("logind: {error}")))?;
     tracing::debug!("asking logind for the reboot");
     let interactive = false;
     let call = async |flags: u64| match flags {
@@ -61,12 +72,15 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
         _ => logind.reboot_with_flags(flags).await,
     };
     let flags = if kexec { VIA_KEXEC } else { 0 };
-    let is_too_old = |name: String| name.ends_with("InvalidArgs") || name.ends_with("UnknownMethod");
+    let is_too_old =
+        |name: String| name.ends_with("InvalidArgs") || name.ends_with("UnknownMethod");
     let is_denied = |name: String| name.ends_with("AccessDenied");
     let answer = if waives_inhibitors {
         match call(flags | SKIP_INHIBITORS).await {
             Err(error) if bus::error_name(&error).is_some_and(is_too_old) => call(flags).await,
-            Err(error) if bus::error_name(&error).is_some_and(is_denied) => return start_reboot_target().await,
+            Err(error) if bus::error_name(&error).is_some_and(is_denied) => {
+                return start_reboot_target().await;
+            }
             answer => answer,
         }
     } else {
@@ -75,14 +89,25 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
     answer.map_err(|error| {
         let is_conclusive = |name: String| !INCONCLUSIVE.iter().any(|end| name.ends_with(end));
         let why = format!("logind: {error}");
-        if bus::error_name(&error).is_some_and(is_conclusive) { Error::Refused(why) } else { Error::Unknown(why) }
+        if bus::error_name(&error).is_some_and(is_conclusive) {
+            Error::Refused(why)
+        } else {
+            Error::Unknown(why)
+        }
     })
 }
 
-/// logind asks polkit before it lets even root past an inhibitor, and refuses on a host that has no polkit.
+/// logind asks polkit before it lets even root past an inhibitor, and refuses on a host that has no
+/// polkit.
 /// This is the job that it would have started.
 async fn start_reboot_target() -> Result<(), Error> {
-    let arguments = ["start", "--no-block", "--job-mode=replace-irreversibly", "reboot.target"].map(str::to_owned);
+    let arguments = [
+        "start",
+        "--no-block",
+        "--job-mode=replace-irreversibly",
+        "reboot.target",
+    ]
+    .map(str::to_owned);
     run("systemctl", &arguments, SYSTEMCTL_TIMEOUT).await
 }
 
@@ -90,18 +115,34 @@ async fn start_reboot_target() -> Result<(), Error> {
 async fn run(program: &str, arguments: &[String], timeout: Duration) -> Result<(), Error> {
     tracing::debug!("running {program}");
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).env_remove("NOTIFY_SOCKET").kill_on_drop(true);
-    let mut child = command.spawn().map_err(|error| Error::Refused(format!("cannot run {program}: {error}")))?;
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .env_remove("NOTIFY_SOCKET")
+        .kill_on_drop(true);
+    let mut child = command
+        .spawn()
+        .map_err(|error| Error::Refused(format!("cannot run {program}: {error}")))?;
     match tokio::time::timeout(timeout, child.wait()).await {
         Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) if status.code().is_some() => Err(Error::Refused(format!("{program} ended with {status}"))),
+        Ok(Ok(status)) if status.code().is_some() => {
+            Err(Error::Refused(format!("{program} ended with {status}")))
+        }
         Ok(Ok(status)) => Err(Error::Unknown(format!("{program} ended with {status}"))),
         Ok(Err(error)) => Err(Error::Unknown(format!("{program}: {error}"))),
-        Err(_) => Err(Error::Unknown(format!("{program} did not end within {}", humantime::format_duration(timeout)))),
+        Err(_) => Err(Error::Unknown(format!(
+            "{program} did not end within {}",
+            humantime::format_duration(timeout)
+        ))),
     }
 }
 
 async fn is_shutting_down() -> bool {
-    let ask = async { ManagerProxy::new(&bus::connect().await?).await?.preparing_for_shutdown().await };
+    let ask = async {
+        ManagerProxy::new(&bus::connect().await?)
+            .await?
+            .preparing_for_shutdown()
+            .await
+    };
     ask.await.unwrap_or(false)
 }

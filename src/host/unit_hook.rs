@@ -12,12 +12,21 @@ const ENVIRONMENT_FILE: &str = "/run/rebootd/hook.env";
 /// Ends when its start job does. Dropping the future kills the unit's processes.
 pub async fn run(unit: &str, variables: &[(&str, String)]) -> anyhow::Result<()> {
     let quote = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"");
-    let lines: String = variables.iter().map(|(name, value)| format!("{name}=\"{}\"\n", quote(value))).collect();
-    std::fs::write(ENVIRONMENT_FILE, lines).map_err(|error| anyhow!("{ENVIRONMENT_FILE}: {error}"))?;
+    let lines: String = variables
+        .iter()
+        .map(|(name, value)| format!("{name}=\"{}\"\n", quote(value)))
+        .collect();
+    std::fs::write(ENVIRONMENT_FILE, lines)
+        .map_err(|error| anyhow!("{ENVIRONMENT_FILE}: {error}"))?;
 
     let mut starting = Starting(Some(unit));
     // Not `start`, which does nothing for a unit that has remained active since the last time.
-    let ended = process::run(&["systemctl", "restart", "--", unit].map(str::to_owned), &[], &|_| {}).await;
+    let ended = process::run(
+        &["systemctl", "restart", "--", unit].map(str::to_owned),
+        &[],
+        &|_| {},
+    )
+    .await;
     starting.0 = None;
     ended?.success().map(drop)
 }
@@ -26,11 +35,17 @@ struct Starting<'a>(Option<&'a str>);
 
 impl Drop for Starting<'_> {
     fn drop(&mut self) {
-        let Some(unit) = self.0.map(str::to_owned) else { return };
+        let Some(unit) = self.0.map(str::to_owned) else {
+            return;
+        };
         blocking::start_cleanup(move || {
             for action in [["stop", "--no-block"], ["kill", "--signal=KILL"]] {
                 // The second fails if the first has ended the unit.
-                let _ = Command::new("systemctl").args(action).args(["--", &unit]).stderr(Stdio::null()).status();
+                let _ = Command::new("systemctl")
+                    .args(action)
+                    .args(["--", &unit])
+                    .stderr(Stdio::null())
+                    .status();
             }
         });
     }

@@ -20,8 +20,11 @@ const ENGINE_PATH: &str = "/com/coreos/update1";
 const ENGINE_INTERFACE: &str = "com.coreos.update1.Manager";
 const BUS: &str = "org.freedesktop.DBus";
 const NEED_REBOOT: &str = "UPDATE_STATUS_UPDATED_NEED_REBOOT";
-const AT_REST: [&str; 3] =
-    ["UPDATE_STATUS_IDLE", "UPDATE_STATUS_CHECKING_FOR_UPDATE", "UPDATE_STATUS_REPORTING_ERROR_EVENT"];
+const AT_REST: [&str; 3] = [
+    "UPDATE_STATUS_IDLE",
+    "UPDATE_STATUS_CHECKING_FOR_UPDATE",
+    "UPDATE_STATUS_REPORTING_ERROR_EVENT",
+];
 pub const UNIT: &str = "update-engine.service";
 const MAX_RECONNECT_DELAY: Duration = Duration::from_mins(1);
 
@@ -60,7 +63,8 @@ pub async fn ask() -> Option<TriggerEvent> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Update {
     None,
-    /// It is writing the other partition, or in a state that rebootd does not know. The engine's name for that.
+    /// It is writing the other partition, or in a state that rebootd does not know. The engine's
+    /// name for that.
     InProgress(String),
     /// It waits for a reboot into this version, which is "0.0.0" after a restart of the engine.
     Staged(String),
@@ -68,13 +72,19 @@ pub enum Update {
 
 /// `None` if no engine is running.
 pub async fn update() -> anyhow::Result<Option<Update>> {
-    ask_for_update().await.map_err(|error| anyhow!("cannot ask update_engine for the new version: {error}"))
+    ask_for_update()
+        .await
+        .map_err(|error| anyhow!("cannot ask update_engine for the new version: {error}"))
 }
 
 async fn ask_for_update() -> zbus::Result<Option<Update>> {
-    let Some(bus) = bus::connect_if_present().await? else { return Ok(None) };
+    let Some(bus) = bus::connect_if_present().await? else {
+        return Ok(None);
+    };
     let status = EngineProxy::new(&bus).await?.get_status().await;
-    let Some((_, _, operation, version, _)) = bus::unless_absent(status)? else { return Ok(None) };
+    let Some((_, _, operation, version, _)) = bus::unless_absent(status)? else {
+        return Ok(None);
+    };
     Ok(Some(match operation.as_str() {
         NEED_REBOOT => Update::Staged(version),
         at_rest if AT_REST.contains(&at_rest) => Update::None,
@@ -85,7 +95,9 @@ async fn ask_for_update() -> zbus::Result<Option<Update>> {
 /// Whether systemd is about to start the engine, as it is for half a minute after a crash.
 pub async fn is_starting() -> std::io::Result<bool> {
     let folders = ["/usr/lib/systemd/system", "/etc/systemd/system"];
-    let is_installed = folders.iter().any(|folder| Path::new(folder).join(UNIT).is_file());
+    let is_installed = folders
+        .iter()
+        .any(|folder| Path::new(folder).join(UNIT).is_file());
     Ok(is_installed && systemctl::unit(UNIT).await?.is_starting)
 }
 
@@ -93,7 +105,14 @@ pub async fn is_starting() -> std::io::Result<bool> {
 pub async fn send_need_reboot() -> zbus::Result<()> {
     let bus = bus::connect().await?;
     let status = (0_i64, 0_f64, NEED_REBOOT, "", 0_i64);
-    bus.emit_signal(None::<&str>, ENGINE_PATH, ENGINE_INTERFACE, "StatusUpdate", &status).await?;
+    bus.emit_signal(
+        None::<&str>,
+        ENGINE_PATH,
+        ENGINE_INTERFACE,
+        "StatusUpdate",
+        &status,
+    )
+    .await?;
     // The daemon asks the bus who sent it, which the bus knows only while the sender is there.
     tokio::time::sleep(Duration::from_secs(1)).await;
     Ok(())
@@ -102,8 +121,15 @@ pub async fn send_need_reboot() -> zbus::Result<()> {
 async fn listen(bus: &Connection, report: impl Fn(TriggerEvent)) -> zbus::Result<()> {
     let signals = || MatchRule::builder().msg_type(Type::Signal);
     // From any sender, as `locksmithctl send-need-reboot` is not the engine.
-    let updates = signals().interface(ENGINE_INTERFACE).member("StatusUpdate").build()?;
-    let restarts = signals().sender(BUS).member("NameOwnerChanged").add_arg(ENGINE).build()?;
+    let updates = signals()
+        .interface(ENGINE_INTERFACE)
+        .member("StatusUpdate")
+        .build()?;
+    let restarts = signals()
+        .sender(BUS)
+        .member("NameOwnerChanged")
+        .add_arg(ENGINE)
+        .build()?;
     let mut messages = stream::select(
         MessageStream::for_match_rule(updates, bus, None).await?,
         MessageStream::for_match_rule(restarts, bus, None).await?,
@@ -125,16 +151,27 @@ async fn listen(bus: &Connection, report: impl Fn(TriggerEvent)) -> zbus::Result
 async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option<TriggerEvent> {
     let sender = signal.header().sender()?.to_owned();
     let bus_daemon = DBusProxy::new(bus).await.ok()?;
-    let uid = bus_daemon.get_connection_unix_user(sender.clone().into()).await;
+    let uid = bus_daemon
+        .get_connection_unix_user(sender.clone().into())
+        .await;
     if !matches!(uid, Ok(0)) {
-        let who = uid.map_or("a sender that has left the bus".to_owned(), |uid| format!("uid {uid}"));
+        let who = uid.map_or("a sender that has left the bus".to_owned(), |uid| {
+            format!("uid {uid}")
+        });
         tracing::warn!("ignoring a StatusUpdate signal from {who}; only root's count");
         // It may have been the engine, just before a restart.
         return get_status(bus).await;
     }
     let owner = bus_daemon.get_name_owner(ENGINE.try_into().ok()?).await;
     let from_engine = owner.is_ok_and(|owner| owner.as_str() == sender.as_str());
-    Some(trigger_event(if from_engine { Source::UpdateEngine } else { Source::Signal }, status))
+    Some(trigger_event(
+        if from_engine {
+            Source::UpdateEngine
+        } else {
+            Source::Signal
+        },
+        status,
+    ))
 }
 
 async fn get_status(bus: &Connection) -> Option<TriggerEvent> {

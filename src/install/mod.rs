@@ -19,7 +19,15 @@ const OWN_BINARY: &str = "/proc/self/exe";
 fn units(binary: &Path) -> [(&'static str, String); 2] {
     [
         (DAEMON, include_str!("../../systemd/rebootd.service")),
-        (SHUTDOWN, include_str!("../../systemd/rebootd-shutdown.service")),
+        (
+            SHUTDOWN,
+            include_str!("../../systemd/rebootd-shutdown.service"),
+        ),
     ]
-    .map(|(name, text)| (name, text.replace("/usr/bin/rebootd", &binary.to_string_lossy())))
+    .map(|(name, text)| {
+        (
+            name,
+            text.replace("/usr/bin/rebootd", &binary.to_string_lossy()),
+        )
+    })
 }

@@ -1,4 +1,5 @@
-//! The steps of `rebootd install` and `rebootd uninstall`. Each plan holds only what is still to do.
+//! The steps of `rebootd install` and `rebootd uninstall`. Each plan holds only what is still to
+//! do.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -22,33 +23,67 @@ pub fn install(root: Option<&Path>) -> io::Result<Vec<Step>> {
     let host = Host::at(root)?;
     host.refuse_if_packaged()?;
     let binary = host.binary();
-    let mut steps = vec![Step::Write { file: host.path(binary), content: fs::read(OWN_BINARY)?, mode: 0o755 }];
+    let mut steps = vec![Step::Write {
+        file: host.path(binary),
+        content: fs::read(OWN_BINARY)?,
+        mode: 0o755,
+    }];
     let alias = host.path(binary).with_file_name("locksmithctl");
-    steps.extend((!is_there(&alias)).then(|| Step::Link { link: alias, target: "rebootd".into() }));
+    steps.extend((!is_there(&alias)).then(|| Step::Link {
+        link: alias,
+        target: "rebootd".into(),
+    }));
     for (name, text) in units(Path::new(binary)) {
         if host.unit(name).is_symlink() {
-            return Err(io::Error::other(format!("{name} is masked or linked here; `systemctl unmask {name}` first")));
+            return Err(io::Error::other(format!(
+                "{name} is masked or linked here; `systemctl unmask {name}` first"
+            )));
         }
         // Only the first time, as an upgrade must not enable what an administrator has disabled.
-        let enable = Step::Link { link: host.want(name), target: Path::new(UNITS).join(name) };
+        let enable = Step::Link {
+            link: host.want(name),
+            target: Path::new(UNITS).join(name),
+        };
         steps.extend((!is_there(&host.unit(name))).then_some(enable));
-        steps.push(Step::Write { file: host.unit(name), content: text.into(), mode: 0o644 });
+        steps.push(Step::Write {
+            file: host.unit(name),
+            content: text.into(),
+            mode: 0o644,
+        });
     }
     if !is_there(&host.path(CONFIG)) {
-        steps.push(Step::Write { file: host.path(CONFIG), content: starter_config().into(), mode: 0o644 });
+        steps.push(Step::Write {
+            file: host.path(CONFIG),
+            content: starter_config().into(),
+            mode: 0o644,
+        });
     }
     let has_locksmithd = is_there(&host.path("/usr/lib/systemd/system").join(LOCKSMITHD));
     if has_locksmithd && !is_there(&host.unit(LOCKSMITHD)) {
         steps.extend(
-            [host.path(MASK_MARK), host.unit(LOCKSMITHD)].map(|link| Step::Link { link, target: NOTHING.into() }),
+            [host.path(MASK_MARK), host.unit(LOCKSMITHD)].map(|link| Step::Link {
+                link,
+                target: NOTHING.into(),
+            }),
         );
     }
     steps.retain(|step| !step.is_done());
     let is_enabled = |name| is_there(&host.want(name)) || !is_there(&host.unit(name));
     steps.extend(host.systemctl(&[&["daemon-reload"]]));
     // Never a restart of the shutdown unit. Its start writes the drop-ins for container scopes.
-    steps.extend(host.systemctl(&[&["start", SHUTDOWN]]).into_iter().filter(|_| is_enabled(SHUTDOWN)));
-    steps.extend(host.systemctl(&[&[if is_enabled(DAEMON) { "restart" } else { "try-restart" }, DAEMON]]));
+    steps.extend(
+        host.systemctl(&[&["start", SHUTDOWN]])
+            .into_iter()
+            .filter(|_| is_enabled(SHUTDOWN)),
+    );
+    steps.extend(host.systemctl(&[&[
+        if is_enabled(DAEMON) {
+            "restart"
+        } else {
+            "try-restart"
+        },
+        DAEMON,
+    ]]));
     host.confine(steps)
 }
 
@@ -60,19 +95,36 @@ pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
     };
     let mut files = vec![host.want(DAEMON), host.want(SHUTDOWN), host.unit(SHUTDOWN)];
     let alias = binary.with_file_name("locksmithctl");
-    files.extend(alias.read_link().is_ok_and(|target| target == Path::new("rebootd")).then_some(alias));
     files.extend(
-        fs::read_to_string(host.path(CONFIG)).is_ok_and(|text| text == starter_config()).then(|| host.path(CONFIG)),
+        alias
+            .read_link()
+            .is_ok_and(|target| target == Path::new("rebootd"))
+            .then_some(alias),
     );
-    files.extend(crate::storage::shutdown::scopes::drop_ins().map(|file| host.path(&file.to_string_lossy())));
-    let unmasks =
-        is_there(&host.path(MASK_MARK)) && host.unit(LOCKSMITHD).read_link().is_ok_and(|it| it == Path::new(NOTHING));
+    files.extend(
+        fs::read_to_string(host.path(CONFIG))
+            .is_ok_and(|text| text == starter_config())
+            .then(|| host.path(CONFIG)),
+    );
+    files.extend(
+        crate::storage::shutdown::scopes::drop_ins().map(|file| host.path(&file.to_string_lossy())),
+    );
+    let unmasks = is_there(&host.path(MASK_MARK))
+        && host
+            .unit(LOCKSMITHD)
+            .read_link()
+            .is_ok_and(|it| it == Path::new(NOTHING));
     files.extend(unmasks.then(|| host.unit(LOCKSMITHD)));
     // The daemon's unit last, as it is what a repeat goes by.
     files.extend([host.path(MASK_MARK), binary, host.unit(DAEMON)]);
 
     let mut steps = host.systemctl(&[&["stop", DAEMON, SHUTDOWN]]);
-    steps.extend(files.into_iter().map(Step::Remove).filter(|step| !step.is_done()));
+    steps.extend(
+        files
+            .into_iter()
+            .map(Step::Remove)
+            .filter(|step| !step.is_done()),
+    );
     steps.extend(host.systemctl(&[&["daemon-reload"]]));
     host.confine(steps)
 }
@@ -80,13 +132,17 @@ pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
 impl<'a> Host<'a> {
     fn at(root: Option<&'a Path>) -> io::Result<Self> {
         match root {
-            Some(root) if !root.is_dir() => Err(io::Error::other(format!("{} is no folder", root.display()))),
+            Some(root) if !root.is_dir() => {
+                Err(io::Error::other(format!("{} is no folder", root.display())))
+            }
             _ => Ok(Self(root)),
         }
     }
 
     fn path(&self, file: &str) -> PathBuf {
-        self.0.unwrap_or(Path::new("/")).join(file.trim_start_matches('/'))
+        self.0
+            .unwrap_or(Path::new("/"))
+            .join(file.trim_start_matches('/'))
     }
 
     fn unit(&self, name: &str) -> PathBuf {
@@ -100,7 +156,9 @@ impl<'a> Host<'a> {
     /// By the unit, as a stray copy of the binary is no installation.
     fn installed_binary(&self) -> Option<&'static str> {
         let unit = fs::read_to_string(self.unit(DAEMON)).ok()?;
-        [OPT_BINARY, LOCAL_BINARY].into_iter().find(|binary| unit.contains(&format!("\nExecStart={binary} ")))
+        [OPT_BINARY, LOCAL_BINARY]
+            .into_iter()
+            .find(|binary| unit.contains(&format!("\nExecStart={binary} ")))
     }
 
     /// An image's absolute links lead to this machine's own folders.
@@ -108,8 +166,16 @@ impl<'a> Host<'a> {
         let root = self.path("/").canonicalize()?;
         for path in steps.iter().filter_map(Step::path) {
             let folder = path.ancestors().skip(1).find(|folder| is_there(folder));
-            if !folder.is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real.starts_with(&root))) {
-                return Err(io::Error::other(format!("a link leads {} out of {}", path.display(), root.display())));
+            if !folder.is_some_and(|folder| {
+                folder
+                    .canonicalize()
+                    .is_ok_and(|real| real.starts_with(&root))
+            }) {
+                return Err(io::Error::other(format!(
+                    "a link leads {} out of {}",
+                    path.display(),
+                    root.display()
+                )));
             }
         }
         Ok(steps)
@@ -117,22 +183,25 @@ impl<'a> Host<'a> {
 
     /// Where it is already, else where /usr allows.
     fn binary(&self) -> &'static str {
-        let is_read_only =
-            |folder| rustix::fs::access(self.path(folder), Access::WRITE_OK) == Err(rustix::io::Errno::ROFS);
+        let is_read_only = |folder| {
+            rustix::fs::access(self.path(folder), Access::WRITE_OK) == Err(rustix::io::Errno::ROFS)
+        };
         let is_flatcar = is_there(&self.path("/usr/share/flatcar"));
-        self.installed_binary().unwrap_or(if is_flatcar || is_read_only("/usr/local") || is_read_only("/usr") {
-            OPT_BINARY
-        } else {
-            LOCAL_BINARY
-        })
+        self.installed_binary().unwrap_or(
+            if is_flatcar || is_read_only("/usr/local") || is_read_only("/usr") {
+                OPT_BINARY
+            } else {
+                LOCAL_BINARY
+            },
+        )
     }
 
     /// Units under /etc would hide every later version of the package.
     fn refuse_if_packaged(&self) -> io::Result<()> {
         if is_there(&self.path("/usr/lib/systemd/system").join(DAEMON)) {
             Err(io::Error::other(
-                "rebootd is here as a package or a sysext image; manage it as one, and start it with \
-             `systemctl enable --now rebootd rebootd-shutdown`",
+                "rebootd is here as a package or a sysext image; manage it as one, and start it \
+                 with `systemctl enable --now rebootd rebootd-shutdown`",
             ))
         } else {
             Ok(())
@@ -140,7 +209,11 @@ impl<'a> Host<'a> {
     }
 
     fn systemctl(&self, calls: &[&[&'static str]]) -> Vec<Step> {
-        calls.iter().filter(|_| self.0.is_none()).map(|arguments| Step::Systemctl(arguments.to_vec())).collect()
+        calls
+            .iter()
+            .filter(|_| self.0.is_none())
+            .map(|arguments| Step::Systemctl(arguments.to_vec()))
+            .collect()
     }
 }
 
@@ -148,8 +221,21 @@ fn is_there(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// The example with every key commented out, so that it changes nothing, locksmith's settings included.
+/// The example with every key commented out, so that it changes nothing, locksmith's settings
+/// included.
 fn starter_config() -> String {
-    let line = |line: &str| format!("{}{line}\n", if line.starts_with(char::is_alphabetic) { "#" } else { "" });
-    include_str!("../../conf/rebootd.toml").lines().map(line).collect()
+    let line = |line: &str| {
+        format!(
+            "{}{line}\n",
+            if line.starts_with(char::is_alphabetic) {
+                "#"
+            } else {
+                ""
+            }
+        )
+    };
+    include_str!("../../conf/rebootd.toml")
+        .lines()
+        .map(line)
+        .collect()
 }

@@ -22,8 +22,9 @@ pub fn own_sha512() -> io::Result<String> {
 
 impl Provision<'_> {
     pub fn ignition(&self) -> Value {
-        let mut config =
-            self.common(|text| json!({"source": format!("data:;base64,{}", BASE64_STANDARD.encode(text))}));
+        let mut config = self.common(
+            |text| json!({"source": format!("data:;base64,{}", BASE64_STANDARD.encode(text))}),
+        );
         config["ignition"] = json!({"version": "3.3.0"});
         config
     }
@@ -33,18 +34,31 @@ impl Provision<'_> {
         let config = self.common(|text| json!({"inline": text}));
         // Folded lines would be hard to compare with the files that they came from.
         let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-        let yaml = serde_saphyr::to_string_with_options(&config, options).map_err(io::Error::other)?;
-        Ok(format!("variant: flatcar\nversion: 1.0.0\n{}", yaml.strip_suffix('\n').unwrap_or(&yaml)))
+        let yaml =
+            serde_saphyr::to_string_with_options(&config, options).map_err(io::Error::other)?;
+        Ok(format!(
+            "variant: flatcar\nversion: 1.0.0\n{}",
+            yaml.strip_suffix('\n').unwrap_or(&yaml)
+        ))
     }
 
     fn common(&self, contents: impl Fn(&str) -> Value) -> Value {
         let file = |path: &str, mode: u32, contents| json!({"path": path, "mode": mode, "overwrite": true, "contents": contents});
         let binary = json!({"source": self.url, "verification": {"hash": format!("sha512-{}", self.sha512)}});
-        let settings = self.settings.iter().map(|(path, text)| file(path, 0o644, contents(text)));
-        let files: Vec<_> = [file(OPT_BINARY, 0o755, binary)].into_iter().chain(settings).collect();
-        let own =
-            units(Path::new(OPT_BINARY)).map(|(name, text)| json!({"name": name, "enabled": true, "contents": text}));
-        let units: Vec<_> = own.into_iter().chain([json!({"name": LOCKSMITHD, "mask": true})]).collect();
+        let settings = self
+            .settings
+            .iter()
+            .map(|(path, text)| file(path, 0o644, contents(text)));
+        let files: Vec<_> = [file(OPT_BINARY, 0o755, binary)]
+            .into_iter()
+            .chain(settings)
+            .collect();
+        let own = units(Path::new(OPT_BINARY))
+            .map(|(name, text)| json!({"name": name, "enabled": true, "contents": text}));
+        let units: Vec<_> = own
+            .into_iter()
+            .chain([json!({"name": LOCKSMITHD, "mask": true})])
+            .collect();
         json!({"storage": {"files": files}, "systemd": {"units": units}})
     }
 }

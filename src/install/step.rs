@@ -9,8 +9,15 @@ use crate::host::systemctl;
 use crate::sys::files::{self, optional};
 
 pub enum Step {
-    Write { file: PathBuf, content: Vec<u8>, mode: u32 },
-    Link { link: PathBuf, target: PathBuf },
+    Write {
+        file: PathBuf,
+        content: Vec<u8>,
+        mode: u32,
+    },
+    Link {
+        link: PathBuf,
+        target: PathBuf,
+    },
     Remove(PathBuf),
     Systemctl(Vec<&'static str>),
 }
@@ -19,7 +26,9 @@ impl Step {
     /// Whether the host is as the step would leave it.
     pub fn is_done(&self) -> bool {
         match self {
-            Self::Write { file, content, .. } => fs::read(file).is_ok_and(|present| present == *content),
+            Self::Write { file, content, .. } => {
+                fs::read(file).is_ok_and(|present| present == *content)
+            }
             Self::Link { link, target } => link.read_link().is_ok_and(|present| present == *target),
             Self::Remove(file) => matches!(optional(file.symlink_metadata()), Ok(None)),
             Self::Systemctl(_) => false,
@@ -28,7 +37,9 @@ impl Step {
 
     pub fn path(&self) -> Option<&PathBuf> {
         match self {
-            Self::Write { file: path, .. } | Self::Link { link: path, .. } | Self::Remove(path) => Some(path),
+            Self::Write { file: path, .. } | Self::Link { link: path, .. } | Self::Remove(path) => {
+                Some(path)
+            }
             Self::Systemctl(_) => None,
         }
     }
@@ -36,12 +47,18 @@ impl Step {
     pub async fn perform(&self) -> io::Result<()> {
         let done = match self {
             Self::Systemctl(arguments) => return systemctl::run(arguments).await.map(drop),
-            // By a rename, so that a running daemon keeps its binary, and a shutdown meanwhile finds a whole one.
-            Self::Write { file, content, mode } => make_folder_of(file)
-                .and_then(|()| files::replace_as(file, content, Some(Permissions::from_mode(*mode)))),
-            Self::Link { link, target } => {
-                make_folder_of(link).and_then(|()| optional(fs::remove_file(link))).and_then(|_| symlink(target, link))
-            }
+            // By a rename, so that a running daemon keeps its binary, and a shutdown meanwhile
+            // finds a whole one.
+            Self::Write {
+                file,
+                content,
+                mode,
+            } => make_folder_of(file).and_then(|()| {
+                files::replace_as(file, content, Some(Permissions::from_mode(*mode)))
+            }),
+            Self::Link { link, target } => make_folder_of(link)
+                .and_then(|()| optional(fs::remove_file(link)))
+                .and_then(|_| symlink(target, link)),
             Self::Remove(file) => fs::remove_file(file),
         };
         done.map_err(|error| io::Error::new(error.kind(), format!("cannot {self}: {error}")))
@@ -56,7 +73,9 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Write { file, .. } => write!(f, "write {}", file.display()),
-            Self::Link { link, target } => write!(f, "link {} to {}", link.display(), target.display()),
+            Self::Link { link, target } => {
+                write!(f, "link {} to {}", link.display(), target.display())
+            }
             Self::Remove(file) => write!(f, "remove {}", file.display()),
             Self::Systemctl(arguments) => write!(f, "run systemctl {}", arguments.join(" ")),
         }

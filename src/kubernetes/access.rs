@@ -1,6 +1,8 @@
 //! Asks the API what the credentials may do. That stores nothing.
 
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use kube::api::PostParams;
 
 use super::api::request;
@@ -17,7 +19,10 @@ pub struct Right<'a> {
 
 impl NodeApi {
     pub async fn may(&self, right: Right<'_>) -> Result<bool, Error> {
-        let (resource, group) = right.resource.split_once('.').unwrap_or((right.resource, ""));
+        let (resource, group) = right
+            .resource
+            .split_once('.')
+            .unwrap_or((right.resource, ""));
         let attributes = ResourceAttributes {
             verb: Some(right.verb.to_owned()),
             group: Some(group.to_owned()),
@@ -26,8 +31,14 @@ impl NodeApi {
             name: right.name.map(str::to_owned),
             ..ResourceAttributes::default()
         };
-        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
-        let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
+        let spec = SelfSubjectAccessReviewSpec {
+            resource_attributes: Some(attributes),
+            non_resource_attributes: None,
+        };
+        let review = SelfSubjectAccessReview {
+            spec,
+            ..SelfSubjectAccessReview::default()
+        };
         let answer = request(self.all().create(&PostParams::default(), &review)).await?;
         Ok(answer.status.is_some_and(|status| status.allowed))
     }

@@ -4,7 +4,9 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use k8s_openapi::api::{coordination::v1 as coordination, core::v1 as core};
-use kube::api::{Api, DeleteParams, EvictParams, ListParams, ObjectList, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    Api, DeleteParams, EvictParams, ListParams, ObjectList, PatchParams, PostParams, Preconditions,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -25,27 +27,42 @@ pub struct NodeApi {
 
 impl NodeApi {
     pub async fn connect(node: &NodeRef) -> Result<Self, Error> {
-        Ok(Self { client: client::for_file(&node.kubeconfig).await?, name: node.name.clone() })
+        Ok(Self {
+            client: client::for_file(&node.kubeconfig).await?,
+            name: node.name.clone(),
+        })
     }
 
     pub async fn node(&self) -> Result<Node, Error> {
         let found = get_if_exists(&self.all::<core::Node>(), &self.name).await?;
-        found.map(convert::node).ok_or_else(|| Error::NoSuchNode(self.name.clone()))
+        found
+            .map(convert::node)
+            .ok_or_else(|| Error::NoSuchNode(self.name.clone()))
     }
 
     pub async fn pods(&self) -> Result<Vec<Pod>, Error> {
         let here = ListParams::default().fields(&self.pod_selector());
-        Ok(whole_list(&self.all(), &here).await?.into_iter().map(convert::pod).collect())
+        Ok(whole_list(&self.all(), &here)
+            .await?
+            .into_iter()
+            .map(convert::pod)
+            .collect())
     }
 
     pub async fn lease(&self) -> Result<Option<Lease>, Error> {
         let leases = self.within::<coordination::Lease>("kube-node-lease");
-        Ok(get_if_exists(&leases, &self.name).await?.and_then(convert::lease))
+        Ok(get_if_exists(&leases, &self.name)
+            .await?
+            .and_then(convert::lease))
     }
 
     /// Whether it applied, which it does not if the Node has changed since it was read.
     pub async fn patch(&self, patch: &Patch) -> Result<bool, Error> {
-        let mut body = json!({"metadata": {"resourceVersion": patch.version, "annotations": patch.annotations, "labels": patch.labels}});
+        let mut body = json!({"metadata": {
+            "resourceVersion": patch.version,
+            "annotations": patch.annotations,
+            "labels": patch.labels,
+        }});
         if let Some(cordoned) = patch.cordoned {
             body["spec"] = json!({"unschedulable": cordoned.then_some(true)});
         }
@@ -59,7 +76,9 @@ impl NodeApi {
     pub async fn refused_labels(&self, labels: &Marks) -> Result<Vec<(String, Error)>, Error> {
         let mut refused = Vec::new();
         for (key, value) in labels {
-            let refusal = self.refusal_of(json!({"metadata": {"labels": {key: value}}})).await?;
+            let refusal = self
+                .refusal_of(json!({"metadata": {"labels": {key: value}}}))
+                .await?;
             refused.extend(refusal.map(|refusal| (key.clone(), refusal)));
         }
         Ok(refused)
@@ -67,14 +86,24 @@ impl NodeApi {
 
     /// Why the API would never let these credentials cordon the Node.
     pub async fn refusal_of_cordon(&self) -> Result<Option<Error>, Error> {
-        self.refusal_of(json!({"spec": {"unschedulable": true}})).await
+        self.refusal_of(json!({"spec": {"unschedulable": true}}))
+            .await
     }
 
     /// By a dry run, which passes through admission and stores nothing.
     async fn refusal_of(&self, body: Value) -> Result<Option<Error>, Error> {
-        let params =
-            PatchParams { dry_run: true, field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        match request(self.all::<core::Node>().patch(&self.name, &params, &kube::api::Patch::Merge(body))).await {
+        let params = PatchParams {
+            dry_run: true,
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            ..PatchParams::default()
+        };
+        match request(self.all::<core::Node>().patch(
+            &self.name,
+            &params,
+            &kube::api::Patch::Merge(body),
+        ))
+        .await
+        {
             Ok(_) => Ok(None),
             Err(error) if error.is_permanent() => Ok(Some(error)),
             Err(error) => Err(error),
@@ -82,24 +111,49 @@ impl NodeApi {
     }
 
     /// Names the pod's UID, so that a replacement of the same name is never hit.
-    pub async fn remove(&self, pod: &Pod, removal: Removal, grace: Option<Duration>) -> Result<(), Error> {
+    pub async fn remove(
+        &self,
+        pod: &Pod,
+        removal: Removal,
+        grace: Option<Duration>,
+    ) -> Result<(), Error> {
         let pods = self.within::<core::Pod>(&pod.namespace);
         let delete = DeleteParams {
             grace_period_seconds: grace.and_then(|grace| grace.as_secs().try_into().ok()),
-            preconditions: Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None }),
+            preconditions: Some(Preconditions {
+                uid: Some(pod.uid.to_string()),
+                resource_version: None,
+            }),
             ..DeleteParams::default()
         };
         if removal == Removal::Delete {
             return request(pods.delete(&pod.name, &delete)).await.map(drop);
         }
-        let post_options = PostParams { dry_run: removal == Removal::DryRun, field_manager: None };
-        request(pods.evict(&pod.name, &EvictParams { delete_options: Some(delete), post_options })).await.map(drop)
+        let post_options = PostParams {
+            dry_run: removal == Removal::DryRun,
+            field_manager: None,
+        };
+        request(pods.evict(
+            &pod.name,
+            &EvictParams {
+                delete_options: Some(delete),
+                post_options,
+            },
+        ))
+        .await
+        .map(drop)
     }
 
-    /// Patches the Node under rebootd's name, by which `managedFields` tells its changes from others'.
+    /// Patches the Node under rebootd's name, by which `managedFields` tells its changes from
+    /// others'.
     pub(super) async fn merge(&self, body: Value) -> kube::Result<core::Node> {
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        self.all().patch(&self.name, &params, &kube::api::Patch::Merge(body)).await
+        let params = PatchParams {
+            field_manager: Some(FIELD_MANAGER.to_owned()),
+            ..PatchParams::default()
+        };
+        self.all()
+            .patch(&self.name, &params, &kube::api::Patch::Merge(body))
+            .await
     }
 
     pub(super) fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -122,15 +176,22 @@ impl NodeApi {
 pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     let answer = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
         Ok(answer) => answer.map_err(Error::from),
-        Err(_) => Err(Error::Unreachable(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
+        Err(_) => Err(Error::Unreachable(format!(
+            "no answer in {}s",
+            REQUEST_TIMEOUT.as_secs()
+        ))),
     };
-    if answer.as_ref().is_err_and(|error| matches!(error, Error::Unreachable(_)) || error.has_code(401)) {
+    if answer
+        .as_ref()
+        .is_err_and(|error| matches!(error, Error::Unreachable(_)) || error.has_code(401))
+    {
         client::forget_clients();
     }
     answer
 }
 
-/// `None` only if the API itself says that there is no such object. A proxy's 404 does not say that.
+/// `None` only if the API itself says that there is no such object. A proxy's 404 does not say
+/// that.
 pub(super) async fn get_if_exists<K>(api: &Api<K>, name: &str) -> Result<Option<K>, Error>
 where
     K: kube::Resource + Clone + Debug + DeserializeOwned,
@@ -149,7 +210,12 @@ where
     K: Clone + Debug + DeserializeOwned,
 {
     let list = list_page(api, params).await?;
-    if list.metadata.continue_.as_deref().is_some_and(|token| !token.is_empty()) {
+    if list
+        .metadata
+        .continue_
+        .as_deref()
+        .is_some_and(|token| !token.is_empty())
+    {
         return Err(Error::Incomplete);
     }
     Ok(list)
@@ -161,14 +227,23 @@ where
 {
     let list = request(api.list(params)).await?;
     // Any JSON object decodes as an empty list, which would read as a node with no pods.
-    if list.metadata.resource_version.as_deref().is_none_or(str::is_empty) {
+    if list
+        .metadata
+        .resource_version
+        .as_deref()
+        .is_none_or(str::is_empty)
+    {
         return Err(Error::Incomplete);
     }
     Ok(list)
 }
 
 /// Visits a list, with one page of it in memory at a time.
-pub(super) async fn each<K>(api: &Api<K>, mut page: ListParams, mut visit: impl FnMut(K)) -> Result<(), Error>
+pub(super) async fn each<K>(
+    api: &Api<K>,
+    mut page: ListParams,
+    mut visit: impl FnMut(K),
+) -> Result<(), Error>
 where
     K: Clone + Debug + DeserializeOwned,
 {

@@ -36,18 +36,32 @@ pub async fn for_file(file: &str) -> Result<kube::Client, Error> {
     let path = file.to_owned();
     let kubeconfig = blocking::run(move || Kubeconfig::read(&path)).await?;
     let is_current = |cached: &&Cached| {
-        let lasts = cached.expires.is_none_or(|expires| Timestamp::now().duration_until(expires) > EXPIRY_MARGIN);
+        let lasts = cached
+            .expires
+            .is_none_or(|expires| Timestamp::now().duration_until(expires) > EXPIRY_MARGIN);
         lasts && cached.kubeconfig.is_same_as(&kubeconfig)
     };
-    if let Some(client) = CLIENTS.with_borrow(|all| all.get(file).filter(is_current).map(|it| it.client.clone())) {
+    if let Some(client) =
+        CLIENTS.with_borrow(|all| all.get(file).filter(is_current).map(|it| it.client.clone()))
+    {
         return Ok(client);
     }
     let (client, expires) = build(&kubeconfig).await?;
-    CLIENTS.with_borrow_mut(|all| all.insert(file.to_owned(), Cached { kubeconfig, client: client.clone(), expires }));
+    CLIENTS.with_borrow_mut(|all| {
+        all.insert(
+            file.to_owned(),
+            Cached {
+                kubeconfig,
+                client: client.clone(),
+                expires,
+            },
+        )
+    });
     Ok(client)
 }
 
-/// After a failure that a new connection or a new run of a plugin may cure, and when the host becomes idle.
+/// After a failure that a new connection or a new run of a plugin may cure, and when the host
+/// becomes idle.
 pub fn forget_clients() {
     CLIENTS.take();
 }
@@ -60,15 +74,22 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
     if let Some(plugin) = user.exec.take() {
         let credential = exec_plugin::run(&plugin, kubeconfig).await?;
         user.token = credential.token.map(Into::into).or(user.token);
-        let identity = credential.client_certificate_data.zip(credential.client_key_data);
+        let identity = credential
+            .client_certificate_data
+            .zip(credential.client_key_data);
         tls.certificate_and_key = identity.or(tls.certificate_and_key);
         expires = credential.expiration_timestamp;
     }
 
     let connector = Connector::new(kubeconfig.server.clone(), tls, Protocol::Http1).await;
     let mut connector = connector.map_err(|error| kubeconfig.unusable(&error))?;
-    // One that cannot be parsed is passed over, as one that cannot be reached is. `check` reports it.
-    connector.proxy = kubeconfig.proxy_url.as_deref().and_then(Proxy::parse).or(connector.proxy);
+    // One that cannot be parsed is passed over, as one that cannot be reached is. `check` reports
+    // it.
+    connector.proxy = kubeconfig
+        .proxy_url
+        .as_deref()
+        .and_then(Proxy::parse)
+        .or(connector.proxy);
     let http = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_CONNECTION_LIFE)
@@ -77,13 +98,24 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
     let mut config = kube::Config::new(kubeconfig.server.clone());
     config.auth_info = user;
     // A token file is read here.
-    let layers =
-        blocking::run(move || Ok((config.base_uri_layer(), config.auth_layer()?, config.extra_headers_layer()?)));
-    let (base_uri, auth, headers) = layers.await.map_err(|error: kube::Error| kubeconfig.unusable(&error))?;
+    let layers = blocking::run(move || {
+        Ok((
+            config.base_uri_layer(),
+            config.auth_layer()?,
+            config.extra_headers_layer()?,
+        ))
+    });
+    let (base_uri, auth, headers) = layers
+        .await
+        .map_err(|error: kube::Error| kubeconfig.unusable(&error))?;
     // kube's layer for retries is left out, as it would hide a budget's refusal for minutes.
     let service = ServiceBuilder::new()
         .map_request(|request: http::Request<Body>| {
-            tracing::debug!("{} {} on the Kubernetes API", request.method(), request.uri());
+            tracing::debug!(
+                "{} {} on the Kubernetes API",
+                request.method(),
+                request.uri()
+            );
             request
         })
         .layer(base_uri)

@@ -14,15 +14,34 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 
 pub fn node(node: core::Node) -> Node {
     let status = node.status.unwrap_or_default();
-    let holds = |kind| status.conditions.iter().flatten().any(|c| c.type_ == kind && c.status == "True");
-    let cordoned_by_other = managers_of(&node.metadata, "unschedulable").any(|manager| manager != FIELD_MANAGER);
+    let holds = |kind| {
+        status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|c| c.type_ == kind && c.status == "True")
+    };
+    let cordoned_by_other =
+        managers_of(&node.metadata, "unschedulable").any(|manager| manager != FIELD_MANAGER);
     Node {
-        cordoned: node.spec.and_then(|spec| spec.unschedulable).unwrap_or_default(),
+        cordoned: node
+            .spec
+            .and_then(|spec| spec.unschedulable)
+            .unwrap_or_default(),
         cordoned_by_other,
         ready: holds("Ready") && !holds("NetworkUnavailable"),
-        boot: status.node_info.map(|info| info.boot_id).unwrap_or_default().into(),
+        boot: status
+            .node_info
+            .map(|info| info.boot_id)
+            .unwrap_or_default()
+            .into(),
         volumes_in_use: status.volumes_in_use.unwrap_or_default(),
-        volumes_attached: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
+        volumes_attached: status
+            .volumes_attached
+            .into_iter()
+            .flatten()
+            .map(|volume| volume.name)
+            .collect(),
         version: node.metadata.resource_version.unwrap_or_default(),
         labels: node.metadata.labels.unwrap_or_default(),
         annotations: node.metadata.annotations.unwrap_or_default(),
@@ -37,21 +56,38 @@ pub fn pod(pod: core::Pod) -> Pod {
     let pinned = managers_of(&metadata, "nodeName").next().is_some();
     let containers = status.container_statuses.into_iter().flatten();
     let volumes = || spec.volumes.iter().flatten();
-    let mirrored = metadata.annotations.as_ref().and_then(|all| all.get(MIRROR));
+    let mirrored = metadata
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(MIRROR));
     Pod {
         owner: owner(&metadata),
         has_owner: metadata.owner_references.iter().flatten().next().is_some(),
         generate_name: metadata.generate_name.clone(),
         controller: controller(&metadata),
-        local_uid: mirrored.or(metadata.uid.as_ref()).cloned().unwrap_or_default().into(),
-        volume_claims: volumes().filter_map(|volume| claim(&metadata, volume)).collect(),
+        local_uid: mirrored
+            .or(metadata.uid.as_ref())
+            .cloned()
+            .unwrap_or_default()
+            .into(),
+        volume_claims: volumes()
+            .filter_map(|volume| claim(&metadata, volume))
+            .collect(),
         inline_volumes: volumes().filter_map(in_tree_id).collect(),
         serves_storage: serves_storage(&metadata, &spec),
         ignores_cordon: pinned || spec.tolerations.iter().flatten().any(tolerates_cordon),
-        ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
+        ready: status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|c| c.type_ == "Ready" && c.status == "True"),
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-        terminating: metadata.deletion_timestamp.map(|_| seconds(metadata.deletion_grace_period_seconds.unwrap_or(0))),
-        containers: containers.filter_map(|container| container.container_id).collect(),
+        terminating: metadata
+            .deletion_timestamp
+            .map(|_| seconds(metadata.deletion_grace_period_seconds.unwrap_or(0))),
+        containers: containers
+            .filter_map(|container| container.container_id)
+            .collect(),
         uid: metadata.uid.unwrap_or_default().into(),
         namespace: metadata.namespace.unwrap_or_default(),
         name: metadata.name.unwrap_or_default(),
@@ -61,19 +97,31 @@ pub fn pod(pod: core::Pod) -> Pod {
 
 pub fn lease(lease: coordination::Lease) -> Option<Lease> {
     let spec = lease.spec?;
-    Some(Lease { renewed: spec.renew_time?.0.to_string(), duration: seconds(spec.lease_duration_seconds?.into()) })
+    Some(Lease {
+        renewed: spec.renew_time?.0.to_string(),
+        duration: seconds(spec.lease_duration_seconds?.into()),
+    })
 }
 
 /// From the pod alone, as the kubelet may not read DaemonSets.
 fn owner(pod: &ObjectMeta) -> Owner {
     let namespace = pod.namespace.as_deref().unwrap_or_default();
-    if pod.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR)) {
+    if pod
+        .annotations
+        .as_ref()
+        .is_some_and(|all| all.contains_key(MIRROR))
+    {
         return Owner::Resident(Resident::StaticPod(format!(
             "{namespace}/{}",
             pod.name.as_deref().unwrap_or_default()
         )));
     }
-    match pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
+    match pod
+        .owner_references
+        .iter()
+        .flatten()
+        .find(|owner| owner.controller == Some(true))
+    {
         Some(owner) if owner.kind == "DaemonSet" => {
             Owner::Resident(Resident::DaemonSet(format!("{namespace}/{}", owner.name)))
         }
@@ -83,25 +131,46 @@ fn owner(pod: &ObjectMeta) -> Owner {
 }
 
 fn controller(pod: &ObjectMeta) -> Option<Controller> {
-    let owner = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    let owner = pod
+        .owner_references
+        .iter()
+        .flatten()
+        .find(|owner| owner.controller == Some(true))?;
     let kind = match (owner.api_version.as_str(), owner.kind.as_str()) {
         ("apps/v1", "ReplicaSet") => ControllerKind::ReplicaSet,
         ("apps/v1", "StatefulSet") => ControllerKind::StatefulSet,
         _ => return None,
     };
-    Some(Controller { kind, namespace: pod.namespace.clone()?, name: owner.name.clone() })
+    Some(Controller {
+        kind,
+        namespace: pod.namespace.clone()?,
+        name: owner.name.clone(),
+    })
 }
 
 fn claim(pod: &ObjectMeta, volume: &core::Volume) -> Option<String> {
-    let ephemeral = || Some(format!("{}-{}", pod.name.as_ref()?, volume.ephemeral.as_ref().and(Some(&volume.name))?));
-    volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone()).or_else(ephemeral)
+    let ephemeral = || {
+        Some(format!(
+            "{}-{}",
+            pod.name.as_ref()?,
+            volume.ephemeral.as_ref().and(Some(&volume.name))?
+        ))
+    };
+    volume
+        .persistent_volume_claim
+        .as_ref()
+        .map(|claim| claim.claim_name.clone())
+        .or_else(ephemeral)
 }
 
 /// Rook's Ceph daemons, Longhorn's managers, and any CSI controller, which its sidecars give away.
 fn serves_storage(pod: &ObjectMeta, spec: &core::PodSpec) -> bool {
     let label = |key: &str| pod.labels.as_ref().and_then(|labels| labels.get(key));
     let ceph_daemon = label("app").and_then(|app| app.strip_prefix("rook-ceph-"));
-    let mut images = spec.containers.iter().filter_map(|container| container.image.as_ref());
+    let mut images = spec
+        .containers
+        .iter()
+        .filter_map(|container| container.image.as_ref());
     ceph_daemon.is_some_and(|daemon| ["osd", "mon", "mgr", "mds", "nfs"].contains(&daemon))
         || label("longhorn.io/component").is_some()
         || images.any(|image| image.contains("csi-attacher") || image.contains("csi-provisioner"))
@@ -120,7 +189,12 @@ fn managers_of<'a>(object: &'a ObjectMeta, field: &str) -> impl Iterator<Item = 
     let pointer = format!("/f:spec/f:{field}");
     let entries = object.managed_fields.iter().flatten();
     entries
-        .filter(move |entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(&pointer).is_some()))
+        .filter(move |entry| {
+            entry
+                .fields_v1
+                .as_ref()
+                .is_some_and(|fields| fields.0.pointer(&pointer).is_some())
+        })
         .map(|entry| entry.manager.as_deref().unwrap_or_default())
 }
 
@@ -143,6 +217,10 @@ const IN_TREE_IDS: [&str; 9] = [
 
 pub(super) fn in_tree_id(source: &impl serde::Serialize) -> Option<String> {
     let source = serde_json::to_value(source).ok()?;
-    let id = IN_TREE_IDS.iter().find_map(|field| source.pointer(field).and_then(Value::as_str))?;
-    id.rsplit('/').find(|part| !part.is_empty()).map(str::to_owned)
+    let id = IN_TREE_IDS
+        .iter()
+        .find_map(|field| source.pointer(field).and_then(Value::as_str))?;
+    id.rsplit('/')
+        .find(|part| !part.is_empty())
+        .map(str::to_owned)
 }

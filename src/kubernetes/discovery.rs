@@ -1,6 +1,8 @@
-//! Finds out whether this host is a Kubernetes node, which Node it is, and the kubeconfig that reaches it.
+//! Finds out whether this host is a Kubernetes node, which Node it is, and the kubeconfig that
+//! reaches it.
 //!
-//! A wrong "no" reboots a node with its pods on it. So a host counts as none only if nothing suggests otherwise.
+//! A wrong "no" reboots a node with its pods on it. So a host counts as none only if nothing
+//! suggests otherwise.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -41,38 +43,64 @@ const KUBELET_FILES: [&str; 10] = [
 ];
 
 /// `None` if this host is no node.
-pub async fn locate(settings: &config::Kubernetes, host_name: &HostName) -> Result<Option<NodeRef>, Error> {
+pub async fn locate(
+    settings: &config::Kubernetes,
+    host_name: &HostName,
+) -> Result<Option<NodeRef>, Error> {
     if !settings.enabled {
         return Ok(None);
     }
     let own_settings = settings.clone();
-    let Some((kubeconfig, kubelets_name)) = blocking::run(move || search(&own_settings)).await? else {
+    let Some((kubeconfig, kubelets_name)) = blocking::run(move || search(&own_settings)).await?
+    else {
         return Ok(None);
     };
     let name = match &settings.node {
         Some(name) => name.clone(),
-        None => kubeconfig.certified_name()?.or(kubelets_name).unwrap_or_else(|| host_name.clone()),
+        None => kubeconfig
+            .certified_name()?
+            .or(kubelets_name)
+            .unwrap_or_else(|| host_name.clone()),
     };
     // The kubelet registers its name in lower case, and the API takes no other.
-    Ok(Some(NodeRef { name: name.to_lowercase().into(), kubeconfig: kubeconfig.file }))
+    Ok(Some(NodeRef {
+        name: name.to_lowercase().into(),
+        kubeconfig: kubeconfig.file,
+    }))
 }
 
-/// The kubeconfig, and the name that the kubelet was told to take. It reads `/proc` and several files.
+/// The kubeconfig, and the name that the kubelet was told to take. It reads `/proc` and several
+/// files.
 fn search(settings: &config::Kubernetes) -> Result<Option<(Kubeconfig, Option<HostName>)>, Error> {
     let is_fully_configured = settings.kubeconfig.is_some() && settings.node.is_some();
-    let kubelet = if is_fully_configured { None } else { Kubelet::find(Path::new("/proc")) };
-    let Some(file) = settings.kubeconfig.clone().or_else(|| find_kubeconfig(kubelet.as_ref())) else {
-        return sign_of_a_node(settings, kubelet.as_ref()).map_or(Ok(None), |sign| Err(Error::NoKubeconfig(sign)));
+    let kubelet = if is_fully_configured {
+        None
+    } else {
+        Kubelet::find(Path::new("/proc"))
+    };
+    let Some(file) = settings
+        .kubeconfig
+        .clone()
+        .or_else(|| find_kubeconfig(kubelet.as_ref()))
+    else {
+        return sign_of_a_node(settings, kubelet.as_ref())
+            .map_or(Ok(None), |sign| Err(Error::NoKubeconfig(sign)));
     };
     let kubeconfig = Kubeconfig::read(&file.to_string_lossy())?;
-    let name = kubelet.map_or_else(|| last_name_with(&kubeconfig), |kubelet| kubelet.hostname_override);
+    let name = kubelet.map_or_else(
+        || last_name_with(&kubeconfig),
+        |kubelet| kubelet.hostname_override,
+    );
     Ok(Some((kubeconfig, name)))
 }
 
 fn find_kubeconfig(kubelet: Option<&Kubelet>) -> Option<PathBuf> {
     let running = kubelet.and_then(|kubelet| kubelet.kubeconfig.clone());
     let last = last_node().map(|node| PathBuf::from(node.kubeconfig));
-    let mut places = running.into_iter().chain(last).chain(USUAL_PLACES.map(PathBuf::from));
+    let mut places = running
+        .into_iter()
+        .chain(last)
+        .chain(USUAL_PLACES.map(PathBuf::from));
     // A place that cannot be examined is no proof of absence, so reading it gets to fail.
     places.find(|file| may_exist(file) && !holds_kubelet_settings(file))
 }
@@ -82,9 +110,18 @@ fn sign_of_a_node(settings: &config::Kubernetes, kubelet: Option<&Kubelet>) -> O
     if let Some(name) = &settings.node {
         Some(format!("kubernetes.node is {name}"))
     } else if let Some(NodeRef { name, kubeconfig }) = last_node() {
-        Some(format!("it was Node {name}, and its kubeconfig {kubeconfig} is gone"))
-    } else if let Some(Kubelet { kubeconfig: Some(file), .. }) = kubelet {
-        Some(format!("a kubelet runs, and its kubeconfig {} is missing", file.display()))
+        Some(format!(
+            "it was Node {name}, and its kubeconfig {kubeconfig} is gone"
+        ))
+    } else if let Some(Kubelet {
+        kubeconfig: Some(file),
+        ..
+    }) = kubelet
+    {
+        Some(format!(
+            "a kubelet runs, and its kubeconfig {} is missing",
+            file.display()
+        ))
     } else if kubelet.is_some() {
         Some("a kubelet runs".to_owned())
     } else {
@@ -100,16 +137,20 @@ fn may_exist(file: &Path) -> bool {
     !matches!(optional(file.symlink_metadata()), Ok(None))
 }
 
-/// With a token for credentials, only the kubelet's flags give the name, and the kubelet may be down.
+/// With a token for credentials, only the kubelet's flags give the name, and the kubelet may be
+/// down.
 fn last_name_with(kubeconfig: &Kubeconfig) -> Option<HostName> {
-    last_node().filter(|last| last.kubeconfig == kubeconfig.file).map(|last| last.name)
+    last_node()
+        .filter(|last| last.kubeconfig == kubeconfig.file)
+        .map(|last| last.name)
 }
 
 pub fn last_node() -> Option<NodeRef> {
     versioned::read(Path::new(LAST_NODE)).ok()?
 }
 
-/// Stores the Node, so that the host still counts as one when its kubeconfig is gone. `None` forgets it.
+/// Stores the Node, so that the host still counts as one when its kubeconfig is gone. `None`
+/// forgets it.
 pub fn remember(node: Option<&NodeRef>) -> io::Result<()> {
     let written = match node {
         Some(node) if last_node().as_ref() == Some(node) => Ok(()),

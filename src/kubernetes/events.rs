@@ -23,16 +23,26 @@ pub struct NodeEvent<'a> {
 
 impl NodeApi {
     pub async fn annotate(&self, key: &str, value: &str) -> Result<(), Error> {
-        request(self.merge(json!({"metadata": {"annotations": {key: value}}}))).await.map(drop)
+        request(self.merge(json!({"metadata": {"annotations": {key: value}}})))
+            .await
+            .map(drop)
     }
 
     pub async fn post_event(&self, event: &NodeEvent<'_>) -> Result<(), Error> {
         let node = Some(self.name.to_string());
         let message = printable(event.message);
         // The same name each time, so that a retry makes no second event.
-        let name = format!("{}.{:x}.{}", self.name, event.time.as_nanosecond(), event.reason.to_lowercase());
+        let name = format!(
+            "{}.{:x}.{}",
+            self.name,
+            event.time.as_nanosecond(),
+            event.reason.to_lowercase()
+        );
         let event = core::Event {
-            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                name: Some(name),
+                ..ObjectMeta::default()
+            },
             // As the kubelet's own, which kubectl looks for: the Node's name stands in for its UID.
             involved_object: core::ObjectReference {
                 kind: Some("Node".to_owned()),
@@ -40,16 +50,31 @@ impl NodeApi {
                 uid: node.clone(),
                 ..core::ObjectReference::default()
             },
-            type_: Some(if event.is_warning { "Warning" } else { "Normal" }.to_owned()),
+            type_: Some(
+                if event.is_warning {
+                    "Warning"
+                } else {
+                    "Normal"
+                }
+                .to_owned(),
+            ),
             reason: Some(event.reason.clone()),
             message: Some(message[..message.floor_char_boundary(MAX_MESSAGE_LENGTH)].to_owned()),
-            source: Some(core::EventSource { component: Some(FIELD_MANAGER.to_owned()), host: node }),
+            source: Some(core::EventSource {
+                component: Some(FIELD_MANAGER.to_owned()),
+                host: node,
+            }),
             first_timestamp: Some(Time(event.time)),
             last_timestamp: Some(Time(event.time)),
             count: Some(1),
             ..core::Event::default()
         };
-        match request(self.within("default").create(&PostParams::default(), &event)).await {
+        match request(
+            self.within("default")
+                .create(&PostParams::default(), &event),
+        )
+        .await
+        {
             Err(error) if error.has_code(409) => Ok(()),
             other => other.map(drop),
         }

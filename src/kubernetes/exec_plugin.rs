@@ -32,19 +32,38 @@ pub struct Credential {
 
 pub async fn run(plugin: &ExecConfig, kubeconfig: &Kubeconfig) -> Result<Credential, Error> {
     let program = plugin.command.as_deref().unwrap_or_default();
-    let failed = |why: &str| kubeconfig.unusable(&format!("its exec plugin {program} failed: {why}"));
-    let words: Vec<_> = plugin.command.iter().chain(plugin.args.iter().flatten()).cloned().collect();
+    let failed =
+        |why: &str| kubeconfig.unusable(&format!("its exec plugin {program} failed: {why}"));
+    let words: Vec<_> = plugin
+        .command
+        .iter()
+        .chain(plugin.args.iter().flatten())
+        .cloned()
+        .collect();
     let entries = plugin.env.iter().flatten();
-    let mut variables: Vec<_> =
-        entries.filter_map(|entry| Some((entry.get("name")?.as_str(), entry.get("value")?.clone()))).collect();
-    variables.push(("KUBERNETES_EXEC_INFO", request(plugin, kubeconfig).to_string()));
+    let mut variables: Vec<_> = entries
+        .filter_map(|entry| Some((entry.get("name")?.as_str(), entry.get("value")?.clone())))
+        .collect();
+    variables.push((
+        "KUBERNETES_EXEC_INFO",
+        request(plugin, kubeconfig).to_string(),
+    ));
 
-    let output = within(TIMEOUT, async { process::run(&words, &variables, &|_| {}).await?.secret_output() }).await;
+    let output = within(TIMEOUT, async {
+        process::run(&words, &variables, &|_| {})
+            .await?
+            .secret_output()
+    })
+    .await;
     let output = output.map_err(|why| failed(&format!("{why:#}")))?;
     // client-go takes YAML, of which JSON is a part. The parser's message would quote the token.
-    let answer = serde_saphyr::from_slice::<ExecCredential>(&output).ok().map(|answer| answer.status);
+    let answer = serde_saphyr::from_slice::<ExecCredential>(&output)
+        .ok()
+        .map(|answer| answer.status);
     let is_usable = |it: &Credential| it.token.is_some() || it.client_certificate_data.is_some();
-    answer.filter(is_usable).ok_or_else(|| failed("it printed no ExecCredential with a token or a certificate"))
+    answer
+        .filter(is_usable)
+        .ok_or_else(|| failed("it printed no ExecCredential with a token or a certificate"))
 }
 
 fn request(plugin: &ExecConfig, kubeconfig: &Kubeconfig) -> Value {

@@ -1,6 +1,7 @@
 //! Reads a kubeconfig as kubectl and the kubelet do.
 //!
-//! kube's own reader refuses what installers write, such as a context with no name or base64 in several lines.
+//! kube's own reader refuses what installers write, such as a context with no name or base64 in
+//! several lines.
 
 use std::path::Path;
 
@@ -61,18 +62,29 @@ struct Context {
 impl Kubeconfig {
     /// It reads several files, and so may block.
     pub fn read(file: &str) -> Result<Self, Error> {
-        Self::resolve(file).map_err(|error| Error::Kubeconfig { file: file.to_owned(), problem: format!("{error:#}") })
+        Self::resolve(file).map_err(|error| Error::Kubeconfig {
+            file: file.to_owned(),
+            problem: format!("{error:#}"),
+        })
     }
 
     fn resolve(file: &str) -> anyhow::Result<Self> {
         let document = Document::read(Path::new(file))?;
-        let context = match (find(document.contexts, &document.current_context), present(&document.current_context)) {
+        let context = match (
+            find(document.contexts, &document.current_context),
+            present(&document.current_context),
+        ) {
             (Some(entry), _) => entry.context.unwrap_or_default(),
             (None, Some(name)) => bail!("it has no context {name:?}, which is its current-context"),
-            (None, None) => bail!("it has no current-context; set one with `kubectl config use-context`"),
+            (None, None) => {
+                bail!("it has no current-context; set one with `kubectl config use-context`")
+            }
         };
         let missing = |kind: &str, name: &Option<String>| {
-            anyhow!("it has no {kind} {:?}, which its context names", name.as_deref().unwrap_or_default())
+            anyhow!(
+                "it has no {kind} {:?}, which its context names",
+                name.as_deref().unwrap_or_default()
+            )
         };
         let cluster = find(document.clusters, &context.cluster).and_then(|entry| entry.cluster);
         let cluster = cluster.ok_or_else(|| missing("cluster", &context.cluster))?;
@@ -85,7 +97,12 @@ impl Kubeconfig {
         let folder = Path::new(file).parent().unwrap_or(Path::new("/"));
         let beside = |path: &str| folder.join(path).to_string_lossy().into_owned();
         user.token_file = present(&user.token_file).map(beside);
-        if let Some(command) = user.exec.as_mut().and_then(|exec| exec.command.as_mut()).filter(|it| it.contains('/')) {
+        if let Some(command) = user
+            .exec
+            .as_mut()
+            .and_then(|exec| exec.command.as_mut())
+            .filter(|it| it.contains('/'))
+        {
             *command = beside(command);
         }
         let mut extensions = cluster.extensions.iter().flatten();
@@ -95,20 +112,28 @@ impl Kubeconfig {
             tls: tls(&cluster, &user, folder)?,
             proxy_url: present(&cluster.proxy_url).map(str::to_owned),
             user,
-            plugin_settings: extensions.find(|it| it.name == PLUGIN_EXTENSION).map(|it| it.extension.clone()),
+            plugin_settings: extensions
+                .find(|it| it.name == PLUGIN_EXTENSION)
+                .map(|it| it.extension.clone()),
         })
     }
 
     /// The NAME of a client certificate for `system:node:NAME`.
     pub fn certified_name(&self) -> Result<Option<HostName>, Error> {
-        let Some((pem, _)) = &self.tls.certificate_and_key else { return Ok(None) };
-        let chain = Certificate::all_in("its client certificate", pem).map_err(|error| self.unusable(&error))?;
+        let Some((pem, _)) = &self.tls.certificate_and_key else {
+            return Ok(None);
+        };
+        let chain = Certificate::all_in("its client certificate", pem)
+            .map_err(|error| self.unusable(&error))?;
         let mut names = chain.iter().take(1).flat_map(Certificate::common_names);
         Ok(names.find_map(|name| name.strip_prefix("system:node:").map(HostName::from)))
     }
 
     pub fn unusable(&self, problem: &dyn ToString) -> Error {
-        Error::Kubeconfig { file: self.file.clone(), problem: problem.to_string() }
+        Error::Kubeconfig {
+            file: self.file.clone(),
+            problem: problem.to_string(),
+        }
     }
 
     /// Whether a client that was made from `other` serves for this one too.
@@ -120,7 +145,8 @@ impl Kubeconfig {
 
 /// OKD keeps the kubelet's settings in the file where kubeadm keeps its kubeconfig.
 pub fn holds_kubelet_settings(file: &Path) -> bool {
-    Document::read(file).is_ok_and(|document| document.kind.as_deref() == Some("KubeletConfiguration"))
+    Document::read(file)
+        .is_ok_and(|document| document.kind.as_deref() == Some("KubeletConfiguration"))
 }
 
 impl Document {
@@ -139,12 +165,20 @@ impl Document {
 }
 
 /// A missing name and an empty one are the same name.
-#[expect(clippy::ref_option, reason = "it takes the fields of a kubeconfig as they are")]
+#[expect(
+    clippy::ref_option,
+    reason = "it takes the fields of a kubeconfig as they are"
+)]
 fn find(entries: Option<Vec<Entry>>, name: &Option<String>) -> Option<Entry> {
-    entries?.into_iter().find(|entry| present(&entry.name) == present(name))
+    entries?
+        .into_iter()
+        .find(|entry| present(&entry.name) == present(name))
 }
 
-#[expect(clippy::ref_option, reason = "it takes the fields of a kubeconfig as they are")]
+#[expect(
+    clippy::ref_option,
+    reason = "it takes the fields of a kubeconfig as they are"
+)]
 fn present(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }
@@ -156,8 +190,15 @@ fn fields_of(user: &AuthInfo) -> Value {
 
 fn server(cluster: &Cluster) -> anyhow::Result<http::Uri> {
     let address = present(&cluster.server).context("its cluster has no server")?;
-    let url = if address.contains("://") { address.to_owned() } else { format!("https://{address}") };
-    let server = url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    let url = if address.contains("://") {
+        address.to_owned()
+    } else {
+        format!("https://{address}")
+    };
+    let server = url
+        .parse::<http::Uri>()
+        .ok()
+        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     server.context("its server is not like \"https://10.0.0.1:6443\"")
 }
 
@@ -166,22 +207,41 @@ fn tls(cluster: &Cluster, user: &AuthInfo, folder: &Path) -> anyhow::Result<Tls>
         (Some(data), _) if !data.is_empty() => {
             let bytes = BASE64_STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
             let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            text.map(Some).with_context(|| format!("its {field}-data is not PEM in base64"))
+            text.map(Some)
+                .with_context(|| format!("its {field}-data is not PEM in base64"))
         }
-        (_, Some(file)) => read_text(folder.join(file)).map(Some).map_err(|error| anyhow!("{file}: {error}")),
+        (_, Some(file)) => read_text(folder.join(file))
+            .map(Some)
+            .map_err(|error| anyhow!("{file}: {error}")),
         _ => Ok(None),
     };
     let authority = cluster.certificate_authority_data.as_deref();
-    let trust = match pem("certificate-authority", authority, &cluster.certificate_authority)? {
+    let trust = match pem(
+        "certificate-authority",
+        authority,
+        &cluster.certificate_authority,
+    )? {
         _ if cluster.insecure_skip_tls_verify == Some(true) => Trust::Anyone,
         Some(authority) => Trust::Authority(authority),
         None => Trust::SystemRoots,
     };
-    let certificate = pem("client-certificate", user.client_certificate_data.as_deref(), &user.client_certificate)?;
-    let key = pem("client-key", fields_of(user)["client-key-data"].as_str(), &user.client_key)?;
+    let certificate = pem(
+        "client-certificate",
+        user.client_certificate_data.as_deref(),
+        &user.client_certificate,
+    )?;
+    let key = pem(
+        "client-key",
+        fields_of(user)["client-key-data"].as_str(),
+        &user.client_key,
+    )?;
     let certificate_and_key = match (certificate, key) {
         (Some(_), None) => bail!("it has a client-certificate, and no client-key"),
         (certificate, key) => certificate.zip(key),
     };
-    Ok(Tls { trust, certificate_and_key, server_name: present(&cluster.tls_server_name).map(str::to_owned) })
+    Ok(Tls {
+        trust,
+        certificate_and_key,
+        server_name: present(&cluster.tls_server_name).map(str::to_owned),
+    })
 }

@@ -14,19 +14,34 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub fn find(proc: &Path) -> Option<Self> {
-        procfs::pids(proc).ok()?.find_map(|pid| Self::of_process(&proc.join(pid.to_string())))
+        procfs::pids(proc)
+            .ok()?
+            .find_map(|pid| Self::of_process(&proc.join(pid.to_string())))
     }
 
     fn of_process(process: &Path) -> Option<Self> {
-        let read = |name: &str| Some(String::from_utf8_lossy(&fs::read(process.join(name)).ok()?).into_owned());
-        // A kubeconfig can name a program that rebootd runs as root. So only the host's own kubelet counts:
+        let read = |name: &str| {
+            Some(String::from_utf8_lossy(&fs::read(process.join(name)).ok()?).into_owned())
+        };
+        // A kubeconfig can name a program that rebootd runs as root. So only the host's own kubelet
+        // counts:
         // not a user's program of that name, and not one in a container or a pod.
         let program = fs::read_link(process.join("exe")).ok()?;
-        if program.file_name()?.to_str()?.trim_end_matches(" (deleted)") != "kubelet" {
+        if program
+            .file_name()?
+            .to_str()?
+            .trim_end_matches(" (deleted)")
+            != "kubelet"
+        {
             return None;
         }
         let status = read("status")?;
-        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::split_whitespace);
+        let field = |name: &str| {
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::split_whitespace)
+        };
         let is_root = field("Uid:")?.all(|uid| uid == "0");
         let shares_our_pids = field("NSpid:").is_none_or(|pids| pids.count() == 1);
         if !is_root || !shares_our_pids || read("cgroup")?.contains("kubepods") {
@@ -48,7 +63,12 @@ fn flag<'a>(words: &[&'a str], name: &str) -> Option<&'a str> {
         "" => words.get(index + 1).copied(),
         rest => rest.strip_prefix('='),
     };
-    words.iter().enumerate().rev().find_map(value_at).filter(|value| !value.is_empty())
+    words
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(value_at)
+        .filter(|value| !value.is_empty())
 }
 
 #[cfg(test)]
@@ -66,7 +86,11 @@ mod tests {
         symlink(program, process.join("exe")).unwrap();
         symlink("/var/lib", process.join("cwd")).unwrap();
         let command_line = format!("kubelet {arguments} ").replace(' ', "\0");
-        for (name, content) in [("status", status), ("cgroup", cgroup), ("cmdline", &command_line)] {
+        for (name, content) in [
+            ("status", status),
+            ("cgroup", cgroup),
+            ("cmdline", &command_line),
+        ] {
             fs::write(process.join(name), content).unwrap();
         }
         Kubelet::find(proc.path())
@@ -75,14 +99,27 @@ mod tests {
     #[test]
     fn flags_are_read_as_the_kubelet_reads_them() {
         for (arguments, file) in [
-            ("--kubeconfig=/a --bootstrap-kubeconfig=/b --kubeconfig-x=/c", Some("/a")),
+            (
+                "--kubeconfig=/a --bootstrap-kubeconfig=/b --kubeconfig-x=/c",
+                Some("/a"),
+            ),
             ("--kubeconfig /a --v 2 --kubeconfig /b", Some("/b")),
             ("--kubeconfig=k/conf", Some("/var/lib/k/conf")),
             ("--kubeconfig=/a --kubeconfig=", None),
             ("--config=/a", None),
         ] {
-            let kubelet = find("/opt/bin/kubelet (deleted)", HOST_ROOT, "0::/system.slice", arguments).unwrap();
-            assert_eq!(kubelet.kubeconfig.as_deref(), file.map(Path::new), "{arguments}");
+            let kubelet = find(
+                "/opt/bin/kubelet (deleted)",
+                HOST_ROOT,
+                "0::/system.slice",
+                arguments,
+            )
+            .unwrap();
+            assert_eq!(
+                kubelet.kubeconfig.as_deref(),
+                file.map(Path::new),
+                "{arguments}"
+            );
         }
     }
 
@@ -90,11 +127,23 @@ mod tests {
     fn only_the_hosts_own_kubelet_counts() {
         for (program, status, cgroup) in [
             ("/usr/bin/sudo", HOST_ROOT, "0::/user.slice"),
-            ("/home/core/kubelet", "Uid:\t500\t500\t500\t500\nNSpid:\t7\n", "0::/user.slice"),
-            ("/usr/bin/kubelet", "Uid:\t0\t0\t0\t0\nNSpid:\t7\t1\n", "0::/docker/kind"),
+            (
+                "/home/core/kubelet",
+                "Uid:\t500\t500\t500\t500\nNSpid:\t7\n",
+                "0::/user.slice",
+            ),
+            (
+                "/usr/bin/kubelet",
+                "Uid:\t0\t0\t0\t0\nNSpid:\t7\t1\n",
+                "0::/docker/kind",
+            ),
             ("/usr/bin/kubelet", HOST_ROOT, "0::/kubepods.slice/pod"),
         ] {
-            assert_eq!(find(program, status, cgroup, "--kubeconfig=/a"), None, "{program} {status} {cgroup}");
+            assert_eq!(
+                find(program, status, cgroup, "--kubeconfig=/a"),
+                None,
+                "{program} {status} {cgroup}"
+            );
         }
     }
 }

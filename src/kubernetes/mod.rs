@@ -39,7 +39,10 @@ pub enum Error {
     NoSuchNode(HostName),
     #[error("the Kubernetes API cannot be reached: {0}")]
     Unreachable(String),
-    #[error("the Kubernetes API's answer is empty or cut short; see whether the kubeconfig's server is the API")]
+    #[error(
+        "the Kubernetes API's answer is empty or cut short; see whether the kubeconfig's server \
+         is the API"
+    )]
     Incomplete,
     #[error("gates.kubeconfig reaches another cluster than that of this host's Node")]
     OtherCluster,
@@ -50,13 +53,15 @@ pub enum Error {
 impl Error {
     /// The API names the object that it lacks. It names none for a path that it does not serve.
     pub fn is_not_found(&self) -> bool {
-        let names_an_object = |status: &kube::core::Status| status.details.iter().any(|it| !it.name.is_empty());
+        let names_an_object =
+            |status: &kube::core::Status| status.details.iter().any(|it| !it.name.is_empty());
         matches!(self, Self::Refused(status) if status.reason == "NotFound" && names_an_object(status))
     }
 
     /// Authorization, admission or validation said no, so asking again is of no use.
     pub fn is_permanent(&self) -> bool {
-        matches!(self, Self::NotPermitted(_)) || [400, 403, 422].into_iter().any(|code| self.has_code(code))
+        matches!(self, Self::NotPermitted(_))
+            || [400, 403, 422].into_iter().any(|code| self.has_code(code))
     }
 
     pub fn has_code(&self, code: u16) -> bool {
@@ -78,6 +83,9 @@ fn explain(status: &kube::core::Status) -> String {
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     match causes.find(|cause| cause.reason == "DisruptionBudget") {
         Some(budget) => budget.message.clone(),
-        None => format!("the Kubernetes API answered {}: {}", status.code, status.message),
+        None => format!(
+            "the Kubernetes API answered {}: {}",
+            status.code, status.message
+        ),
     }
 }

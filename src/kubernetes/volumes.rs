@@ -20,8 +20,10 @@ impl NodeApi {
     pub async fn volumes_of(&self, pods: &[Pod]) -> Result<BTreeSet<PodVolume>, Error> {
         let mut volumes = BTreeSet::new();
         for pod in pods.iter().filter(|pod| !pod.finished) {
-            volumes
-                .extend(pod.inline_volumes.iter().map(|id| PodVolume { id: Some(id.clone()), ..PodVolume::default() }));
+            volumes.extend(pod.inline_volumes.iter().map(|id| PodVolume {
+                id: Some(id.clone()),
+                ..PodVolume::default()
+            }));
             for claim in &pod.volume_claims {
                 volumes.extend(self.bound_to(&pod.namespace, claim).await?);
             }
@@ -30,9 +32,13 @@ impl NodeApi {
     }
 
     async fn bound_to(&self, namespace: &str, claim: &str) -> Result<Option<PodVolume>, Error> {
-        let found = unless_gone(request(self.within::<PersistentVolumeClaim>(namespace).get(claim)).await)?;
-        let Some(name) = found.and_then(|claim| claim.spec?.volume_name) else { return Ok(None) };
-        let spec = unless_gone(request(self.all::<PersistentVolume>().get(&name)).await)?.and_then(|it| it.spec);
+        let found =
+            unless_gone(request(self.within::<PersistentVolumeClaim>(namespace).get(claim)).await)?;
+        let Some(name) = found.and_then(|claim| claim.spec?.volume_name) else {
+            return Ok(None);
+        };
+        let spec = unless_gone(request(self.all::<PersistentVolume>().get(&name)).await)?
+            .and_then(|it| it.spec);
         let csi = spec.as_ref().and_then(|spec| spec.csi.as_ref());
         let csi_id = csi.map(|csi| format!("{CSI_PREFIX}{}^{}", csi.driver, csi.volume_handle));
         Ok(Some(PodVolume {
@@ -43,15 +49,28 @@ impl NodeApi {
         }))
     }
 
-    /// The attachments to this node that may exist: those of `ids`, and any other that a list shows.
-    pub async fn possible_attachments(&self, ids: &BTreeSet<String>) -> Result<Vec<Attachment>, Error> {
-        let mut possible: Vec<_> = ids.iter().filter_map(|id| self.attachment_for(id)).collect();
+    /// The attachments to this node that may exist: those of `ids`, and any other that a list
+    /// shows.
+    pub async fn possible_attachments(
+        &self,
+        ids: &BTreeSet<String>,
+    ) -> Result<Vec<Attachment>, Error> {
+        let mut possible: Vec<_> = ids
+            .iter()
+            .filter_map(|id| self.attachment_for(id))
+            .collect();
         // No field selector picks a node's, so every page is read and dropped.
         let all = self.all::<VolumeAttachment>();
         let listed = each(&all, ListParams::default().limit(PAGE), |attachment| {
             let name = attachment.metadata.name.unwrap_or_default();
-            if attachment.spec.node_name == *self.name && possible.iter().all(|known| known.name != name) {
-                possible.push(Attachment { name, persistent_volume: None, id: None });
+            if attachment.spec.node_name == *self.name
+                && possible.iter().all(|known| known.name != name)
+            {
+                possible.push(Attachment {
+                    name,
+                    persistent_volume: None,
+                    id: None,
+                });
             }
         });
         match listed.await {
@@ -63,15 +82,23 @@ impl NodeApi {
     pub fn attachment_for(&self, id: &str) -> Option<Attachment> {
         let (driver, handle) = id.strip_prefix(CSI_PREFIX)?.split_once('^')?;
         let name = format!("csi-{}", sha256(&format!("{handle}{driver}{}", self.name)));
-        Some(Attachment { name, persistent_volume: None, id: Some(id.to_owned()) })
+        Some(Attachment {
+            name,
+            persistent_volume: None,
+            id: Some(id.to_owned()),
+        })
     }
 
     pub async fn existing(&self, possible: Vec<Attachment>) -> Result<Vec<Attachment>, Error> {
         let mut existing = Vec::new();
         for attachment in possible {
-            let found = unless_gone(request(self.all::<VolumeAttachment>().get(&attachment.name)).await)?;
+            let found =
+                unless_gone(request(self.all::<VolumeAttachment>().get(&attachment.name)).await)?;
             let source = found.map(|found| found.spec.source.persistent_volume_name);
-            existing.extend(source.map(|persistent_volume| Attachment { persistent_volume, ..attachment }));
+            existing.extend(source.map(|persistent_volume| Attachment {
+                persistent_volume,
+                ..attachment
+            }));
         }
         Ok(existing)
     }

@@ -37,12 +37,19 @@ impl NodeWatch {
     }
 
     pub async fn without_pods(api: &NodeApi) -> Result<Self, Error> {
-        Self::with(api, async { Ok((Vec::new(), stream::pending().boxed_local())) }).await
+        Self::with(api, async {
+            Ok((Vec::new(), stream::pending().boxed_local()))
+        })
+        .await
     }
 
-    async fn with(api: &NodeApi, pods: impl Future<Output = Result<Watched<core::Pod>, Error>>) -> Result<Self, Error> {
+    async fn with(
+        api: &NodeApi,
+        pods: impl Future<Output = Result<Watched<core::Pod>, Error>>,
+    ) -> Result<Self, Error> {
         let own_node = format!("metadata.name={}", api.name);
-        let ((nodes, node_events), (pods, pod_events)) = tokio::try_join!(list_and_watch(api.all(), &own_node), pods)?;
+        let ((nodes, node_events), (pods, pod_events)) =
+            tokio::try_join!(list_and_watch(api.all(), &own_node), pods)?;
         let node_changes = node_events.map(|event| match event {
             Ok(Event::Apply(node)) => Change::Node(convert::node(node)),
             _ => Change::Expired,
@@ -54,9 +61,14 @@ impl NodeWatch {
         });
         let expiry = stream::once(tokio::time::sleep(LIFETIME)).map(|()| Change::Expired);
         Ok(Self {
-            node: nodes.into_iter().next().map(convert::node).ok_or_else(|| Error::NoSuchNode(api.name.clone()))?,
+            node: nodes
+                .into_iter()
+                .next()
+                .map(convert::node)
+                .ok_or_else(|| Error::NoSuchNode(api.name.clone()))?,
             pods: pods.into_iter().map(convert::pod).collect(),
-            changes: stream::select(stream::select(node_changes, pod_changes), expiry).boxed_local(),
+            changes: stream::select(stream::select(node_changes, pod_changes), expiry)
+                .boxed_local(),
         })
     }
 
@@ -66,10 +78,12 @@ impl NodeWatch {
         loop {
             match next {
                 Some(Change::Node(node)) => self.node = node,
-                Some(Change::Pod(pod)) => match self.pods.iter_mut().find(|known| known.uid == pod.uid) {
-                    Some(known) => *known = pod,
-                    None => self.pods.push(pod),
-                },
+                Some(Change::Pod(pod)) => {
+                    match self.pods.iter_mut().find(|known| known.uid == pod.uid) {
+                        Some(known) => *known = pod,
+                        None => self.pods.push(pod),
+                    }
+                }
                 Some(Change::PodGone(pod)) => self.pods.retain(|known| known.uid != pod.uid),
                 Some(Change::Expired) | None => return false,
             }
@@ -84,8 +98,8 @@ impl NodeWatch {
 /// The objects as they were listed, and the changes since.
 type Watched<K> = (Vec<K>, LocalBoxStream<'static, watcher::Result<Event<K>>>);
 
-/// The watcher would recover from errors by itself. Its callers start anew instead, so that they never decide
-/// from a view that has stopped following the cluster.
+/// The watcher would recover from errors by itself. Its callers start anew instead, so that they
+/// never decide from a view that has stopped following the cluster.
 async fn list_and_watch<K>(api: Api<K>, fields: &str) -> Result<Watched<K>, Error>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,

@@ -14,10 +14,12 @@ use crate::policy::lock::{Backend, Goal, Group, Holder, LockOutcome, Record};
 pub trait LockBackend {
     /// Acquires, commits, releases or watches a slot, as `goal` says.
     ///
-    /// It may be dropped at any point and run again, and a write that got no answer may have applied.
+    /// It may be dropped at any point and run again, and a write that got no answer may have
+    /// applied.
     async fn run(&self, goal: &Goal) -> anyhow::Result<LockOutcome>;
 
-    /// After the settings have come to name other addresses: whether the slot is to be found at those too.
+    /// After the settings have come to name other addresses: whether the slot is to be found at
+    /// those too.
     async fn has_slot(&self) -> anyhow::Result<bool>;
 }
 
@@ -47,43 +49,71 @@ pub struct Session<'a> {
     pub observer: &'a dyn Observer,
 }
 
-/// These serve the backends that can tell when etcd has lost data. `api` is `V2` or `V3`, even on both.
+/// These serve the backends that can tell when etcd has lost data. `api` is `V2` or `V3`, even on
+/// both.
 impl Session<'_> {
     pub(super) fn last_read(&self, api: Backend) -> Option<LastRead> {
         self.memory.last_read(&self.source(api))
     }
 
     /// `last`, unless it was of another lock than `now` is.
-    pub(super) fn comparable(&self, api: Backend, last: Option<LastRead>, now: &Snapshot) -> Option<LastRead> {
+    pub(super) fn comparable(
+        &self,
+        api: Backend,
+        last: Option<LastRead>,
+        now: &Snapshot,
+    ) -> Option<LastRead> {
         last.filter(|last| last.is_comparable_with(&self.source(api), &self.me.token, now))
     }
 
     pub(super) fn note_read(&self, api: Backend, snapshot: Snapshot) {
-        self.memory.note_read(LastRead { source: self.source(api), run: self.me.token.clone(), snapshot });
+        self.memory.note_read(LastRead {
+            source: self.source(api),
+            run: self.me.token.clone(),
+            snapshot,
+        });
     }
 
     /// Whether `now` has the slot of `me`, or continues the history of the last read.
     ///
-    /// The cluster's ID alone proves nothing, as all lone members with default settings have the same.
+    /// The cluster's ID alone proves nothing, as all lone members with default settings have the
+    /// same.
     pub(super) fn is_same_lock(&self, api: Backend, me: &Holder, now: &Snapshot) -> bool {
-        now.slot_of(me).is_some() || self.last_read(api).is_some_and(|last| now.follows(&last.snapshot))
+        now.slot_of(me).is_some()
+            || self
+                .last_read(api)
+                .is_some_and(|last| now.follows(&last.snapshot))
     }
 
-    pub(super) fn role<'a>(&self, goal: &Goal, me: &'a Holder, last: Option<&LastRead>, now: &Snapshot) -> Role<'a> {
+    pub(super) fn role<'a>(
+        &self,
+        goal: &Goal,
+        me: &'a Holder,
+        last: Option<&LastRead>,
+        now: &Snapshot,
+    ) -> Role<'a> {
         if goal.is_a_holders() {
             Role::Holder(me)
         } else if *goal != Goal::Audit && last.is_some_and(|last| last.run == self.me.token) {
             Role::Waiter
         } else {
-            Role::Idle { finds_finished_slot: self.finished_slot(&now.holders).is_some() }
+            Role::Idle {
+                finds_finished_slot: self.finished_slot(&now.holders).is_some(),
+            }
         }
     }
 
-    /// A slot of this host's from a reboot that it has finished, which only a restore can have brought back.
+    /// A slot of this host's from a reboot that it has finished, which only a restore can have
+    /// brought back.
     pub(super) fn finished_slot<'a>(&self, holders: &'a [Holder]) -> Option<&'a Holder> {
         // A disk that was cloned in the middle of a reboot knows the token, but has another name.
-        let is_own = |held: &&Holder| held.id == self.me.id && held.name == self.me.name && held.token != self.me.token;
-        holders.iter().filter(is_own).find(|held| self.memory.is_finished(&held.token))
+        let is_own = |held: &&Holder| {
+            held.id == self.me.id && held.name == self.me.name && held.token != self.me.token
+        };
+        holders
+            .iter()
+            .filter(is_own)
+            .find(|held| self.memory.is_finished(&held.token))
     }
 
     pub(super) fn report_loss(&self, repair: &Repair) {

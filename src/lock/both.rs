@@ -1,7 +1,8 @@
-//! A slot on etcd v3 and one on locksmith's semaphore, for the time of a move from one to the other.
+//! A slot on etcd v3 and one on locksmith's semaphore, for the time of a move from one to the
+//! other.
 //!
-//! The v2 slot is held only within the v3 slot. One order for all hosts means no deadlock. Both halves may
-//! be repeated, so a task that is cut short between them leaks neither.
+//! The v2 slot is held only within the v3 slot. One order for all hosts means no deadlock. Both
+//! halves may be repeated, so a task that is cut short between them leaks neither.
 
 use std::time::Duration;
 
@@ -28,7 +29,9 @@ impl LockBackend for BothBackend<'_> {
         match goal {
             Goal::Acquire | Goal::Audit => match self.v3.run(goal).await? {
                 LockOutcome::Held => {
-                    self.session.memory.note_server(&self.session.me.token, Server::of(self.session.config));
+                    self.session
+                        .memory
+                        .note_server(&self.session.me.token, Server::of(self.session.config));
                     self.v2.run(goal).await
                 }
                 LockOutcome::Found(slots) if slots.is_empty() => self.v2.run(goal).await,
@@ -39,7 +42,9 @@ impl LockBackend for BothBackend<'_> {
                 other => Ok(other),
             },
             // That slot is to be verified first, and its v2 half stays with it.
-            Goal::Withdraw if self.holds_v3_from_an_earlier_boot().await? => self.v3.run(goal).await,
+            Goal::Withdraw if self.holds_v3_from_an_earlier_boot().await? => {
+                self.v3.run(goal).await
+            }
             Goal::Release | Goal::Withdraw | Goal::Pause(_) => {
                 self.v2.run(goal).await?;
                 self.v3.run(goal).await
@@ -63,11 +68,20 @@ impl LockBackend for BothBackend<'_> {
 impl<'a> BothBackend<'a> {
     pub fn new(session: Session<'a>) -> Self {
         let store = Semaphore::new(session.etcd, session.group);
-        let v3 = StoreBackend { session, store, locksmith: Some(LocksmithBackend::new(session)) };
-        Self { session, v3, v2: LocksmithBackend::new(session) }
+        let v3 = StoreBackend {
+            session,
+            store,
+            locksmith: Some(LocksmithBackend::new(session)),
+        };
+        Self {
+            session,
+            v3,
+            v2: LocksmithBackend::new(session),
+        }
     }
 
-    /// v3 says whether the slot is unlocked. v2 is watched only so that a slot which etcd loses there is put back.
+    /// v3 says whether the slot is unlocked. v2 is watched only so that a slot which etcd loses
+    /// there is put back.
     async fn keep_v2_slot(&self) -> std::convert::Infallible {
         while self.v2.run(&Goal::WatchSlot).await.is_err() {
             tokio::time::sleep(WATCH_RETRY_DELAY).await;
@@ -78,7 +92,12 @@ impl<'a> BothBackend<'a> {
     async fn holds_v3_from_an_earlier_boot(&self) -> anyhow::Result<bool> {
         let me = self.session.me;
         let record = self.v3.store.read(None).await?.record;
-        let is_own = |held: &&Holder| held.token == me.token || (held.is_tokenless() && held.id == me.id);
-        Ok(record.holders.iter().filter(is_own).any(|held| held.boot != me.boot))
+        let is_own =
+            |held: &&Holder| held.token == me.token || (held.is_tokenless() && held.id == me.id);
+        Ok(record
+            .holders
+            .iter()
+            .filter(is_own)
+            .any(|held| held.boot != me.boot))
     }
 }

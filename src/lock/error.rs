@@ -8,10 +8,17 @@ pub enum Error {
     #[error("etcd.endpoints is not set")]
     NoEndpoints,
     #[error("{key}: {}: {problem}", file.display())]
-    Credentials { key: &'static str, file: std::path::PathBuf, problem: String },
+    Credentials {
+        key: &'static str,
+        file: std::path::PathBuf,
+        problem: String,
+    },
     #[error("etcd failed: {1}")]
     Request(Cause, String),
-    #[error("{0} does not serve etcd's v2 API, which 3.4 and 3.5 need --enable-v2 for, and 3.6 has dropped")]
+    #[error(
+        "{0} does not serve etcd's v2 API, which 3.4 and 3.5 need --enable-v2 for, and 3.6 has \
+         dropped"
+    )]
     NoV2(String),
     #[error("etcd's v2 API refuses these credentials for {0}")]
     V2Refused(String),

@@ -53,25 +53,37 @@ pub struct FleetLockBackend<'a>(pub Session<'a>);
 #[async_trait(?Send)]
 impl LockBackend for FleetLockBackend<'_> {
     async fn run(&self, goal: &Goal) -> anyhow::Result<LockOutcome> {
-        let Session { config, group, me, observer, .. } = self.0;
+        let Session {
+            config,
+            group,
+            me,
+            observer,
+            ..
+        } = self.0;
         let settings = &config.fleet_lock;
         let server = FleetLock::of(settings, &group.name, &me.id)?;
         Ok(match goal {
             Goal::Acquire => {
-                // Half the interval and up to as much again, by the random token, so that a fleet spreads out.
-                let jitter = u32::from_str_radix(me.token.get(..2).unwrap_or_default(), 16).unwrap_or(0);
+                // Half the interval and up to as much again, by the random token, so that a fleet
+                // spreads out.
+                let jitter =
+                    u32::from_str_radix(me.token.get(..2).unwrap_or_default(), 16).unwrap_or(0);
                 while let Grant::Taken(why) = server.lock().await? {
-                    observer.waiting(format!("waiting for a slot from the FleetLock server ({why})"));
-                    tokio::time::sleep(settings.interval / 2 + settings.interval * jitter / 256).await;
+                    observer.waiting(format!(
+                        "waiting for a slot from the FleetLock server ({why})"
+                    ));
+                    tokio::time::sleep(settings.interval / 2 + settings.interval * jitter / 256)
+                        .await;
                 }
                 LockOutcome::Held
             }
             Goal::Commit => match server.lock().await? {
                 Grant::Held => LockOutcome::Held,
-                // airlock says the same when its own etcd fails, so this is no proof that the slot is lost.
-                Grant::Taken(why) => {
-                    LockOutcome::Refused(format!("the FleetLock server does not confirm the slot ({why})"))
-                }
+                // airlock says the same when its own etcd fails, so this is no proof that the slot
+                // is lost.
+                Grant::Taken(why) => LockOutcome::Refused(format!(
+                    "the FleetLock server does not confirm the slot ({why})"
+                )),
             },
             Goal::Release | Goal::Withdraw => server.unlock().await.map(|()| LockOutcome::Freed)?,
             // The slot that the host keeps is all that can stop the group.
@@ -88,17 +100,29 @@ impl LockBackend for FleetLockBackend<'_> {
 }
 
 impl<'a> FleetLock<'a> {
-    pub fn of(settings: &'a config::FleetLock, group: &'a GroupName, host: &HostId) -> Result<Self, Error> {
+    pub fn of(
+        settings: &'a config::FleetLock,
+        group: &'a GroupName,
+        host: &HostId,
+    ) -> Result<Self, Error> {
         let id = settings.id.clone().map_or_else(|| derived_id(host), Ok);
-        let id = id.map_err(|error| Error::FleetLock(format!("cannot derive this host's ID: {error}")))?;
-        Ok(Self { settings, group, id })
+        let id =
+            id.map_err(|error| Error::FleetLock(format!("cannot derive this host's ID: {error}")))?;
+        Ok(Self {
+            settings,
+            group,
+            id,
+        })
     }
 
     /// A holder may ask again.
     pub async fn lock(&self) -> Result<Grant, Error> {
         let reply = self.call("/v1/pre-reboot").await?;
         // airlock says "failed_lock", with a 500, when it is full and when it loses a race.
-        let is_full = reply.fault.as_ref().is_some_and(|fault| fault.kind == "failed_lock");
+        let is_full = reply
+            .fault
+            .as_ref()
+            .is_some_and(|fault| fault.kind == "failed_lock");
         match reply.answer.status {
             // The protocol has no other yes. A 202, for one, says that nothing is decided yet.
             StatusCode::OK if reply.is_plain() => Ok(Grant::Held),
@@ -107,7 +131,8 @@ impl<'a> FleetLock<'a> {
         }
     }
 
-    /// A server with one slot answers 423 while another host has it, which shows that this one does not.
+    /// A server with one slot answers 423 while another host has it, which shows that this one does
+    /// not.
     pub async fn unlock(&self) -> Result<(), Error> {
         let reply = self.call("/v1/steady-state").await?;
         match reply.answer.status {
@@ -120,14 +145,21 @@ impl<'a> FleetLock<'a> {
     /// Whether anything answers there. It asks for no slot.
     pub async fn probe(&self) -> Result<(), Error> {
         let (url, tls) = self.server().await?;
-        url.send(Request { tls, ..Request::default() })
-            .await
-            .map(drop)
-            .map_err(|error| Error::FleetLock(format!("{error:#}")))
+        url.send(Request {
+            tls,
+            ..Request::default()
+        })
+        .await
+        .map(drop)
+        .map_err(|error| Error::FleetLock(format!("{error:#}")))
     }
 
     async fn server(&self) -> Result<(&Url, Tls), Error> {
-        let url = self.settings.url.as_ref().ok_or(Error::FleetLock("fleet_lock.url is not set".to_owned()))?;
+        let url = self
+            .settings
+            .url
+            .as_ref()
+            .ok_or(Error::FleetLock("fleet_lock.url is not set".to_owned()))?;
         Ok((url, credentials::for_fleet_lock(self.settings).await?))
     }
 
@@ -142,27 +174,39 @@ impl<'a> FleetLock<'a> {
         let answer = within(TIMEOUT, async { url.join(path, "")?.send(request).await })
             .await
             .map_err(|error| Error::FleetLock(format!("{error:#}")))?;
-        let fault = serde_json::from_slice::<Fault>(&answer.body).ok().filter(|fault| !fault.kind.is_empty());
+        let fault = serde_json::from_slice::<Fault>(&answer.body)
+            .ok()
+            .filter(|fault| !fault.kind.is_empty());
         Ok(Reply { answer, fault })
     }
 }
 
 impl Reply {
-    /// It reports no fault, and is no web page, which would come from something else, such as a proxy's login form.
+    /// It reports no fault, and is no web page, which would come from something else, such as a
+    /// proxy's login form.
     fn is_plain(&self) -> bool {
         self.fault.is_none() && !self.answer.body.trim_ascii_start().starts_with(b"<")
     }
 
     fn describe(&self) -> String {
-        self.fault.as_ref().map_or_else(|| self.answer.describe(), |Fault { kind, value }| format!("{kind}: {value}"))
+        self.fault.as_ref().map_or_else(
+            || self.answer.describe(),
+            |Fault { kind, value }| format!("{kind}: {value}"),
+        )
     }
 }
 
 /// systemd's application-specific ID, which does not give the machine ID away.
 fn derived_id(host: &HostId) -> Result<String, hmac::digest::InvalidLength> {
-    let Ok(machine) = u128::from_str_radix(host, 16) else { return Ok(host.to_string()) };
+    let Ok(machine) = u128::from_str_radix(host, 16) else {
+        return Ok(host.to_string());
+    };
     let keyed = Hmac::<Sha256>::new_from_slice(&machine.to_be_bytes())?;
-    let mut uuid = keyed.chain_update(APPLICATION_ID.to_be_bytes()).finalize().into_bytes()[..16].to_vec();
+    let mut uuid = keyed
+        .chain_update(APPLICATION_ID.to_be_bytes())
+        .finalize()
+        .into_bytes()[..16]
+        .to_vec();
     uuid[6] = uuid[6] & 0x0f | 0x40;
     uuid[8] = uuid[8] & 0x3f | 0x80;
     Ok(hex::encode(uuid))

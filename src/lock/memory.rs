@@ -1,4 +1,5 @@
-//! What this host remembers of its lock, so that it can tell when the lock's server has changed or lost data.
+//! What this host remembers of its lock, so that it can tell when the lock's server has changed or
+//! lost data.
 //!
 //! It is apart from the state file, which an older daemon would rewrite without it.
 
@@ -57,7 +58,8 @@ pub struct Source {
     endpoints: Vec<String>,
 }
 
-/// The settings that reach a lock's server. A password that is written in the configuration is not copied.
+/// The settings that reach a lock's server. A password that is written in the configuration is not
+/// copied.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     endpoints: Vec<String>,
@@ -75,8 +77,12 @@ impl LockMemory {
     /// `last_token` is that of the last attempt, which an older daemon may have made.
     pub fn open(&self, host: &HostId, last_token: Option<&Token>) -> io::Result<()> {
         // What is stored under another machine ID came with a disk image.
-        let stored = versioned::read::<Content>(Path::new(FILE))?.filter(|stored| stored.host == *host);
-        self.content.replace(stored.unwrap_or_else(|| Content { host: host.clone(), ..Content::default() }));
+        let stored =
+            versioned::read::<Content>(Path::new(FILE))?.filter(|stored| stored.host == *host);
+        self.content.replace(stored.unwrap_or_else(|| Content {
+            host: host.clone(),
+            ..Content::default()
+        }));
         if let Some(token) = last_token {
             self.note_finished(token);
         }
@@ -101,9 +107,18 @@ impl LockMemory {
     }
 
     pub fn last_read(&self, source: &Source) -> Option<LastRead> {
-        let is_same_key =
-            |last: &&LastRead| Source { endpoints: source.endpoints.clone(), ..last.source.clone() } == *source;
-        self.content.borrow().last_reads.iter().find(is_same_key).cloned()
+        let is_same_key = |last: &&LastRead| {
+            Source {
+                endpoints: source.endpoints.clone(),
+                ..last.source.clone()
+            } == *source
+        };
+        self.content
+            .borrow()
+            .last_reads
+            .iter()
+            .find(is_same_key)
+            .cloned()
     }
 
     pub fn note_read(&self, read: LastRead) {
@@ -114,7 +129,12 @@ impl LockMemory {
     }
 
     pub fn server_of(&self, token: &Token) -> Option<Server> {
-        self.content.borrow().slot.clone().filter(|(held, _)| held == token).map(|(_, server)| server)
+        self.content
+            .borrow()
+            .slot
+            .clone()
+            .filter(|(held, _)| held == token)
+            .map(|(_, server)| server)
     }
 
     pub fn note_server(&self, token: &Token, server: Server) {
@@ -136,11 +156,19 @@ impl LockMemory {
 }
 
 impl LastRead {
-    /// Other endpoints are an operator's move to a new lock, and no loss. But a host that has been waiting
-    /// for a holder in the attempt `run` must not forget that holder.
+    /// Other endpoints are an operator's move to a new lock, and no loss. But a host that has been
+    /// waiting for a holder in the attempt `run` must not forget that holder.
     pub fn is_comparable_with(&self, source: &Source, run: &Token, now: &Snapshot) -> bool {
-        let misses_a_holder = self.snapshot.holders.iter().any(|holder| now.slot_of(holder).is_none());
-        self.source.endpoints.iter().any(|url| source.endpoints.contains(url)) || (self.run == *run && misses_a_holder)
+        let misses_a_holder = self
+            .snapshot
+            .holders
+            .iter()
+            .any(|holder| now.slot_of(holder).is_none());
+        self.source
+            .endpoints
+            .iter()
+            .any(|url| source.endpoints.contains(url))
+            || (self.run == *run && misses_a_holder)
     }
 }
 
@@ -148,12 +176,21 @@ impl Source {
     /// `api` is one of the two, even for a group on both.
     pub fn new(api: Backend, group: &Group, endpoints: Vec<String>) -> Self {
         let is_unnamed = api == Backend::V2 && group.is_unnamed;
-        Self { api, prefix: group.prefix.clone(), group: (!is_unnamed).then(|| group.name.clone()), endpoints }
+        Self {
+            api,
+            prefix: group.prefix.clone(),
+            group: (!is_unnamed).then(|| group.name.clone()),
+            endpoints,
+        }
     }
 }
 
 impl Server {
-    pub fn of(Config { etcd, fleet_lock, .. }: &Config) -> Self {
+    pub fn of(
+        Config {
+            etcd, fleet_lock, ..
+        }: &Config,
+    ) -> Self {
         Self {
             endpoints: etcd.urls(),
             ca_file: etcd.ca_file.clone(),
@@ -170,7 +207,8 @@ impl Server {
     pub fn has_same_address_as(&self, other: &Self, backend: Backend) -> bool {
         match backend {
             Backend::FleetLock => {
-                (&self.fleet_lock_url, &self.fleet_lock_id) == (&other.fleet_lock_url, &other.fleet_lock_id)
+                (&self.fleet_lock_url, &self.fleet_lock_id)
+                    == (&other.fleet_lock_url, &other.fleet_lock_id)
             }
             _ => self.endpoints == other.endpoints,
         }
@@ -179,8 +217,14 @@ impl Server {
     /// `config`, with this server in the place of its own.
     pub fn applied_to(self, config: &Config) -> Config {
         let mut config = config.clone();
-        let Config { etcd, fleet_lock, .. } = &mut config;
-        etcd.endpoints = self.endpoints.iter().filter_map(|url| url.parse().ok()).collect();
+        let Config {
+            etcd, fleet_lock, ..
+        } = &mut config;
+        etcd.endpoints = self
+            .endpoints
+            .iter()
+            .filter_map(|url| url.parse().ok())
+            .collect();
         etcd.ca_file = self.ca_file;
         etcd.cert_file = self.cert_file;
         etcd.key_file = self.key_file;

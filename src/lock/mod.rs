@@ -1,7 +1,8 @@
-//! The locks: rebootd's own on etcd v3, locksmith's on etcd v2, both of those together, and a FleetLock server's.
+//! The locks: rebootd's own on etcd v3, locksmith's on etcd v2, both of those together, and a
+//! FleetLock server's.
 //!
-//! The daemon reaches each through [`run`] and the [`backend::LockBackend`] trait. Operators' commands
-//! go through [`Operator`]. The decisions are in `crate::policy::lock`.
+//! The daemon reaches each through [`run`] and the [`backend::LockBackend`] trait. Operators'
+//! commands go through [`Operator`]. The decisions are in `crate::policy::lock`.
 
 mod backend;
 mod both;

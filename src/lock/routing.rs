@@ -1,6 +1,7 @@
 //! Picks the backend and the server for a task.
 //!
-//! A holder deals with the server at which it took its slot, even after the settings have come to name another.
+//! A holder deals with the server at which it took its slot, even after the settings have come to
+//! name another.
 
 use anyhow::anyhow;
 
@@ -17,9 +18,11 @@ use crate::policy::lock::{Backend, Goal, LockOutcome};
 /// A new kind of lock is registered here.
 fn backend(session: Session<'_>) -> Box<dyn LockBackend + '_> {
     match session.group.backend {
-        Backend::V3 => {
-            Box::new(StoreBackend { session, store: Semaphore::new(session.etcd, session.group), locksmith: None })
-        }
+        Backend::V3 => Box::new(StoreBackend {
+            session,
+            store: Semaphore::new(session.etcd, session.group),
+            locksmith: None,
+        }),
         Backend::V2 => Box::new(LocksmithBackend::new(session)),
         Backend::Both => Box::new(BothBackend::new(session)),
         Backend::FleetLock => Box::new(FleetLockBackend(session)),
@@ -54,7 +57,11 @@ async fn run_at_slots_server(session: Session<'_>, goal: &Goal) -> anyhow::Resul
     Ok(outcome)
 }
 
-async fn run_at_earlier_server(session: Session<'_>, earlier: Server, goal: &Goal) -> anyhow::Result<LockOutcome> {
+async fn run_at_earlier_server(
+    session: Session<'_>,
+    earlier: Server,
+    goal: &Goal,
+) -> anyhow::Result<LockOutcome> {
     // The reboot can still be called off, and the other hosts will not look for its slot there.
     if *goal == Goal::WatchSlotAndPause {
         return Ok(LockOutcome::Moved);
@@ -65,9 +72,21 @@ async fn run_at_earlier_server(session: Session<'_>, earlier: Server, goal: &Goa
     }
     let config = earlier.applied_to(session.config);
     let etcd = Etcd::new(config.etcd.clone());
-    run_unless_split(Session { config: &config, etcd: &etcd, ..session }, goal).await.map_err(|error| {
+    run_unless_split(
+        Session {
+            config: &config,
+            etcd: &etcd,
+            ..session
+        },
+        goal,
+    )
+    .await
+    .map_err(|error| {
         let remedy = "if that server is gone for good, run `rebootd cancel --force`";
-        anyhow!("the slot is at the server that was configured when it was taken, and {error:#}; {remedy}")
+        anyhow!(
+            "the slot is at the server that was configured when it was taken, and \
+             {error:#}; {remedy}"
+        )
     })
 }
 

@@ -7,23 +7,29 @@ use super::error::Error;
 use super::locksmith::LocksmithBackend;
 use crate::policy::lifecycle::NoticeKind;
 use crate::policy::lock::recovery::{self, Repair, Snapshot};
-use crate::policy::lock::{self, Backend, Goal, Holder, LockOutcome, Move, Revision, View, Wake, Write};
+use crate::policy::lock::{
+    self, Backend, Goal, Holder, LockOutcome, Move, Revision, View, Wake, Write,
+};
 
 /// Holds one group's record and queue. It makes no decision.
 pub trait GroupStore {
     /// A linearizable read, with the place of `waiter` if it is in the queue.
     async fn read(&self, waiter: Option<&Holder>) -> Result<View, Error>;
 
-    /// The record as it was at `revision`. `None` if the store no longer has that part of its history.
+    /// The record as it was at `revision`. `None` if the store no longer has that part of its
+    /// history.
     async fn read_past(&self, revision: Revision) -> Result<Option<View>, Error>;
 
-    /// A compare-and-swap, which also takes `writer` out of the queue. It returns the revision at which it applied.
+    /// A compare-and-swap, which also takes `writer` out of the queue. It returns the revision at
+    /// which it applied.
     /// `None` may also be a repeat of a write that did apply, so the caller reads again.
-    async fn swap(&self, write: &Write, writer: Option<&Holder>) -> Result<Option<Revision>, Error>;
+    async fn swap(&self, write: &Write, writer: Option<&Holder>)
+    -> Result<Option<Revision>, Error>;
 
     async fn join_queue(&self, me: &Holder) -> Result<(), Error>;
 
-    /// Returns once `wake` may have changed since `view`, and keeps the place in the queue meanwhile.
+    /// Returns once `wake` may have changed since `view`, and keeps the place in the queue
+    /// meanwhile.
     async fn watch(&self, me: &Holder, view: &View, wake: &Wake) -> Result<(), Error>;
 }
 
@@ -41,7 +47,10 @@ impl<S: GroupStore> LockBackend for StoreBackend<'_, S> {
         loop {
             let view = self.read_and_repair(goal, is_first_read).await?;
             is_first_read = false;
-            let me = Holder { since: jiff::Timestamp::now(), ..self.session.me.clone() };
+            let me = Holder {
+                since: jiff::Timestamp::now(),
+                ..self.session.me.clone()
+            };
             match lock::decide(goal, &me, self.session.config.lock.spacing, &view) {
                 Move::Done(outcome) => return Ok(outcome),
                 Move::JoinQueue => self.store.join_queue(&me).await?,
@@ -60,18 +69,31 @@ impl<S: GroupStore> LockBackend for StoreBackend<'_, S> {
 
     async fn has_slot(&self) -> anyhow::Result<bool> {
         let me = self.session.me;
-        Ok(self.session.is_same_lock(Backend::V3, me, &self.store.read(None).await?.snapshot(me.max)))
+        Ok(self.session.is_same_lock(
+            Backend::V3,
+            me,
+            &self.store.read(None).await?.snapshot(me.max),
+        ))
     }
 }
 
 impl<S: GroupStore> StoreBackend<'_, S> {
     async fn wait(&self, view: &View, wake: &Wake) -> Result<(), Error> {
-        let Session { config, me, observer, .. } = self.session;
-        let is_first = view.place.as_ref().is_some_and(|place| place.ahead_in_group.is_none());
+        let Session {
+            config,
+            me,
+            observer,
+            ..
+        } = self.session;
+        let is_first = view
+            .place
+            .as_ref()
+            .is_some_and(|place| place.ahead_in_group.is_none());
         if is_first {
             observer.is_first_behind(&view.record.holders);
         }
-        // Only the first waiter looks for deleted Nodes, so that the API's load does not grow with the queue.
+        // Only the first waiter looks for deleted Nodes, so that the API's load does not grow with
+        // the queue.
         let reclaims = config.lock.reclaim_deleted && is_first;
         tokio::select! {
             changed = self.store.watch(me, view, wake) => changed,
@@ -82,7 +104,10 @@ impl<S: GroupStore> StoreBackend<'_, S> {
     async fn reclaim(&self, gone: &Holder) -> Result<(), Error> {
         loop {
             let view = self.store.read(None).await?;
-            if self.swap(&view, &view.write(view.record.without(&gone.token)), None).await? {
+            if self
+                .swap(&view, &view.write(view.record.without(&gone.token)), None)
+                .await?
+            {
                 break;
             }
         }
@@ -90,11 +115,14 @@ impl<S: GroupStore> StoreBackend<'_, S> {
             locksmith.free(&gone.id).await?;
         }
         let message = format!("freed the slot of {}, whose Node is deleted", gone.name);
-        self.session.observer.notify(NoticeKind::SlotReclaimed, message);
+        self.session
+            .observer
+            .notify(NoticeKind::SlotReclaimed, message);
         Ok(())
     }
 
-    /// Reads the group, and first puts right what a restore or a rebuild of the store has done to it.
+    /// Reads the group, and first puts right what a restore or a rebuild of the store has done to
+    /// it.
     ///
     /// `is_first` is for a task's first read, before which the store may have been away.
     async fn read_and_repair(&self, goal: &Goal, is_first: bool) -> Result<View, Error> {
@@ -103,46 +131,86 @@ impl<S: GroupStore> StoreBackend<'_, S> {
         loop {
             // Before the read, as another task may note a later one meanwhile.
             let last = session.last_read(Backend::V3);
-            let view = self.store.read((*goal == Goal::Acquire).then_some(me)).await?;
+            let view = self
+                .store
+                .read((*goal == Goal::Acquire).then_some(me))
+                .await?;
             let now = view.snapshot(me.max);
             let last = session.comparable(Backend::V3, last, &now);
             let before = last.as_ref().map(|last| &last.snapshot);
-            let has_lost_slot = |before: &Snapshot| before.slot_of(me).is_some() && now.slot_of(me).is_none();
+            let has_lost_slot =
+                |before: &Snapshot| before.slot_of(me).is_some() && now.slot_of(me).is_none();
             let history_differs = match before {
-                Some(before) if is_first || has_lost_slot(before) => self.is_rewritten(before, &now).await?,
+                Some(before) if is_first || has_lost_slot(before) => {
+                    self.is_rewritten(before, &now).await?
+                }
                 _ => false,
             };
 
-            match recovery::repair(before, &now, history_differs, session.role(goal, me, last.as_ref(), &now)) {
+            match recovery::repair(
+                before,
+                &now,
+                history_differs,
+                session.role(goal, me, last.as_ref(), &now),
+            ) {
                 Some(repair) if repair != Repair::default() => {
-                    self.apply(&repair, &view, before.map_or(0, |before| before.recovery.count)).await?;
+                    self.apply(
+                        &repair,
+                        &view,
+                        before.map_or(0, |before| before.recovery.count),
+                    )
+                    .await?;
                     continue;
                 }
                 Some(nothing_to_write) => session.report_loss(&nothing_to_write),
                 None => {}
             }
             session.note_read(Backend::V3, now);
-            let Some(finished) = session.finished_slot(&view.record.holders) else { return Ok(view) };
-            if self.swap(&view, &view.write(view.record.without(&finished.token)), None).await? {
-                let message = "freed a slot that etcd still showed for a reboot that this host has finished";
-                session.observer.notify(NoticeKind::Repaired, message.to_owned());
+            let Some(finished) = session.finished_slot(&view.record.holders) else {
+                return Ok(view);
+            };
+            if self
+                .swap(
+                    &view,
+                    &view.write(view.record.without(&finished.token)),
+                    None,
+                )
+                .await?
+            {
+                let message =
+                    "freed a slot that etcd still showed for a reboot that this host has finished";
+                session
+                    .observer
+                    .notify(NoticeKind::Repaired, message.to_owned());
             }
         }
     }
 
-    async fn apply(&self, repair: &Repair, view: &View, known_recoveries: u32) -> Result<(), Error> {
+    async fn apply(
+        &self,
+        repair: &Repair,
+        view: &View,
+        known_recoveries: u32,
+    ) -> Result<(), Error> {
         // locksmithd looks only there.
         if let (Some(reason), Some(locksmith)) = (&repair.pause, &self.locksmith) {
             locksmith.pause_for_loss(reason).await?;
         }
-        if self.swap(view, &view.repaired(repair, self.session.me, known_recoveries), None).await? {
+        if self
+            .swap(
+                view,
+                &view.repaired(repair, self.session.me, known_recoveries),
+                None,
+            )
+            .await?
+        {
             self.session.report_loss(repair);
         }
         Ok(())
     }
 
-    /// Whether the store's history has something else where `before` was. That shows a loss even after new
-    /// writes have raised every counter again.
+    /// Whether the store's history has something else where `before` was. That shows a loss even
+    /// after new writes have raised every counter again.
     async fn is_rewritten(&self, before: &Snapshot, now: &Snapshot) -> Result<bool, Error> {
         if !before.position.has_record() || now.position.modified <= before.position.modified {
             return Ok(false);
@@ -152,9 +220,19 @@ impl<S: GroupStore> StoreBackend<'_, S> {
     }
 
     /// Whether it applied.
-    async fn swap(&self, view: &View, write: &Write, writer: Option<&Holder>) -> Result<bool, Error> {
-        let Some(revision) = self.store.swap(write, writer).await? else { return Ok(false) };
-        self.session.note_read(Backend::V3, view.after(write, revision).snapshot(self.session.me.max));
+    async fn swap(
+        &self,
+        view: &View,
+        write: &Write,
+        writer: Option<&Holder>,
+    ) -> Result<bool, Error> {
+        let Some(revision) = self.store.swap(write, writer).await? else {
+            return Ok(false);
+        };
+        self.session.note_read(
+            Backend::V3,
+            view.after(write, revision).snapshot(self.session.me.max),
+        );
         Ok(true)
     }
 }

@@ -17,7 +17,12 @@ pub enum MaxUnavailable {
 
 impl MaxUnavailable {
     /// `out` is every node that is or will be unavailable if this host goes.
-    pub fn allows(self, out: &BTreeSet<HostName>, total: usize, me: &HostName) -> Result<(), Reason> {
+    pub fn allows(
+        self,
+        out: &BTreeSet<HostName>,
+        total: usize,
+        me: &HostName,
+    ) -> Result<(), Reason> {
         let limit = match self {
             Self::Count(count) => count,
             // At least one, or a small cluster would never reboot.
@@ -26,9 +31,15 @@ impl MaxUnavailable {
         if out.len() <= limit {
             return Ok(());
         }
-        let others =
-            super::reason::first_of(out.iter().filter(|name| *name != me).map(|name| format!("{name} is out")));
-        Err(Reason(format!("{}, and at most {limit} of {total} nodes may be", others.unwrap_or_default())))
+        let others = super::reason::first_of(
+            out.iter()
+                .filter(|name| *name != me)
+                .map(|name| format!("{name} is out")),
+        );
+        Err(Reason(format!(
+            "{}, and at most {limit} of {total} nodes may be",
+            others.unwrap_or_default()
+        )))
     }
 }
 
@@ -36,10 +47,17 @@ impl FromStr for MaxUnavailable {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        match (text.trim().parse(), text.trim().strip_suffix('%').map(|number| number.trim().parse())) {
+        match (
+            text.trim().parse(),
+            text.trim()
+                .strip_suffix('%')
+                .map(|number| number.trim().parse()),
+        ) {
             (Ok(count @ 1..), _) => Ok(Self::Count(count)),
             (_, Some(Ok(percent @ 1..=100))) => Ok(Self::Percent(percent)),
-            _ => Err(anyhow!("it counts this node, so it is a number from 1, or from \"1%\" to \"100%\"")),
+            _ => Err(anyhow!(
+                "it counts this node, so it is a number from 1, or from \"1%\" to \"100%\""
+            )),
         }
     }
 }
@@ -62,10 +80,22 @@ mod tests {
         let most_out = |limit: &str, total| {
             let allows = |count: &usize| {
                 let out = (0..*count).map(|index| index.to_string().into()).collect();
-                limit.parse::<MaxUnavailable>().unwrap().allows(&out, total, &"0".into()).is_ok()
+                limit
+                    .parse::<MaxUnavailable>()
+                    .unwrap()
+                    .allows(&out, total, &"0".into())
+                    .is_ok()
             };
             (1..=total).rfind(allows).unwrap()
         };
-        assert_eq!([most_out("10%", 29), most_out("10%", 30), most_out("10%", 3), most_out("2", 9)], [2, 3, 1, 2]);
+        assert_eq!(
+            [
+                most_out("10%", 29),
+                most_out("10%", 30),
+                most_out("10%", 3),
+                most_out("2", 9)
+            ],
+            [2, 3, 1, 2]
+        );
     }
 }

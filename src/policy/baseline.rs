@@ -1,11 +1,15 @@
-//! What the Node and its pods were like before the drain. The drain and the return checks compare with it.
+//! What the Node and its pods were like before the drain. The drain and the return checks compare
+//! with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::ids::PodUid;
-use super::node::{LocalReplicas, Node, NodeRef, Owner, Pod, Residents, has_pod_of, local_replicas, ready_residents};
+use super::node::{
+    LocalReplicas, Node, NodeRef, Owner, Pod, Residents, has_pod_of, local_replicas,
+    ready_residents,
+};
 use super::volumes::Inventory;
 
 /// The node before its drain. The return checks demand no more than this.
@@ -39,7 +43,11 @@ pub struct PodLikeness {
 impl PodLikeness {
     fn of(pod: &Pod) -> Self {
         let name = pod.generate_name.as_ref().unwrap_or(&pod.name).clone();
-        Self { namespace: pod.namespace.clone(), name, labels: pod.labels.clone() }
+        Self {
+            namespace: pod.namespace.clone(),
+            name,
+            labels: pod.labels.clone(),
+        }
     }
 
     fn resembles(&self, other: &Self) -> bool {
@@ -49,9 +57,14 @@ impl PodLikeness {
 }
 
 impl Baseline {
-    /// Something has put the pod here despite the cordon, and would do so again after each eviction.
+    /// Something has put the pod here despite the cordon, and would do so again after each
+    /// eviction.
     pub fn is_replacement(&self, pod: &Pod) -> bool {
-        let is_recreated = || self.ownerless.iter().any(|earlier| earlier.resembles(&PodLikeness::of(pod)));
+        let is_recreated = || {
+            self.ownerless
+                .iter()
+                .any(|earlier| earlier.resembles(&PodLikeness::of(pod)))
+        };
         let is_new = pod.ignores_cordon && !self.pods_ignoring_cordon.contains(&pod.uid);
         is_new && (pod.owner == Owner::Controller || pod.has_owner || is_recreated())
     }
@@ -64,7 +77,11 @@ impl Baseline {
             ready: node.ready,
             residents: ready_residents(pods),
             local_replicas: local_replicas(pods),
-            ownerless: pods_ignoring_cordon.clone().filter(is_ownerless).map(PodLikeness::of).collect(),
+            ownerless: pods_ignoring_cordon
+                .clone()
+                .filter(is_ownerless)
+                .map(PodLikeness::of)
+                .collect(),
             pods_ignoring_cordon: pods_ignoring_cordon.map(|pod| pod.uid.clone()).collect(),
             ..Self::default()
         }
@@ -72,18 +89,28 @@ impl Baseline {
 
     /// The same, demanding nothing of pods.
     pub fn without_pods(self) -> Self {
-        Self { residents: Residents::new(), ..self }
+        Self {
+            residents: Residents::new(),
+            ..self
+        }
     }
 
     /// For a reboot that came before any baseline was taken: the Node must be Ready.
     pub fn presumed(node: NodeRef) -> Self {
-        Self { node, ready: true, ..Self::default() }
+        Self {
+            node,
+            ready: true,
+            ..Self::default()
+        }
     }
 
-    /// Adds what has become healthy since, and drops residents that have left. It also notes containers
-    /// that restarted, so that they cannot pass for the next boot's.
+    /// Adds what has become healthy since, and drops residents that have left. It also notes
+    /// containers that restarted, so that they cannot pass for the next boot's.
     pub fn refreshed(&self, node: &Node, pods: &[Pod]) -> Self {
-        let mut fresh = Self { ready: self.ready || node.ready, ..self.clone() };
+        let mut fresh = Self {
+            ready: self.ready || node.ready,
+            ..self.clone()
+        };
         fresh.residents.retain(|owner, _| has_pod_of(pods, owner));
         fresh.residents.extend(ready_residents(pods));
         fresh

@@ -14,9 +14,12 @@ pub const PHASE: &str = "rebootd/phase";
 /// Lets an administrator take over a cordon that rebootd set.
 pub const KEEP_CORDON: &str = "rebootd/keep-cordon";
 /// Set to "true" while draining, as an empty node looks like one to remove.
-pub const AUTOSCALER_MARKS: [&str; 2] =
-    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
-pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const AUTOSCALER_MARKS: [&str; 2] = [
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+];
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub type Marks = BTreeMap<String, String>;
 /// `None` removes a label or annotation.
@@ -48,7 +51,10 @@ impl ChangeRecord {
 
     /// An earlier record comes from a patch of this run, or from a reboot whose state was lost.
     fn continued(node: &Node, token: &Token) -> Self {
-        Self { token: token.clone(), ..Self::on(node).unwrap_or_default() }
+        Self {
+            token: token.clone(),
+            ..Self::on(node).unwrap_or_default()
+        }
     }
 
     fn owns_cordon(&self, node: &Node) -> bool {
@@ -67,11 +73,15 @@ pub struct Patch {
 
 impl Patch {
     fn of(node: &Node) -> Self {
-        Self { version: node.version.clone(), ..Self::default() }
+        Self {
+            version: node.version.clone(),
+            ..Self::default()
+        }
     }
 
     fn recording(mut self, record: &ChangeRecord) -> Self {
-        self.annotations.insert(CHANGE_RECORD.to_owned(), serde_json::to_string(record).ok());
+        self.annotations
+            .insert(CHANGE_RECORD.to_owned(), serde_json::to_string(record).ok());
         self
     }
 }
@@ -79,7 +89,9 @@ impl Patch {
 pub fn cordon(node: &Node, token: &Token, labels: &Marks) -> Patch {
     let mut record = ChangeRecord::continued(node, token);
     record.cordon = !node.cordoned || record.owns_cordon(node);
-    let marks = AUTOSCALER_MARKS.map(|key| (key.to_owned(), "true".to_owned())).into();
+    let marks = AUTOSCALER_MARKS
+        .map(|key| (key.to_owned(), "true".to_owned()))
+        .into();
     let patch = Patch {
         cordoned: (!node.cordoned).then_some(true),
         annotations: set_temporarily(&mut record.annotations, &node.annotations, &marks),
@@ -91,16 +103,26 @@ pub fn cordon(node: &Node, token: &Token, labels: &Marks) -> Patch {
 
 /// Leaves the marks, as a node that is still empty would be removed with its slot held.
 ///
-/// It changes the Node even with no cordon to lift. A patch that timed out may still land, and only a change fences it.
+/// It changes the Node even with no cordon to lift. A patch that timed out may still land, and only
+/// a change fences it.
 pub fn uncordon(node: &Node, token: &Token) -> Patch {
     let record = ChangeRecord::continued(node, token);
     let kept = node.flag(KEEP_CORDON).is_some();
     let cordoned = (record.owns_cordon(node) && !kept).then_some(false);
     let uncordons = record.uncordons.wrapping_add(1);
-    Patch { cordoned, ..Patch::of(node) }.recording(&ChangeRecord { cordon: false, uncordons, ..record })
+    Patch {
+        cordoned,
+        ..Patch::of(node)
+    }
+    .recording(&ChangeRecord {
+        cordon: false,
+        uncordons,
+        ..record
+    })
 }
 
-/// Restores what still has rebootd's value, drops the change record, and sets `lasting` labels for good.
+/// Restores what still has rebootd's value, drops the change record, and sets `lasting` labels for
+/// good.
 pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
     let record = ChangeRecord::on(node).unwrap_or_default();
     let mut patch = Patch {
@@ -108,30 +130,67 @@ pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
         labels: restore(record.labels, &node.labels),
         ..Patch::of(node)
     };
-    patch.labels.extend(lasting.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
+    patch.labels.extend(
+        lasting
+            .iter()
+            .map(|(key, value)| (key.clone(), Some(value.clone()))),
+    );
     patch.annotations.insert(CHANGE_RECORD.to_owned(), None);
     patch
 }
 
-/// Sets or takes back the label that starts a check, and clears the annotations with which it answers.
-pub fn ask_for_check(node: &Node, token: &Token, label: &str, answers: &[String], asking: bool) -> Patch {
+/// Sets or takes back the label that starts a check, and clears the annotations with which it
+/// answers.
+pub fn ask_for_check(
+    node: &Node,
+    token: &Token,
+    label: &str,
+    answers: &[String],
+    asking: bool,
+) -> Patch {
     let mut record = ChangeRecord::continued(node, token);
     let labels = if asking {
-        set_temporarily(&mut record.labels, &node.labels, &[(label.to_owned(), "true".to_owned())].into())
+        set_temporarily(
+            &mut record.labels,
+            &node.labels,
+            &[(label.to_owned(), "true".to_owned())].into(),
+        )
     } else {
-        restore(record.labels.remove_entry(label).into_iter().collect(), &node.labels)
+        restore(
+            record.labels.remove_entry(label).into_iter().collect(),
+            &node.labels,
+        )
     };
     // Answers are stale only before the question. After a crash they may already be the true ones.
     let stale = answers.iter().filter(|_| !asking || !labels.is_empty());
-    Patch { annotations: stale.map(|key| (key.clone(), None)).collect(), labels, ..Patch::of(node) }.recording(&record)
+    Patch {
+        annotations: stale.map(|key| (key.clone(), None)).collect(),
+        labels,
+        ..Patch::of(node)
+    }
+    .recording(&record)
 }
 
-fn set_temporarily(temporary: &mut BTreeMap<String, TemporaryValue>, present: &Marks, wanted: &Marks) -> Changes {
-    let missing = wanted.iter().filter(|(key, value)| present.get(*key) != Some(value));
+fn set_temporarily(
+    temporary: &mut BTreeMap<String, TemporaryValue>,
+    present: &Marks,
+    wanted: &Marks,
+) -> Changes {
+    let missing = wanted
+        .iter()
+        .filter(|(key, value)| present.get(*key) != Some(value));
     let change = |(key, value): (&String, &String)| {
-        let own = temporary.remove(key).filter(|value| present.get(key) == Some(&value.set));
+        let own = temporary
+            .remove(key)
+            .filter(|value| present.get(key) == Some(&value.set));
         let was = own.map_or_else(|| present.get(key).cloned(), |value| value.was);
-        temporary.insert(key.clone(), TemporaryValue { was, set: value.clone() });
+        temporary.insert(
+            key.clone(),
+            TemporaryValue {
+                was,
+                set: value.clone(),
+            },
+        );
         (key.clone(), Some(value.clone()))
     };
     missing.map(change).collect()

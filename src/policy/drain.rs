@@ -17,8 +17,9 @@ use super::time::Uptime;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// Between any two retries, so that many refused pods cost the API no more than ten do.
 const RETRY_SPACING: Duration = Duration::from_millis(50);
-/// How long refused pods have the drain to themselves. A budget that is spent only for a moment then
-/// disturbs no other pod. It is short, as a budget may be waiting for those other pods to leave.
+/// How long refused pods have the drain to themselves. A budget that is spent only for a moment
+/// then disturbs no other pod. It is short, as a budget may be waiting for those other pods to
+/// leave.
 const REFUSED_PODS_FIRST_FOR: Duration = Duration::from_secs(10);
 const MAX_IN_FLIGHT: usize = 32;
 
@@ -116,24 +117,46 @@ pub struct Drain {
 }
 
 /// The last look before a reboot, which evicts nothing.
-pub fn check(rules: &Rules, baseline: &Baseline, scope: Scope, node: &Node, pods: &[Pod]) -> DrainOutcome {
-    let is_occupied = |scope| pods.iter().any(|pod| must_leave(rules, baseline, scope, pod));
+pub fn check(
+    rules: &Rules,
+    baseline: &Baseline,
+    scope: Scope,
+    node: &Node,
+    pods: &[Pod],
+) -> DrainOutcome {
+    let is_occupied = |scope| {
+        pods.iter()
+            .any(|pod| must_leave(rules, baseline, scope, pod))
+    };
     if !node.cordoned {
         DrainOutcome::Uncordoned
     } else if is_occupied(scope) {
         DrainOutcome::Occupied
     } else {
-        let of = if is_occupied(Scope::All) { Scope::Clients } else { Scope::All };
-        DrainOutcome::Empty { baseline: baseline.refreshed(node, pods).into(), of }
+        let of = if is_occupied(Scope::All) {
+            Scope::Clients
+        } else {
+            Scope::All
+        };
+        DrainOutcome::Empty {
+            baseline: baseline.refreshed(node, pods).into(),
+            of,
+        }
     }
 }
 
 fn must_leave(rules: &Rules, baseline: &Baseline, scope: Scope, pod: &Pod) -> bool {
-    let is_provider = pod.serves_storage || rules.providers.iter().any(|provider| provider.matches(&pod.labels));
+    let is_provider = pod.serves_storage
+        || rules
+            .providers
+            .iter()
+            .any(|provider| provider.matches(&pod.labels));
     if is_provider && scope == Scope::Clients {
         return false;
     }
-    why_it_stays(rules, pod).is_none() && !baseline.is_replacement(pod) && !baseline.abandoned.contains(&pod.uid)
+    why_it_stays(rules, pod).is_none()
+        && !baseline.is_replacement(pod)
+        && !baseline.abandoned.contains(&pod.uid)
 }
 
 /// For a pod that is here before the drain.
@@ -141,15 +164,20 @@ pub fn why_it_stays(rules: &Rules, pod: &Pod) -> Option<&'static str> {
     match pod.owner {
         Owner::Resident(_) => Some("it is a DaemonSet's or a static pod"),
         Owner::Nobody if rules.unmanaged == Unmanaged::Leave => Some("it has no controller"),
-        // The kubelet marks an evicted pod finished before it removes it, and no replacement comes until then.
+        // The kubelet marks an evicted pod finished before it removes it, and no replacement comes
+        // until then.
         _ if pod.finished && pod.terminating.is_none() => Some("it has finished"),
-        _ => (!rules.pod_selector.matches(&pod.labels)).then_some("it does not match drain.pod_selector"),
+        _ => (!rules.pod_selector.matches(&pod.labels))
+            .then_some("it does not match drain.pod_selector"),
     }
 }
 
 impl Drain {
     pub fn new(rules: Rules, baseline: Baseline, removal: Removal, scope: Scope) -> Self {
-        let pacing = pacing::Rules { enabled: rules.pacing.enabled && removal != Removal::Delete, ..rules.pacing };
+        let pacing = pacing::Rules {
+            enabled: rules.pacing.enabled && removal != Removal::Delete,
+            ..rules.pacing
+        };
         Self {
             rules,
             baseline,
@@ -163,7 +191,13 @@ impl Drain {
     }
 
     /// Takes the API's answer to a request that [`Self::decide`] asked for.
-    pub fn answered(&mut self, pod: &PodUid, removal: Removal, answer: Result<(), Reason>, now: Uptime) {
+    pub fn answered(
+        &mut self,
+        pod: &PodUid,
+        removal: Removal,
+        answer: Result<(), Reason>,
+        now: Uptime,
+    ) {
         let progress = self.progress.entry(pod.clone()).or_default();
         progress.in_flight = false;
         if removal == Removal::DryRun {
@@ -175,7 +209,8 @@ impl Drain {
             progress.retry_at = self.last_retry;
         }
         if answer.is_err() {
-            self.refused_first_until.get_or_insert(now + REFUSED_PODS_FIRST_FOR);
+            self.refused_first_until
+                .get_or_insert(now + REFUSED_PODS_FIRST_FOR);
         }
         progress.refusal = answer.err().map(|refusal| refusal.0);
     }
@@ -186,22 +221,38 @@ impl Drain {
             DrainOutcome::Occupied => {}
             outcome => return Move::Done(outcome),
         }
-        let remaining: Vec<_> =
-            pods.iter().filter(|pod| must_leave(&self.rules, &self.baseline, self.scope, pod)).collect();
+        let remaining: Vec<_> = pods
+            .iter()
+            .filter(|pod| must_leave(&self.rules, &self.baseline, self.scope, pod))
+            .collect();
         let mut staying = remaining.clone();
         staying.retain(|pod| self.progress[&pod.uid].leaving_since.is_none());
 
         if let Some(reason) = self.blocked_by_unmanaged(&staying) {
-            return Move::Continue { send: Vec::new(), reason, wake: next_stuck };
+            return Move::Continue {
+                send: Vec::new(),
+                reason,
+                wake: next_stuck,
+            };
         }
         let is_leaving = |pod: &Pod| self.progress[&pod.uid].leaving_since.is_some();
-        let held = self.pacer.hold(&self.baseline.local_replicas, &remaining, is_leaving, now);
+        let held = self
+            .pacer
+            .hold(&self.baseline.local_replicas, &remaining, is_leaving, now);
         staying.retain(|pod| !held.contains_key(&pod.uid));
         let refused_first = self.refused_first_until.filter(|until| now < *until);
         let (wave, removal) = self.wave(staying, refused_first.is_some());
         let (send, next_retry) = self.send(&wave, removal, now);
-        let wake = next_retry.into_iter().chain(next_stuck).chain(refused_first).min();
-        Move::Continue { send, reason: self.reason(remaining, &held), wake }
+        let wake = next_retry
+            .into_iter()
+            .chain(next_stuck)
+            .chain(refused_first)
+            .min();
+        Move::Continue {
+            send,
+            reason: self.reason(remaining, &held),
+            wake,
+        }
     }
 
     /// Starts tracking `pods`, and returns when the next one will count as stuck.
@@ -209,8 +260,11 @@ impl Drain {
         let mut deadlines = Vec::new();
         for pod in pods {
             let progress = self.progress.entry(pod.uid.clone()).or_default();
-            let Some(grace) = pod.terminating else { continue };
-            let stuck_at = *progress.leaving_since.get_or_insert(now) + grace + self.rules.stuck_after;
+            let Some(grace) = pod.terminating else {
+                continue;
+            };
+            let stuck_at =
+                *progress.leaving_since.get_or_insert(now) + grace + self.rules.stuck_after;
             match self.rules.stuck {
                 Stuck::Wait => {}
                 Stuck::Ignore if now < stuck_at => deadlines.push(stuck_at),
@@ -221,8 +275,14 @@ impl Drain {
     }
 
     fn blocked_by_unmanaged(&self, pods: &[&Pod]) -> Option<String> {
-        let blocks = |pod: &&&Pod| self.rules.unmanaged == Unmanaged::Block && pod.owner == Owner::Nobody;
-        let describe = |pod: &&Pod| format!("{} has no controller, and drain.unmanaged is \"block\"", pod.title());
+        let blocks =
+            |pod: &&&Pod| self.rules.unmanaged == Unmanaged::Block && pod.owner == Owner::Nobody;
+        let describe = |pod: &&Pod| {
+            format!(
+                "{} has no controller, and drain.unmanaged is \"block\"",
+                pod.title()
+            )
+        };
         first_of(pods.iter().filter(blocks).map(describe))
     }
 
@@ -244,14 +304,29 @@ impl Drain {
     }
 
     /// Picks the requests that are due, and returns when the next one will be.
-    fn send(&mut self, wave: &[&Pod], removal: Removal, now: Uptime) -> (Vec<(Pod, Removal)>, Option<Uptime>) {
-        let in_flight = self.progress.values().filter(|progress| progress.in_flight).count();
-        let mut idle: Vec<_> = wave.iter().filter(|pod| !self.progress[&pod.uid].in_flight).collect();
+    fn send(
+        &mut self,
+        wave: &[&Pod],
+        removal: Removal,
+        now: Uptime,
+    ) -> (Vec<(Pod, Removal)>, Option<Uptime>) {
+        let in_flight = self
+            .progress
+            .values()
+            .filter(|progress| progress.in_flight)
+            .count();
+        let mut idle: Vec<_> = wave
+            .iter()
+            .filter(|pod| !self.progress[&pod.uid].in_flight)
+            .collect();
         // Longest waiting first, so that many refusals cannot crowd out the other pods.
         idle.sort_by_key(|pod| self.progress[&pod.uid].retry_at);
 
         let mut send = Vec::new();
-        for pod in idle.into_iter().take(MAX_IN_FLIGHT.saturating_sub(in_flight)) {
+        for pod in idle
+            .into_iter()
+            .take(MAX_IN_FLIGHT.saturating_sub(in_flight))
+        {
             let progress = self.progress.entry(pod.uid.clone()).or_default();
             if progress.retry_at > now {
                 return (send, Some(progress.retry_at));
@@ -265,7 +340,10 @@ impl Drain {
     fn reason(&self, mut pods: Vec<&Pod>, held: &BTreeMap<PodUid, String>) -> String {
         let refusal = |pod: &Pod| {
             let progress = &self.progress[&pod.uid];
-            progress.refusal.as_ref().filter(|_| progress.leaving_since.is_none())
+            progress
+                .refusal
+                .as_ref()
+                .filter(|_| progress.leaving_since.is_none())
         };
         pods.sort_by_key(|pod| (held.contains_key(&pod.uid), refusal(pod).is_none()));
         let describe = |pod: &Pod| match (held.get(&pod.uid), refusal(pod)) {

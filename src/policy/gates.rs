@@ -28,11 +28,24 @@ pub struct GateScope {
 }
 
 impl GateScope {
-    pub const HOST: Self = Self { is_local: true, asks_a_server: false, drain_may_close: false };
-    pub const OWN_NODE: Self = Self { asks_a_server: true, ..Self::HOST };
-    pub const CLUSTER: Self = Self { is_local: false, ..Self::OWN_NODE };
+    pub const HOST: Self = Self {
+        is_local: true,
+        asks_a_server: false,
+        drain_may_close: false,
+    };
+    pub const OWN_NODE: Self = Self {
+        asks_a_server: true,
+        ..Self::HOST
+    };
+    pub const CLUSTER: Self = Self {
+        is_local: false,
+        ..Self::OWN_NODE
+    };
     /// The health of things that have parts on this node.
-    pub const WORKLOADS: Self = Self { drain_may_close: true, ..Self::CLUSTER };
+    pub const WORKLOADS: Self = Self {
+        drain_may_close: true,
+        ..Self::CLUSTER
+    };
 }
 
 impl Checkpoint {
@@ -67,11 +80,21 @@ mod tests {
 
     #[test]
     fn each_checkpoint_reads_the_gates_that_can_be_trusted_there() {
-        let scopes = [GateScope::HOST, GateScope::OWN_NODE, GateScope::CLUSTER, GateScope::WORKLOADS];
-        let read = |checkpoint: Checkpoint, is_rechecked| scopes.map(|scope| checkpoint.reads(scope, is_rechecked));
+        let scopes = [
+            GateScope::HOST,
+            GateScope::OWN_NODE,
+            GateScope::CLUSTER,
+            GateScope::WORKLOADS,
+        ];
+        let read = |checkpoint: Checkpoint, is_rechecked| {
+            scopes.map(|scope| checkpoint.reads(scope, is_rechecked))
+        };
         assert_eq!(read(Checkpoint::Local, true), [true, true, false, false]);
         assert_eq!(read(Checkpoint::Admission, false), [true; 4]);
-        assert_eq!(read(Checkpoint::LastCheck, false), [true, true, true, false]);
+        assert_eq!(
+            read(Checkpoint::LastCheck, false),
+            [true, true, true, false]
+        );
         assert_eq!(read(Checkpoint::LastCheck, true), [true; 4]);
     }
 }

@@ -29,11 +29,24 @@ pub struct Return {
 
 impl Return {
     pub fn new(expected: Baseline, boot: BootId, settle: Duration) -> Self {
-        Self { expected, boot, settle, last_lease: None, kubelet_alive_until: None, healthy_since: None }
+        Self {
+            expected,
+            boot,
+            settle,
+            last_lease: None,
+            kubelet_alive_until: None,
+            healthy_since: None,
+        }
     }
 
     /// Takes one fresh reading. The error says what is still awaited.
-    pub fn observe(&mut self, node: &Node, lease: Option<Lease>, pods: &[Pod], now: Uptime) -> Result<(), Reason> {
+    pub fn observe(
+        &mut self,
+        node: &Node,
+        lease: Option<Lease>,
+        pods: &[Pod],
+        now: Uptime,
+    ) -> Result<(), Reason> {
         self.observe_lease(lease, now);
         if let Some(problem) = self.node_problem(node).or_else(|| self.pod_problem(pods)) {
             self.healthy_since = None;
@@ -51,14 +64,21 @@ impl Return {
             )));
         }
         if now.since(healthy_since) < self.settle {
-            return Err(Reason(format!("healthy; settling for {}", humantime::format_duration(self.settle))));
+            return Err(Reason(format!(
+                "healthy; settling for {}",
+                humantime::format_duration(self.settle)
+            )));
         }
         Ok(())
     }
 
     fn observe_lease(&mut self, lease: Option<Lease>, now: Uptime) {
         let Some(lease) = lease else { return };
-        if self.last_lease.as_ref().is_some_and(|last| last.renewed != lease.renewed) {
+        if self
+            .last_lease
+            .as_ref()
+            .is_some_and(|last| last.renewed != lease.renewed)
+        {
             // A kubelet renews four times per duration, so this allows for one miss.
             self.kubelet_alive_until = Some(now + lease.duration / 2);
         }
@@ -79,16 +99,18 @@ impl Return {
     fn pod_problem(&self, pods: &[Pod]) -> Option<String> {
         let ready = ready_residents(pods);
         // A pod reads Ready until the kubelet says otherwise. New containers prove that it has.
-        let missing = self
-            .expected
-            .residents
-            .iter()
-            .filter(|(owner, before)| ready.get(*owner).is_none_or(|containers| !containers.is_disjoint(before)));
+        let missing = self.expected.residents.iter().filter(|(owner, before)| {
+            ready
+                .get(*owner)
+                .is_none_or(|containers| !containers.is_disjoint(before))
+        });
         first_of(missing.map(|(owner, _)| {
             if has_pod_of(pods, owner) {
                 format!("waiting for {owner} to be ready again")
             } else {
-                format!("{owner} is gone; if that is meant, `rebootd cancel --force` frees the slot")
+                format!(
+                    "{owner} is gone; if that is meant, `rebootd cancel --force` frees the slot"
+                )
             }
         }))
     }
@@ -99,14 +121,36 @@ mod tests {
     use super::*;
     use crate::policy::node::{NodeRef, Owner, Resident};
 
-    fn observe(health: &mut Return, second: u64, ready: bool, renewal: u64, pods: &[Pod]) -> Result<(), Reason> {
-        let node = Node { boot: "new".into(), ready, ..Node::default() };
-        let lease = Lease { renewed: renewal.to_string(), duration: Duration::from_secs(40) };
-        health.observe(&node, Some(lease), pods, Uptime::default() + Duration::from_secs(second))
+    fn observe(
+        health: &mut Return,
+        second: u64,
+        ready: bool,
+        renewal: u64,
+        pods: &[Pod],
+    ) -> Result<(), Reason> {
+        let node = Node {
+            boot: "new".into(),
+            ready,
+            ..Node::default()
+        };
+        let lease = Lease {
+            renewed: renewal.to_string(),
+            duration: Duration::from_secs(40),
+        };
+        health.observe(
+            &node,
+            Some(lease),
+            pods,
+            Uptime::default() + Duration::from_secs(second),
+        )
     }
 
     fn settling_for(seconds: u64) -> Return {
-        Return::new(Baseline::presumed(NodeRef::default()), "new".into(), Duration::from_secs(seconds))
+        Return::new(
+            Baseline::presumed(NodeRef::default()),
+            "new".into(),
+            Duration::from_secs(seconds),
+        )
     }
 
     #[test]
@@ -120,8 +164,16 @@ mod tests {
     #[test]
     fn a_kubelet_that_dies_while_settling_does_not_pass() {
         let mut health = settling_for(30);
-        assert!(observe(&mut health, 0, true, 0, &[]).is_err() && observe(&mut health, 1, true, 1, &[]).is_err());
-        assert!(observe(&mut health, 31, true, 1, &[]).unwrap_err().0.contains("Lease"));
+        assert!(
+            observe(&mut health, 0, true, 0, &[]).is_err()
+                && observe(&mut health, 1, true, 1, &[]).is_err()
+        );
+        assert!(
+            observe(&mut health, 31, true, 1, &[])
+                .unwrap_err()
+                .0
+                .contains("Lease")
+        );
     }
 
     #[test]
@@ -131,10 +183,20 @@ mod tests {
             ready,
             ..Pod::default()
         };
-        let first = [resident("recovers", false), resident("leaves", true), resident("falters", true)];
+        let first = [
+            resident("recovers", false),
+            resident("leaves", true),
+            resident("falters", true),
+        ];
         let last = [resident("recovers", true), resident("falters", false)];
         let before = Baseline::take(NodeRef::default(), &Node::default(), &first);
-        let after = before.refreshed(&Node { ready: true, ..Node::default() }, &last);
+        let after = before.refreshed(
+            &Node {
+                ready: true,
+                ..Node::default()
+            },
+            &last,
+        );
         assert!(after.ready);
         assert_eq!(
             after.residents.into_keys().collect::<Vec<_>>(),
@@ -146,11 +208,21 @@ mod tests {
     fn a_pod_that_reads_ready_with_its_old_containers_does_not_pass() {
         let agent = |container: &str| {
             let owner = Owner::Resident(Resident::DaemonSet("agent".to_owned()));
-            [Pod { owner, ready: true, containers: [container.to_owned()].into(), ..Pod::default() }]
+            [Pod {
+                owner,
+                ready: true,
+                containers: [container.to_owned()].into(),
+                ..Pod::default()
+            }]
         };
         let before = Baseline::take(NodeRef::default(), &Node::default(), &agent("old"));
         let mut health = Return::new(before, "new".into(), Duration::ZERO);
-        assert!(observe(&mut health, 0, false, 0, &agent("old")).unwrap_err().0.contains("agent"));
+        assert!(
+            observe(&mut health, 0, false, 0, &agent("old"))
+                .unwrap_err()
+                .0
+                .contains("agent")
+        );
         // The Node was not Ready before, so that is not demanded now.
         assert_eq!(observe(&mut health, 1, false, 0, &agent("new")), Ok(()));
     }

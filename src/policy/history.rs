@@ -40,7 +40,8 @@ pub struct Current {
     pub entry: Entry,
     pub phase: Phase,
     pub phase_since: Timestamp,
-    /// When it had passed its gates. One that gives its slot back before then has disturbed nothing.
+    /// When it had passed its gates. One that gives its slot back before then has disturbed
+    /// nothing.
     pub started: Option<Timestamp>,
 }
 
@@ -72,17 +73,37 @@ pub struct LifecycleSnapshot<'a> {
 
 impl History {
     pub fn follow(&mut self, snapshot: &LifecycleSnapshot<'_>) -> Vec<Milestone> {
-        let LifecycleSnapshot { run, phase, version, now, .. } = *snapshot;
+        let LifecycleSnapshot {
+            run,
+            phase,
+            version,
+            now,
+            ..
+        } = *snapshot;
         let is_over = |current: &mut Current| run.is_none_or(|run| run.token != current.entry.run);
-        let ended = self.current.take_if(is_over).and_then(|current| self.close(current, snapshot));
+        let ended = self
+            .current
+            .take_if(is_over)
+            .and_then(|current| self.close(current, snapshot));
         let mut milestones = Vec::from_iter(ended.map(Milestone::Ended));
         let Some(run) = run else { return milestones };
 
         let current = self.current.get_or_insert_with(|| {
             let cause = run.cause.clone();
             let run = run.token.clone();
-            let entry = Entry { run, cause, began: now, from_version: version.clone(), ..Entry::default() };
-            Current { entry, phase, phase_since: now, started: None }
+            let entry = Entry {
+                run,
+                cause,
+                began: now,
+                from_version: version.clone(),
+                ..Entry::default()
+            };
+            Current {
+                entry,
+                phase,
+                phase_since: now,
+                started: None,
+            }
         });
         if current.phase != phase {
             current.end_phase(now);
@@ -92,10 +113,17 @@ impl History {
             current.entry.outcome = AttemptOutcome::Failed;
             current.entry.detail = Some(shortened(failure));
         }
-        let is_waiting = matches!(run.stage, Stage::Queued | Stage::Admitting | Stage::Withdrawing);
+        let is_waiting = matches!(
+            run.stage,
+            Stage::Queued | Stage::Admitting | Stage::Withdrawing
+        );
         if current.started.is_none() && !is_waiting && run.abort.is_none() {
             current.started = Some(now);
-            milestones.extend(run.stage.is_outbound().then(|| Milestone::Started(current.entry.clone())));
+            milestones.extend(
+                run.stage
+                    .is_outbound()
+                    .then(|| Milestone::Started(current.entry.clone())),
+            );
         }
         milestones
     }
@@ -103,9 +131,19 @@ impl History {
     fn close(&mut self, mut current: Current, snapshot: &LifecycleSnapshot<'_>) -> Option<Entry> {
         current.started?;
         current.end_phase(snapshot.now);
-        let mut entry = Entry { to_version: snapshot.version.clone(), ..current.entry };
-        let is_finished = snapshot.notices.iter().any(|notice| notice.kind == NoticeKind::Finished);
-        if let Some(cause) = snapshot.notices.iter().find_map(|notice| notice.abort_cause.as_deref()) {
+        let mut entry = Entry {
+            to_version: snapshot.version.clone(),
+            ..current.entry
+        };
+        let is_finished = snapshot
+            .notices
+            .iter()
+            .any(|notice| notice.kind == NoticeKind::Finished);
+        if let Some(cause) = snapshot
+            .notices
+            .iter()
+            .find_map(|notice| notice.abort_cause.as_deref())
+        {
             entry.outcome = AttemptOutcome::Aborted;
             entry.detail = Some(shortened(cause));
         } else if is_finished && entry.outcome != AttemptOutcome::Failed {
@@ -113,7 +151,8 @@ impl History {
         }
         *self.totals.entry(entry.outcome).or_default() += 1;
         self.entries.push_back(entry.clone());
-        self.entries.drain(..self.entries.len().saturating_sub(MAX_ENTRIES));
+        self.entries
+            .drain(..self.entries.len().saturating_sub(MAX_ENTRIES));
         Some(entry)
     }
 }
@@ -121,7 +160,10 @@ impl History {
 impl Current {
     fn end_phase(&mut self, now: Timestamp) {
         // The clock may have been set back.
-        let millis = now.duration_since(std::mem::replace(&mut self.phase_since, now)).as_millis().max(0);
+        let millis = now
+            .duration_since(std::mem::replace(&mut self.phase_since, now))
+            .as_millis()
+            .max(0);
         *self.entry.seconds.entry(self.phase).or_default() += millis as f64 / 1000.0;
     }
 }
@@ -141,11 +183,24 @@ mod tests {
     fn abort_after(history: &mut History, token: usize, stages: &[(Stage, Phase)]) {
         let notices = [Notice::aborted(&"x".repeat(5000))];
         let runs = stages.iter().map(|(stage, phase)| {
-            (Some(Run { token: token.to_string().into(), stage: *stage, ..Run::default() }), *phase)
+            (
+                Some(Run {
+                    token: token.to_string().into(),
+                    stage: *stage,
+                    ..Run::default()
+                }),
+                *phase,
+            )
         });
         for (minute, (run, phase)) in (0..).zip(runs.chain([(None, Phase::Idle)])) {
             let now = Timestamp::from_second(minute * 60).unwrap();
-            history.follow(&LifecycleSnapshot { run: run.as_ref(), phase, notices: &notices, version: &None, now });
+            history.follow(&LifecycleSnapshot {
+                run: run.as_ref(),
+                phase,
+                notices: &notices,
+                version: &None,
+                now,
+            });
         }
     }
 
@@ -153,15 +208,31 @@ mod tests {
     fn it_is_bounded_and_leaves_out_what_disturbed_nothing() {
         let mut history = History::default();
         let queued = (Stage::Queued, Phase::Queued);
-        abort_after(&mut history, 0, &[queued, (Stage::Admitting, Phase::Preparing)]);
+        abort_after(
+            &mut history,
+            0,
+            &[queued, (Stage::Admitting, Phase::Preparing)],
+        );
         assert_eq!(history, History::default());
 
         let draining = (Stage::Draining, Phase::Draining);
         (0..250).for_each(|token| abort_after(&mut history, token, &[queued, draining, draining]));
-        assert_eq!((history.entries.len(), history.totals[&AttemptOutcome::Aborted]), (MAX_ENTRIES, 250));
-        assert_eq!(history.entries[0].seconds, [(Phase::Queued, 60.0), (Phase::Draining, 120.0)].into());
         assert_eq!(
-            (&*history.entries[0].run, history.entries[0].detail.as_ref().unwrap().len()),
+            (
+                history.entries.len(),
+                history.totals[&AttemptOutcome::Aborted]
+            ),
+            (MAX_ENTRIES, 250)
+        );
+        assert_eq!(
+            history.entries[0].seconds,
+            [(Phase::Queued, 60.0), (Phase::Draining, 120.0)].into()
+        );
+        assert_eq!(
+            (
+                &*history.entries[0].run,
+                history.entries[0].detail.as_ref().unwrap().len()
+            ),
             ("50", crate::policy::reason::MAX_LENGTH)
         );
     }

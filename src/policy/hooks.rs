@@ -40,6 +40,9 @@ impl HookPoint {
     }
 
     pub fn is_outbound(self) -> bool {
-        matches!(self, Self::BeforeDrain | Self::AfterDrain | Self::BeforeReboot)
+        matches!(
+            self,
+            Self::BeforeDrain | Self::AfterDrain | Self::BeforeReboot
+        )
     }
 }

@@ -8,9 +8,11 @@
 //!
 //! - The *driver* is the daemon or the simulator. It does the I/O that this code asks for.
 //! - A *trigger* is a reason to reboot, such as a staged update or an operator's request.
-//! - A *gate* is a condition that must hold before a reboot. It is *open* while the condition holds.
+//! - A *gate* is a condition that must hold before a reboot. It is *open* while the condition
+//!   holds.
 //! - A *group* is a set of hosts that share a semaphore. A *slot* is one permit of that semaphore.
-//! - A *run* is one attempt at a reboot. It passes through *stages*, which users see as coarser *phases*.
+//! - A *run* is one attempt at a reboot. It passes through *stages*, which users see as coarser
+//!   *phases*.
 //! - A *task* is the work that the driver does for a stage, and a *verdict* is its result.
 //! - The *return checks* test that the host is healthy after its reboot, before it frees its slot.
 

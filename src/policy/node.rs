@@ -27,7 +27,9 @@ pub struct Node {
 impl Node {
     /// The value of an annotation that is a switch, unless that is "false".
     pub fn flag(&self, key: &str) -> Option<&String> {
-        self.annotations.get(key).filter(|value| !value.eq_ignore_ascii_case("false"))
+        self.annotations
+            .get(key)
+            .filter(|value| !value.eq_ignore_ascii_case("false"))
     }
 }
 
@@ -70,7 +72,9 @@ impl TryFrom<String> for Resident {
     fn try_from(stored: String) -> Result<Self, Self::Error> {
         let after = |prefix| stored.strip_prefix(prefix).map(str::to_owned);
         let daemon_set = after(STORED_DAEMON_SET).map(Self::DaemonSet);
-        daemon_set.or(after(STORED_STATIC_POD).map(Self::StaticPod)).ok_or("neither a DaemonSet nor a static pod")
+        daemon_set
+            .or(after(STORED_STATIC_POD).map(Self::StaticPod))
+            .ok_or("neither a DaemonSet nor a static pod")
     }
 }
 
@@ -113,9 +117,18 @@ pub struct LocalReplicas {
 
 pub fn local_replicas(pods: &[Pod]) -> Vec<LocalReplicas> {
     let mut local_replicas = BTreeMap::new();
-    for pod in pods.iter().filter(|pod| !pod.finished && pod.terminating.is_none()) {
-        let Some(controller) = &pod.controller else { continue };
-        let share = || LocalReplicas { controller: controller.clone(), pods: 0, labels: pod.labels.clone() };
+    for pod in pods
+        .iter()
+        .filter(|pod| !pod.finished && pod.terminating.is_none())
+    {
+        let Some(controller) = &pod.controller else {
+            continue;
+        };
+        let share = || LocalReplicas {
+            controller: controller.clone(),
+            pods: 0,
+            labels: pod.labels.clone(),
+        };
         local_replicas.entry(controller).or_insert_with(share).pods += 1;
     }
     local_replicas.into_values().collect()
@@ -160,7 +173,9 @@ impl Pod {
 pub type Residents = BTreeMap<Resident, BTreeSet<String>>;
 
 pub fn ready_residents(pods: &[Pod]) -> Residents {
-    let ready = pods.iter().filter(|pod| pod.ready && pod.terminating.is_none());
+    let ready = pods
+        .iter()
+        .filter(|pod| pod.ready && pod.terminating.is_none());
     ready
         .filter_map(|pod| match &pod.owner {
             Owner::Resident(owner) => Some((owner.clone(), pod.containers.clone())),
@@ -170,7 +185,8 @@ pub fn ready_residents(pods: &[Pod]) -> Residents {
 }
 
 pub fn has_pod_of(pods: &[Pod], resident: &Resident) -> bool {
-    pods.iter().any(|pod| matches!(&pod.owner, Owner::Resident(owner) if owner == resident))
+    pods.iter()
+        .any(|pod| matches!(&pod.owner, Owner::Resident(owner) if owner == resident))
 }
 
 /// Which Node a reboot concerns, and the credentials that reached it.

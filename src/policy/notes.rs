@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// It is stored with the run. The lifecycle reads only the version, and the answers of its two methods.
+/// It is stored with the run. The lifecycle reads only the version, and the answers of its two
+/// methods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notes {
     /// The version that a staged update is to replace.

@@ -52,22 +52,34 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, waits: BTreeMap::new() }
+        Self {
+            rules,
+            waits: BTreeMap::new(),
+        }
     }
 
     /// The controllers to take a reading of.
     pub fn awaited(&self) -> Vec<Controller> {
-        self.waits.iter().filter(|(_, wait)| !wait.is_over).map(|(controller, _)| controller.clone()).collect()
+        self.waits
+            .iter()
+            .filter(|(_, wait)| !wait.is_over)
+            .map(|(controller, _)| controller.clone())
+            .collect()
     }
 
     /// A reading that began before the wait may still count the pod that has just left.
     pub fn observe(&mut self, controller: &Controller, reading: Reading, began: Uptime) {
-        if let Some(wait) = self.waits.get_mut(controller).filter(|wait| wait.since <= began) {
+        if let Some(wait) = self
+            .waits
+            .get_mut(controller)
+            .filter(|wait| wait.since <= began)
+        {
             wait.reading = Some(reading);
         }
     }
 
-    /// The pods that may not leave yet, each with the reason. `pods` are all that must leave and are still here.
+    /// The pods that may not leave yet, each with the reason. `pods` are all that must leave and
+    /// are still here.
     pub fn hold(
         &mut self,
         local_replicas: &[LocalReplicas],
@@ -77,8 +89,14 @@ impl Pacer {
     ) -> BTreeMap<PodUid, String> {
         let mut held = BTreeMap::new();
         let is_enabled = self.rules.enabled;
-        for share in local_replicas.iter().filter(|share| is_enabled && share.pods > 1) {
-            let own = pods.iter().copied().filter(|pod| pod.controller.as_ref() == Some(&share.controller));
+        for share in local_replicas
+            .iter()
+            .filter(|share| is_enabled && share.pods > 1)
+        {
+            let own = pods
+                .iter()
+                .copied()
+                .filter(|pod| pod.controller.as_ref() == Some(&share.controller));
             let (leaving, mut serving): (Vec<_>, Vec<_>) = own.partition(|pod| is_leaving(pod));
             let here = leaving.len() + serving.len();
             // One that is not ready serves nobody, and goes at once.
@@ -95,20 +113,48 @@ impl Pacer {
                 ControllerKind::StatefulSet if others_to_go || !leaving.is_empty() => 0,
                 ControllerKind::StatefulSet if here >= share.pods => 1,
                 ControllerKind::StatefulSet => usize::from(self.is_replaced(share, here, 0, now)),
-                ControllerKind::ReplicaSet if others_to_go || serving.len() > 1 => serving.len() - 1,
+                ControllerKind::ReplicaSet if others_to_go || serving.len() > 1 => {
+                    serving.len() - 1
+                }
                 // Of the pods that were here, the last is still counted, and one more must be.
-                ControllerKind::ReplicaSet => usize::from(self.is_replaced(share, 1, share.pods - 2, now)),
+                ControllerKind::ReplicaSet => {
+                    usize::from(self.is_replaced(share, 1, share.pods - 2, now))
+                }
             };
-            let reason =
-                |pod: &Pod| format!("{} stays until {} has a ready replacement", pod.title(), share.controller);
-            held.extend(serving.into_iter().skip(free).map(|pod| (pod.uid.clone(), reason(pod))));
+            let reason = |pod: &Pod| {
+                format!(
+                    "{} stays until {} has a ready replacement",
+                    pod.title(),
+                    share.controller
+                )
+            };
+            held.extend(
+                serving
+                    .into_iter()
+                    .skip(free)
+                    .map(|pod| (pod.uid.clone(), reason(pod))),
+            );
         }
         held
     }
 
-    fn is_replaced(&mut self, share: &LocalReplicas, left: usize, may_miss: usize, now: Uptime) -> bool {
-        let fresh = || Wait { left, since: now, reading: None, is_over: false };
-        let wait = self.waits.entry(share.controller.clone()).or_insert_with(fresh);
+    fn is_replaced(
+        &mut self,
+        share: &LocalReplicas,
+        left: usize,
+        may_miss: usize,
+        now: Uptime,
+    ) -> bool {
+        let fresh = || Wait {
+            left,
+            since: now,
+            reading: None,
+            is_over: false,
+        };
+        let wait = self
+            .waits
+            .entry(share.controller.clone())
+            .or_insert_with(fresh);
         if wait.left != left {
             *wait = fresh();
         }
@@ -135,9 +181,24 @@ mod tests {
 
     impl Case {
         fn of(kind: ControllerKind) -> Self {
-            let rules = Rules { enabled: true, timeout: Duration::from_mins(5), pause: Duration::from_secs(30) };
-            let controller = Controller { kind, namespace: "a".to_owned(), name: "b".to_owned() };
-            Self(Pacer::new(rules), LocalReplicas { controller, pods: 3, labels: BTreeMap::new() })
+            let rules = Rules {
+                enabled: true,
+                timeout: Duration::from_mins(5),
+                pause: Duration::from_secs(30),
+            };
+            let controller = Controller {
+                kind,
+                namespace: "a".to_owned(),
+                name: "b".to_owned(),
+            };
+            Self(
+                Pacer::new(rules),
+                LocalReplicas {
+                    controller,
+                    pods: 3,
+                    labels: BTreeMap::new(),
+                },
+            )
         }
 
         /// Each character is a pod, and a capital is one that is leaving. Returns those held.
@@ -152,25 +213,41 @@ mod tests {
             };
             let pods: Vec<_> = pods.chars().map(pod).collect();
             let is_leaving = |pod: &Pod| pod.name != pod.name.to_lowercase();
-            let held =
-                self.0.hold(std::slice::from_ref(&self.1), &pods.iter().collect::<Vec<_>>(), is_leaving, at(second));
+            let held = self.0.hold(
+                std::slice::from_ref(&self.1),
+                &pods.iter().collect::<Vec<_>>(),
+                is_leaving,
+                at(second),
+            );
             held.keys().map(ToString::to_string).collect()
         }
 
         fn sees(&mut self, ready: usize, second: u64) {
-            self.0.observe(&self.1.controller, Reading::Seen(Replicas { ready, desired: 3 }), at(second));
+            self.0.observe(
+                &self.1.controller,
+                Reading::Seen(Replicas { ready, desired: 3 }),
+                at(second),
+            );
         }
     }
 
     #[test]
     fn a_stateful_sets_pods_leave_one_at_a_time() {
         let mut case = Case::of(ControllerKind::StatefulSet);
-        assert_eq!([case.held("abc", 0), case.held("abC", 1), case.held("ab", 5)], ["ab", "ab", "ab"]);
+        assert_eq!(
+            [case.held("abc", 0), case.held("abC", 1), case.held("ab", 5)],
+            ["ab", "ab", "ab"]
+        );
         case.sees(3, 4);
         assert_eq!(case.held("ab", 6), "ab", "that reading is too old");
         case.sees(3, 6);
         assert_eq!(
-            [case.held("ab", 7), case.held("a", 8), case.held("a", 307), case.held("a", 308)],
+            [
+                case.held("ab", 7),
+                case.held("a", 8),
+                case.held("a", 307),
+                case.held("a", 308)
+            ],
             ["a", "a", "a", ""]
         );
     }

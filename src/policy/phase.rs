@@ -23,7 +23,9 @@ impl Phase {
     pub const ALL: [Self; 9] = {
         #[allow(clippy::enum_glob_use, reason = "the list names every variant")]
         use Phase::*;
-        [Idle, Pending, Queued, Preparing, Draining, Detaching, Rebooting, Verifying, Parked]
+        [
+            Idle, Pending, Queued, Preparing, Draining, Detaching, Rebooting, Verifying, Parked,
+        ]
     };
 }
 

@@ -20,10 +20,16 @@ struct Requirement {
 
 impl Selector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.iter().all(|Requirement { key, values, negated }| {
-            let listed = |value| values.as_ref().is_none_or(|values| values.contains(value));
-            labels.get(key).is_some_and(listed) != *negated
-        })
+        self.0.iter().all(
+            |Requirement {
+                 key,
+                 values,
+                 negated,
+             }| {
+                let listed = |value| values.as_ref().is_none_or(|values| values.contains(value));
+                labels.get(key).is_some_and(listed) != *negated
+            },
+        )
     }
 }
 
@@ -41,7 +47,10 @@ impl FromStr for Selector {
         });
         let parse = |term: &str| {
             requirement(term.trim()).ok_or_else(|| {
-                anyhow!("{:?} is not like `app=web`, `app!=web`, `app in (a,b)`, `app` or `!app`", term.trim())
+                anyhow!(
+                    "{:?} is not like `app=web`, `app!=web`, `app in (a,b)`, `app` or `!app`",
+                    term.trim()
+                )
             })
         };
         terms.map(parse).collect::<Result<_, _>>().map(Self)
@@ -56,25 +65,42 @@ fn requirement(term: &str) -> Option<Requirement> {
             "notin" => true,
             _ => return None,
         };
-        (key, Some(set.strip_suffix(')')?.split(',').collect()), negated)
+        (
+            key,
+            Some(set.strip_suffix(')')?.split(',').collect()),
+            negated,
+        )
     } else if let Some((key, value)) = term.split_once("!=") {
         (key, Some(vec![value]), true)
     } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
         (key, Some(vec![value]), false)
     } else {
-        (term.strip_prefix('!').unwrap_or(term), None, term.starts_with('!'))
+        (
+            term.strip_prefix('!').unwrap_or(term),
+            None,
+            term.starts_with('!'),
+        )
     };
 
     let key = key.trim().to_owned();
-    let values: Option<Vec<_>> = values.map(|all| all.iter().map(|v| v.trim().to_owned()).collect());
+    let values: Option<Vec<_>> =
+        values.map(|all| all.iter().map(|v| v.trim().to_owned()).collect());
     let valid = is_label_key(&key) && values.iter().flatten().all(|value| is_label_value(value));
-    valid.then_some(Requirement { key, values, negated })
+    valid.then_some(Requirement {
+        key,
+        values,
+        negated,
+    })
 }
 
 /// A name, perhaps after a domain and a slash.
 pub fn is_label_key(key: &str) -> bool {
-    let (domain, name) = key.split_once('/').map_or((None, key), |(domain, name)| (Some(domain), name));
-    domain.is_none_or(|it| (1..=253).contains(&it.len()) && is_word(it)) && !name.is_empty() && is_label_value(name)
+    let (domain, name) = key
+        .split_once('/')
+        .map_or((None, key), |(domain, name)| (Some(domain), name));
+    domain.is_none_or(|it| (1..=253).contains(&it.len()) && is_word(it))
+        && !name.is_empty()
+        && is_label_value(name)
 }
 
 pub fn is_label_value(value: &str) -> bool {
@@ -82,19 +108,26 @@ pub fn is_label_value(value: &str) -> bool {
 }
 
 fn is_word(word: &str) -> bool {
-    word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    word.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let terms = self.0.iter().map(|Requirement { key, values, negated }| match (values.as_deref(), negated) {
-            (None, false) => key.clone(),
-            (None, true) => format!("!{key}"),
-            (Some([value]), false) => format!("{key}={value}"),
-            (Some([value]), true) => format!("{key}!={value}"),
-            (Some(set), false) => format!("{key} in ({})", set.join(",")),
-            (Some(set), true) => format!("{key} notin ({})", set.join(",")),
-        });
+        let terms = self.0.iter().map(
+            |Requirement {
+                 key,
+                 values,
+                 negated,
+             }| match (values.as_deref(), negated) {
+                (None, false) => key.clone(),
+                (None, true) => format!("!{key}"),
+                (Some([value]), false) => format!("{key}={value}"),
+                (Some([value]), true) => format!("{key}!={value}"),
+                (Some(set), false) => format!("{key} in ({})", set.join(",")),
+                (Some(set), true) => format!("{key} notin ({})", set.join(",")),
+            },
+        );
         f.write_str(&terms.collect::<Vec<_>>().join(","))
     }
 }
@@ -105,21 +138,43 @@ mod tests {
 
     #[test]
     fn it_matches_as_kubernetes_does() {
-        let labels =
-            [("app", "web"), ("k8s.io/tier", "")].map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        let labels = [("app", "web"), ("k8s.io/tier", "")]
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .into();
         let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
-        for text in ["", "app", "app=web", "app in (db, web),!zone", "zone!=a", "zone notin (a)", "k8s.io/tier="] {
+        for text in [
+            "",
+            "app",
+            "app=web",
+            "app in (db, web),!zone",
+            "zone!=a",
+            "zone notin (a)",
+            "k8s.io/tier=",
+        ] {
             assert!(matches(text), "{text}");
         }
-        for text in ["zone", "!app", "app!=web", "app notin (web)", "app=web,zone=a", "app=WEB", "zone="] {
+        for text in [
+            "zone",
+            "!app",
+            "app!=web",
+            "app notin (web)",
+            "app=web,zone=a",
+            "app=WEB",
+            "zone=",
+        ] {
             assert!(!matches(text), "{text}");
         }
     }
 
     #[test]
     fn a_keys_domain_may_be_longer_than_its_name() {
-        let is_key = |domain, name| super::is_label_key(&format!("{}/{}", "d".repeat(domain), "n".repeat(name)));
-        assert_eq!([is_key(253, 63), is_key(254, 1), is_key(1, 64), is_key(0, 1)], [true, false, false, false]);
+        let is_key = |domain, name| {
+            super::is_label_key(&format!("{}/{}", "d".repeat(domain), "n".repeat(name)))
+        };
+        assert_eq!(
+            [is_key(253, 63), is_key(254, 1), is_key(1, 64), is_key(0, 1)],
+            [true, false, false, false]
+        );
     }
 
     proptest::proptest! {
@@ -133,7 +188,16 @@ mod tests {
 
     #[test]
     fn it_refuses_what_it_would_misread() {
-        for text in ["app=web,", "=web", "app in (a", "app is (a)", "app=a b", "app>1", "a/b/c", "!app=web"] {
+        for text in [
+            "app=web,",
+            "=web",
+            "app in (a",
+            "app is (a)",
+            "app=a b",
+            "app>1",
+            "a/b/c",
+            "!app=web",
+        ] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
     }

@@ -65,22 +65,40 @@ impl Triggers {
         }
     }
 
-    /// `ResetStatus` takes an update back and leaves its file. That file is then answered, unless someone
-    /// has touched it since. The files must have been observed before the engine's status is.
+    /// `ResetStatus` takes an update back and leaves its file. That file is then answered, unless
+    /// someone has touched it since. The files must have been observed before the engine's status
+    /// is.
     fn follow_update_engine(&mut self, trigger_event: &TriggerEvent) {
-        let was_staged = self.0.iter().any(|known| known.source == Source::UpdateEngine);
-        let is_engines = |path: &str| path.strip_prefix("/var").unwrap_or(path) == UPDATE_ENGINES_FILE;
-        for file in self.0.iter_mut().filter(|known| matches!(&known.source, Source::File(path) if is_engines(path))) {
+        let was_staged = self
+            .0
+            .iter()
+            .any(|known| known.source == Source::UpdateEngine);
+        let is_engines =
+            |path: &str| path.strip_prefix("/var").unwrap_or(path) == UPDATE_ENGINES_FILE;
+        for file in self
+            .0
+            .iter_mut()
+            .filter(|known| matches!(&known.source, Source::File(path) if is_engines(path)))
+        {
             match trigger_event {
-                TriggerEvent::Raised(Source::UpdateEngine, _) if !was_staged => file.belongs_to_update = true,
-                TriggerEvent::Cleared(Source::UpdateEngine) => file.answered |= file.belongs_to_update,
+                TriggerEvent::Raised(Source::UpdateEngine, _) if !was_staged => {
+                    file.belongs_to_update = true;
+                }
+                TriggerEvent::Cleared(Source::UpdateEngine) => {
+                    file.answered |= file.belongs_to_update;
+                }
                 _ => {}
             }
         }
     }
 
     fn raise(&mut self, source: Source, stamp: Stamp) {
-        let fresh = Trigger { source, stamp, answered: false, belongs_to_update: false };
+        let fresh = Trigger {
+            source,
+            stamp,
+            answered: false,
+            belongs_to_update: false,
+        };
         match self.0.iter_mut().find(|known| known.source == fresh.source) {
             Some(known) if known.stamp == fresh.stamp => {}
             Some(known) => *known = fresh,
@@ -90,13 +108,15 @@ impl Triggers {
 
     /// Answers every trigger. One that persists counts again once its stamp changes.
     pub fn dismiss(&mut self) {
-        self.0.retain(|known| !matches!(known.source, Source::Operator | Source::Signal));
+        self.0
+            .retain(|known| !matches!(known.source, Source::Operator | Source::Signal));
         self.0.iter_mut().for_each(|known| known.answered = true);
     }
 
     /// Any reboot answers every trigger, and only a file or an annotation can outlive one.
     pub fn rebooted(&mut self) {
-        self.0.retain(|known| matches!(known.source, Source::File(_) | Source::Annotation));
+        self.0
+            .retain(|known| matches!(known.source, Source::File(_) | Source::Annotation));
         self.dismiss();
     }
 
@@ -148,16 +168,24 @@ mod tests {
 
     #[test]
     fn a_reset_answers_the_updates_own_file_and_no_other() {
-        let file = |stamp: &str| TriggerEvent::Files([(UPDATE_ENGINES_FILE.to_owned(), stamp.to_owned())].into());
+        let file = |stamp: &str| {
+            TriggerEvent::Files([(UPDATE_ENGINES_FILE.to_owned(), stamp.to_owned())].into())
+        };
         let made = &file("1");
         let touched = &file("2");
         let staged = &TriggerEvent::Raised(Source::UpdateEngine, Stamp::new());
         let idle = &TriggerEvent::Cleared(Source::UpdateEngine);
         assert_eq!(cause_after(&[made, staged, idle, made]), None);
-        for trigger_events in
-            [&[made, idle][..], &[made, staged, idle, touched], &[made, staged, touched, staged, idle]]
-        {
-            assert_eq!(cause_after(trigger_events).as_deref(), Some(UPDATE_ENGINES_FILE), "{trigger_events:?}");
+        for trigger_events in [
+            &[made, idle][..],
+            &[made, staged, idle, touched],
+            &[made, staged, touched, staged, idle],
+        ] {
+            assert_eq!(
+                cause_after(trigger_events).as_deref(),
+                Some(UPDATE_ENGINES_FILE),
+                "{trigger_events:?}"
+            );
         }
     }
 }

@@ -22,7 +22,8 @@ pub struct PodVolume {
     pub staging: Option<String>,
 }
 
-/// What must be noted before the drain, as the kubelet may read a volume only while a pod here uses it.
+/// What must be noted before the drain, as the kubelet may read a volume only while a pod here uses
+/// it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inventory {
     pub pod_volumes: BTreeSet<PodVolume>,
@@ -64,20 +65,34 @@ pub struct Evidence<'a> {
 
 impl PodVolume {
     fn has_id(&self, id: &str) -> bool {
-        self.id.as_ref().is_some_and(|own| if self.staging.is_some() { own == id } else { id.contains(own) })
+        self.id.as_ref().is_some_and(|own| {
+            if self.staging.is_some() {
+                own == id
+            } else {
+                id.contains(own)
+            }
+        })
     }
 
     fn is_mounted_at(&self, path: &str) -> bool {
-        [&self.persistent_volume, &self.staging].into_iter().flatten().any(|name| has_step(path, name))
+        [&self.persistent_volume, &self.staging]
+            .into_iter()
+            .flatten()
+            .any(|name| has_step(path, name))
     }
 
     fn is_attached_by(&self, attachment: &Attachment) -> bool {
         attachment.id.as_ref().is_some_and(|id| self.has_id(id))
-            || (self.persistent_volume.is_some() && self.persistent_volume == attachment.persistent_volume)
+            || (self.persistent_volume.is_some()
+                && self.persistent_volume == attachment.persistent_volume)
     }
 
     fn title(&self) -> Option<String> {
-        let claim = self.claim.as_ref().map(|claim| format!(" (claim {claim})")).unwrap_or_default();
+        let claim = self
+            .claim
+            .as_ref()
+            .map(|claim| format!(" (claim {claim})"))
+            .unwrap_or_default();
         Some(format!("{}{claim}", self.persistent_volume.as_ref()?))
     }
 }
@@ -89,23 +104,43 @@ fn has_step(path: &str, name: &str) -> bool {
 impl Inventory {
     pub fn take(node: &Node, pod_volumes: BTreeSet<PodVolume>, host: &[HostVolume]) -> Self {
         let sources = |claimed: bool| {
-            host.iter().filter(|it| it.kubelet_mounts.is_empty() != claimed).map(|it| it.source.clone()).collect()
+            host.iter()
+                .filter(|it| it.kubelet_mounts.is_empty() != claimed)
+                .map(|it| it.source.clone())
+                .collect()
         };
-        let mut inventory = Self { pod_volumes, hosts_own: sources(false), kubelets: sources(true), ..Self::default() };
-        inventory.attached.extend(inventory.pod_volumes.iter().filter_map(|volume| volume.id.clone()));
+        let mut inventory = Self {
+            pod_volumes,
+            hosts_own: sources(false),
+            kubelets: sources(true),
+            ..Self::default()
+        };
+        inventory.attached.extend(
+            inventory
+                .pod_volumes
+                .iter()
+                .filter_map(|volume| volume.id.clone()),
+        );
         inventory.note(node);
         inventory
     }
 
-    /// A mapping that an earlier attempt gave up on has no mount left, but is not the host's own for that.
+    /// A mapping that an earlier attempt gave up on has no mount left, but is not the host's own
+    /// for that.
     pub fn recall(&mut self, ever_kubelets: &mut BTreeSet<String>) {
         ever_kubelets.extend(self.kubelets.iter().cloned());
-        self.hosts_own.retain(|source| !ever_kubelets.contains(source));
+        self.hosts_own
+            .retain(|source| !ever_kubelets.contains(source));
     }
 
     /// The Node drops a volume before its attachment goes, so each name is kept once seen.
     pub fn note(&mut self, node: &Node) {
-        self.attached.extend(node.volumes_in_use.iter().chain(&node.volumes_attached).cloned());
+        self.attached.extend(
+            node.volumes_in_use
+                .iter()
+                .chain(&node.volumes_attached)
+                .cloned(),
+        );
     }
 
     /// Names each volume that is not yet released, with the innermost layer that holds it.
@@ -121,41 +156,89 @@ impl Inventory {
         let mut holds = BTreeMap::new();
         for volume in evidence.host {
             if let Some(layer) = self.host_hold(volume, evidence) {
-                let is_it = |known: &PodVolume| volume.kubelet_mounts.iter().any(|path| known.is_mounted_at(path));
+                let is_it = |known: &PodVolume| {
+                    volume
+                        .kubelet_mounts
+                        .iter()
+                        .any(|path| known.is_mounted_at(path))
+                };
                 holds.entry(title(&is_it, &volume.source)).or_insert(layer);
             }
         }
-        let Node { volumes_in_use, volumes_attached, .. } = evidence.node;
-        for (field, ids) in [("volumesInUse", volumes_in_use), ("volumesAttached", volumes_attached)] {
+        let Node {
+            volumes_in_use,
+            volumes_attached,
+            ..
+        } = evidence.node;
+        for (field, ids) in [
+            ("volumesInUse", volumes_in_use),
+            ("volumesAttached", volumes_attached),
+        ] {
             for id in ids.iter().filter(|id| !stays(&|it| it.has_id(id))) {
-                holds.entry(title(&|it| it.has_id(id), id)).or_insert(format!("is in the Node's {field}"));
+                holds
+                    .entry(title(&|it| it.has_id(id), id))
+                    .or_insert(format!("is in the Node's {field}"));
             }
         }
-        for attachment in evidence.attachments.iter().filter(|it| !stays(&|volume| volume.is_attached_by(it))) {
-            let name = attachment.persistent_volume.as_ref().or(attachment.id.as_ref()).unwrap_or(&attachment.name);
+        for attachment in evidence
+            .attachments
+            .iter()
+            .filter(|it| !stays(&|volume| volume.is_attached_by(it)))
+        {
+            let name = attachment
+                .persistent_volume
+                .as_ref()
+                .or(attachment.id.as_ref())
+                .unwrap_or(&attachment.name);
             let layer = format!("has VolumeAttachment {}", attachment.name);
-            holds.entry(title(&|it| it.is_attached_by(attachment), name)).or_insert(layer);
+            holds
+                .entry(title(&|it| it.is_attached_by(attachment), name))
+                .or_insert(layer);
         }
-        let lines: Vec<_> = holds.iter().map(|(volume, layer)| format!("volume {volume} {layer}")).collect();
+        let lines: Vec<_> = holds
+            .iter()
+            .map(|(volume, layer)| format!("volume {volume} {layer}"))
+            .collect();
         // The rest are counted, so that the line fits in a status.
         let (named, rest) = lines.split_at(lines.len().min(VOLUMES_NAMED));
-        first_of((!named.is_empty()).then(|| named.join("; ")).into_iter().chain(rest.iter().cloned()))
+        first_of(
+            (!named.is_empty())
+                .then(|| named.join("; "))
+                .into_iter()
+                .chain(rest.iter().cloned()),
+        )
     }
 
     fn host_hold(&self, volume: &HostVolume, evidence: &Evidence<'_>) -> Option<String> {
         let stays = |path: &&String| {
-            evidence.pods.iter().any(|pod| !pod.finished && has_step(path, &pod.local_uid))
-                || evidence.staying.iter().any(|staying| staying.is_mounted_at(path))
+            evidence
+                .pods
+                .iter()
+                .any(|pod| !pod.finished && has_step(path, &pod.local_uid))
+                || evidence
+                    .staying
+                    .iter()
+                    .any(|staying| staying.is_mounted_at(path))
         };
         let (kept, leaving): (Vec<_>, Vec<_>) = volume.kubelet_mounts.iter().partition(stays);
         // A staging mount serves the pod that stays, whatever its name.
-        if let Some(path) = leaving.iter().rfind(|path| kept.is_empty() || has_step(path, "pods")) {
+        if let Some(path) = leaving
+            .iter()
+            .rfind(|path| kept.is_empty() || has_step(path, "pods"))
+        {
             return Some(format!("is mounted at {path}"));
         }
         if !kept.is_empty() || volume.used_by_host || self.hosts_own.contains(&volume.source) {
             return None;
         }
-        Some(volume.seen_by.as_ref().map_or("is still mapped".to_owned(), |who| format!("is still mounted in {who}")))
+        Some(
+            volume
+                .seen_by
+                .as_ref()
+                .map_or("is still mapped".to_owned(), |who| {
+                    format!("is still mounted in {who}")
+                }),
+        )
     }
 }
 
@@ -165,12 +248,25 @@ mod tests {
 
     fn rbd(mounts: &[&str]) -> [HostVolume; 1] {
         let kubelet_mounts = mounts.iter().map(|path| (*path).to_owned()).collect();
-        [HostVolume { source: "rbd".to_owned(), kubelet_mounts, ..HostVolume::default() }]
+        [HostVolume {
+            source: "rbd".to_owned(),
+            kubelet_mounts,
+            ..HostVolume::default()
+        }]
     }
 
     fn holds(inventory: &Inventory, host: &[HostVolume]) -> Option<String> {
-        let pods = &[Pod { local_uid: "stays".into(), ..Pod::default() }];
-        inventory.holds(&Evidence { node: &Node::default(), pods, staying: &BTreeSet::new(), host, attachments: &[] })
+        let pods = &[Pod {
+            local_uid: "stays".into(),
+            ..Pod::default()
+        }];
+        inventory.holds(&Evidence {
+            node: &Node::default(),
+            pods,
+            staying: &BTreeSet::new(),
+            host,
+            attachments: &[],
+        })
     }
 
     fn take(host: &[HostVolume]) -> Inventory {
@@ -184,8 +280,16 @@ mod tests {
         let left = "/k/pods/gone/volumes/x";
         let inventory = Inventory::default();
         assert_eq!(holds(&inventory, &rbd(&[staged, kept])), None);
-        assert!(holds(&inventory, &rbd(&[staged, kept, left])).unwrap().ends_with(left));
-        assert!(holds(&inventory, &rbd(&[staged])).unwrap().ends_with(staged));
+        assert!(
+            holds(&inventory, &rbd(&[staged, kept, left]))
+                .unwrap()
+                .ends_with(left)
+        );
+        assert!(
+            holds(&inventory, &rbd(&[staged]))
+                .unwrap()
+                .ends_with(staged)
+        );
     }
 
     #[test]
@@ -195,7 +299,10 @@ mod tests {
         let mut remembered = BTreeSet::new();
         for mut attempt in [take(&rbd(&["/k/pods/gone/volumes/x"])), take(&rbd(&[]))] {
             attempt.recall(&mut remembered);
-            assert_eq!(holds(&attempt, &rbd(&[])).unwrap(), "volume rbd is still mapped");
+            assert_eq!(
+                holds(&attempt, &rbd(&[])).unwrap(),
+                "volume rbd is still mapped"
+            );
         }
     }
 }

@@ -37,7 +37,8 @@ pub enum Action {
     Sever(String, Link),
 }
 
-/// A mount in some namespace. Its path is looked up anew, so that no other mount is hit in its place.
+/// A mount in some namespace. Its path is looked up anew, so that no other mount is hit in its
+/// place.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pid: Pid,
@@ -48,29 +49,53 @@ pub struct Target {
 
 impl Target {
     pub(super) fn new(namespace: &Namespace, mount: &Mount) -> Self {
-        let place = if namespace.is_host() { String::new() } else { format!(" in {}", namespace.owner.workload) };
+        let place = if namespace.is_host() {
+            String::new()
+        } else {
+            format!(" in {}", namespace.owner.workload)
+        };
         let description = format!("{}{place}", mount.point.display());
-        Self { pid: namespace.owner.pid, id: mount.id, device: mount.device, description }
+        Self {
+            pid: namespace.owner.pid,
+            id: mount.id,
+            device: mount.device,
+            description,
+        }
     }
 
     fn find(&self) -> Option<Mount> {
         let table = MountTable::read(Path::new(&format!("/proc/{}", self.pid))).ok()?;
-        table.get(self.id).filter(|mount| mount.device == self.device).cloned()
+        table
+            .get(self.id)
+            .filter(|mount| mount.device == self.device)
+            .cloned()
     }
 
     /// Moves this process into the mount's namespace for good. A mount that has gone needs nothing.
     fn with(&self, act: impl FnOnce(&Mount) -> io::Result<()>) -> io::Result<()> {
-        let Some(mount) = self.find() else { return Ok(()) };
-        rustix::thread::move_into_link_name_space(File::open(format!("/proc/{}/ns/mnt", self.pid))?.as_fd(), None)?;
+        let Some(mount) = self.find() else {
+            return Ok(());
+        };
+        rustix::thread::move_into_link_name_space(
+            File::open(format!("/proc/{}/ns/mnt", self.pid))?.as_fd(),
+            None,
+        )?;
         act(&mount)
     }
 }
 
-/// Whether a mount's path now leads to another file system, as it does when a later mount covers it.
+/// Whether a mount's path now leads to another file system, as it does when a later mount covers
+/// it.
 fn leads_elsewhere(folder: impl AsFd, path: &Path, mount: &Mount) -> bool {
-    let quietly = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+    let quietly = AtFlags::EMPTY_PATH
+        | AtFlags::SYMLINK_NOFOLLOW
+        | AtFlags::NO_AUTOMOUNT
+        | AtFlags::STATX_DONT_SYNC;
     rustix::fs::statx(folder, path, quietly, StatxFlags::MNT_ID).is_ok_and(|found| {
-        let device = DeviceNumber { major: found.stx_dev_major, minor: found.stx_dev_minor };
+        let device = DeviceNumber {
+            major: found.stx_dev_major,
+            minor: found.stx_dev_minor,
+        };
         device != mount.device && found.stx_mnt_id != u64::from(mount.id)
     })
 }
@@ -96,7 +121,11 @@ impl Action {
     pub(super) async fn run_in_child(&self) -> anyhow::Result<()> {
         let run = async {
             let mut child = tokio::process::Command::new("/proc/self/exe");
-            child.arg(ACTION_COMMAND).arg(serde_json::to_string(self)?).stdin(Stdio::null()).kill_on_drop(true);
+            child
+                .arg(ACTION_COMMAND)
+                .arg(serde_json::to_string(self)?)
+                .stdin(Stdio::null())
+                .kill_on_drop(true);
             child.output().await
         };
         let output = run.await?;
@@ -104,15 +133,19 @@ impl Action {
         if output.status.success() {
             Ok(())
         } else {
-            Err(anyhow::anyhow!("{}", complaint.trim().trim_start_matches("rebootd: ")))
+            Err(anyhow::anyhow!(
+                "{}",
+                complaint.trim().trim_start_matches("rebootd: ")
+            ))
         }
     }
 
     pub(super) fn is_moot(&self) -> bool {
         match self {
-            Self::Flush(target) | Self::Unmount(target) | Self::FailIo(target) | Self::Detach(target) => {
-                target.find().is_none()
-            }
+            Self::Flush(target)
+            | Self::Unmount(target)
+            | Self::FailIo(target)
+            | Self::Detach(target) => target.find().is_none(),
             _ => false,
         }
     }
@@ -124,10 +157,16 @@ impl Action {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
                 opened => opened?.map_or(Ok(()), |file| Ok(rustix::fs::syncfs(file)?)),
             }),
-            Self::Unmount(target) => target.with(|mount| unmount_with(UnmountFlags::empty(), mount)),
-            Self::DetachLoop(name) => open_device(name, OFlags::empty()).and_then(ioctl::detach_loop),
+            Self::Unmount(target) => {
+                target.with(|mount| unmount_with(UnmountFlags::empty(), mount))
+            }
+            Self::DetachLoop(name) => {
+                open_device(name, OFlags::empty()).and_then(ioctl::detach_loop)
+            }
             Self::RemoveMapping(name) => ioctl::remove_mapping(name),
-            Self::FlushDevice(name) => open_device(name, OFlags::EXCL).and_then(|device| device.sync_all()),
+            Self::FlushDevice(name) => {
+                open_device(name, OFlags::EXCL).and_then(|device| device.sync_all())
+            }
             Self::Disconnect(name, link) => disconnect(name, link),
             Self::FailIo(target) => target.with(|mount| {
                 if mount.is_network() {
@@ -140,13 +179,20 @@ impl Action {
             Self::Sever(name, link) => sever(name, link),
         };
         // What has gone already is released. The next survey has the last word.
-        let is_gone = |error: &io::Error| error.raw_os_error() == Some(rustix::io::Errno::NXIO.raw_os_error());
-        optional(done).map(drop).or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })
+        let is_gone = |error: &io::Error| {
+            error.raw_os_error() == Some(rustix::io::Errno::NXIO.raw_os_error())
+        };
+        optional(done)
+            .map(drop)
+            .or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })
     }
 }
 
 fn open_device(name: &str, flags: OFlags) -> io::Result<File> {
-    File::options().read(true).custom_flags(flags.bits().cast_signed()).open(Path::new("/dev").join(name))
+    File::options()
+        .read(true)
+        .custom_flags(flags.bits().cast_signed())
+        .open(Path::new("/dev").join(name))
 }
 
 fn disconnect(name: &str, link: &Link) -> io::Result<()> {
@@ -156,28 +202,36 @@ fn disconnect(name: &str, link: &Link) -> io::Result<()> {
         Link::Iscsi { session, .. } => {
             fs::write(format!("/sys/block/{name}/device/delete"), "1")?;
             // A courtesy to the target. With its disks gone, a session can hold nothing up.
-            let _ = Command::new("iscsiadm").args(["--mode=session", "--logout", "--sid", session]).output();
+            let _ = Command::new("iscsiadm")
+                .args(["--mode=session", "--logout", "--sid", session])
+                .output();
             Ok(())
         }
-        Link::Nvme { controllers, .. } => {
-            controllers.iter().try_for_each(|it| fs::write(format!("/sys/class/nvme/{it}/delete_controller"), "1"))
-        }
+        Link::Nvme { controllers, .. } => controllers
+            .iter()
+            .try_for_each(|it| fs::write(format!("/sys/class/nvme/{it}/delete_controller"), "1")),
     }
 }
 
 fn sever(name: &str, link: &Link) -> io::Result<()> {
     match link {
         Link::Rbd { id, .. } => remove_rbd(&format!("{id} force")),
-        Link::Iscsi { .. } => {
-            fs::write(format!("/sys/block/{name}/device/state"), "offline").and_then(|()| disconnect(name, link))
-        }
+        Link::Iscsi { .. } => fs::write(format!("/sys/block/{name}/device/state"), "offline")
+            .and_then(|()| disconnect(name, link)),
         Link::Nbd | Link::Nvme { .. } => disconnect(name, link),
     }
 }
 
 fn remove_rbd(request: &str) -> io::Result<()> {
     let single_major = Path::new("/sys/bus/rbd/remove_single_major");
-    fs::write(if single_major.exists() { single_major } else { Path::new("/sys/bus/rbd/remove") }, request)
+    fs::write(
+        if single_major.exists() {
+            single_major
+        } else {
+            Path::new("/sys/bus/rbd/remove")
+        },
+        request,
+    )
 }
 
 impl fmt::Display for Action {

@@ -1,4 +1,5 @@
-//! Four kernel calls that have no file in sysfs. The tools that make them may exist only in a CSI container.
+//! Four kernel calls that have no file in sysfs. The tools that make them may exist only in a CSI
+//! container.
 
 #![expect(unsafe_code, reason = "an ioctl has no safe form")]
 
@@ -43,7 +44,12 @@ pub fn disconnect_nbd(device: &File) -> io::Result<()> {
 
 pub fn shut_down_filesystem(mount: File) -> io::Result<()> {
     // SAFETY: the call reads one u32.
-    Ok(unsafe { ioctl(mount, Setter::<FS_SHUTDOWN, u32>::new(SHUTDOWN_WITHOUT_LOG_FLUSH)) }?)
+    Ok(unsafe {
+        ioctl(
+            mount,
+            Setter::<FS_SHUTDOWN, u32>::new(SHUTDOWN_WITHOUT_LOG_FLUSH),
+        )
+    }?)
 }
 
 pub fn remove_mapping(name: &str) -> io::Result<()> {
@@ -55,8 +61,15 @@ pub fn remove_mapping(name: &str) -> io::Result<()> {
         uuid_and_padding: [0; 136],
     };
     // The last byte stays zero, to end the name.
-    request.name[..127].iter_mut().zip(name.bytes()).for_each(|(slot, byte)| *slot = byte);
-    let control = File::options().read(true).write(true).open("/dev/mapper/control")?;
-    // SAFETY: the call reads and writes no more than `data_size` bytes, which is the size of the request.
+    request.name[..127]
+        .iter_mut()
+        .zip(name.bytes())
+        .for_each(|(slot, byte)| *slot = byte);
+    let control = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/mapper/control")?;
+    // SAFETY: the call reads and writes no more than `data_size` bytes, which is the size of the
+    // request.
     Ok(unsafe { ioctl(control, Updater::<DM_DEV_REMOVE, _>::new(&mut request)) }?)
 }

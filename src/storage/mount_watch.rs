@@ -13,7 +13,9 @@ impl MountWatch {
     pub fn start() -> io::Result<Self> {
         let mountinfo = File::open("/proc/1/mountinfo")?;
         // SAFETY: the file owns its descriptor, and nothing replaces or closes it.
-        Ok(Self(unsafe { AsyncFd::register_with_interest(mountinfo, Interest::PRIORITY) }?))
+        Ok(Self(unsafe {
+            AsyncFd::register_with_interest(mountinfo, Interest::PRIORITY)
+        }?))
     }
 
     /// Waits for the host to mount or unmount anything.

@@ -35,8 +35,11 @@ impl Mount {
     /// Whether the kubelet made it for a volume, wherever the kubelet's folder is.
     pub fn is_kubelets(&self) -> bool {
         let point = self.point.to_string_lossy();
-        let in_pod = point.split_once("/pods/").and_then(|(_, rest)| rest.split('/').nth(1));
-        matches!(in_pod, Some("volumes" | "volume-subpaths")) || point.contains("/plugins/kubernetes.io")
+        let in_pod = point
+            .split_once("/pods/")
+            .and_then(|(_, rest)| rest.split('/').nth(1));
+        matches!(in_pod, Some("volumes" | "volume-subpaths"))
+            || point.contains("/plugins/kubernetes.io")
     }
 }
 
@@ -56,8 +59,13 @@ impl MountTable {
 
     pub fn parse(text: &[u8]) -> io::Result<Self> {
         let mut table = Self::default();
-        for (index, line) in text.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).enumerate() {
-            let unreadable = || io::Error::other(format!("line {} of mountinfo cannot be parsed", index + 1));
+        for (index, line) in text
+            .split(|byte| *byte == b'\n')
+            .filter(|line| !line.is_empty())
+            .enumerate()
+        {
+            let unreadable =
+                || io::Error::other(format!("line {} of mountinfo cannot be parsed", index + 1));
             let mount = parse_line(line).ok_or_else(unreadable)?;
             table.by_id.insert(mount.id, index);
             table.by_point.insert(mount.point.clone(), index);
@@ -74,18 +82,29 @@ impl MountTable {
     }
 
     pub fn children(&self, mount: &Mount) -> impl DoubleEndedIterator<Item = &Mount> {
-        self.children.get(&mount.id).into_iter().flatten().map(|index| &self.mounts[*index])
+        self.children
+            .get(&mount.id)
+            .into_iter()
+            .flatten()
+            .map(|index| &self.mounts[*index])
     }
 
     /// The mount that a path lies in, by its text alone.
     pub fn containing(&self, path: &Path) -> Option<&Mount> {
-        path.ancestors().find_map(|folder| self.by_point.get(folder)).map(|index| &self.mounts[*index])
+        path.ancestors()
+            .find_map(|folder| self.by_point.get(folder))
+            .map(|index| &self.mounts[*index])
     }
 
     /// The folder that `mount` covers, named alike in every namespace.
     pub fn location(&self, mount: &Mount) -> Option<(DeviceNumber, PathBuf)> {
         let parent = self.get(mount.parent)?;
-        Some((parent.device, parent.root.join(mount.point.strip_prefix(&parent.point).ok()?)))
+        Some((
+            parent.device,
+            parent
+                .root
+                .join(mount.point.strip_prefix(&parent.point).ok()?),
+        ))
     }
 }
 
@@ -101,22 +120,48 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let kind = text(fields.next()?);
     let source = unescape(fields.next()?);
     let options = fields.next()?;
-    let layers = if kind == "overlay" { overlay_layers(options) } else { Vec::new() };
-    Some(Mount { id, parent, device, root, point, kind, source: source.to_string_lossy().into_owned(), layers })
+    let layers = if kind == "overlay" {
+        overlay_layers(options)
+    } else {
+        Vec::new()
+    };
+    Some(Mount {
+        id,
+        parent,
+        device,
+        root,
+        point,
+        kind,
+        source: source.to_string_lossy().into_owned(),
+        layers,
+    })
 }
 
 fn overlay_layers(options: &[u8]) -> Vec<PathBuf> {
     let values = options.split(|byte| *byte == b',').filter_map(|option| {
-        ["lowerdir=", "lowerdir+=", "upperdir="].iter().find_map(|name| option.strip_prefix(name.as_bytes()))
+        ["lowerdir=", "lowerdir+=", "upperdir="]
+            .iter()
+            .find_map(|name| option.strip_prefix(name.as_bytes()))
     });
-    values.flat_map(|value| value.split(|byte| *byte == b':')).map(unescape).collect()
+    values
+        .flat_map(|value| value.split(|byte| *byte == b':'))
+        .map(unescape)
+        .collect()
 }
 
 /// The kernel writes a space, tab, line break or backslash as three octal digits.
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     while let [first, rest @ ..] = field {
-        field = if let (b'\\', [high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..]) = (first, rest)
+        field = if let (
+            b'\\',
+            [
+                high @ b'0'..=b'3',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                rest @ ..,
+            ],
+        ) = (first, rest)
         {
             bytes.push((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'));
             rest

@@ -13,7 +13,14 @@ use super::users;
 use super::volumes::{self, Volume};
 
 /// Programs that may be serving another volume of this host.
-const STORAGE_SERVERS: [&str; 6] = ["ceph-osd", "ceph-mon", "ceph-mds", "ganesha.nfsd", "tgtd", "longhorn"];
+const STORAGE_SERVERS: [&str; 6] = [
+    "ceph-osd",
+    "ceph-mon",
+    "ceph-mds",
+    "ganesha.nfsd",
+    "tgtd",
+    "longhorn",
+];
 
 #[derive(Debug)]
 pub struct Plan {
@@ -41,36 +48,77 @@ pub fn plan(root: &Path) -> io::Result<Vec<Plan>> {
     if volumes.is_empty() {
         return Ok(Vec::new());
     }
-    let users = users::find(&survey, &volumes.iter().flat_map(|volume| volume.layers.clone()).collect());
+    let users = users::find(
+        &survey,
+        &volumes
+            .iter()
+            .flat_map(|volume| volume.layers.clone())
+            .collect(),
+    );
     let plans = volumes.into_iter().filter_map(|mut volume| {
         let base = *volume.layers.last()?;
         volume.layers.retain(|_| volume.backs.is_none());
-        let users = volume.layers.iter().filter_map(|layer| users.get(layer)).flatten().collect();
+        let users = volume
+            .layers
+            .iter()
+            .filter_map(|layer| users.get(layer))
+            .flatten()
+            .collect();
         Some(Plan::new(&survey, volume, base, &users))
     });
     Ok(plans.collect())
 }
 
 impl Plan {
-    fn new(survey: &Survey, volume: Volume, base: DeviceNumber, users: &BTreeSet<&Workload>) -> Self {
+    fn new(
+        survey: &Survey,
+        volume: Volume,
+        base: DeviceNumber,
+        users: &BTreeSet<&Workload>,
+    ) -> Self {
         let is_container = |workload: &&Workload| matches!(workload, Workload::Container(_));
-        let members =
-            |it: &Workload| survey.processes.iter().filter(|process| process.workload == *it).cloned().collect();
+        let members = |it: &Workload| {
+            survey
+                .processes
+                .iter()
+                .filter(|process| process.workload == *it)
+                .cloned()
+                .collect()
+        };
         // A user's own mounts end with it.
-        let outlives =
-            |(namespace, _): &(&Namespace, &Mount)| namespace.is_host() || !users.contains(&namespace.owner.workload);
+        let outlives = |(namespace, _): &(&Namespace, &Mount)| {
+            namespace.is_host() || !users.contains(&namespace.owner.workload)
+        };
         let mounts = |layer: DeviceNumber| survey.mounts_holding(layer).filter(outlives);
 
-        let seers: BTreeSet<_> =
-            volume.layers.iter().flat_map(|it| mounts(*it)).map(|it| &it.0.owner.workload).collect();
+        let seers: BTreeSet<_> = volume
+            .layers
+            .iter()
+            .flat_map(|it| mounts(*it))
+            .map(|it| &it.0.owner.workload)
+            .collect();
         let host_sees = seers.contains(&survey.namespaces[0].owner.workload);
         let mut plan = Self {
             name: volume.name,
             base,
             backs: volume.backs,
-            containers: users.iter().copied().filter(is_container).map(members).collect(),
-            services: users.iter().copied().filter(|user| !is_container(user)).map(members).collect(),
-            onlookers: seers.into_iter().filter(|it| !host_sees && is_container(it)).map(members).collect(),
+            containers: users
+                .iter()
+                .copied()
+                .filter(is_container)
+                .map(members)
+                .collect(),
+            services: users
+                .iter()
+                .copied()
+                .filter(|user| !is_container(user))
+                .map(members)
+                .collect(),
+            onlookers: seers
+                .into_iter()
+                .filter(|it| !host_sees && is_container(it))
+                .map(members)
+                .collect(),
             flushes: Vec::new(),
             removals: Vec::new(),
             last_resorts: Vec::new(),
@@ -78,17 +126,23 @@ impl Plan {
         let mut unmounted = HashSet::new();
         let mut disconnects = Vec::new();
         for &layer in &volume.layers {
-            if let Some((namespace, mount)) = mounts(layer).find(|(_, mount)| mount.device == layer) {
-                plan.flushes.push(Action::Flush(Target::new(namespace, mount)));
-                plan.last_resorts.push(Action::FailIo(Target::new(namespace, mount)));
+            if let Some((namespace, mount)) = mounts(layer).find(|(_, mount)| mount.device == layer)
+            {
+                plan.flushes
+                    .push(Action::Flush(Target::new(namespace, mount)));
+                plan.last_resorts
+                    .push(Action::FailIo(Target::new(namespace, mount)));
             }
-            // The host's first, as most copies go with them. In each namespace, binds before their original.
+            // The host's first, as most copies go with them. In each namespace, binds before their
+            // original.
             let mut in_order: Vec<_> = mounts(layer).rev().collect();
             in_order.sort_by_key(|(namespace, _)| namespace.owner.pid);
             for (namespace, mount) in in_order {
                 plan.unmount(namespace, mount, &mut unmounted);
             }
-            let Some(device) = survey.device(layer) else { continue };
+            let Some(device) = survey.device(layer) else {
+                continue;
+            };
             let name = device.name.clone();
             match &device.kind {
                 Kind::Loop(_) => plan.removals.push(Action::DetachLoop(name)),
@@ -108,16 +162,29 @@ impl Plan {
 
     fn unmount(&mut self, namespace: &Namespace, mount: &Mount, done: &mut HashSet<u32>) {
         if done.insert(mount.id) {
-            namespace.table.children(mount).rev().for_each(|inner| self.unmount(namespace, inner, done));
-            self.removals.push(Action::Unmount(Target::new(namespace, mount)));
-            self.last_resorts.extend(namespace.is_host().then(|| Action::Detach(Target::new(namespace, mount))));
+            namespace
+                .table
+                .children(mount)
+                .rev()
+                .for_each(|inner| self.unmount(namespace, inner, done));
+            self.removals
+                .push(Action::Unmount(Target::new(namespace, mount)));
+            self.last_resorts.extend(
+                namespace
+                    .is_host()
+                    .then(|| Action::Detach(Target::new(namespace, mount))),
+            );
         }
     }
 
     /// Such a volume waits for the others, which its user may be serving.
     pub(super) fn is_used_by_a_server(&self) -> bool {
         let mut processes = self.containers.iter().flatten();
-        processes.any(|process| STORAGE_SERVERS.iter().any(|server| process.name.starts_with(server)))
+        processes.any(|process| {
+            STORAGE_SERVERS
+                .iter()
+                .any(|server| process.name.starts_with(server))
+        })
     }
 
     /// The steps, in words.
@@ -125,13 +192,24 @@ impl Plan {
         if let Some(folder) = self.backs {
             return vec![format!("leave it alone, as it backs {folder}")];
         }
-        let stops =
-            self.containers.iter().filter_map(|it| it.first()).map(|it| format!("stop {} ({})", it.workload, it.name));
+        let stops = self
+            .containers
+            .iter()
+            .filter_map(|it| it.first())
+            .map(|it| format!("stop {} ({})", it.workload, it.name));
         let waits = self
             .services
             .iter()
             .filter_map(|it| it.first())
             .map(|it| format!("wait for systemd to stop {}", it.workload));
-        stops.chain(waits).chain(self.flushes.iter().chain(&self.removals).map(Action::to_string)).collect()
+        stops
+            .chain(waits)
+            .chain(
+                self.flushes
+                    .iter()
+                    .chain(&self.removals)
+                    .map(Action::to_string),
+            )
+            .collect()
     }
 }

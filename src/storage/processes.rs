@@ -26,8 +26,9 @@ pub enum Workload {
 
 /// In order of PID, without those that have ended.
 pub fn read(proc: &Path) -> io::Result<Vec<Process>> {
-    let mut processes: Vec<_> =
-        procfs::pids(proc)?.filter_map(|pid| describe(&proc.join(format!("{pid}")), pid)).collect();
+    let mut processes: Vec<_> = procfs::pids(proc)?
+        .filter_map(|pid| describe(&proc.join(format!("{pid}")), pid))
+        .collect();
     processes.sort_by_key(|process| process.pid);
     Ok(processes)
 }
@@ -35,28 +36,61 @@ pub fn read(proc: &Path) -> io::Result<Vec<Process>> {
 fn describe(folder: &Path, pid: Pid) -> Option<Process> {
     let namespace = fs::read_link(folder.join("ns/mnt")).ok()?;
     let Stat { name, parent, .. } = Stat::read(folder)?;
-    let workload = Workload::of(&String::from_utf8_lossy(&fs::read(folder.join("cgroup")).ok()?));
-    Some(Process { pid, parent, name, workload, namespace })
+    let workload = Workload::of(&String::from_utf8_lossy(
+        &fs::read(folder.join("cgroup")).ok()?,
+    ));
+    Some(Process {
+        pid,
+        parent,
+        name,
+        workload,
+        namespace,
+    })
 }
 
 /// Each link in /proc to a file that the process holds, with that file's path in its own namespace.
 pub fn open_files(folder: &Path) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-    let descriptors = fs::read_dir(folder.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let descriptors = fs::read_dir(folder.join("fd"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let links = descriptors.chain([folder.join("cwd"), folder.join("exe")]);
-    links.filter_map(|link| fs::read_link(&link).ok().filter(|path| path.is_absolute()).map(|path| (link, path)))
+    links.filter_map(|link| {
+        fs::read_link(&link)
+            .ok()
+            .filter(|path| path.is_absolute())
+            .map(|path| (link, path))
+    })
 }
 
 impl Workload {
     /// From the text of `/proc/PID/cgroup`, on either cgroup version and with either cgroup driver.
     pub fn of(cgroups: &str) -> Self {
-        let hierarchy = |name: &str| cgroups.lines().find_map(|line| Some(line.split_once(name)?.1));
-        let path = hierarchy(":name=systemd:").or_else(|| hierarchy("0::")).unwrap_or_default();
-        let has_container_id = |step: &&str| step.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() == 64);
+        let hierarchy = |name: &str| {
+            cgroups
+                .lines()
+                .find_map(|line| Some(line.split_once(name)?.1))
+        };
+        let path = hierarchy(":name=systemd:")
+            .or_else(|| hierarchy("0::"))
+            .unwrap_or_default();
+        let has_container_id = |step: &&str| {
+            step.split(|c: char| !c.is_ascii_hexdigit())
+                .any(|run| run.len() == 64)
+        };
         let is_unit = |step: &&str| step.ends_with(".scope") || step.ends_with(".service");
         // The outermost, as a container may have cgroups of its own.
-        match (path.split('/').find(has_container_id), path.split('/').find(is_unit)) {
-            (Some(container), _) if !container.ends_with(".service") => Self::Container(container.to_owned()),
-            (_, Some(scope)) if scope.ends_with(".scope") && scope != "init.scope" => Self::Container(scope.to_owned()),
+        match (
+            path.split('/').find(has_container_id),
+            path.split('/').find(is_unit),
+        ) {
+            (Some(container), _) if !container.ends_with(".service") => {
+                Self::Container(container.to_owned())
+            }
+            (_, Some(scope)) if scope.ends_with(".scope") && scope != "init.scope" => {
+                Self::Container(scope.to_owned())
+            }
             (_, unit) => Self::Service(unit.unwrap_or("the kernel").to_owned()),
         }
     }

@@ -26,7 +26,8 @@ const SERVICE_POLL: Duration = Duration::from_secs(1);
 /// udev and a dying container let go of a device a moment after it looks free.
 const BUSY_RETRIES: u32 = 10;
 const BUSY_PAUSE: Duration = Duration::from_millis(300);
-/// A process that outlasts SIGKILL is stuck on one volume, and must not keep its others from being flushed.
+/// A process that outlasts SIGKILL is stuck on one volume, and must not keep its others from being
+/// flushed.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_RESORT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -86,8 +87,10 @@ impl<'a> Teardown<'a> {
     }
 
     pub async fn run(&self) -> io::Result<Vec<VolumeOutcome>> {
-        let (last, first): (Vec<_>, Vec<_>) =
-            self.plans_since(Instant::now())?.into_iter().partition(|plan| plan.is_used_by_a_server());
+        let (last, first): (Vec<_>, Vec<_>) = self
+            .plans_since(Instant::now())?
+            .into_iter()
+            .partition(|plan| plan.is_used_by_a_server());
         let first = join_all(first.into_iter().map(|plan| self.see_through(plan))).shared();
         let last = join_all(last.into_iter().map(async |plan| {
             let _ = timeout_at(self.cut_off, first.clone()).await;
@@ -99,11 +102,20 @@ impl<'a> Teardown<'a> {
 
     /// Volumes that ask at about the same time share one survey.
     fn plans_since(&self, moment: Instant) -> io::Result<Vec<Rc<Plan>>> {
-        if let Some((_, plans)) = self.plans.borrow().as_ref().filter(|(began, _)| *began >= moment) {
+        if let Some((_, plans)) = self
+            .plans
+            .borrow()
+            .as_ref()
+            .filter(|(began, _)| *began >= moment)
+        {
             return Ok(plans.clone());
         }
         let began = Instant::now();
-        let plans: Vec<_> = plan(Path::new("/"))?.into_iter().filter(|it| it.backs.is_none()).map(Rc::new).collect();
+        let plans: Vec<_> = plan(Path::new("/"))?
+            .into_iter()
+            .filter(|it| it.backs.is_none())
+            .map(Rc::new)
+            .collect();
         self.plans.replace(Some((began, plans.clone())));
         Ok(plans)
     }
@@ -112,7 +124,9 @@ impl<'a> Teardown<'a> {
     async fn plan_again(&self, old: &Plan, pause: Duration) -> anyhow::Result<Option<Rc<Plan>>> {
         let now = Instant::now();
         sleep(pause).await;
-        let plans = self.plans_since(now).map_err(|error| anyhow!("cannot survey the host: {error}"))?;
+        let plans = self
+            .plans_since(now)
+            .map_err(|error| anyhow!("cannot survey the host: {error}"))?;
         Ok(plans.into_iter().find(|plan| plan.base == old.base))
     }
 
@@ -123,7 +137,9 @@ impl<'a> Teardown<'a> {
         let (fate, detail) = match (answered, progress.flush_error) {
             (Err(_), _) => {
                 let why = format!("no answer while trying to {}", progress.doing);
-                (self.log)(format!("{volume}: {why}; what is not yet written to it may be lost"));
+                (self.log)(format!(
+                    "{volume}: {why}; what is not yet written to it may be lost"
+                ));
                 let _ = timeout_at(self.deadline, self.escalate(&plan)).await;
                 (Fate::Lost, Some(why))
             }
@@ -131,38 +147,71 @@ impl<'a> Teardown<'a> {
             (Ok(Err(why)), None) => (Fate::Held, Some(format!("{why:#}"))),
             (Ok(Ok(())), None) => (Fate::Released, None),
         };
-        let awaits = plan.services.iter().flatten().map(|process| process.pid).collect();
-        VolumeOutcome { volume, fate, detail, awaits }
+        let awaits = plan
+            .services
+            .iter()
+            .flatten()
+            .map(|process| process.pid)
+            .collect();
+        VolumeOutcome {
+            volume,
+            fate,
+            detail,
+            awaits,
+        }
     }
 
     /// Keeps `plan` current, for the last resorts.
     async fn release(&self, plan: &mut Rc<Plan>, progress: &mut Progress) -> anyhow::Result<()> {
         let mut attempts = 0;
         loop {
-            // A container that only sees the volume is stopped only once unmounting within it has failed.
-            self.stop_and_flush(plan, attempts + 1 == ATTEMPTS, progress).await;
+            // A container that only sees the volume is stopped only once unmounting within it has
+            // failed.
+            self.stop_and_flush(plan, attempts + 1 == ATTEMPTS, progress)
+                .await;
             let (failure, pause) = if plan.services.is_empty() {
                 attempts += 1;
                 // Some devices vanish only a moment later.
-                (self.remove(plan, progress).await.err(), POLL * attempts.pow(2))
+                (
+                    self.remove(plan, progress).await.err(),
+                    POLL * attempts.pow(2),
+                )
             } else {
                 (None, SERVICE_POLL)
             };
-            let Some(fresh) = self.plan_again(plan, pause).await? else { return Ok(()) };
+            let Some(fresh) = self.plan_again(plan, pause).await? else {
+                return Ok(());
+            };
             *plan = fresh;
-            if let Some(service) = plan.services.iter().flatten().next().filter(|_| Instant::now() >= self.cut_off) {
+            if let Some(service) = plan
+                .services
+                .iter()
+                .flatten()
+                .next()
+                .filter(|_| Instant::now() >= self.cut_off)
+            {
                 bail!("left to systemd, as {} uses it", service.workload);
             }
             if attempts == ATTEMPTS {
-                return Err(failure.unwrap_or_else(|| anyhow!("it is still there after every step")));
+                return Err(
+                    failure.unwrap_or_else(|| anyhow!("it is still there after every step"))
+                );
             }
         }
     }
 
     async fn stop_and_flush(&self, plan: &Plan, onlookers_too: bool, progress: &mut Progress) {
-        let containers = || plan.containers.iter().chain(plan.onlookers.iter().filter(|_| onlookers_too));
+        let containers = || {
+            plan.containers
+                .iter()
+                .chain(plan.onlookers.iter().filter(|_| onlookers_too))
+        };
         for first in containers().filter_map(|container| container.first()) {
-            self.begin(plan, format!("stop {} ({})", first.workload, first.name), progress);
+            self.begin(
+                plan,
+                format!("stop {} ({})", first.workload, first.name),
+                progress,
+            );
         }
         join_all(containers().map(|container| self.stop(container))).await;
         for flush in &plan.flushes {
@@ -176,7 +225,9 @@ impl<'a> Teardown<'a> {
     async fn remove(&self, plan: &Plan, progress: &mut Progress) -> anyhow::Result<()> {
         for removal in plan.removals.iter().filter(|removal| !removal.is_moot()) {
             self.begin(plan, removal.to_string(), progress);
-            insist(removal).await.map_err(|error| anyhow!("could not {removal}: {error}"))?;
+            insist(removal)
+                .await
+                .map_err(|error| anyhow!("could not {removal}: {error}"))?;
         }
         Ok(())
     }
@@ -190,15 +241,24 @@ impl<'a> Teardown<'a> {
 
     /// As a runtime does: SIGTERM to the first process, and after the grace period SIGKILL to all.
     async fn stop(&self, container: &[Process]) {
-        let is_first = |process: &&Process| container.iter().all(|other| other.pid != process.parent);
+        let is_first =
+            |process: &&Process| container.iter().all(|other| other.pid != process.parent);
         let mut kill_at = Instant::now() + self.grace;
         for first in container.iter().filter(is_first) {
             let mut signalled = self.signalled.borrow_mut();
-            kill_at = *signalled.entry(first.pid).or_insert_with(|| signal(first.pid, Signal::TERM)) + self.grace;
+            kill_at = *signalled
+                .entry(first.pid)
+                .or_insert_with(|| signal(first.pid, Signal::TERM))
+                + self.grace;
         }
         if timeout_at(kill_at, ended(container)).await.is_err() {
-            let mut members = processes::read(Path::new("/proc")).unwrap_or_else(|_| container.to_vec());
-            members.retain(|process| container.iter().any(|known| known.workload == process.workload));
+            let mut members =
+                processes::read(Path::new("/proc")).unwrap_or_else(|_| container.to_vec());
+            members.retain(|process| {
+                container
+                    .iter()
+                    .any(|known| known.workload == process.workload)
+            });
             for process in &members {
                 _ = signal(process.pid, Signal::KILL);
             }
@@ -230,7 +290,10 @@ async fn insist(action: &Action) -> anyhow::Result<()> {
 }
 
 async fn ended(container: &[Process]) {
-    while container.iter().any(|process| procfs::is_running(process.pid)) {
+    while container
+        .iter()
+        .any(|process| procfs::is_running(process.pid))
+    {
         sleep(POLL).await;
     }
 }

@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use super::mountinfo::MountTable;
 use super::processes::Workload;
 
-/// From the lab's virtual machine, with every kind of volume in use. A tree has no device nodes, and so
-/// does not show who has the raw block volume open.
+/// From the lab's virtual machine, with every kind of volume in use. A tree has no device nodes,
+/// and so does not show who has the raw block volume open.
 const CAPTURED: &str = include_str!("../../tests/storage/every-kind.txt");
 
 fn plans(tree: &str) -> BTreeMap<String, Vec<String>> {
@@ -17,24 +17,43 @@ fn plans(tree: &str) -> BTreeMap<String, Vec<String>> {
     fs::create_dir_all(root.path().join("sys/block")).unwrap();
     for entry in format!("\n{tree}").split("\n@ /").skip(1) {
         let (head, content) = entry.split_once('\n').unwrap_or((entry, ""));
-        let (path, target) = head.split_once(" -> ").map_or((head, None), |(path, target)| (path, Some(target)));
+        let (path, target) = head
+            .split_once(" -> ")
+            .map_or((head, None), |(path, target)| (path, Some(target)));
         let path = root.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        target.map_or_else(|| fs::write(&path, content), |target| std::os::unix::fs::symlink(target, &path)).unwrap();
+        target
+            .map_or_else(
+                || fs::write(&path, content),
+                |target| std::os::unix::fs::symlink(target, &path),
+            )
+            .unwrap();
     }
-    super::plan(root.path()).unwrap().iter().map(|plan| (plan.name.clone(), plan.describe())).collect()
+    super::plan(root.path())
+        .unwrap()
+        .iter()
+        .map(|plan| (plan.name.clone(), plan.describe()))
+        .collect()
 }
 
 /// In a mount namespace of its own.
 fn process(pid: u32, name: &str, cgroup: &str, mounts: &str) -> String {
-    let stat = format!("{pid} ({name}) S {}{}", u32::from(pid != 1), " 1".repeat(20));
+    let stat = format!(
+        "{pid} ({name}) S {}{}",
+        u32::from(pid != 1),
+        " 1".repeat(20)
+    );
     format!(
-        "@ /proc/{pid}/ns/mnt -> mnt:[{pid}]\n@ /proc/{pid}/stat\n{stat}\n@ /proc/{pid}/cgroup\n0::{cgroup}\n@ /proc/{pid}/mountinfo\n{mounts}\n"
+        "@ /proc/{pid}/ns/mnt -> mnt:[{pid}]\n@ /proc/{pid}/stat\n{stat}\n@ /proc/{pid}/cgroup\n\
+         0::{cgroup}\n@ /proc/{pid}/mountinfo\n{mounts}\n"
     )
 }
 
 fn verbs(steps: &[String]) -> String {
-    let mut verbs: Vec<_> = steps.iter().map(|step| step.split(' ').next().unwrap()).collect();
+    let mut verbs: Vec<_> = steps
+        .iter()
+        .map(|step| step.split(' ').next().unwrap())
+        .collect();
     verbs.dedup();
     verbs.join(" ")
 }
@@ -42,8 +61,15 @@ fn verbs(steps: &[String]) -> String {
 #[test]
 fn each_kind_is_stopped_flushed_and_taken_apart_from_the_top() {
     let plans = plans(CAPTURED);
-    let outline: Vec<_> = plans.iter().map(|(name, steps)| format!("{name}: {}", verbs(steps))).collect();
-    assert_eq!(outline.join("\n"), include_str!("../../tests/storage/every-kind.outline").trim_end(), "{plans:#?}");
+    let outline: Vec<_> = plans
+        .iter()
+        .map(|(name, steps)| format!("{name}: {}", verbs(steps)))
+        .collect();
+    assert_eq!(
+        outline.join("\n"),
+        include_str!("../../tests/storage/every-kind.outline").trim_end(),
+        "{plans:#?}"
+    );
     // The pod that only sees the volumes, and the daemons that serve two of them, are left running.
     let stops = |steps: &Vec<String>| steps.iter().filter(|step| step.starts_with("stop")).count();
     assert!(plans.values().all(|steps| stops(steps) <= 1), "{plans:#?}");
@@ -56,10 +82,12 @@ fn a_longhorn_volume_under_cri_o_is_iscsi_and_its_engine_is_left_running() {
     let staged = "/var/lib/kubelet/plugins/kubernetes.io/csi/driver.longhorn.io/1/globalmount";
     let bound = r"/var/lib/kubelet/pods/1/volume-subpaths/a\040b";
     let host = format!(
-        "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:16 / {staged} rw - ext4 /dev/longhorn/pvc rw\n3 1 8:16 /a {bound} rw - ext4 /dev/longhorn/pvc rw"
+        "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 8:16 / {staged} rw - ext4 /dev/longhorn/pvc rw\n\
+         3 1 8:16 /a {bound} rw - ext4 /dev/longhorn/pvc rw"
     );
     let sees = format!(
-        "20 0 0:9 / / rw - overlay overlay rw\n21 20 8:1 / /host rw - ext4 /dev/sda1 rw\n22 21 8:16 / /host{staged} rw - ext4 x rw"
+        "20 0 0:9 / / rw - overlay overlay rw\n21 20 8:1 / /host rw - ext4 /dev/sda1 rw\n22 21 \
+         8:16 / /host{staged} rw - ext4 x rw"
     );
     let tree = [
         &process(1, "systemd", "/init.scope", &host),
@@ -70,7 +98,8 @@ fn a_longhorn_volume_under_cri_o_is_iscsi_and_its_engine_is_left_running() {
             "10 0 0:8 / / rw - overlay overlay rw\n11 10 8:16 / /data rw - ext4 x rw",
         ),
         &process(3, "longhorn", &format!("/system.slice/{engine}"), &sees),
-        "@ /sys/block/sdb -> ../devices/host2/session7/block/sdb\n@ /sys/devices/host2/session7/block/sdb/dev\n8:16\n",
+        "@ /sys/block/sdb -> ../devices/host2/session7/block/sdb\n@ \
+         /sys/devices/host2/session7/block/sdb/dev\n8:16\n",
         "@ /sys/class/iscsi_session/session7/targetname\niqn.2019-10.io.longhorn:pvc\n",
     ];
     let steps = [
@@ -84,7 +113,11 @@ fn a_longhorn_volume_under_cri_o_is_iscsi_and_its_engine_is_left_running() {
     ];
     assert_eq!(
         plans(&tree.concat()),
-        [("iSCSI iqn.2019-10.io.longhorn:pvc (sdb)".to_owned(), steps.map(str::to_owned).to_vec())].into()
+        [(
+            "iSCSI iqn.2019-10.io.longhorn:pvc (sdb)".to_owned(),
+            steps.map(str::to_owned).to_vec()
+        )]
+        .into()
     );
 }
 
@@ -102,13 +135,21 @@ fn what_backs_the_system_stays_and_a_volume_within_it_does_not() {
 
 #[test]
 fn a_service_is_waited_for_and_never_stopped() {
-    let host =
-        process(1, "systemd", "/init.scope", "1 0 8:1 / / rw - ext4 sda1 rw\n2 1 0:4 / /srv rw - nfs filer:/srv rw");
-    let service =
-        process(2, "db", "/system.slice/db.service", "").replace("mnt:[2]", "mnt:[1]") + "@ /proc/2/fd/3 -> /srv/db\n";
+    let host = process(
+        1,
+        "systemd",
+        "/init.scope",
+        "1 0 8:1 / / rw - ext4 sda1 rw\n2 1 0:4 / /srv rw - nfs filer:/srv rw",
+    );
+    let service = process(2, "db", "/system.slice/db.service", "").replace("mnt:[2]", "mnt:[1]")
+        + "@ /proc/2/fd/3 -> /srv/db\n";
     assert_eq!(
         plans(&(host + &service))["nfs filer:/srv"],
-        ["wait for systemd to stop db.service", "flush /srv", "unmount /srv"]
+        [
+            "wait for systemd to stop db.service",
+            "flush /srv",
+            "unmount /srv"
+        ]
     );
 }
 
@@ -116,7 +157,10 @@ fn a_service_is_waited_for_and_never_stopped() {
 fn containers_are_told_from_services_on_either_cgroup_version_and_driver() {
     let id = "c".repeat(64);
     for (cgroups, expected) in [
-        (format!("0::/kubepods/burstable/pod1/{id}/inner.service"), Workload::Container(id.clone())),
+        (
+            format!("0::/kubepods/burstable/pod1/{id}/inner.service"),
+            Workload::Container(id.clone()),
+        ),
         (
             format!("2:cpu:/\n1:name=systemd:/system.slice/docker-{id}.scope\n0::/"),
             Workload::Container(format!("docker-{id}.scope")),
@@ -125,7 +169,10 @@ fn containers_are_told_from_services_on_either_cgroup_version_and_driver() {
             "0::/system.slice/ceph-osd@1.service/inner.scope".to_owned(),
             Workload::Service("ceph-osd@1.service".to_owned()),
         ),
-        ("0::/init.scope".to_owned(), Workload::Service("init.scope".to_owned())),
+        (
+            "0::/init.scope".to_owned(),
+            Workload::Service("init.scope".to_owned()),
+        ),
     ] {
         assert_eq!(Workload::of(&cgroups), expected);
     }

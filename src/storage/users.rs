@@ -16,22 +16,46 @@ pub type Users = HashMap<DeviceNumber, BTreeSet<Workload>>;
 pub fn find(survey: &Survey, layers: &HashSet<DeviceNumber>) -> Users {
     let mut users = Users::new();
     let host = survey.host();
-    let host_locations: HashSet<_> = host.mounts.iter().filter_map(|mount| host.location(mount)).collect();
+    let host_locations: HashSet<_> = host
+        .mounts
+        .iter()
+        .filter_map(|mount| host.location(mount))
+        .collect();
     for &layer in layers {
-        for (namespace, mount) in survey.mounts_holding(layer).filter(|(namespace, _)| !namespace.is_host()) {
-            // A copy came along with a folder of the host's. The kubelet's may outlive its original.
-            let is_copy = namespace.table.location(mount).is_some_and(|place| host_locations.contains(&place));
+        for (namespace, mount) in survey
+            .mounts_holding(layer)
+            .filter(|(namespace, _)| !namespace.is_host())
+        {
+            // A copy came along with a folder of the host's. The kubelet's may outlive its
+            // original.
+            let is_copy = namespace
+                .table
+                .location(mount)
+                .is_some_and(|place| host_locations.contains(&place));
             if !is_copy && !mount.is_kubelets() {
-                users.entry(layer).or_default().insert(namespace.owner.workload.clone());
+                users
+                    .entry(layer)
+                    .or_default()
+                    .insert(namespace.owner.workload.clone());
             }
         }
     }
 
-    let tables: HashMap<_, _> = survey.namespaces.iter().map(|it| (&it.owner.namespace, &it.table)).collect();
+    let tables: HashMap<_, _> = survey
+        .namespaces
+        .iter()
+        .map(|it| (&it.owner.namespace, &it.table))
+        .collect();
     for process in &survey.processes {
-        let held = tables.get(&process.namespace).into_iter().flat_map(|table| held_open(survey, process, table));
+        let held = tables
+            .get(&process.namespace)
+            .into_iter()
+            .flat_map(|table| held_open(survey, process, table));
         for layer in held.filter(|layer| layers.contains(layer)) {
-            users.entry(layer).or_default().insert(process.workload.clone());
+            users
+                .entry(layer)
+                .or_default()
+                .insert(process.workload.clone());
         }
     }
     users

@@ -40,15 +40,28 @@ pub fn find(survey: &Survey) -> Vec<Volume> {
         walk(*source, &ties, &mut grouped, &mut layers);
         layers.sort_by_cached_key(|layer| all.iter().position(|other| other == layer));
         let backs = layers.iter().find_map(|layer| vital.get(layer).copied());
-        (!layers.is_empty()).then(|| Volume { name: name.clone(), layers, backs })
+        (!layers.is_empty()).then(|| Volume {
+            name: name.clone(),
+            layers,
+            backs,
+        })
     });
     volumes.collect()
 }
 
 /// Lists what `start` leads to, and then `start`.
-fn walk(start: DeviceNumber, edges: &Edges, visited: &mut BTreeSet<DeviceNumber>, order: &mut Vec<DeviceNumber>) {
+fn walk(
+    start: DeviceNumber,
+    edges: &Edges,
+    visited: &mut BTreeSet<DeviceNumber>,
+    order: &mut Vec<DeviceNumber>,
+) {
     if visited.insert(start) {
-        edges.get(&start).into_iter().flatten().for_each(|next| walk(*next, edges, visited, order));
+        edges
+            .get(&start)
+            .into_iter()
+            .flatten()
+            .for_each(|next| walk(*next, edges, visited, order));
         order.push(start);
     }
 }
@@ -61,8 +74,15 @@ fn sources(survey: &Survey) -> BTreeMap<DeviceNumber, String> {
             sources.insert(device.number, format!("{link} ({})", device.name));
         }
     }
-    for mount in survey.namespaces.iter().flat_map(|it| &it.table.mounts).filter(|mount| mount.is_network()) {
-        sources.entry(mount.device).or_insert_with(|| format!("{} {}", mount.kind, mount.source));
+    for mount in survey
+        .namespaces
+        .iter()
+        .flat_map(|it| &it.table.mounts)
+        .filter(|mount| mount.is_network())
+    {
+        sources
+            .entry(mount.device)
+            .or_insert_with(|| format!("{} {}", mount.kind, mount.source));
     }
     sources
 }
@@ -72,7 +92,10 @@ fn stacking(survey: &Survey) -> Edges {
     let mut above = Edges::new();
     let number = |name: &String| survey.devices.get(name).map(|device| device.number);
     for device in survey.devices.values() {
-        above.entry(device.number).or_default().extend(device.above.iter().filter_map(number));
+        above
+            .entry(device.number)
+            .or_default()
+            .extend(device.above.iter().filter_map(number));
         if let Kind::Loop(file) = &device.kind
             && let Some(beneath) = survey.backing(file)
         {
@@ -81,10 +104,24 @@ fn stacking(survey: &Survey) -> Edges {
     }
     // btrfs has a number of its own, so only its source tells where it lies.
     let pools = devices::btrfs_members(&survey.root.join("sys"));
-    for mount in survey.namespaces.iter().flat_map(|it| &it.table.mounts).filter(|mount| mount.kind == "btrfs") {
-        let Some(source) = survey.node(Path::new(&mount.source)) else { continue };
-        let pool = pools.iter().find(|pool| pool.iter().any(|member| number(member) == Some(source)));
-        for member in pool.into_iter().flatten().filter_map(number).chain([source]) {
+    for mount in survey
+        .namespaces
+        .iter()
+        .flat_map(|it| &it.table.mounts)
+        .filter(|mount| mount.kind == "btrfs")
+    {
+        let Some(source) = survey.node(Path::new(&mount.source)) else {
+            continue;
+        };
+        let pool = pools
+            .iter()
+            .find(|pool| pool.iter().any(|member| number(member) == Some(source)));
+        for member in pool
+            .into_iter()
+            .flatten()
+            .filter_map(number)
+            .chain([source])
+        {
             above.entry(member).or_default().insert(mount.device);
         }
     }
@@ -96,14 +133,34 @@ fn ties(survey: &Survey, layers: &BTreeSet<DeviceNumber>, above: &Edges, vital: 
     let mut pairs = Vec::new();
     let mut connections = BTreeMap::new();
     for &layer in layers {
-        pairs.extend(above.get(&layer).into_iter().flatten().map(|upper| (layer, *upper)));
+        pairs.extend(
+            above
+                .get(&layer)
+                .into_iter()
+                .flatten()
+                .map(|upper| (layer, *upper)),
+        );
         // Everything is mounted within a vital file system, which stays, and so ties nothing.
-        let on_host = survey.mounts_holding(layer).filter(|(it, _)| it.is_host() && !vital.contains_key(&layer));
-        let nested = on_host.flat_map(|(_, mount)| survey.host().children(mount)).map(|child| survey.held_by(child));
-        pairs.extend(nested.filter(|child| layers.contains(child)).map(|child| (layer, child)));
+        let on_host = survey
+            .mounts_holding(layer)
+            .filter(|(it, _)| it.is_host() && !vital.contains_key(&layer));
+        let nested = on_host
+            .flat_map(|(_, mount)| survey.host().children(mount))
+            .map(|child| survey.held_by(child));
+        pairs.extend(
+            nested
+                .filter(|child| layers.contains(child))
+                .map(|child| (layer, child)),
+        );
         // One session or subsystem can carry several disks.
-        if let Some(Kind::Network(Link::Iscsi { session: shared, .. } | Link::Nvme { subsystem: shared, .. })) =
-            survey.device(layer).map(|device| &device.kind)
+        if let Some(Kind::Network(
+            Link::Iscsi {
+                session: shared, ..
+            }
+            | Link::Nvme {
+                subsystem: shared, ..
+            },
+        )) = survey.device(layer).map(|device| &device.kind)
         {
             pairs.push((layer, *connections.entry(shared).or_insert(layer)));
         }
@@ -116,16 +173,28 @@ fn ties(survey: &Survey, layers: &BTreeSet<DeviceNumber>, above: &Edges, vital: 
     ties
 }
 
-/// Every file system on the way to a vital folder, hidden ones and those beneath an overlay included.
+/// Every file system on the way to a vital folder, hidden ones and those beneath an overlay
+/// included.
 fn vital(survey: &Survey) -> Vital {
     let mut vital = BTreeMap::new();
     for folder in VITAL {
         // Only a link in the root's own listing can be read without the risk of blocking.
-        let link = folder.get(1..).filter(|name| !name.contains('/')).map(|name| survey.root.join(name).read_link());
+        let link = folder
+            .get(1..)
+            .filter(|name| !name.contains('/'))
+            .map(|name| survey.root.join(name).read_link());
         let mut paths: Vec<PathBuf> = vec![folder.into()];
-        paths.extend(link.and_then(Result::ok).map(|target| Path::new("/").join(target)));
+        paths.extend(
+            link.and_then(Result::ok)
+                .map(|target| Path::new("/").join(target)),
+        );
         while let Some(path) = paths.pop() {
-            for mount in survey.host().mounts.iter().filter(|mount| path.starts_with(&mount.point)) {
+            for mount in survey
+                .host()
+                .mounts
+                .iter()
+                .filter(|mount| path.starts_with(&mount.point))
+            {
                 if let Entry::Vacant(unseen) = vital.entry(mount.device) {
                     unseen.insert(folder);
                     paths.extend(mount.layers.iter().cloned());

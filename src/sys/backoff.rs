@@ -21,8 +21,14 @@ impl Default for Backoff {
 
 impl Backoff {
     pub fn between(first: Duration, longest: Duration) -> Self {
-        let settings = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
-        Self { settings, pauses: None }
+        let settings = ExponentialBuilder::new()
+            .with_min_delay(first)
+            .with_max_delay(longest)
+            .without_max_times();
+        Self {
+            settings,
+            pauses: None,
+        }
     }
 
     pub fn is_first(&self) -> bool {
@@ -34,7 +40,10 @@ impl Backoff {
     }
 
     pub async fn wait(&mut self) {
-        let pause = self.pauses.get_or_insert_with(|| self.settings.build()).next();
+        let pause = self
+            .pauses
+            .get_or_insert_with(|| self.settings.build())
+            .next();
         tokio::time::sleep(pause.unwrap_or(LONGEST)).await;
     }
 }

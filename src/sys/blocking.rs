@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-/// A cleanup can hang on a process that is stuck in the kernel, and must not hold up everything else.
+/// A cleanup can hang on a process that is stuck in the kernel, and must not hold up everything
+/// else.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 const CLEANUP_POLL: Duration = Duration::from_millis(5);
 
@@ -14,7 +15,10 @@ const CLEANUP_POLL: Duration = Duration::from_millis(5);
 static CLEANUPS: Mutex<Vec<(JoinHandle<()>, Instant)>> = Mutex::new(Vec::new());
 
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // It was cancelled, which happens only as the program exits.
@@ -24,8 +28,14 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 
 /// For a `Drop`, which cannot wait.
 pub fn start_cleanup(work: impl FnOnce() + Send + 'static) {
-    let cleanup = (tokio::task::spawn_blocking(work), Instant::now() + CLEANUP_TIMEOUT);
-    CLEANUPS.lock().unwrap_or_else(PoisonError::into_inner).push(cleanup);
+    let cleanup = (
+        tokio::task::spawn_blocking(work),
+        Instant::now() + CLEANUP_TIMEOUT,
+    );
+    CLEANUPS
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .push(cleanup);
 }
 
 /// Waits for every [`start_cleanup`] so far.

@@ -13,7 +13,10 @@ pub fn now() -> Uptime {
 
 /// By the wall clock, and so only for people. Zero for a moment that is yet to come.
 pub fn age(since: Timestamp) -> Duration {
-    Timestamp::now().duration_since(since).try_into().unwrap_or_default()
+    Timestamp::now()
+        .duration_since(since)
+        .try_into()
+        .unwrap_or_default()
 }
 
 /// Waits for good if there is no such moment.
@@ -25,7 +28,15 @@ pub async fn sleep_until(moment: Option<Uptime>) {
 }
 
 /// Fails if `work` does, or if it has not ended within `limit`.
-pub async fn within<T>(limit: Duration, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let late = |_| anyhow::anyhow!("it did not end within {}", humantime::format_duration(limit));
+pub async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let late = |_| {
+        anyhow::anyhow!(
+            "it did not end within {}",
+            humantime::format_duration(limit)
+        )
+    };
     tokio::time::timeout(limit, work).await.map_err(late)?
 }

@@ -12,16 +12,23 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     replace_as(path, content, None)
 }
 
-pub fn replace_as(path: &Path, content: &[u8], permissions: Option<fs::Permissions>) -> io::Result<()> {
+pub fn replace_as(
+    path: &Path,
+    content: &[u8],
+    permissions: Option<fs::Permissions>,
+) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = File::create(&draft)?;
-    permissions.map(|permissions| file.set_permissions(permissions)).transpose()?;
+    permissions
+        .map(|permissions| file.set_permissions(permissions))
+        .transpose()?;
     file.write_all(content)?;
     file.sync_all()?;
     // A program that is open for writing cannot be run.
     drop(file);
     fs::rename(&draft, path)?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    path.parent()
+        .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
 /// Turns "not found", and no other error, into `None`.
@@ -35,8 +42,15 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// Refuses a longer file without reading it all, as it may be a device that never ends.
 pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    if File::open(path)?.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is longer than {} MiB", limit >> 20)));
+    if File::open(path)?
+        .take(limit + 1)
+        .read_to_end(&mut content)? as u64
+        > limit
+    {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is longer than {} MiB", limit >> 20),
+        ));
     }
     Ok(content)
 }
@@ -52,6 +66,9 @@ pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
 mod tests {
     #[test]
     fn a_file_that_never_ends_is_refused() {
-        assert_eq!(super::read_text("/dev/zero").unwrap_err().to_string(), "it is longer than 1 MiB");
+        assert_eq!(
+            super::read_text("/dev/zero").unwrap_err().to_string(),
+            "it is longer than 1 MiB"
+        );
     }
 }

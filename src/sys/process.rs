@@ -34,33 +34,56 @@ pub struct Ended {
 impl Ended {
     /// As [`Self::success`], for a program that prints a secret.
     pub fn secret_output(self) -> anyhow::Result<Vec<u8>> {
-        Self { last_line_of_stdout: String::new(), ..self }.success()
+        Self {
+            last_line_of_stdout: String::new(),
+            ..self
+        }
+        .success()
     }
 
     /// Its output, or else its exit status and last words.
     pub fn success(self) -> anyhow::Result<Vec<u8>> {
         let has_complained = !self.last_line_of_stderr.is_empty();
-        let last_line = if has_complained { &self.last_line_of_stderr } else { &self.last_line_of_stdout };
+        let last_line = if has_complained {
+            &self.last_line_of_stderr
+        } else {
+            &self.last_line_of_stdout
+        };
         match last_line.as_str() {
             _ if self.status.success() => Ok(self.stdout),
             "" => Err(anyhow!("{}", self.status)),
-            line => Err(anyhow!("{} ({})", line.chars().take(MAX_QUOTE_LENGTH).collect::<String>(), self.status)),
+            line => Err(anyhow!(
+                "{} ({})",
+                line.chars().take(MAX_QUOTE_LENGTH).collect::<String>(),
+                self.status
+            )),
         }
     }
 }
 
-/// Where a service would find a program, if it is there and may be run. A login shell looks in more places.
+/// Where a service would find a program, if it is there and may be run. A login shell looks in more
+/// places.
 pub fn find(program: &str) -> Option<PathBuf> {
-    let folders =
-        if program.contains('/') { "" } else { "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" };
-    let may_run = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
-    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(may_run)
+    let folders = if program.contains('/') {
+        ""
+    } else {
+        "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    };
+    let may_run = |file: &PathBuf| {
+        file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    std::env::split_paths(&folders)
+        .map(|folder| folder.join(program))
+        .find(may_run)
 }
 
 /// What a tool prints, if it succeeds within [`TOOL_TIMEOUT`].
 pub async fn output(words: &[impl ToString]) -> anyhow::Result<Vec<u8>> {
     let words: Vec<_> = words.iter().map(ToString::to_string).collect();
-    let output = within(TOOL_TIMEOUT, async { run(&words, &[], &|_| {}).await?.success() }).await?;
+    let output = within(TOOL_TIMEOUT, async {
+        run(&words, &[], &|_| {}).await?.success()
+    })
+    .await?;
     if output.len() > MAX_OUTPUT_SIZE {
         bail!("it printed more than {} MiB", MAX_OUTPUT_SIZE >> 20);
     }
@@ -68,26 +91,48 @@ pub async fn output(words: &[impl ToString]) -> anyhow::Result<Vec<u8>> {
 }
 
 /// Each line of either stream also goes to `on_line`.
-pub async fn run(words: &[String], variables: &[(&str, String)], on_line: &dyn Fn(&str)) -> anyhow::Result<Ended> {
+pub async fn run(
+    words: &[String],
+    variables: &[(&str, String)],
+    on_line: &dyn Fn(&str),
+) -> anyhow::Result<Ended> {
     static INVOCATIONS: AtomicU64 = AtomicU64::new(0);
     let (program, arguments) = words.split_first().context("there is no program to run")?;
-    let invocation = format!("{}-{}", std::process::id(), INVOCATIONS.fetch_add(1, Relaxed));
+    let invocation = format!(
+        "{}-{}",
+        std::process::id(),
+        INVOCATIONS.fetch_add(1, Relaxed)
+    );
     // A retry must not run beside what is left of the last try.
     blocking::await_cleanups().await;
     // Not its arguments, which may hold secrets.
     tracing::debug!("running {program}");
     let mut command = Command::new(program);
-    command.args(arguments).envs(variables.iter().cloned()).env(TREE_VARIABLE, &invocation).env_remove("NOTIFY_SOCKET");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let mut child = command.spawn().map_err(|error| anyhow!("cannot run {program}: {error}"))?;
-    let mut tree = Tree { leader: child.id().and_then(|id| Pid::from_raw(id.cast_signed())), invocation };
+    command
+        .args(arguments)
+        .envs(variables.iter().cloned())
+        .env(TREE_VARIABLE, &invocation)
+        .env_remove("NOTIFY_SOCKET");
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0);
+    let mut child = command
+        .spawn()
+        .map_err(|error| anyhow!("cannot run {program}: {error}"))?;
+    let mut tree = Tree {
+        leader: child.id().and_then(|id| Pid::from_raw(id.cast_signed())),
+        invocation,
+    };
 
     let mut stdout = Stream::default();
     let mut stderr = Stream::default();
     let pipes = (child.stdout.take(), child.stderr.take());
     let status = {
-        let mut reading =
-            std::pin::pin!(async { tokio::join!(stdout.read(pipes.0, on_line), stderr.read(pipes.1, on_line)) });
+        let mut reading = std::pin::pin!(async {
+            tokio::join!(stdout.read(pipes.0, on_line), stderr.read(pipes.1, on_line))
+        });
         tokio::select! {
             _ = &mut reading => child.wait().await,
             status = child.wait() => {
@@ -114,9 +159,16 @@ struct Stream {
 
 impl Stream {
     async fn read(&mut self, pipe: Option<impl AsyncRead + Unpin>, on_line: &dyn Fn(&str)) {
-        let Some(mut pipe) = pipe.map(BufReader::new) else { return };
+        let Some(mut pipe) = pipe.map(BufReader::new) else {
+            return;
+        };
         let mut line = Vec::new();
-        while (&mut pipe).take(MAX_LINE_LENGTH).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+        while (&mut pipe)
+            .take(MAX_LINE_LENGTH)
+            .read_until(b'\n', &mut line)
+            .await
+            .is_ok_and(|length| length > 0)
+        {
             if let text @ [_, ..] = line.trim_ascii_end() {
                 self.last_line = String::from_utf8_lossy(text).into_owned();
                 on_line(&self.last_line);
@@ -125,7 +177,8 @@ impl Stream {
                 self.bytes.extend(&line);
             }
             line.clear();
-            // Lines that are already buffered never yield, so a program that floods would outrun its timeout.
+            // Lines that are already buffered never yield, so a program that floods would outrun
+            // its timeout.
             tokio::task::coop::consume_budget().await;
         }
     }
@@ -140,13 +193,17 @@ struct Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         let Some(leader) = self.leader else { return };
-        // Stopped at once, and killed only after the search, which finds descendants by their parents.
+        // Stopped at once, and killed only after the search, which finds descendants by their
+        // parents.
         let _ = kill_process_group(leader, Signal::STOP);
         let invocation = std::mem::take(&mut self.invocation);
         blocking::start_cleanup(move || {
             // More than once, as one may fork while it is being found.
             for _ in 0..3 {
-                for member in members(leader, &invocation).into_iter().filter_map(Pid::from_raw) {
+                for member in members(leader, &invocation)
+                    .into_iter()
+                    .filter_map(Pid::from_raw)
+                {
                     let _ = kill_process(member, Signal::KILL);
                 }
                 let _ = kill_process_group(leader, Signal::KILL);
@@ -157,20 +214,33 @@ impl Drop for Tree {
 
 /// The leader, each process that has inherited the variable, and all their descendants.
 fn members(leader: Pid, invocation: &str) -> Vec<procfs::Pid> {
-    let parents: Vec<_> = procfs::all().map(|(pid, stat)| (pid, stat.parent)).collect();
+    let parents: Vec<_> = procfs::all()
+        .map(|(pid, stat)| (pid, stat.parent))
+        .collect();
     let mark = format!("{TREE_VARIABLE}={invocation}");
     let is_marked = |pid: &procfs::Pid| {
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|it| it == mark.as_bytes())
+        environment
+            .split(|byte| *byte == 0)
+            .any(|it| it == mark.as_bytes())
     };
 
-    let mut open: Vec<_> = parents.iter().map(|(pid, _)| *pid).filter(is_marked).collect();
+    let mut open: Vec<_> = parents
+        .iter()
+        .map(|(pid, _)| *pid)
+        .filter(is_marked)
+        .collect();
     let mut members = Vec::new();
     open.push(leader.as_raw_pid());
     while let Some(pid) = open.pop() {
         if !members.contains(&pid) {
             members.push(pid);
-            open.extend(parents.iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| *child));
+            open.extend(
+                parents
+                    .iter()
+                    .filter(|(_, parent)| *parent == pid)
+                    .map(|(child, _)| *child),
+            );
         }
     }
     members
@@ -182,13 +252,23 @@ mod tests {
     async fn a_failure_does_not_quote_a_secret_output() {
         let words = ["sh", "-c", "echo s3cret; exit 1"].map(str::to_owned);
         let ended = super::run(&words, &[], &|_| {}).await.unwrap();
-        assert_eq!(ended.secret_output().unwrap_err().to_string(), "exit status: 1");
+        assert_eq!(
+            ended.secret_output().unwrap_err().to_string(),
+            "exit status: 1"
+        );
     }
 
     #[tokio::test]
     async fn output_past_the_limit_is_refused_and_not_cut() {
-        let print = async |size| super::output(&["head", "-c", size, "/dev/zero"]).await.map(|bytes| bytes.len());
+        let print = async |size| {
+            super::output(&["head", "-c", size, "/dev/zero"])
+                .await
+                .map(|bytes| bytes.len())
+        };
         assert_eq!(print("16M").await.unwrap(), 16 << 20);
-        assert_eq!(print("17M").await.unwrap_err().to_string(), "it printed more than 16 MiB");
+        assert_eq!(
+            print("17M").await.unwrap_err().to_string(),
+            "it printed more than 16 MiB"
+        );
     }
 }

@@ -18,7 +18,10 @@ pub fn pids(proc: &Path) -> io::Result<impl Iterator<Item = Pid> + use<>> {
 
 /// Each process of this host, without those that end meanwhile.
 pub fn all() -> impl Iterator<Item = (Pid, Stat)> {
-    pids(Path::new("/proc")).into_iter().flatten().filter_map(|pid| Some((pid, Stat::of(pid)?)))
+    pids(Path::new("/proc"))
+        .into_iter()
+        .flatten()
+        .filter_map(|pid| Some((pid, Stat::of(pid)?)))
 }
 
 /// Whether it has yet to let go of its files and mounts.
@@ -32,7 +35,9 @@ impl Stat {
     }
 
     pub fn read(folder: &Path) -> Option<Self> {
-        Self::parse(&String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?))
+        Self::parse(&String::from_utf8_lossy(
+            &fs::read(folder.join("stat")).ok()?,
+        ))
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -52,7 +57,16 @@ impl Stat {
 mod tests {
     #[test]
     fn a_name_cannot_pass_for_the_fields_after_it() {
-        let stat = super::Stat::parse("9 (a) Z 1 (b) S 7 9 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 55\n").unwrap();
-        assert_eq!((stat.name.as_str(), stat.parent, stat.is_zombie, stat.threads), ("a) Z 1 (b", 7, false, 3));
+        let stat = super::Stat::parse("9 (a) Z 1 (b) S 7 9 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 55\n")
+            .unwrap();
+        assert_eq!(
+            (
+                stat.name.as_str(),
+                stat.parent,
+                stat.is_zombie,
+                stat.threads
+            ),
+            ("a) Z 1 (b", 7, false, 3)
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! Keeps name lookups within a static binary.
 
-/// Static glibc would load the host's NSS modules, such as `myhostname`, and with them another glibc, and crash.
+/// Static glibc would load the host's NSS modules, such as `myhostname`, and with them another
+/// glibc, and crash.
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 #[expect(unsafe_code, reason = "glibc has no other way to say so")]
 pub fn use_only_built_in_sources() {

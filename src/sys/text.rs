@@ -19,7 +19,15 @@ pub fn printable(text: &str) -> String {
 /// JSON may hold DEL and the C1 controls as they are, and a terminal would obey them.
 pub fn inert_json(json: &str) -> String {
     let is_raw = |c: char| c.is_control() && c > '\x1f';
-    json.chars().map(|c| if is_raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+    json.chars()
+        .map(|c| {
+            if is_raw(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// In its two largest units.
@@ -37,6 +45,9 @@ pub fn root_cause(error: &dyn Error) -> String {
 mod tests {
     #[test]
     fn control_characters_are_escaped_and_other_text_is_kept() {
-        assert_eq!(super::printable("größe \"x\"\nREADY=1\x1b[2J"), "größe \"x\"\\nREADY=1\\u{1b}[2J");
+        assert_eq!(
+            super::printable("größe \"x\"\nREADY=1\x1b[2J"),
+            "größe \"x\"\\nREADY=1\\u{1b}[2J"
+        );
     }
 }

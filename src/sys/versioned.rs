@@ -31,7 +31,10 @@ pub fn encode<T: Serialize>(content: &T) -> serde_json::Result<Vec<u8>> {
         #[serde(flatten)]
         content: &'a T,
     }
-    serde_json::to_vec(&Versioned { version: VERSION, content })
+    serde_json::to_vec(&Versioned {
+        version: VERSION,
+        content,
+    })
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
@@ -48,5 +51,7 @@ pub fn read<T: DeserializeOwned>(file: &Path) -> io::Result<Option<T>> {
     let name = file.display();
     let bytes = optional(read_at_most(file, LONGEST))
         .map_err(|error| io::Error::other(format!("cannot read {name}: {error}")))?;
-    bytes.map(|bytes| decode(&bytes).map_err(|error| io::Error::other(format!("{name} {error}")))).transpose()
+    bytes
+        .map(|bytes| decode(&bytes).map_err(|error| io::Error::other(format!("{name} {error}"))))
+        .transpose()
 }

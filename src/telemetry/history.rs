@@ -40,6 +40,7 @@ impl HistoryStore {
 
     pub fn post(&mut self, pending: PendingWebhook) {
         self.undelivered.push_back(pending);
-        self.undelivered.drain(..self.undelivered.len().saturating_sub(MAX_UNDELIVERED));
+        self.undelivered
+            .drain(..self.undelivered.len().saturating_sub(MAX_UNDELIVERED));
     }
 }

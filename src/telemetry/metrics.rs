@@ -24,8 +24,15 @@ pub struct Page(Registry);
 
 impl Page {
     /// With no value, the metric is left out.
-    pub fn gauge(&self, name: &str, help: &str, value: impl Into<Option<f64>>) -> prometheus::Result<()> {
-        let Some(value) = value.into() else { return Ok(()) };
+    pub fn gauge(
+        &self,
+        name: &str,
+        help: &str,
+        value: impl Into<Option<f64>>,
+    ) -> prometheus::Result<()> {
+        let Some(value) = value.into() else {
+            return Ok(());
+        };
         let gauge = prometheus::Gauge::with_opts(options(name, help))?;
         gauge.set(value);
         self.0.register(Box::new(gauge))
@@ -41,7 +48,9 @@ impl Page {
     ) -> prometheus::Result<()> {
         let gauges = GaugeVec::new(options(name, help), &[label])?;
         for (text, value) in samples {
-            gauges.get_metric_with_label_values(&[text.as_ref()])?.set(value);
+            gauges
+                .get_metric_with_label_values(&[text.as_ref()])?
+                .set(value);
         }
         self.0.register(Box::new(gauges))
     }
@@ -55,7 +64,9 @@ impl Page {
     ) -> prometheus::Result<()> {
         let counters = CounterVec::new(options(name, help), &[label])?;
         for (text, value) in samples {
-            counters.get_metric_with_label_values(&[&text])?.inc_by(value);
+            counters
+                .get_metric_with_label_values(&[&text])?
+                .inc_by(value);
         }
         self.0.register(Box::new(counters))
     }
@@ -70,7 +81,10 @@ fn options(name: &str, help: &str) -> Opts {
 }
 
 /// Ends only if it cannot listen.
-pub async fn serve(address: SocketAddr, page: impl Fn() -> prometheus::Result<String>) -> io::Result<()> {
+pub async fn serve(
+    address: SocketAddr,
+    page: impl Fn() -> prometheus::Result<String>,
+) -> io::Result<()> {
     let listener = TcpListener::bind(address).await?;
     let answer = |request: http::Request<_>| {
         let (status, text) = match (request.uri().path() == "/metrics").then(&page) {
@@ -86,9 +100,12 @@ pub async fn serve(address: SocketAddr, page: impl Fn() -> prometheus::Result<St
     };
     let clients = stream::poll_fn(|context| listener.poll_accept(context).map(Some));
     let served = clients.for_each_concurrent(MAX_CLIENTS, async |accepted| {
-        let Ok((client, _)) = accepted else { return tokio::time::sleep(CLIENT_TIMEOUT).await };
-        let exchange =
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(client), service_fn(answer));
+        let Ok((client, _)) = accepted else {
+            return tokio::time::sleep(CLIENT_TIMEOUT).await;
+        };
+        let exchange = http1::Builder::new()
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(client), service_fn(answer));
         let _ = tokio::time::timeout(CLIENT_TIMEOUT, exchange).await;
     });
     served.await;
@@ -100,7 +117,8 @@ mod tests {
     #[test]
     fn a_label_stays_text() {
         let page = super::Page::default();
-        page.gauges("a", "A.", "holder", [("x\"} 1\nb\\", 2.5)]).unwrap();
+        page.gauges("a", "A.", "holder", [("x\"} 1\nb\\", 2.5)])
+            .unwrap();
         assert_eq!(
             page.encode().unwrap().lines().skip(2).collect::<Vec<_>>(),
             [r#"rebootd_a{holder="x\"} 1\nb\\"} 2.5"#]

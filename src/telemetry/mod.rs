@@ -20,19 +20,37 @@ use crate::sys::text::printable;
 
 /// Whether `RUST_LOG` asks for each transition and each outside call.
 ///
-/// The variable can only add detail. One that is set for other programs must not silence the journal's events.
+/// The variable can only add detail. One that is set for other programs must not silence the
+/// journal's events.
 pub fn is_debugging() -> bool {
-    let wanted = std::env::var("RUST_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
+    let wanted = std::env::var("RUST_LOG")
+        .ok()
+        .and_then(|text| text.parse::<Targets>().ok());
     wanted.is_some_and(|targets| targets.would_enable(env!("CARGO_CRATE_NAME"), &Level::DEBUG))
 }
 
 /// Logs to the journal under systemd, else to stderr. A second call does nothing.
 pub fn start() {
-    let priorities = PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
-    let journal = stderr_is_journal().then(tracing_journald::layer).and_then(Result::ok);
-    let journal = journal.map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities));
-    let stderr = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
-    let level = if is_debugging() { Level::DEBUG } else { Level::INFO };
+    let priorities = PriorityMappings {
+        info: Priority::Informational,
+        ..PriorityMappings::new()
+    };
+    let journal = stderr_is_journal()
+        .then(tracing_journald::layer)
+        .and_then(Result::ok);
+    let journal = journal.map(|layer| {
+        layer
+            .with_field_prefix(None)
+            .with_priority_mappings(priorities)
+    });
+    let stderr = journal
+        .is_none()
+        .then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
+    let level = if is_debugging() {
+        Level::DEBUG
+    } else {
+        Level::INFO
+    };
     // Libraries' own logs may quote requests, credentials and all.
     let own_events = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let _already_started = tracing_subscriber::registry()
@@ -44,7 +62,8 @@ pub fn start() {
 
 /// `JOURNAL_STREAM` is inherited, so it counts only if it still describes stderr.
 fn stderr_is_journal() -> bool {
-    let stderr = std::fs::metadata("/proc/self/fd/2").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
+    let stderr = std::fs::metadata("/proc/self/fd/2")
+        .map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
     stderr.is_ok_and(|stderr| std::env::var("JOURNAL_STREAM") == Ok(stderr))
 }
 
@@ -59,7 +78,12 @@ pub struct LogFields {
 pub fn as_kubernetes_event(kind: NoticeKind) -> (bool, String) {
     let (level, name, _) = catalog::entry(kind);
     let words = name.split('-').filter_map(|word| word.split_at_checked(1));
-    (level != Level::INFO, words.fold("Rebootd".to_owned(), |all, (first, rest)| all + &first.to_uppercase() + rest))
+    (
+        level != Level::INFO,
+        words.fold("Rebootd".to_owned(), |all, (first, rest)| {
+            all + &first.to_uppercase() + rest
+        }),
+    )
 }
 
 pub fn event(kind: NoticeKind, message: &str, fields: &LogFields) {

@@ -1,4 +1,5 @@
-//! The daemon's status in memory. Its loop and its tasks write here, and `daemon::publish` passes it on.
+//! The daemon's status in memory. Its loop and its tasks write here, and `daemon::publish` passes
+//! it on.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -68,12 +69,19 @@ impl<T: Default> Drop for StatusGuard<'_, T> {
 impl StatusPublisher {
     pub fn new() -> Self {
         let node_name = discovery::last_node().map(|node| node.name).into();
-        Self { version: identity::os_version().ok().flatten(), node_name, ..Self::default() }
+        Self {
+            version: identity::os_version().ok().flatten(),
+            node_name,
+            ..Self::default()
+        }
     }
 
     /// What people call this host.
     pub fn host_name(&self) -> HostName {
-        self.node_name.borrow().clone().unwrap_or_else(identity::host_name)
+        self.node_name
+            .borrow()
+            .clone()
+            .unwrap_or_else(identity::host_name)
     }
 
     pub fn open_history(&self) -> io::Result<()> {
@@ -90,39 +98,79 @@ impl StatusPublisher {
         StatusGuard(&self.holders_ahead)
     }
 
-    pub fn follow(&self, lifecycle: &Lifecycle, notices: &[Notice], config: &Config) -> io::Result<()> {
+    pub fn follow(
+        &self,
+        lifecycle: &Lifecycle,
+        notices: &[Notice],
+        config: &Config,
+    ) -> io::Result<()> {
         let now = Timestamp::now();
         let phase = lifecycle.phase();
         let run = lifecycle.state().run.as_ref();
         let mut milestones = Vec::new();
         let saved = self.amend(|history_store| {
             let before = history_store.history.current.clone();
-            milestones =
-                history_store.history.follow(&LifecycleSnapshot { run, phase, notices, version: &self.version, now });
+            milestones = history_store.history.follow(&LifecycleSnapshot {
+                run,
+                phase,
+                notices,
+                version: &self.version,
+                now,
+            });
             history_store.history.current != before
         });
         self.take_snapshot(lifecycle, now);
         self.events.send_if_modified(|events| {
             let count = events.len();
-            events.extend(notices.iter().filter(|notice| is_for_node(notice.kind)).map(|it| (it.clone(), now)));
+            events.extend(
+                notices
+                    .iter()
+                    .filter(|notice| is_for_node(notice.kind))
+                    .map(|it| (it.clone(), now)),
+            );
             let has_news = events.len() > count;
             events.drain(..events.len().saturating_sub(MAX_EVENTS));
             has_news
         });
         let needs_a_person = |it: &&Notice| {
-            matches!(it.kind, NoticeKind::Halted | NoticeKind::Parked | NoticeKind::StillUp | NoticeKind::LockDataLost)
+            matches!(
+                it.kind,
+                NoticeKind::Halted
+                    | NoticeKind::Parked
+                    | NoticeKind::StillUp
+                    | NoticeKind::LockDataLost
+            )
         };
-        let stuck = notices.iter().filter(needs_a_person).map(|notice| (EventKind::Stuck, notice.message.clone()));
+        let stuck = notices
+            .iter()
+            .filter(needs_a_person)
+            .map(|notice| (EventKind::Stuck, notice.message.clone()));
         let mut news = milestones.iter().map(in_words).chain(stuck);
-        news.try_for_each(|(kind, message)| self.announce(config, kind, self.host_name(), message)).and(saved)
+        news.try_for_each(|(kind, message)| self.announce(config, kind, self.host_name(), message))
+            .and(saved)
     }
 
-    pub fn announce(&self, config: &Config, event: EventKind, host: HostName, message: String) -> io::Result<()> {
-        let payload = WebhookPayload { event, host, group: config.group().name, message, time: Timestamp::now() };
+    pub fn announce(
+        &self,
+        config: &Config,
+        event: EventKind,
+        host: HostName,
+        message: String,
+    ) -> io::Result<()> {
+        let payload = WebhookPayload {
+            event,
+            host,
+            group: config.group().name,
+            message,
+            time: Timestamp::now(),
+        };
         let webhooks = &config.webhooks;
         self.amend(|history_store| {
             for webhook in webhooks {
-                history_store.post(PendingWebhook { to: webhook.id(), payload: payload.clone() });
+                history_store.post(PendingWebhook {
+                    to: webhook.id(),
+                    payload: payload.clone(),
+                });
             }
             !webhooks.is_empty()
         })
@@ -140,17 +188,35 @@ impl StatusPublisher {
     fn take_snapshot(&self, lifecycle: &Lifecycle, now: Timestamp) {
         let state = lifecycle.state();
         let phase = lifecycle.phase();
-        let slot = state.run.as_ref().and_then(|run| Some((run.group.clone()?, run.token.clone())));
-        let stored_since = self.history_store.borrow().history.current.as_ref().map(|current| current.phase_since);
+        let slot = state
+            .run
+            .as_ref()
+            .and_then(|run| Some((run.group.clone()?, run.token.clone())));
+        let stored_since = self
+            .history_store
+            .borrow()
+            .history
+            .current
+            .as_ref()
+            .map(|current| current.phase_since);
         self.snapshot.send_if_modified(|old| {
             let is_same_phase = old.phase == phase && !old.reason.is_empty();
             let new = Snapshot {
                 phase,
-                phase_since: stored_since.unwrap_or(if is_same_phase { old.phase_since } else { now }),
+                phase_since: stored_since.unwrap_or(if is_same_phase {
+                    old.phase_since
+                } else {
+                    now
+                }),
                 reason: lifecycle.reason(),
-                wanted_since: state.triggers.cause().map(|_| old.wanted_since.unwrap_or(now)),
+                wanted_since: state
+                    .triggers
+                    .cause()
+                    .map(|_| old.wanted_since.unwrap_or(now)),
                 aborts: state.aborts,
-                slot: slot.filter(|(group, _)| group.backend.names_its_holders() && phase != Phase::Queued),
+                slot: slot.filter(|(group, _)| {
+                    group.backend.names_its_holders() && phase != Phase::Queued
+                }),
             };
             let is_news = new != *old;
             *old = new;
@@ -161,23 +227,47 @@ impl StatusPublisher {
 
 fn in_words(milestone: &Milestone) -> (EventKind, String) {
     match milestone {
-        Milestone::Started(entry) => (EventKind::Start, format!("a reboot begins, for {}", entry.cause)),
-        Milestone::Ended(Entry { outcome: AttemptOutcome::Aborted, detail, .. }) => {
-            (EventKind::Abort, format!("the reboot is aborted: {}", detail.as_deref().unwrap_or_default()))
-        }
-        Milestone::Ended(Entry { outcome: AttemptOutcome::Unknown, .. }) => {
-            (EventKind::Finish, "the attempt has ended".to_owned())
-        }
-        Milestone::Ended(Entry { to_version, detail, .. }) => {
-            let version = to_version.as_ref().map(|version| format!(", on version {version}")).unwrap_or_default();
-            let but = detail.as_ref().map(|failure| format!(", but {failure}")).unwrap_or_default();
+        Milestone::Started(entry) => (
+            EventKind::Start,
+            format!("a reboot begins, for {}", entry.cause),
+        ),
+        Milestone::Ended(Entry {
+            outcome: AttemptOutcome::Aborted,
+            detail,
+            ..
+        }) => (
+            EventKind::Abort,
+            format!(
+                "the reboot is aborted: {}",
+                detail.as_deref().unwrap_or_default()
+            ),
+        ),
+        Milestone::Ended(Entry {
+            outcome: AttemptOutcome::Unknown,
+            ..
+        }) => (EventKind::Finish, "the attempt has ended".to_owned()),
+        Milestone::Ended(Entry {
+            to_version, detail, ..
+        }) => {
+            let version = to_version
+                .as_ref()
+                .map(|version| format!(", on version {version}"))
+                .unwrap_or_default();
+            let but = detail
+                .as_ref()
+                .map(|failure| format!(", but {failure}"))
+                .unwrap_or_default();
             (EventKind::Finish, format!("the host is back{version}{but}"))
         }
     }
 }
 
-/// Whether it becomes a Kubernetes Event. Those that can come many times a second, or concern no reboot, do not.
+/// Whether it becomes a Kubernetes Event. Those that can come many times a second, or concern no
+/// reboot, do not.
 fn is_for_node(kind: NoticeKind) -> bool {
     use NoticeKind::{Caveat, HookOutput, Reloaded, Retrying, Started, Waiting};
-    !matches!(kind, Waiting | Retrying | HookOutput | Started | Reloaded | Caveat)
+    !matches!(
+        kind,
+        Waiting | Retrying | HookOutput | Started | Reloaded | Caveat
+    )
 }

@@ -43,7 +43,10 @@ pub async fn send(webhook: &Webhook, payload: &WebhookPayload) -> Result<(), Und
     let body = match webhook.format {
         WebhookFormat::Json => json!(payload),
         WebhookFormat::Slack => {
-            let text = printable(&format!("{} ({}): {}", payload.host, payload.group, payload.message));
+            let text = printable(&format!(
+                "{} ({}): {}",
+                payload.host, payload.group, payload.message
+            ));
             // Or a pod's name could mention a whole channel.
             json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
         }

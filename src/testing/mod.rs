@@ -1,4 +1,5 @@
-//! Tests, fuzz targets and benchmarks that span several modules. They are in the crate so that nothing need be public.
+//! Tests, fuzz targets and benchmarks that span several modules. They are in the crate so that
+//! nothing need be public.
 
 #[cfg(test)]
 mod formats;

@@ -1,4 +1,5 @@
-//! A sample of each stored format, with what reads it and writes it again. Add samples, and never edit one.
+//! A sample of each stored format, with what reads it and writes it again. Add samples, and never
+//! edit one.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,18 +26,51 @@ pub const RECORD: &str = include_str!("../../tests/formats/v1/record.json");
 
 pub const SAMPLES: [(&str, Reopen); 13] = [
     (STATE, stored::<State>),
-    (include_str!("../../tests/formats/v1/history.json"), stored::<HistoryStore>),
-    (include_str!("../../tests/formats/v1/shutdown.json"), stored::<crate::storage::shutdown::record::Record>),
+    (
+        include_str!("../../tests/formats/v1/history.json"),
+        stored::<HistoryStore>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/shutdown.json"),
+        stored::<crate::storage::shutdown::record::Record>,
+    ),
     (RECORD, stored::<Record>),
-    (include_str!("../../tests/formats/v1/pause.json"), stored::<Pause>),
-    (include_str!("../../tests/formats/v1/claims.json"), stored::<Claims>),
-    (include_str!("../../tests/formats/v1/progress.json"), stored::<Progress>),
-    (include_str!("../../tests/formats/v1/pause-note.json"), stored::<PauseNote>),
-    (include_str!("../../tests/formats/v1/node-claim.json"), plain::<ChangeRecord>),
-    (r#"{"token":"9d1c","cordon":false,"annotations":{},"labels":{},"uncordons":1}"#, plain::<ChangeRecord>),
-    (include_str!("../../tests/formats/v1/spellings.json"), plain::<Spellings>),
-    (r#"{"semaphore":0,"max":1,"holders":["a"]}"#, plain::<Counter>),
-    (r#"{"command":{"reboot":{"skip_gates":["window"]}}}"#, plain::<Request>),
+    (
+        include_str!("../../tests/formats/v1/pause.json"),
+        stored::<Pause>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/claims.json"),
+        stored::<Claims>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/progress.json"),
+        stored::<Progress>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/pause-note.json"),
+        stored::<PauseNote>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/node-claim.json"),
+        plain::<ChangeRecord>,
+    ),
+    (
+        r#"{"token":"9d1c","cordon":false,"annotations":{},"labels":{},"uncordons":1}"#,
+        plain::<ChangeRecord>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/spellings.json"),
+        plain::<Spellings>,
+    ),
+    (
+        r#"{"semaphore":0,"max":1,"holders":["a"]}"#,
+        plain::<Counter>,
+    ),
+    (
+        r#"{"command":{"reboot":{"skip_gates":["window"]}}}"#,
+        plain::<Request>,
+    ),
 ];
 
 /// Every variant of each enum that is stored or sent.

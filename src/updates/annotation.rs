@@ -40,7 +40,9 @@ impl UpdateSource for Annotation {
 }
 
 async fn follow_one_watch(config: &Config, observer: &dyn Observer) -> anyhow::Result<()> {
-    let node = this_host::node(config).await?.context("this host is no Kubernetes node")?;
+    let node = this_host::node(config)
+        .await?
+        .context("this host is no Kubernetes node")?;
     let mut watch = NodeWatch::without_pods(&NodeApi::connect(&node).await?).await?;
     loop {
         observer.report(match watch.node.flag(ANNOTATION) {

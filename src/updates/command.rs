@@ -31,7 +31,9 @@ impl UpdateSource for Command {
             return observer.report(TriggerEvent::Cleared(Source::Command));
         }
         match clock::within(TIMEOUT, process::run(words, &[], &|_| {})).await {
-            Ok(ended) if ended.status.success() => observer.report(TriggerEvent::Raised(Source::Command, Stamp::new())),
+            Ok(ended) if ended.status.success() => {
+                observer.report(TriggerEvent::Raised(Source::Command, Stamp::new()));
+            }
             Ok(_) => observer.report(TriggerEvent::Cleared(Source::Command)),
             Err(error) => observer.warn(format!("trigger.command: {error:#}")),
         }

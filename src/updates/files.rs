@@ -32,7 +32,10 @@ impl UpdateSource for Files {
 pub fn scan(files: &[PathBuf]) -> TriggerEvent {
     let present = files.iter().filter_map(|file| {
         let metadata = file.metadata().ok()?;
-        Some((file.to_string_lossy().into_owned(), format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec())))
+        Some((
+            file.to_string_lossy().into_owned(),
+            format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec()),
+        ))
     });
     TriggerEvent::Files(present.collect())
 }
@@ -58,8 +61,15 @@ async fn scan_and_await_change(files: &[PathBuf], report: impl Fn(TriggerEvent))
     let mut names = Vec::new();
     for file in files {
         // Downwards from the root, so that a folder made meanwhile is either watched or reported.
-        let steps: Vec<_> = file.ancestors().filter_map(|path| path.parent().zip(path.file_name())).collect();
-        for (folder, name) in steps.into_iter().rev().take_while(|(folder, _)| folder.is_dir()) {
+        let steps: Vec<_> = file
+            .ancestors()
+            .filter_map(|path| path.parent().zip(path.file_name()))
+            .collect();
+        for (folder, name) in steps
+            .into_iter()
+            .rev()
+            .take_while(|(folder, _)| folder.is_dir())
+        {
             names.push((inotify.watches().add(folder, changes | touches)?, name));
         }
     }
@@ -68,7 +78,11 @@ async fn scan_and_await_change(files: &[PathBuf], report: impl Fn(TriggerEvent))
 
     let mut events = inotify.into_event_stream([0; 1024])?;
     while let Some(event) = events.next().await.transpose()? {
-        if event.name.as_deref().is_none_or(|name| names.contains(&(event.wd.clone(), name))) {
+        if event
+            .name
+            .as_deref()
+            .is_none_or(|name| names.contains(&(event.wd.clone(), name)))
+        {
             break;
         }
     }

@@ -18,8 +18,12 @@ use crate::host::identity;
 /// They have no settings, so their watches outlast a reload, during which a signal could be missed.
 const UPDATERS: [&dyn UpdateSource; 1] = [&update_engine::UpdateEngine];
 
-const TRIGGERS: [&dyn UpdateSource; 4] =
-    [&files::Files, &command::Command, &uptime::MaxUptime, &annotation::Annotation];
+const TRIGGERS: [&dyn UpdateSource; 4] = [
+    &files::Files,
+    &command::Command,
+    &uptime::MaxUptime,
+    &annotation::Annotation,
+];
 
 pub async fn watch_updaters(config: &Config, observer: &dyn Observer) {
     join_all(UPDATERS.map(|source| source.watch(config, observer))).await;
@@ -30,7 +34,8 @@ pub async fn watch_triggers(config: &Config, observer: &dyn Observer) {
 }
 
 pub async fn reread(config: &Config, observer: &dyn Observer) {
-    // Updaters come last, as the lifecycle must know of an updater's file before it knows of its update.
+    // Updaters come last, as the lifecycle must know of an updater's file before it knows of its
+    // update.
     for source in TRIGGERS.into_iter().chain(UPDATERS) {
         source.reread(config, observer).await;
     }
@@ -53,7 +58,8 @@ pub async fn replacement() -> anyhow::Result<Replacement> {
             Staged::Unknown => {}
             Staged::Nothing => replacement = Replacement::Nothing,
             Staged::Version(incoming) => {
-                // An update to the same version is a reinstall, and no rollback could be told from it.
+                // An update to the same version is a reinstall, and no rollback could be told from
+                // it.
                 let outgoing = identity::os_version()?.filter(|running| *running != incoming);
                 return Ok(outgoing.map_or(Replacement::Nothing, Replacement::Of));
             }
@@ -64,6 +70,7 @@ pub async fn replacement() -> anyhow::Result<Replacement> {
 
 /// Whether the host has booted the version that an update was to replace.
 pub fn is_rolled_back(outgoing: &str) -> anyhow::Result<bool> {
-    let running = identity::os_version()?.context("os-release gives no version, so a rollback cannot be ruled out")?;
+    let running = identity::os_version()?
+        .context("os-release gives no version, so a rollback cannot be ruled out")?;
     Ok(running == outgoing)
 }

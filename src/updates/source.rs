@@ -10,7 +10,8 @@ use crate::policy::triggers::TriggerEvent;
 pub trait UpdateSource {
     /// Reports its state now, and after each change.
     ///
-    /// A source that its settings turn off reports that it is cleared, so that it leaves no stored trigger.
+    /// A source that its settings turn off reports that it is cleared, so that it leaves no stored
+    /// trigger.
     async fn watch(&self, config: &Config, observer: &dyn Observer);
 
     /// Reports its state once more before the drain and the reboot, if it can clear with no event.

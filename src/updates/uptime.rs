@@ -13,7 +13,10 @@ pub struct MaxUptime;
 #[async_trait(?Send)]
 impl UpdateSource for MaxUptime {
     async fn watch(&self, config: &Config, observer: &dyn Observer) {
-        let due = config.trigger.max_uptime.map(|longest| Uptime::default() + longest);
+        let due = config
+            .trigger
+            .max_uptime
+            .map(|longest| Uptime::default() + longest);
         if due.is_none_or(|due| clock::now() < due) {
             observer.report(TriggerEvent::Cleared(Source::Uptime));
         }

@@ -5,7 +5,11 @@
 libfuzzer_sys::fuzz_target!(init: plant_seeds(), |input: &[u8]| rebootd::fuzz::check(input));
 
 fn plant_seeds() {
-    let Some(corpus) = std::env::args().nth(1).map(std::path::PathBuf::from).filter(|path| path.is_dir()) else {
+    let Some(corpus) = std::env::args()
+        .nth(1)
+        .map(std::path::PathBuf::from)
+        .filter(|path| path.is_dir())
+    else {
         return;
     };
     for (index, seed) in rebootd::fuzz::seeds().iter().enumerate() {

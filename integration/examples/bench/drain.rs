@@ -1,4 +1,5 @@
-//! The drain beside `kubectl drain`. The pods have no grace period, so that no kubelet's speed counts.
+//! The drain beside `kubectl drain`. The pods have no grace period, so that no kubelet's speed
+//! counts.
 
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -16,13 +17,22 @@ const KUBECTL_DRAIN: [&str; 3] = ["drain", NODE, "--force"];
 const TRIALS: u32 = 11;
 
 pub fn node(lab: &Lab, cluster: &Kubernetes, config: &str) -> Host {
-    let host = Host::new(lab, NODE).configured(&format!("{NEVER_REBOOTS}{config}")).in_cluster(lab, cluster).booted();
+    let host = Host::new(lab, NODE)
+        .configured(&format!("{NEVER_REBOOTS}{config}"))
+        .in_cluster(lab, cluster)
+        .booted();
     cluster.await_schedulable(NODE);
     host
 }
 
 pub fn fill(cluster: &Kubernetes, count: usize) {
-    let quick = |number| with(pod(&format!("pod-{number}"), NODE), "/spec/terminationGracePeriodSeconds", json!(0));
+    let quick = |number| {
+        with(
+            pod(&format!("pod-{number}"), NODE),
+            "/spec/terminationGracePeriodSeconds",
+            json!(0),
+        )
+    };
     cluster.create_many("/api/v1/namespaces/default/pods", (0..count).map(quick));
 }
 
@@ -49,7 +59,8 @@ pub fn speed() {
         cluster.kubectl(&KUBECTL_DRAIN).ok();
         let theirs = began.elapsed().as_secs_f64();
         println!(
-            "{count} pods: rebootd {ours:.2} s at a peak of {memory:.1} MB, kubectl {theirs:.2} s: {:.2} times",
+            "{count} pods: rebootd {ours:.2} s at a peak of {memory:.1} MB, kubectl {theirs:.2} \
+             s: {:.2} times",
             ours / theirs
         );
     }
@@ -70,18 +81,36 @@ pub fn budget() {
             undo();
         }
         let rate = (refused_evictions(&cluster) - refused_before) / blocked.as_secs_f64();
-        println!("{name}: {delay:.2?} from a budget opening to the eviction; {rate:.1} tries a second before it");
+        println!(
+            "{name}: {delay:.2?} from a budget opening to the eviction; {rate:.1} tries a second \
+             before it"
+        );
         delay
     };
-    let ours = measure("rebootd", &|| drop(host.run("rebootd reboot").ok()), &|| call_off(&host));
+    let ours = measure(
+        "rebootd",
+        &|| drop(host.run("rebootd reboot").ok()),
+        &|| call_off(&host),
+    );
     let uncordon = || drop(cluster.kubectl(&["uncordon", NODE]).ok());
-    let theirs = measure("kubectl", &|| drop(cluster.kubectl(&KUBECTL_DRAIN).ok()), &uncordon);
+    let theirs = measure(
+        "kubectl",
+        &|| drop(cluster.kubectl(&KUBECTL_DRAIN).ok()),
+        &uncordon,
+    );
     println!("{:.2} times", ours.div_duration_f64(theirs));
 }
 
 fn refused_evictions(cluster: &Kubernetes) -> f64 {
     let page = cluster.kubectl(&["get", "--raw=/metrics"]).ok();
-    total(&page, &["apiserver_request_total{", "code=\"429\"", "subresource=\"eviction\""])
+    total(
+        &page,
+        &[
+            "apiserver_request_total{",
+            "code=\"429\"",
+            "subresource=\"eviction\"",
+        ],
+    )
 }
 
 fn after_opening(cluster: &Kubernetes, shut_for: Duration, drain: &(dyn Fn() + Sync)) -> Duration {
@@ -91,7 +120,13 @@ fn after_opening(cluster: &Kubernetes, shut_for: Duration, drain: &(dyn Fn() + S
         threads.spawn(drain);
         eventually("the drain has begun", || cluster.is_cordoned(NODE));
         sleep(shut_for);
-        cluster.request("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web", &json!({})).unwrap();
+        cluster
+            .request(
+                "DELETE",
+                "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web",
+                &json!({}),
+            )
+            .unwrap();
         let opened = Instant::now();
         while cluster.ready_pods("web") == 1 {
             sleep(Duration::from_millis(10));

@@ -17,31 +17,49 @@ pub fn gates() {
     let host = node(&lab, &cluster, "strategy = 'reboot'");
     // They would only fight over Nodes that have no kubelet.
     cluster.stop_controllers();
-    let images: Vec<_> =
-        (0..30).map(|image| json!({"names": [format!("example.com/{image}@sha256:{image:064}")]})).collect();
+    let images: Vec<_> = (0..30)
+        .map(|image| json!({"names": [format!("example.com/{image}@sha256:{image:064}")]}))
+        .collect();
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}], "images": images});
     cluster.create_many(
         "/api/v1/nodes",
-        (1..5000).map(|number| json!({"metadata": {"name": format!("node-{number}")}, "status": status})),
+        (1..5000).map(
+            |number| json!({"metadata": {"name": format!("node-{number}")}, "status": status}),
+        ),
     );
     let attachment = |number: usize| {
         let spec = json!({"attacher": "lab", "nodeName": format!("node-{}", number % 4999 + 1), "source": {"persistentVolumeName": format!("pv-{number}")}});
         json!({"metadata": {"name": format!("csi-{number:064}")}, "spec": spec})
     };
-    cluster.create_many("/apis/storage.k8s.io/v1/volumeattachments", (0..20_000).map(attachment));
+    cluster.create_many(
+        "/apis/storage.k8s.io/v1/volumeattachments",
+        (0..20_000).map(attachment),
+    );
 
     // Credentials that may list both.
     cluster
-        .kubectl(&["create", "clusterrolebinding", "all", "--clusterrole=cluster-admin", "--group=system:nodes"])
+        .kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "all",
+            "--clusterrole=cluster-admin",
+            "--group=system:nodes",
+        ])
         .ok();
     host.write("/etc/rebootd.toml.d/z.toml", "gates.max_unavailable = 1");
     host.run("systemctl restart rebootd && rebootd reboot").ok();
     host.await_standing("rebooting", "accepted");
-    println!("with 5,000 Nodes and 20,000 VolumeAttachments: a peak of {:.1} MB resident", megabytes(&host, "VmHWM"));
+    println!(
+        "with 5,000 Nodes and 20,000 VolumeAttachments: a peak of {:.1} MB resident",
+        megabytes(&host, "VmHWM")
+    );
 }
 
 pub fn idle() {
-    println!("the static binary: {:.1} MB", built("rebootd").metadata().unwrap().len() as f64 / 1e6);
+    println!(
+        "the static binary: {:.1} MB",
+        built("rebootd").metadata().unwrap().len() as f64 / 1e6
+    );
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let cluster = Kubernetes::start(&lab);
@@ -51,15 +69,24 @@ pub fn idle() {
     host.run("rebootd reboot").ok();
     call_off(&host);
     watch("idle after draining 110 pods", &host, &etcd);
-    host.write("/etc/systemd/system/rebootd.service.d/bench.conf", "[Service]\nWatchdogSec=0");
-    host.run("systemctl daemon-reload && systemctl restart rebootd").ok();
+    host.write(
+        "/etc/systemd/system/rebootd.service.d/bench.conf",
+        "[Service]\nWatchdogSec=0",
+    );
+    host.run("systemctl daemon-reload && systemctl restart rebootd")
+        .ok();
     watch("idle with no watchdog", &host, &etcd);
 }
 
 fn watch(when: &str, host: &Host, etcd: &Etcd) {
     let counts = || {
-        let page = fetch("GET", &format!("{}/metrics", etcd.urls[0]), "", "").unwrap().1;
-        (total(&page, &["grpc_server_started_total{"]), daemon(host, "voluntary_ctxt_switches"))
+        let page = fetch("GET", &format!("{}/metrics", etcd.urls[0]), "", "")
+            .unwrap()
+            .1;
+        (
+            total(&page, &["grpc_server_started_total{"]),
+            daemon(host, "voluntary_ctxt_switches"),
+        )
     };
     std::thread::sleep(Duration::from_secs(20));
     let before = counts();
@@ -70,6 +97,7 @@ fn watch(when: &str, host: &Host, etcd: &Etcd) {
     let requests = after.0 - before.0;
     let wake_ups = after.1 - before.1;
     println!(
-        "{when}: {resident:.1} MB resident, {own:.1} of it not the binary; in a minute, {requests} etcd requests and {wake_ups} wake-ups"
+        "{when}: {resident:.1} MB resident, {own:.1} of it not the binary; in a minute, \
+         {requests} etcd requests and {wake_ups} wake-ups"
     );
 }

@@ -1,4 +1,5 @@
-//! `make bench`. Each benchmark prints its figures beside what they are compared with, from the same run.
+//! `make bench`. Each benchmark prints its figures beside what they are compared with, from the
+//! same run.
 
 mod drain;
 mod footprint;
@@ -22,7 +23,10 @@ const BENCHMARKS: [(&str, fn()); 7] = [
 fn main() {
     lab::set_patience(Duration::from_hours(1));
     let only: Vec<_> = std::env::args().skip(1).collect();
-    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| only.is_empty() || only.iter().any(|it| it == name)) {
+    for (name, run) in BENCHMARKS
+        .iter()
+        .filter(|(name, _)| only.is_empty() || only.iter().any(|it| it == name))
+    {
         println!("== {name}");
         run();
     }
@@ -30,7 +34,11 @@ fn main() {
 
 /// A field of the daemon's `/proc/PID/status`.
 fn daemon(host: &Host, field: &str) -> f64 {
-    let line = host.run(&format!("grep ^{field}: /proc/$(systemctl show rebootd -P MainPID)/status")).ok();
+    let line = host
+        .run(&format!(
+            "grep ^{field}: /proc/$(systemctl show rebootd -P MainPID)/status"
+        ))
+        .ok();
     line.split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
@@ -44,11 +52,20 @@ fn logged(host: &Host, event: &str) -> f64 {
 }
 
 fn seconds(entry: &serde_json::Value) -> f64 {
-    entry["__REALTIME_TIMESTAMP"].as_str().unwrap().parse::<f64>().unwrap() / 1e6
+    entry["__REALTIME_TIMESTAMP"]
+        .as_str()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1e6
 }
 
 /// Of the samples on a page of metrics whose lines have all these parts.
 fn total(page: &str, parts: &[&str]) -> f64 {
-    let samples = page.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
-    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    let samples = page
+        .lines()
+        .filter(|line| parts.iter().all(|part| line.contains(part)));
+    samples
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum()
 }

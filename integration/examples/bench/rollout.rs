@@ -15,19 +15,24 @@ const SHUTDOWN_BEGINS: &str = "MESSAGE_ID=98268866d1d54a499c4e98921d93bc40";
 
 pub fn run() {
     let (bare, added) = roll(false);
-    let (theirs, basis) = real_program().map_or((LOCKSMITHS_FLOOR, "its floor"), |_| (roll(true).1, "measured"));
+    let (theirs, basis) = real_program().map_or((LOCKSMITHS_FLOOR, "its floor"), |_| {
+        (roll(true).1, "measured")
+    });
     println!(
-        "a bare reboot takes {bare:.2} s; rebootd adds {added:.3} s a host, locksmith {theirs:.1} s ({basis}): 1/{:.0}",
+        "a bare reboot takes {bare:.2} s; rebootd adds {added:.3} s a host, locksmith \
+         {theirs:.1} s ({basis}): 1/{:.0}",
         theirs / added
     );
 }
 
-/// The mean time from logind's shutdown to the coordinator's unit starting, and from that to the next host's shutdown.
+/// The mean time from logind's shutdown to the coordinator's unit starting, and from that to the
+/// next host's shutdown.
 fn roll(by_locksmith: bool) -> (f64, f64) {
     let lab = Lab::start_on_disk();
     let peer = Locksmith::start(&lab);
     let boot = |number| {
-        let host = Host::new(&lab, &format!("host-{number}")).configured(&(peer.etcd.config() + "health.settle = 0"));
+        let host = Host::new(&lab, &format!("host-{number}"))
+            .configured(&(peer.etcd.config() + "health.settle = 0"));
         if by_locksmith {
             peer.run_on(&host);
         }
@@ -36,19 +41,43 @@ fn roll(by_locksmith: bool) -> (f64, f64) {
     let hosts: Vec<_> = (0..HOSTS).map(boot).collect();
     std::thread::sleep(Duration::from_secs(6));
     hosts.iter().for_each(Host::apply_update);
-    eventually("all have rebooted", || hosts.iter().all(|host| host.reboots() == 1));
+    eventually("all have rebooted", || {
+        hosts.iter().all(|host| host.reboots() == 1)
+    });
     std::thread::sleep(Duration::from_secs(5));
 
-    let unit = if by_locksmith { "UNIT=locksmithd.service" } else { "UNIT=rebootd.service" };
+    let unit = if by_locksmith {
+        "UNIT=locksmithd.service"
+    } else {
+        "UNIT=rebootd.service"
+    };
     let last = |host: &Host, matches: &[&str]| {
         seconds(
-            &serde_json::from_str(&host.machine.journalctl(&[&["--output=json", "--lines=1"], matches].concat()))
-                .unwrap(),
+            &serde_json::from_str(
+                &host
+                    .machine
+                    .journalctl(&[&["--output=json", "--lines=1"], matches].concat()),
+            )
+            .unwrap(),
         )
     };
-    let mut downtimes: Vec<_> =
-        hosts.iter().map(|host| (last(host, &[SHUTDOWN_BEGINS]), last(host, &[UNIT_STARTING, unit]))).collect();
+    let mut downtimes: Vec<_> = hosts
+        .iter()
+        .map(|host| {
+            (
+                last(host, &[SHUTDOWN_BEGINS]),
+                last(host, &[UNIT_STARTING, unit]),
+            )
+        })
+        .collect();
     downtimes.sort_by(|one, other| one.0.total_cmp(&other.0));
     let bare = downtimes.iter().map(|(down, up)| up - down).sum::<f64>() / HOSTS as f64;
-    (bare, downtimes.windows(2).map(|pair| pair[1].0 - pair[0].1).sum::<f64>() / (HOSTS - 1) as f64)
+    (
+        bare,
+        downtimes
+            .windows(2)
+            .map(|pair| pair[1].0 - pair[0].1)
+            .sum::<f64>()
+            / (HOSTS - 1) as f64,
+    )
 }

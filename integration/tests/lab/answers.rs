@@ -12,7 +12,9 @@ fn changeable_server(lab: &Lab, status: u16, body: &str) -> (String, impl Fn(u16
     let answer = Arc::new(Mutex::new((status, body.to_owned())));
     let read = Arc::clone(&answer);
     let url = serve(lab, move |_, _| read.lock().unwrap().clone());
-    (url, move |status, body: &str| *answer.lock().unwrap() = (status, body.to_owned()))
+    (url, move |status, body: &str| {
+        *answer.lock().unwrap() = (status, body.to_owned());
+    })
 }
 
 #[test]
@@ -37,15 +39,26 @@ fn a_partial_answer_of_alerts_and_a_202_from_a_gate_open_nothing() {
     let gate = Web::start(&lab, 202);
     let whole = Arc::clone(&is_whole);
     let url = serve(&lab, move |head, _| {
-        let warnings = if *whole.lock().unwrap() { json!([]) } else { json!(["store b is down"]) };
+        let warnings = if *whole.lock().unwrap() {
+            json!([])
+        } else {
+            json!(["store b is down"])
+        };
         let answer = json!({"status": "success", "warnings": warnings, "data": {"resultType": "vector", "result": []}});
-        let is_as_configured = head.contains("/prom/api/v1/query?tenant=a&") && head.contains("partial_response=false");
+        let is_as_configured = head.contains("/prom/api/v1/query?tenant=a&")
+            && head.contains("partial_response=false");
         (if is_as_configured { 200 } else { 400 }, answer.to_string())
     });
-    let config = format!("{HOLD}alerts.url = '{url}/prom?tenant=a'\ngate = {{ name = 'own', url = {:?} }}", gate.url);
+    let config = format!(
+        "{HOLD}alerts.url = '{url}/prom?tenant=a'\ngate = {{ name = 'own', url = {:?} }}",
+        gate.url
+    );
     let [host] = fleet(&lab, &config);
     host.raise_sentinel();
-    host.await_standing("preparing", "may be partial, with the warning: store b is down");
+    host.await_standing(
+        "preparing",
+        "may be partial, with the warning: store b is down",
+    );
     assert_check_finds(&host, "alerts", "failure", "store b is down");
     *is_whole.lock().unwrap() = true;
     host.await_standing("preparing", "gate own is closed: the answer is 202");
@@ -59,9 +72,15 @@ fn a_proxys_member_list_closes_the_quorum_gate() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let (url, _proxy) = etcd.grpc_proxy(&lab);
-    let [host] = fleet(&lab, &format!("{HOLD}etcd.endpoints = {url:?}\nquorum.enabled = true"));
+    let [host] = fleet(
+        &lab,
+        &format!("{HOLD}etcd.endpoints = {url:?}\nquorum.enabled = true"),
+    );
     host.raise_sentinel();
-    host.await_standing("preparing", "gate quorum is closed: the etcd endpoint is a proxy");
+    host.await_standing(
+        "preparing",
+        "gate quorum is closed: the etcd endpoint is a proxy",
+    );
     assert_check_finds(&host, "quorum", "failure", "[[etcd_cluster]]");
 }
 
@@ -70,13 +89,18 @@ fn an_empty_answer_from_the_api_is_no_node_without_pods() {
     let lab = Lab::start();
     let url = serve(&lab, |head, _| {
         if head.contains("/nodes/host") {
-            (200, json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "host"}}).to_string())
+            (
+                200,
+                json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "host"}})
+                    .to_string(),
+            )
         } else {
             (200, json!({"metadata": {}, "items": []}).to_string())
         }
     });
     let host = Host::new(&lab, "host").configured("strategy = 'reboot'");
-    let kubeconfig = json!({"clusters": [{"cluster": {"server": url}}], "contexts": [{"context": {}}]});
+    let kubeconfig =
+        json!({"clusters": [{"cluster": {"server": url}}], "contexts": [{"context": {}}]});
     host.write("/etc/kubernetes/kubelet.conf", &kubeconfig.to_string());
     let host = host.booted();
     host.raise_sentinel();
@@ -91,21 +115,42 @@ fn another_clusters_api_neither_reclaims_a_slot_nor_opens_a_gate() {
 
     there.cluster.gate_files(&there.lab);
     let cluster = Kubernetes::start(&there.lab);
-    let config = format!("{}gates.kubeconfig = '/etc/gates.conf'\nlock.reclaim_deleted = true\n", there.etcd.config());
-    let host = Host::new(&there.lab, "here").configured(&config).in_cluster(&there.lab, &cluster);
-    cluster.gate_files(&there.lab).iter().for_each(|(file, content)| host.write(file, content));
+    let config = format!(
+        "{}gates.kubeconfig = '/etc/gates.conf'\nlock.reclaim_deleted = true\n",
+        there.etcd.config()
+    );
+    let host = Host::new(&there.lab, "here")
+        .configured(&config)
+        .in_cluster(&there.lab, &cluster);
+    cluster
+        .gate_files(&there.lab)
+        .iter()
+        .for_each(|(file, content)| host.write(file, content));
     let host = host.booted();
     cluster.await_schedulable("here");
     host.raise_sentinel();
     host.await_standing("queued", "held by node");
     assert!(!host.run("rebootd status").ok().contains("deleted"));
-    stays("the live holder keeps its slot", || there.etcd.holders("default") == [NODE]);
+    stays("the live holder keeps its slot", || {
+        there.etcd.holders("default") == [NODE]
+    });
 
     // The lab has one authority, so these credentials are good in both clusters.
-    host.write("/etc/gates.conf", &host.read("/etc/gates.conf").replace(&cluster.url, &there.cluster.url));
-    host.write("/etc/rebootd.toml.d/z.toml", "lock.group = 'own'\nworkloads.enabled = true");
+    host.write(
+        "/etc/gates.conf",
+        &host
+            .read("/etc/gates.conf")
+            .replace(&cluster.url, &there.cluster.url),
+    );
+    host.write(
+        "/etc/rebootd.toml.d/z.toml",
+        "lock.group = 'own'\nworkloads.enabled = true",
+    );
     host.run("systemctl reload rebootd").ok();
-    host.await_standing("preparing", "gate workloads is closed: gates.kubeconfig reaches another cluster");
+    host.await_standing(
+        "preparing",
+        "gate workloads is closed: gates.kubeconfig reaches another cluster",
+    );
     assert_check_finds(&host, "gates", "failure", "another cluster");
 }
 
@@ -114,15 +159,26 @@ fn a_local_time_zone_that_is_broken_is_an_error_and_not_utc() {
     let lab = Lab::start();
     let [host] = fleet(&lab, "");
     host.write("/etc/local.toml", "schedule.timezone = 'local'");
-    let with =
-        |setup: &str| host.run(&format!("rm -f /etc/localtime; {setup}; rebootd config --config /etc/local.toml"));
-    with("ln -s /usr/share/zoneinfo/Europe/Berln /etc/localtime").fails_with(78, "Europe/Berln, which is no time zone");
+    let with = |setup: &str| {
+        host.run(&format!(
+            "rm -f /etc/localtime; {setup}; rebootd config --config /etc/local.toml"
+        ))
+    };
+    with("ln -s /usr/share/zoneinfo/Europe/Berln /etc/localtime")
+        .fails_with(78, "Europe/Berln, which is no time zone");
     with("echo Europe/Berlin >/etc/localtime").fails_with(78, "/etc/localtime holds no time zone");
     with("export TZ=Europe/Berln").fails_with(78, "TZ is \"Europe/Berln\"");
-    assert!(with("ln -s ../usr/share/zoneinfo/Europe/Berlin /etc/localtime").ok().contains("\"Europe/Berlin\""));
+    assert!(
+        with("ln -s ../usr/share/zoneinfo/Europe/Berlin /etc/localtime")
+            .ok()
+            .contains("\"Europe/Berlin\"")
+    );
     assert!(with("true").ok().contains("\"UTC\""));
 
-    host.write("/etc/flatcar/update.conf", "REBOOT_WINDOW_START=02:00\nREBOOT_WINDOW_LENGTH=1h");
+    host.write(
+        "/etc/flatcar/update.conf",
+        "REBOOT_WINDOW_START=02:00\nREBOOT_WINDOW_LENGTH=1h",
+    );
     host.run("ln -s /nowhere /etc/localtime; rebootd config")
         .fails_with(78, "REBOOT_WINDOW_START is in local time, but");
 }

@@ -11,8 +11,11 @@ fn host_beside(lab: &Lab, etcd: &Etcd, ceph: &mut Ceph) -> (Host, String) {
     ceph.start_daemon("ceph-mgr", "a");
     ceph.run("ceph osd pool application enable rbd rbd").ok();
     let tolerate = r#"["POOL_NO_REDUNDANCY", "MON_MSGR2_NOT_ENABLED", "AUTH_INSECURE_GLOBAL_ID_RECLAIM_ALLOWED", "MGR_MODULE_DEPENDENCY"]"#;
-    let config =
-        format!("{HOLD}{}ceph.command = {}\nceph.tolerate = {tolerate}", etcd.config(), ceph.command_on_host());
+    let config = format!(
+        "{HOLD}{}ceph.command = {}\nceph.tolerate = {tolerate}",
+        etcd.config(),
+        ceph.command_on_host()
+    );
     let host = Host::new(lab, "host").configured(&config);
     servers::share_with(&host);
     (host.booted(), config)
@@ -27,7 +30,9 @@ fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     ceph.run("ceph osd set noscrub").ok();
     let (host, config) = host_beside(&lab, &etcd, &mut ceph);
     let pool_has_copies = |ceph: &Ceph| ceph.run("ceph pg stat").stdout.contains("active+clean");
-    eventually("Ceph reports its placement groups", || pool_has_copies(&ceph));
+    eventually("Ceph reports its placement groups", || {
+        pool_has_copies(&ceph)
+    });
 
     assert_check_finds(&host, "ceph", "ok", "its health can be read");
     host.raise_sentinel();
@@ -36,7 +41,8 @@ fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     host.await_standing("preparing", "`ceph osd ok-to-stop 1`");
     ceph.run("ceph osd pool set rbd size 2").ok();
     ceph.run("ceph osd pool set rbd min_size 1").ok();
-    ceph.run("ceph osd pool rm .mgr .mgr --yes-i-really-really-mean-it").ok();
+    ceph.run("ceph osd pool rm .mgr .mgr --yes-i-really-really-mean-it")
+        .ok();
     await_holding(&host);
     let flags = |ceph: &Ceph| ceph.json("ceph osd dump")["crush_node_flags"].clone();
     assert_eq!(flags(&ceph), json!({"host": ["noout"]}));
@@ -47,21 +53,37 @@ fn health_and_ok_to_stop_admit_and_the_slot_is_kept_until_ceph_is_clean() {
     ceph.stop_daemon("ceph-osd", "1");
     ceph.start_daemon("ceph-osd", "1");
     host.await_reboots(1);
-    assert_eq!((flags(&ceph), etcd.holders("default").len()), (json!({}), 0));
+    assert_eq!(
+        (flags(&ceph), etcd.holders("default").len()),
+        (json!({}), 0)
+    );
 
     ceph.run("ceph osd set-group noout host").ok();
-    host.write("/etc/rebootd.toml.d/test.toml", &config.replace("[\"POOL", "[\"osd_flags\", \"POOL"));
+    host.write(
+        "/etc/rebootd.toml.d/test.toml",
+        &config.replace("[\"POOL", "[\"osd_flags\", \"POOL"),
+    );
     host.run("systemctl restart rebootd && rebootd reboot").ok();
     await_holding(&host);
     host.run("rebootd cancel --force").ok();
     host.await_reboots(1);
-    assert_eq!(flags(&ceph), json!({"host": ["noout"]}), "an administrator's flag stays");
+    assert_eq!(
+        flags(&ceph),
+        json!({"host": ["noout"]}),
+        "an administrator's flag stays"
+    );
 
     // The OSDs report the name of the machine that they really run on, which the CRUSH map lacks.
     let reported = ceph.json("ceph osd metadata 1")["hostname"].clone();
-    host.write("/etc/rebootd.toml.d/z.toml", &format!("ceph.host = {reported}"));
+    host.write(
+        "/etc/rebootd.toml.d/z.toml",
+        &format!("ceph.host = {reported}"),
+    );
     host.run("systemctl restart rebootd && rebootd reboot").ok();
-    host.await_standing("preparing", "this host has OSDs, but the CRUSH map has none under");
+    host.await_standing(
+        "preparing",
+        "this host has OSDs, but the CRUSH map has none under",
+    );
 }
 
 #[test]
@@ -75,10 +97,13 @@ fn the_only_monitor_or_metadata_server_may_not_stop() {
         ceph.stop_daemon(program, "a");
         ceph.start_daemon_on(place, program, "a");
     };
-    let runs_here = |ceph: &Ceph, kind: &str| ceph.json("ceph node ls")[kind]["host"] == json!(["a"]);
+    let runs_here =
+        |ceph: &Ceph, kind: &str| ceph.json("ceph node ls")[kind]["host"] == json!(["a"]);
     move_to(&mut ceph, Some("host"), "ceph-mds");
     move_to(&mut ceph, Some("host"), "ceph-mon");
-    eventually("both are on this host", || runs_here(&ceph, "mon") && runs_here(&ceph, "mds"));
+    eventually("both are on this host", || {
+        runs_here(&ceph, "mon") && runs_here(&ceph, "mds")
+    });
 
     host.raise_sentinel();
     host.await_standing("preparing", "`ceph mon ok-to-stop a`");
@@ -89,9 +114,20 @@ fn the_only_monitor_or_metadata_server_may_not_stop() {
 }
 
 fn ceph_cluster(warning: Option<&str>, minutes_ago: i64) -> Value {
-    let details: Value =
-        warning.iter().map(|code| (*code, json!({"message": "so Ceph says", "severity": "HEALTH_WARN"}))).collect();
-    let health = if warning.is_some() { "HEALTH_WARN" } else { "HEALTH_OK" };
+    let details: Value = warning
+        .iter()
+        .map(|code| {
+            (
+                *code,
+                json!({"message": "so Ceph says", "severity": "HEALTH_WARN"}),
+            )
+        })
+        .collect();
+    let health = if warning.is_some() {
+        "HEALTH_WARN"
+    } else {
+        "HEALTH_OK"
+    };
     let status = json!({"ceph": {"health": health, "details": details, "fsid": "f51d", "lastChecked": Timestamp::now() - minutes_ago.minutes()}});
     json!({"apiVersion": "ceph.rook.io/v1", "kind": "CephCluster", "metadata": {"name": "rook"}, "status": status})
 }
@@ -116,19 +152,38 @@ fn rooks_status_admits_and_must_be_newer_than_the_boot() {
     host.await_standing("preparing", "namespace default has no CephCluster");
     for (warning, minutes_ago, phase, words) in [
         (None, 60, "preparing", "Rook last checked Ceph at"),
-        (Some("MON_DOWN"), 0, "preparing", "gate ceph is closed: MON_DOWN: so Ceph says"),
-        (None, 0, "verifying", "Rook has not checked Ceph since the boot"),
-        (Some("PG_DEGRADED"), 0, "verifying", "waiting for Ceph: PG_DEGRADED"),
+        (
+            Some("MON_DOWN"),
+            0,
+            "preparing",
+            "gate ceph is closed: MON_DOWN: so Ceph says",
+        ),
+        (
+            None,
+            0,
+            "verifying",
+            "Rook has not checked Ceph since the boot",
+        ),
+        (
+            Some("PG_DEGRADED"),
+            0,
+            "verifying",
+            "waiting for Ceph: PG_DEGRADED",
+        ),
     ] {
         site.cluster.apply(&[ceph_cluster(warning, minutes_ago)]);
         host.await_standing(phase, words);
     }
     let claims = site.etcd.get("/rebootd/claims");
-    assert!(claims.contains("Ceph cluster default") && claims.contains("Ceph cluster f51d"), "{claims}");
+    assert!(
+        claims.contains("Ceph cluster default") && claims.contains("Ceph cluster f51d"),
+        "{claims}"
+    );
     stays("it is uncordoned and keeps its slot", || {
         !site.cluster.is_cordoned(NODE) && site.etcd.holders("default") == [NODE]
     });
-    site.cluster.apply(&[ceph_cluster(Some("OBJECT_MISPLACED"), 0)]);
+    site.cluster
+        .apply(&[ceph_cluster(Some("OBJECT_MISPLACED"), 0)]);
     host.await_reboots(1);
 }
 

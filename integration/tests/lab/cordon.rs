@@ -7,9 +7,13 @@ fn an_administrators_cordon_outlives_restarts_aborts_and_reboots() {
     let node = OneNode::start("");
     node.spend_budget();
     node.cluster.kubectl(&["cordon", NODE]).ok();
-    node.cluster.kubectl(&["annotate", "node", NODE, "karpenter.sh/do-not-disrupt=true"]).ok();
+    node.cluster
+        .kubectl(&["annotate", "node", NODE, "karpenter.sh/do-not-disrupt=true"])
+        .ok();
     node.block_in_drain();
-    node.host.run("systemctl restart rebootd && rebootd cancel").ok();
+    node.host
+        .run("systemctl restart rebootd && rebootd cancel")
+        .ok();
     node.host.await_reboots(0);
     assert!(node.cluster.is_cordoned(NODE));
 
@@ -17,7 +21,10 @@ fn an_administrators_cordon_outlives_restarts_aborts_and_reboots() {
     node.host.run("rebootd reboot").ok();
     node.host.await_reboots(1);
     assert!(node.cluster.is_cordoned(NODE) && !node.holds_slot());
-    assert_eq!(node.annotation("karpenter.sh/do-not-disrupt").unwrap(), "true");
+    assert_eq!(
+        node.annotation("karpenter.sh/do-not-disrupt").unwrap(),
+        "true"
+    );
     assert_eq!(node.annotation("rebootd/claim"), None);
 }
 
@@ -38,7 +45,9 @@ fn a_cordon_that_replaced_ours_stays() {
 fn the_keep_cordon_annotation_takes_our_cordon_over() {
     let node = OneNode::start("");
     node.block_in_drain();
-    node.cluster.kubectl(&["annotate", "node", NODE, "rebootd/keep-cordon=true"]).ok();
+    node.cluster
+        .kubectl(&["annotate", "node", NODE, "rebootd/keep-cordon=true"])
+        .ok();
     node.open_budget();
     node.host.await_reboots(1);
     assert!(node.cluster.is_cordoned(NODE) && !node.holds_slot());
@@ -49,7 +58,8 @@ fn an_uncordon_a_pause_or_a_lost_trigger_in_mid_drain_aborts() {
     let node = OneNode::start("");
     node.block_in_drain();
     node.cluster.kubectl(&["uncordon", NODE]).ok();
-    node.host.await_standing("pending", "someone uncordoned the Node");
+    node.host
+        .await_standing("pending", "someone uncordoned the Node");
     node.assert_nothing_left();
 
     node.host.run("rebootd cancel").ok();

@@ -14,8 +14,12 @@ fn go_down_and_stay(host: &Host) {
 fn a_waiter_waits_and_the_holder_puts_its_slot_back(api: &str) {
     let lab = Lab::start();
     let mut etcd = Etcd::start_with(&lab, 1, Security::Plain, &["--enable-v2"]);
-    let hook = "hook = { at = 'after-reboot', command = ['sh', '-c', 'until [ -e /go ]; do sleep 0.2; done'] }";
-    let [down, waiter] = fleet(&lab, &format!("{}etcd.api = {api:?}\n{hook}", etcd.config()));
+    let hook = "hook = { at = 'after-reboot', command = ['sh', '-c', 'until [ -e /go ]; do sleep \
+                0.2; done'] }";
+    let [down, waiter] = fleet(
+        &lab,
+        &format!("{}etcd.api = {api:?}\n{hook}", etcd.config()),
+    );
     waiter.write("/go", "");
     go_down_and_stay(&down);
     waiter.raise_sentinel();
@@ -23,15 +27,29 @@ fn a_waiter_waits_and_the_holder_puts_its_slot_back(api: &str) {
 
     etcd.restore(None);
     let reason = waiter.await_standing("queued", "etcd has lost data");
-    assert!(reason.contains("no longer shows the slot of") && reason.contains("run `rebootd resume`"), "{reason}");
+    assert!(
+        reason.contains("no longer shows the slot of") && reason.contains("run `rebootd resume`"),
+        "{reason}"
+    );
     down.machine.power_on();
     down.await_event("lock-data-lost", "put this host's slot back");
     let shows_slot = |api: &str| {
-        let status = lab.workstation(&format!("{}etcd.api = {api:?}", etcd.config()), &["status", "--json"]).ok();
+        let status = lab
+            .workstation(
+                &format!("{}etcd.api = {api:?}", etcd.config()),
+                &["status", "--json"],
+            )
+            .ok();
         status.contains(&down.id()) && status.contains("\"paused\": true")
     };
-    let apis = if api == "both" { &["v2", "v3"][..] } else { &[api] };
-    eventually("each API shows the slot and the pause", || apis.iter().all(|api| shows_slot(api)));
+    let apis = if api == "both" {
+        &["v2", "v3"][..]
+    } else {
+        &[api]
+    };
+    eventually("each API shows the slot and the pause", || {
+        apis.iter().all(|api| shows_slot(api))
+    });
     waiter.run("rebootd resume").ok();
     waiter.await_standing("queued", "held by");
     assert_eq!(waiter.reboots(), 0);
@@ -66,7 +84,9 @@ fn idle_hosts_that_can_tell_pause_the_group_once_and_a_waiter_remembers_across_a
     for host in [&first, &second] {
         let before = host.read("/var/lib/rebootd/lock.json");
         host.run("systemctl restart rebootd").ok();
-        eventually("it has read the group", || host.read("/var/lib/rebootd/lock.json") != before);
+        eventually("it has read the group", || {
+            host.read("/var/lib/rebootd/lock.json") != before
+        });
     }
 
     etcd.restore(Some(&backup));
@@ -77,7 +97,10 @@ fn idle_hosts_that_can_tell_pause_the_group_once_and_a_waiter_remembers_across_a
     second.raise_sentinel();
     second.await_standing("queued", "held by host-0");
 
-    second.write("/etc/rebootd.toml.d/test.toml", &(replacement.config() + HOLD));
+    second.write(
+        "/etc/rebootd.toml.d/test.toml",
+        &(replacement.config() + HOLD),
+    );
     second.run("systemctl reload rebootd").ok();
     second.await_standing("queued", "no longer shows the slot of host-0");
 }
@@ -110,7 +133,8 @@ fn a_host_that_stopped_the_rollout_takes_only_a_real_unlock_for_one() {
     let mut node = OneNode::start("hook = { at = 'after-reboot', command = 'false' }");
     let backup = node.etcd.back_up();
     node.host.raise_sentinel();
-    node.host.await_standing("verifying", "the rollout is stopped");
+    node.host
+        .await_standing("verifying", "the rollout is stopped");
     let status = |node: &OneNode| node.lab.workstation(&node.etcd.config(), &["status"]).ok();
     for backup in [None, Some(&*backup)] {
         node.etcd.restore(backup);
@@ -127,7 +151,9 @@ fn a_host_that_stopped_the_rollout_takes_only_a_real_unlock_for_one() {
     eventually("the slot is back again", || node.holds_slot());
     assert!(node.cluster.is_cordoned(NODE) && node.host.events("slot-lost").is_empty());
 
-    node.lab.workstation(&node.etcd.config(), &["unlock", NODE, "--force"]).ok();
+    node.lab
+        .workstation(&node.etcd.config(), &["unlock", NODE, "--force"])
+        .ok();
     node.host.await_reboots(1);
     node.assert_nothing_left();
 }
@@ -139,17 +165,25 @@ fn a_holder_frees_its_slot_where_it_took_it() {
     let new = Etcd::start(&lab, 1);
     let [host] = fleet(&lab, "");
     let point_at = |etcd: &Etcd, more: &str| {
-        host.write("/etc/rebootd.toml.d/test.toml", &format!("{}{HOLD}{more}", etcd.config()));
+        host.write(
+            "/etc/rebootd.toml.d/test.toml",
+            &format!("{}{HOLD}{more}", etcd.config()),
+        );
         let reloads = host.events("reloaded").len();
         host.run("systemctl reload rebootd").ok();
-        eventually("it has reloaded", || host.events("reloaded").len() > reloads);
+        eventually("it has reloaded", || {
+            host.events("reloaded").len() > reloads
+        });
     };
     point_at(&old, "");
     host.raise_sentinel();
     await_holding(&host);
     point_at(&new, "");
     release(&host);
-    assert_eq!((old.holders("default").len(), new.holders("default").len()), (0, 0));
+    assert_eq!(
+        (old.holders("default").len(), new.holders("default").len()),
+        (0, 0)
+    );
 
     // Before its commit, it starts again at the other one.
     let hook = "hook = { at = 'before-drain', command = ['sleep', '777'] }";
@@ -158,14 +192,18 @@ fn a_holder_frees_its_slot_where_it_took_it() {
     host.await_standing("preparing", "before-drain hook");
     point_at(&old, "");
     await_holding(&host);
-    assert_eq!((old.holders("default").len(), new.holders("default").len()), (1, 0));
+    assert_eq!(
+        (old.holders("default").len(), new.holders("default").len()),
+        (1, 0)
+    );
     assert!(host.events("lock-data-lost").is_empty());
 }
 
 #[test]
 fn a_node_that_registers_anew_during_its_reboot_is_cordoned_until_its_checks_pass() {
     let node = OneNode::start(
-        "hook = { at = 'after-reboot', command = ['sh', '-c', 'until [ -e /go ]; do sleep 0.2; done'] }",
+        "hook = { at = 'after-reboot', command = ['sh', '-c', 'until [ -e /go ]; do sleep 0.2; \
+         done'] }",
     );
     go_down_and_stay(&node.host);
     node.cluster.kubectl(&["delete", "node", NODE]).ok();
@@ -175,7 +213,9 @@ fn a_node_that_registers_anew_during_its_reboot_is_cordoned_until_its_checks_pas
     assert!(node.cluster.is_cordoned(NODE));
 
     node.cluster.kubectl(&["uncordon", NODE]).ok();
-    stays("an administrator's uncordon stands", || !node.cluster.is_cordoned(NODE));
+    stays("an administrator's uncordon stands", || {
+        !node.cluster.is_cordoned(NODE)
+    });
     node.host.write("/go", "");
     node.host.await_reboots(1);
     node.assert_nothing_left();

@@ -12,18 +12,25 @@ fn hosts_take_turns_on_a_server_that_answers_500_when_full() {
     first.raise_sentinel();
     await_holding(&first);
     second.raise_sentinel();
-    second.await_standing("queued", "waiting for a slot from the FleetLock server (failed_lock");
+    second.await_standing(
+        "queued",
+        "waiting for a slot from the FleetLock server (failed_lock",
+    );
     release(&first);
     await_holding(&second);
     assert!(!server.lock("peer"));
     release(&second);
     assert!(server.lock("peer"));
 
-    first.run("rebootd pause").fails_with(1, "FleetLock has no call for that");
+    first
+        .run("rebootd pause")
+        .fails_with(1, "FleetLock has no call for that");
     first.run("rebootd unlock peer --force").ok();
     assert!(server.lock("another"));
     first.write("/etc/rebootd.toml.d/z.toml", "lock.group = 'unheard-of'");
-    first.run("systemctl restart rebootd && rebootd reboot").ok();
+    first
+        .run("systemctl restart rebootd && rebootd reboot")
+        .ok();
     first.await_standing("queued", "unknown_group");
 }
 
@@ -32,9 +39,17 @@ fn a_node_is_drained_under_it_and_a_423_does_not_keep_a_waiter_from_leaving() {
     let lab = Lab::start();
     let server = FleetLock::like_poseidon(&lab);
     let cluster = Kubernetes::start(&lab);
-    let host = Host::new(&lab, "node").configured(&(server.config() + HOLD)).in_cluster(&lab, &cluster).booted();
+    let host = Host::new(&lab, "node")
+        .configured(&(server.config() + HOLD))
+        .in_cluster(&lab, &cluster)
+        .booted();
     cluster.await_schedulable("node");
-    assert_check_finds(&host, "fleet-lock", "warning", "a server that drains nodes itself");
+    assert_check_finds(
+        &host,
+        "fleet-lock",
+        "warning",
+        "a server that drains nodes itself",
+    );
     cluster.apply(&[lab::workloads::pod("web", "node")]);
     assert!(server.lock("peer"));
     host.run("rebootd reboot").ok();

@@ -32,11 +32,18 @@ fn hosts_on_v2_and_on_both_share_one_limit_with_locksmith() {
     release(&old);
     await_holding(&both);
     assert_eq!(
-        (peer.lock("peer"), peer.holders(), peer.etcd.holders("default")),
+        (
+            peer.lock("peer"),
+            peer.holders(),
+            peer.etcd.holders("default")
+        ),
         (false, vec![both.id()], vec![both.name.clone()])
     );
     release(&both);
-    assert_eq!(peer.counter(), json!({"semaphore": 1, "max": 1, "holders": []}));
+    assert_eq!(
+        peer.counter(),
+        json!({"semaphore": 1, "max": 1, "holders": []})
+    );
     assert!(peer.etcd.holders("default").is_empty());
 }
 
@@ -50,7 +57,12 @@ fn racing_with_locksmith_loses_no_write_and_leaks_no_slot() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             // One sorts before the hosts' IDs, and one after.
-            for id in ["0", "z"].iter().cycle().take(3000).take_while(|_| !is_over.load(SeqCst)) {
+            for id in ["0", "z"]
+                .iter()
+                .cycle()
+                .take(3000)
+                .take_while(|_| !is_over.load(SeqCst))
+            {
                 let holds = peer.lock(id);
                 let holders = peer.holders();
                 assert!(holders.len() <= 2 && holders.is_sorted(), "{holders:?}");
@@ -64,7 +76,10 @@ fn racing_with_locksmith_loses_no_write_and_leaks_no_slot() {
         }
         is_over.store(true, SeqCst);
     });
-    assert_eq!(peer.counter(), json!({"semaphore": 2, "max": 2, "holders": []}));
+    assert_eq!(
+        peer.counter(),
+        json!({"semaphore": 2, "max": 2, "holders": []})
+    );
     assert!(peer.etcd.holders("default").is_empty());
 }
 
@@ -93,7 +108,8 @@ fn hosts_on_both_and_on_v3_share_one_limit_and_wait_for_a_holder_on_v2_alone() {
     new.await_standing("queued", "held by on-both");
 
     // A pause that only v2 knows of is not lost on the way to v3.
-    lab.workstation(&(peer.etcd.config() + "etcd.api = 'v2'"), &["pause"]).ok();
+    lab.workstation(&(peer.etcd.config() + "etcd.api = 'v2'"), &["pause"])
+        .ok();
     release(&both);
     new.await_standing("queued", "locksmith's semaphore is paused");
 }
@@ -103,11 +119,18 @@ fn operator_commands_reach_locksmiths_hosts_too() {
     let lab = Lab::start();
     let peer = Locksmith::start(&lab);
     let host = host_on(&lab, &peer, "both", HOLD);
-    host.run("rebootd set-max 3 --group 'a b' && rebootd pause --reason 'a move' && rebootd pause --all").ok();
+    host.run(
+        "rebootd set-max 3 --group 'a b' && rebootd pause --reason 'a move' && rebootd pause --all",
+    )
+    .ok();
     host.run("rebootd set-max 2 && rebootd resume").ok();
     assert!(!peer.lock("peer"));
     let on_v2 = |group: &[&str]| {
-        lab.workstation(&(peer.etcd.config() + "etcd.api = 'v2'"), &[&["status"], group].concat()).ok()
+        lab.workstation(
+            &(peer.etcd.config() + "etcd.api = 'v2'"),
+            &[&["status"], group].concat(),
+        )
+        .ok()
     };
     assert!(on_v2(&["--group=a b"]).contains("paused by"));
     host.run("rebootd resume --all").ok();
@@ -117,9 +140,14 @@ fn operator_commands_reach_locksmiths_hosts_too() {
     host.raise_sentinel();
     await_holding(&host);
     assert!(host.run("rebootd status").ok().contains("2 of 2 taken"));
-    host.run("rebootd unlock peer").fails_with(1, "may have committed");
-    host.run("rebootd unlock peer --force && rebootd unlock on-both --force").ok();
-    assert_eq!(peer.counter(), json!({"semaphore": 2, "max": 2, "holders": []}));
+    host.run("rebootd unlock peer")
+        .fails_with(1, "may have committed");
+    host.run("rebootd unlock peer --force && rebootd unlock on-both --force")
+        .ok();
+    assert_eq!(
+        peer.counter(),
+        json!({"semaphore": 2, "max": 2, "holders": []})
+    );
     assert!(peer.etcd.holders("default").is_empty());
 }
 
@@ -127,31 +155,48 @@ fn operator_commands_reach_locksmiths_hosts_too() {
 fn on_v2_a_failed_return_stops_locksmiths_hosts_and_useless_settings_are_named() {
     let lab = Lab::start();
     let peer = Locksmith::start(&lab);
-    let host = host_on(&lab, &peer, "v2", "lock.domain = 'a'\n[[hook]]\nat = 'after-reboot'\ncommand = 'false'");
+    let host = host_on(
+        &lab,
+        &peer,
+        "v2",
+        "lock.domain = 'a'\n[[hook]]\nat = 'after-reboot'\ncommand = 'false'",
+    );
     host.await_event("caveat", "lock.domain has no effect on etcd v2");
     host.run("rebootd set-max 2").ok();
     host.raise_sentinel();
     host.await_standing("verifying", "the rollout is stopped");
     assert!(!peer.lock("peer"));
     host.run("rebootd cancel --force && rebootd resume").ok();
-    eventually("the slot is free", || peer.counter() == json!({"semaphore": 2, "max": 2, "holders": []}));
+    eventually("the slot is free", || {
+        peer.counter() == json!({"semaphore": 2, "max": 2, "holders": []})
+    });
 }
 
 /// Each `sh` block of the guide is one step.
 #[test]
 fn the_migration_guide_leads_from_locksmith_to_v3() {
     let steps = lab::shell_blocks(include_str!("../../../docs/locksmith.md"));
-    let [replace, to_both, to_v3, leave] = &steps[..] else { panic!("{steps:?}") };
+    let [replace, to_both, to_v3, leave] = &steps[..] else {
+        panic!("{steps:?}")
+    };
     let lab = Lab::start();
     let peer = Locksmith::start(&lab);
     let host = Host::new(&lab, "host").with_update_engine();
-    host.write("/etc/rebootd.toml.d/test.toml", "health.settle = 0\nhook = { at = 'after-reboot', command = ['sh', '-c', 'until [ -e /well ]; do sleep 0.2; done'] }");
+    host.write(
+        "/etc/rebootd.toml.d/test.toml",
+        "health.settle = 0\nhook = { at = \
+                                                 'after-reboot', command = ['sh', '-c', 'until [ \
+                                                 -e /well ]; do sleep 0.2; done'] }",
+    );
     peer.run_on(&host);
     let host = host.booted();
     eventually("locksmithd coordinates", || {
-        host.run("cat /run/update-engine/coordinator.conf").stdout.contains("locksmithd")
+        host.run("cat /run/update-engine/coordinator.conf")
+            .stdout
+            .contains("locksmithd")
     });
-    host.run("rebootd run").fails_with(1, "locksmithd holds /run/update-engine/coordinator.conf");
+    host.run("rebootd run")
+        .fails_with(1, "locksmithd holds /run/update-engine/coordinator.conf");
 
     // The slot that locksmithd took for the last reboot.
     assert!(peer.lock(&host.id()));
@@ -160,16 +205,30 @@ fn the_migration_guide_leads_from_locksmith_to_v3() {
     assert_eq!(peer.holders(), [host.id()]);
     host.write("/well", "");
     eventually("the slot is free", || peer.holders().is_empty());
-    host.write("/etc/rebootd.toml.d/test.toml", &format!("{HOLD}health.settle = 0\ntrigger.loop_window = 0"));
+    host.write(
+        "/etc/rebootd.toml.d/test.toml",
+        &format!("{HOLD}health.settle = 0\ntrigger.loop_window = 0"),
+    );
 
     let reload = "systemctl reload rebootd".to_owned();
-    for (step, on_v2, on_v3) in [(&reload, 1, 0), (to_both, 1, 1), (to_v3, 0, 1), (leave, 0, 1)] {
+    for (step, on_v2, on_v3) in [
+        (&reload, 1, 0),
+        (to_both, 1, 1),
+        (to_v3, 0, 1),
+        (leave, 0, 1),
+    ] {
         let reloads = host.events("reloaded").len();
         host.run(step).ok();
-        eventually("it has reloaded", || host.events("reloaded").len() > reloads);
+        eventually("it has reloaded", || {
+            host.events("reloaded").len() > reloads
+        });
         host.apply_update();
         await_holding(&host);
-        assert_eq!((peer.holders().len(), peer.etcd.holders("default").len()), (on_v2, on_v3), "{step}");
+        assert_eq!(
+            (peer.holders().len(), peer.etcd.holders("default").len()),
+            (on_v2, on_v3),
+            "{step}"
+        );
         release(&host);
     }
     assert!(!host.run("rebootd config").ok().contains("update.conf"));
@@ -178,7 +237,11 @@ fn the_migration_guide_leads_from_locksmith_to_v3() {
 #[test]
 fn a_host_on_v3_needs_no_port_that_speaks_http() {
     let lab = Lab::start();
-    let elsewhere = format!("--listen-client-http-urls=http://{}:{}", lab.address(), lab.new_port());
+    let elsewhere = format!(
+        "--listen-client-http-urls=http://{}:{}",
+        lab.address(),
+        lab.new_port()
+    );
     let etcd = lab::Etcd::start_with(&lab, 1, lab::Security::Plain, &[&elsewhere]);
     let host = Host::new(&lab, "host").configured(&etcd.config()).booted();
     host.run("rebootd check && rebootd reboot").ok();

@@ -7,7 +7,9 @@ use lab::{Etcd, Host, Lab, Ran, Security, run};
 use serde_json::{Value, json};
 
 fn locksmithctl(lab: &Lab, endpoints: &str, arguments: &[&str]) -> Ran {
-    run(Command::new(lab.locksmithctl()).env("LOCKSMITHCTL_ENDPOINT", endpoints).args(arguments))
+    run(Command::new(lab.locksmithctl())
+        .env("LOCKSMITHCTL_ENDPOINT", endpoints)
+        .args(arguments))
 }
 
 /// The transcript is what flatcar/locksmith 5b2275e printed, with the keys after each command.
@@ -15,11 +17,22 @@ fn locksmithctl(lab: &Lab, endpoints: &str, arguments: &[&str]) -> Ran {
 fn it_replays_the_real_programs_transcript() {
     let lab = Lab::start();
     let peer = Locksmith::start(&lab);
-    let transcript: Vec<Value> = serde_json::from_str(include_str!("../../data/locksmithctl.json")).unwrap();
+    let transcript: Vec<Value> =
+        serde_json::from_str(include_str!("../../data/locksmithctl.json")).unwrap();
     assert!(transcript.len() > 20);
     for step in transcript {
-        let arguments: Vec<_> = step["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect();
-        let Ran { code, stdout, stderr, .. } = locksmithctl(&lab, &peer.etcd.urls[0], &arguments);
+        let arguments: Vec<_> = step["args"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|word| word.as_str().unwrap())
+            .collect();
+        let Ran {
+            code,
+            stdout,
+            stderr,
+            ..
+        } = locksmithctl(&lab, &peer.etcd.urls[0], &arguments);
         assert_eq!(
             json!({"args": arguments, "exit": code, "stdout": stdout, "stderr": stderr, "etcd_v2": peer.keys()}),
             step
@@ -50,12 +63,20 @@ fn its_flags_and_exit_codes_are_locksmiths() {
         (&["-endpoint", url, "-group", "a/b c~*ü", "status"], 0),
     ] {
         for program in real_program().into_iter().chain([lab.locksmithctl()]) {
-            let ran = run(Command::new(program).env("LOCKSMITHCTL_ENDPOINT", dead).args(arguments));
+            let ran = run(Command::new(program)
+                .env("LOCKSMITHCTL_ENDPOINT", dead)
+                .args(arguments));
             assert_eq!(ran.code, Some(code), "{ran:?}");
         }
     }
     let keys: Vec<_> = peer.keys().into_keys().collect();
-    assert_eq!(keys, ["/coreos.com/updateengine/rebootlock/groups/a%2Fb+c~%2A%C3%BC/semaphore", KEY]);
+    assert_eq!(
+        keys,
+        [
+            "/coreos.com/updateengine/rebootlock/groups/a%2Fb+c~%2A%C3%BC/semaphore",
+            KEY
+        ]
+    );
     assert_eq!(peer.counter()["max"], -1);
 }
 
@@ -78,9 +99,15 @@ fn it_speaks_tls_with_a_client_certificate() {
     let etcd = Etcd::start_with(&lab, 1, Security::ClientCertificates, &["--enable-v2"]);
     let flags = [("ca", "ca.pem"), ("cert", "etcd.pem"), ("key", "etcd.key")]
         .map(|(flag, file)| format!("-etcd-{flag}file={}", lab.path(file).display()));
-    locksmithctl(&lab, &etcd.urls[0], &[&flags[0], "status"]).fails_with(1, "Error initializing etcd client");
+    locksmithctl(&lab, &etcd.urls[0], &[&flags[0], "status"])
+        .fails_with(1, "Error initializing etcd client");
     assert_eq!(
-        locksmithctl(&lab, &etcd.urls[0], &[&flags[0], &flags[1], &flags[2], "status"]).ok(),
+        locksmithctl(
+            &lab,
+            &etcd.urls[0],
+            &[&flags[0], &flags[1], &flags[2], "status"]
+        )
+        .ok(),
         "Available: 1\nMax: 1"
     );
 }
@@ -91,13 +118,31 @@ fn it_sends_the_password_and_never_prints_it() {
     let peer = Locksmith::start(&lab);
     let url = &peer.etcd.urls[0];
     let put = |path: &str, body: Value| {
-        let answer = lab::fetch("PUT", &format!("{url}/v2/auth/{path}"), "", &body.to_string()).unwrap();
+        let answer = lab::fetch(
+            "PUT",
+            &format!("{url}/v2/auth/{path}"),
+            "",
+            &body.to_string(),
+        )
+        .unwrap();
         assert!(answer.0 < 300, "{answer:?}");
     };
-    put("users/root", json!({"user": "root", "password": "hunter 2"}));
-    put("roles/guest", json!({"role": "guest", "permissions": {"kv": {"read": [], "write": []}}}));
+    put(
+        "users/root",
+        json!({"user": "root", "password": "hunter 2"}),
+    );
+    put(
+        "roles/guest",
+        json!({"role": "guest", "permissions": {"kv": {"read": [], "write": []}}}),
+    );
     put("enable", json!({}));
-    let status = |password| locksmithctl(&lab, url, &["-etcd-username=root", "-etcd-password", password, "status"]);
+    let status = |password| {
+        locksmithctl(
+            &lab,
+            url,
+            &["-etcd-username=root", "-etcd-password", password, "status"],
+        )
+    };
     assert_eq!(status("hunter 2").ok(), "Available: 1\nMax: 1");
     assert!(!status("hunter 3").stderr.contains("hunter"));
     status("hunter 3").fails_with(1, "refuses these credentials");
@@ -109,12 +154,18 @@ fn on_a_host_that_is_on_v3_it_is_too_and_the_daemon_frees_its_slot_after_the_reb
     let etcd = Etcd::start(&lab, 1);
     let host = Host::new(&lab, "host").configured(&etcd.config()).booted();
     assert_eq!(
-        host.run("locksmithctl lock other && locksmithctl status").ok(),
+        host.run("locksmithctl lock other && locksmithctl status")
+            .ok(),
         "Available: 0\nMax: 1\n\nMACHINE ID\nother"
     );
-    host.run("locksmithctl reboot").fails_with(1, "Error locking: semaphore is at 0");
-    host.run("setpriv --reuid=nobody locksmithctl reboot").fails_with(1, "Must be root to initiate reboot.");
-    assert_eq!(host.run("locksmithctl set-max 2").ok(), "Old-Max: 1\nMax: 2");
+    host.run("locksmithctl reboot")
+        .fails_with(1, "Error locking: semaphore is at 0");
+    host.run("setpriv --reuid=nobody locksmithctl reboot")
+        .fails_with(1, "Must be root to initiate reboot.");
+    assert_eq!(
+        host.run("locksmithctl set-max 2").ok(),
+        "Old-Max: 1\nMax: 2"
+    );
 
     // With the daemon in the queue too, where its domain keeps it.
     host.write("/etc/rebootd.toml.d/z.toml", "lock.domain = 'rack'");
@@ -122,15 +173,21 @@ fn on_a_host_that_is_on_v3_it_is_too_and_the_daemon_frees_its_slot_after_the_reb
     host.await_standing("queued", "another domain");
     host.run("systemd-run locksmithctl reboot").ok();
     host.await_event("finished", "");
-    assert_eq!((host.reboots(), etcd.holders("default")), (1, vec!["other".to_owned()]));
+    assert_eq!(
+        (host.reboots(), etcd.holders("default")),
+        (1, vec!["other".to_owned()])
+    );
     host.run("locksmithctl unlock other").ok();
-    host.run("locksmithctl unlock other").fails_with(1, "Error unlocking: holder does not exist");
+    host.run("locksmithctl unlock other")
+        .fails_with(1, "Error unlocking: holder does not exist");
 }
 
 #[test]
 fn send_need_reboot_triggers_the_daemon() {
     let lab = Lab::start();
-    let host = Host::new(&lab, "host").configured("strategy = \"off\"").booted();
+    let host = Host::new(&lab, "host")
+        .configured("strategy = \"off\"")
+        .booted();
     if let Some(program) = real_program() {
         std::fs::remove_file(host.path("/usr/bin/locksmithctl")).unwrap();
         std::fs::copy(program, host.path("/usr/bin/locksmithctl")).unwrap();

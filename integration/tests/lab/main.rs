@@ -1,4 +1,5 @@
-//! rebootd's shipped unit on container hosts, against real servers. `examples/demo.rs` is the whole rollout.
+//! rebootd's shipped unit on container hosts, against real servers. `examples/demo.rs` is the whole
+//! rollout.
 
 mod answers;
 mod ceph;

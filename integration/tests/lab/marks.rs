@@ -11,10 +11,12 @@ const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 #[test]
 fn labels_are_lent_or_left_and_load_balancers_get_their_delay() {
     let node = OneNode::start(&format!(
-        "{HOLD}[kubernetes]\nlabels_before = [\"state=out\"]\nlabels_after = {{ rebooted = \"yes\" }}\n\
-         exclude_from_load_balancers = true\nload_balancer_delay = \"6s\""
+        "{HOLD}[kubernetes]\nlabels_before = [\"state=out\"]\nlabels_after = {{ rebooted = \
+         \"yes\" }}\nexclude_from_load_balancers = true\nload_balancer_delay = \"6s\""
     ));
-    node.cluster.kubectl(&["label", "node", NODE, "state=in"]).ok();
+    node.cluster
+        .kubectl(&["label", "node", NODE, "state=in"])
+        .ok();
     node.cluster.apply(&[deployment("web", 1)]);
     node.cluster.await_ready_pods("web", 1);
     node.host.raise_sentinel();
@@ -32,7 +34,15 @@ fn labels_are_lent_or_left_and_load_balancers_get_their_delay() {
 fn the_annotation_asks_once_for_each_value() {
     let node = OneNode::start("trigger.annotation = true");
     for (count, value) in [(1, "monday"), (2, "tuesday")] {
-        node.cluster.kubectl(&["annotate", "--overwrite", "node", NODE, &format!("rebootd/reboot={value}")]).ok();
+        node.cluster
+            .kubectl(&[
+                "annotate",
+                "--overwrite",
+                "node",
+                NODE,
+                &format!("rebootd/reboot={value}"),
+            ])
+            .ok();
         node.host.await_reboots(count);
         stays("that was all", || node.host.reboots() == count);
     }
@@ -42,35 +52,68 @@ fn the_annotation_asks_once_for_each_value() {
 fn a_waiting_node_is_tainted_where_the_credentials_allow() {
     let site = Nodes::start([NODE], |_| "kubernetes.taint = true".to_owned());
     let [host] = &site.hosts;
-    site.cluster.kubectl(&["taint", "node", NODE, "theirs:PreferNoSchedule"]).ok();
+    site.cluster
+        .kubectl(&["taint", "node", NODE, "theirs:PreferNoSchedule"])
+        .ok();
     let taints = || {
-        site.cluster.node(NODE).unwrap().spec.unwrap().taints.unwrap().into_iter().map(|it| it.key).collect::<Vec<_>>()
+        site.cluster
+            .node(NODE)
+            .unwrap()
+            .spec
+            .unwrap()
+            .taints
+            .unwrap()
+            .into_iter()
+            .map(|it| it.key)
+            .collect::<Vec<_>>()
     };
     host.run("rebootd pause && rebootd reboot").ok();
     host.await_event("retrying", "cannot patch resource \"nodes\"");
     site.cluster
-        .kubectl(&["create", "clusterrolebinding", "taint", "--clusterrole=rebootd-taint", "--group=rebootd"])
+        .kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "taint",
+            "--clusterrole=rebootd-taint",
+            "--group=rebootd",
+        ])
         .ok();
-    eventually("it is tainted", || taints() == ["theirs", "rebootd/reboot-pending"]);
+    eventually("it is tainted", || {
+        taints() == ["theirs", "rebootd/reboot-pending"]
+    });
     host.run("rebootd resume").ok();
     host.await_reboots(1);
     eventually("only their taint is left", || taints() == ["theirs"]);
 
     host.run("rebootd pause && rebootd reboot").ok();
     eventually("it is tainted again", || taints().len() == 2);
-    // To rebootd, this looks like an addition that is still on its way. Only a change to the taints is sure to fence it.
-    let untaint = ["taint", "node", NODE, "rebootd/reboot-pending-", "--output=jsonpath={.metadata.resourceVersion}"];
+    // To rebootd, this looks like an addition that is still on its way. Only a change to the taints
+    // is sure to fence it.
+    let untaint = [
+        "taint",
+        "node",
+        NODE,
+        "rebootd/reboot-pending-",
+        "--output=jsonpath={.metadata.resourceVersion}",
+    ];
     let version = site.cluster.kubectl(&untaint).ok();
     host.run("rebootd cancel").ok();
     let since = format!("--raw=/api/v1/nodes?watch=1&timeoutSeconds=1&resourceVersion={version}");
-    eventually("it is fenced off", || site.cluster.kubectl(&["get", &since]).ok().contains("rebootd/reboot-pending"));
+    eventually("it is fenced off", || {
+        site.cluster
+            .kubectl(&["get", &since])
+            .ok()
+            .contains("rebootd/reboot-pending")
+    });
     eventually("and taken back", || taints() == ["theirs"]);
 
     host.run("rebootd reboot").ok();
     eventually("it is tainted once more", || taints().len() == 2);
     host.write("/etc/rebootd.toml.d/z.toml", "kubernetes.taint = false");
     host.run("systemctl restart rebootd").ok();
-    eventually("the taint has gone with its setting", || taints() == ["theirs"]);
+    eventually("the taint has gone with its setting", || {
+        taints() == ["theirs"]
+    });
 }
 
 /// Makes the API refuse every update of a Node for which `expression` is false.
@@ -83,7 +126,10 @@ fn forbid(cluster: &lab::Kubernetes, expression: &str) {
             "ValidatingAdmissionPolicy",
             json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
         ),
-        object("ValidatingAdmissionPolicyBinding", json!({"policyName": "lab", "validationActions": ["Deny"]})),
+        object(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": "lab", "validationActions": ["Deny"]}),
+        ),
     ]);
 }
 
@@ -96,12 +142,33 @@ fn refusals_are_found_before_the_slot_and_optional_ones_stop_nothing() {
     });
     let [host] = &site.hosts;
     let cluster = &site.cluster;
-    cluster.kubectl(&["create", "clusterrolebinding", "taint", "--clusterrole=rebootd-taint", "--group=rebootd"]).ok();
+    cluster
+        .kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "taint",
+            "--clusterrole=rebootd-taint",
+            "--group=rebootd",
+        ])
+        .ok();
     let no_taint = "!has(object.spec.taints) || object.spec.taints.all(it, it.key != 'rebootd/reboot-pending')";
-    let is_cordon_refused = || !cluster.kubectl(&["cordon", NODE, "--dry-run=server"]).stdout.contains("cordoned");
-    forbid(cluster, &format!("({no_taint}) && !has(object.spec.unschedulable)"));
+    let is_cordon_refused = || {
+        !cluster
+            .kubectl(&["cordon", NODE, "--dry-run=server"])
+            .stdout
+            .contains("cordoned")
+    };
+    forbid(
+        cluster,
+        &format!("({no_taint}) && !has(object.spec.unschedulable)"),
+    );
     eventually("the policy applies", is_cordon_refused);
-    assert_check_finds(host, "kubernetes", "failure", "the label node-role.kubernetes.io/done would be left out");
+    assert_check_finds(
+        host,
+        "kubernetes",
+        "failure",
+        "the label node-role.kubernetes.io/done would be left out",
+    );
     assert_check_finds(host, "kubernetes", "failure", "cannot cordon");
     host.raise_sentinel();
     host.await_standing("queued", "taking no slot, as the Node cannot be cordoned");
@@ -111,6 +178,12 @@ fn refusals_are_found_before_the_slot_and_optional_ones_stop_nothing() {
     forbid(cluster, no_taint);
     host.await_reboots(1);
     let labels = cluster.node(NODE).unwrap().metadata.labels.unwrap();
-    assert_eq!(labels.into_keys().collect::<Vec<_>>(), ["done", "kubernetes.io/hostname"]);
-    eventually("the taint is given up", || host.read("/var/lib/rebootd/state.json").contains(r#""tainted":false"#));
+    assert_eq!(
+        labels.into_keys().collect::<Vec<_>>(),
+        ["done", "kubernetes.io/hostname"]
+    );
+    eventually("the taint is given up", || {
+        host.read("/var/lib/rebootd/state.json")
+            .contains(r#""tainted":false"#)
+    });
 }

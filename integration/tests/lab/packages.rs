@@ -24,7 +24,11 @@ fn completes_a_reboot(host: &Host, etcd: &Etcd) {
     host.raise_sentinel();
     host.await_reboots(1);
     assert_eq!(
-        (host.events("acquired").len(), host.events("finished").len(), etcd.holders("default").len()),
+        (
+            host.events("acquired").len(),
+            host.events("finished").len(),
+            etcd.holders("default").len()
+        ),
         (1, 1, 0)
     );
 }
@@ -34,27 +38,44 @@ fn by_the_deb_whose_files_are_the_rpms() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let host = clean_host(&lab, &etcd, &[dist(".deb")]);
-    host.run("dpkg --install /root/*.deb && ! systemctl is-active rebootd && systemctl enable --now rebootd rebootd-shutdown").ok();
+    host.run(
+        "dpkg --install /root/*.deb && ! systemctl is-active rebootd && systemctl enable \
+              --now rebootd rebootd-shutdown",
+    )
+    .ok();
     completes_a_reboot(&host, &etcd);
     host.run("rebootd pause && rebootd reboot").ok();
     host.await_standing("queued", "paused");
-    host.run("dpkg --remove rebootd").fails_with(1, "in the middle of a reboot");
+    host.run("dpkg --remove rebootd")
+        .fails_with(1, "in the middle of a reboot");
     host.run("rebootd cancel").ok();
     host.await_standing("idle", "");
-    host.run("dpkg --remove rebootd && ! systemctl is-active rebootd && ! ls /etc/systemd/system/*/rebootd*").ok();
+    host.run(
+        "dpkg --remove rebootd && ! systemctl is-active rebootd && ! ls \
+              /etc/systemd/system/*/rebootd*",
+    )
+    .ok();
 
     let shell = |script: &str| {
-        run(Command::new("bash").args(["-eo", "pipefail", "-c", script]).current_dir(dist(".deb").parent().unwrap()))
-            .ok()
+        run(Command::new("bash")
+            .args(["-eo", "pipefail", "-c", script])
+            .current_dir(dist(".deb").parent().unwrap()))
+        .ok()
     };
-    shell("sha256sum --check SHA256SUMS && sha512sum --check SHA512SUMS && [ $(wc --lines <SHA256SUMS) = 5 ]");
+    shell(
+        "sha256sum --check SHA256SUMS && sha512sum --check SHA512SUMS && [ $(wc --lines \
+         <SHA256SUMS) = 5 ]",
+    );
     let deb = lab.path("deb").display().to_string();
     let rpm = lab.path("rpm").display().to_string();
     let list = "find . ! -type d -printf '%p %m %U %l\\n' | sort";
     shell(&format!(
-        "dpkg-deb --extract *.deb {deb}; mkdir {rpm}; rpm2archive - <*.rpm | tar --extract --gzip --directory={rpm}"
+        "dpkg-deb --extract *.deb {deb}; mkdir {rpm}; rpm2archive - <*.rpm | tar --extract \
+         --gzip --directory={rpm}"
     ));
-    shell(&format!("diff --recursive {deb} {rpm}; diff <(cd {deb}; {list}) <(cd {rpm}; {list})"));
+    shell(&format!(
+        "diff --recursive {deb} {rpm}; diff <(cd {deb}; {list}) <(cd {rpm}; {list})"
+    ));
 }
 
 #[test]
@@ -63,16 +84,31 @@ fn by_the_sysext_image_which_replaces_locksmithctl() {
     let etcd = Etcd::start(&lab, 1);
     let host = Host::bare(&lab, "host").configured(&etcd.config());
     host.write("/usr/bin/locksmithctl", "Flatcar's own");
-    host.write("/usr/lib/systemd/system/locksmithd.service", "[Service]\nExecStart=/bin/true");
+    host.write(
+        "/usr/lib/systemd/system/locksmithd.service",
+        "[Service]\nExecStart=/bin/true",
+    );
     // A container has no loop device with which to mount the image itself.
     fs::create_dir(host.path("/var/lib/extensions")).unwrap();
-    run(Command::new("unsquashfs").arg("-dest").arg(host.path("/var/lib/extensions/rebootd")).arg(dist(".raw"))).ok();
+    run(Command::new("unsquashfs")
+        .arg("-dest")
+        .arg(host.path("/var/lib/extensions/rebootd"))
+        .arg(dist(".raw")))
+    .ok();
     host.want("systemd-sysext.service");
     let host = host.booted();
     completes_a_reboot(&host, &etcd);
     assert_eq!(host.run("locksmithctl status").ok(), "Available: 1\nMax: 1");
-    assert!(host.run("systemctl show rebootd-shutdown --property=WantedBy").ok().contains("rebootd-sysext.service"));
-    host.run("systemctl stop rebootd && sleep 2 && ! systemctl is-active rebootd && ! systemctl start locksmithd").ok();
+    assert!(
+        host.run("systemctl show rebootd-shutdown --property=WantedBy")
+            .ok()
+            .contains("rebootd-sysext.service")
+    );
+    host.run(
+        "systemctl stop rebootd && sleep 2 && ! systemctl is-active rebootd && ! systemctl \
+              start locksmithd",
+    )
+    .ok();
 }
 
 #[test]
@@ -80,11 +116,17 @@ fn by_the_tarball_with_a_read_only_usr() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let host = clean_host(&lab, &etcd, &[dist(".tar.gz")]);
-    host.run("mount --bind -o ro /usr /usr && cd /root && tar --extract --file *.tar.gz && */usr/bin/rebootd install")
-        .ok();
+    host.run(
+        "mount --bind -o ro /usr /usr && cd /root && tar --extract --file *.tar.gz && \
+              */usr/bin/rebootd install",
+    )
+    .ok();
     assert_eq!(host.run("command -v rebootd").ok(), "/opt/bin/rebootd");
     completes_a_reboot(&host, &etcd);
-    host.run("rebootd uninstall && ! systemctl cat rebootd && ! ls /opt/bin/* && ls /etc/rebootd.toml").ok();
+    host.run(
+        "rebootd uninstall && ! systemctl cat rebootd && ! ls /opt/bin/* && ls /etc/rebootd.toml",
+    )
+    .ok();
 }
 
 #[test]
@@ -112,17 +154,26 @@ fn by_real_ignition() {
     };
     let host = Host::bare(&lab, "host");
     let refusal = packages::ignite(&lab, &host, &provision(&["--sha512", &"0".repeat(128)]));
-    assert!(!refusal.succeeded() && format!("{refusal:?}").contains("hash verification failed"), "{refusal:?}");
+    assert!(
+        !refusal.succeeded() && format!("{refusal:?}").contains("hash verification failed"),
+        "{refusal:?}"
+    );
     packages::ignite(&lab, &host, &provision(&[])).ok();
     assert_eq!(host.read("/etc/rebootd.toml"), settings);
 
     // Ignition enables units by a preset, which systemd applies on a first boot.
     fs::remove_file(host.path("/etc/machine-id")).unwrap();
-    host.write("/etc/systemd/system-preset/99-nothing-else.preset", "disable *");
+    host.write(
+        "/etc/systemd/system-preset/99-nothing-else.preset",
+        "disable *",
+    );
     host.mask("systemd-firstboot.service");
     host.machine.power_on();
     completes_a_reboot(&host, &etcd);
-    assert_eq!(host.run("systemctl is-enabled locksmithd").stdout.trim(), "masked");
+    assert_eq!(
+        host.run("systemctl is-enabled locksmithd").stdout.trim(),
+        "masked"
+    );
 }
 
 #[test]
@@ -131,9 +182,16 @@ fn an_upgrade_in_mid_drain_resumes() {
     node.block_in_drain();
     let claim = node.annotation("rebootd/claim");
     node.host.run("rebootd install").ok();
-    assert_eq!(node.host.run("readlink /proc/$(systemctl show rebootd -P MainPID)/exe").ok(), "/usr/local/bin/rebootd");
+    assert_eq!(
+        node.host
+            .run("readlink /proc/$(systemctl show rebootd -P MainPID)/exe")
+            .ok(),
+        "/usr/local/bin/rebootd"
+    );
     node.host.await_standing("draining", "cannot evict");
-    node.host.run("rebootd uninstall").fails_with(1, "a reboot is under way");
+    node.host
+        .run("rebootd uninstall")
+        .fails_with(1, "a reboot is under way");
     assert!(node.holds_slot() && node.annotation("rebootd/claim") == claim);
     node.open_budget();
     node.host.await_reboots(1);

@@ -4,18 +4,23 @@ use lab::{Etcd, Host, Lab, Security, eventually};
 
 use crate::setups::{HOLD, await_holding, fleet, release};
 
-/// Hosts that each run a member of one real etcd. `config` gets a host's name and the cluster's endpoints.
+/// Hosts that each run a member of one real etcd. `config` gets a host's name and the cluster's
+/// endpoints.
 fn members<const N: usize>(lab: &Lab, config: impl Fn(&str, &str) -> String) -> [Host; N] {
     let hosts: [Host; N] = std::array::from_fn(|index| Host::new(lab, &format!("m{index}")));
     let url = |host: &Host, port: u16| format!("http://{}:{port}", host.machine.address);
-    let cluster = hosts.each_ref().map(|host| format!("{}={}", host.name, url(host, 2380))).join(",");
+    let cluster = hosts
+        .each_ref()
+        .map(|host| format!("{}={}", host.name, url(host, 2380)))
+        .join(",");
     let endpoints = format!("{:?}", hosts.each_ref().map(|host| url(host, 2379)));
     let hosts = hosts.map(|host| {
         let client = url(&host, 2379);
         let peer = url(&host, 2380);
         let start = format!(
-            "etcd --name={} --data-dir=/var/member --initial-cluster={cluster} --listen-peer-urls={peer} \
-             --initial-advertise-peer-urls={peer} --listen-client-urls={client} --advertise-client-urls={client}",
+            "etcd --name={} --data-dir=/var/member --initial-cluster={cluster} \
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} \
+             --listen-client-urls={client} --advertise-client-urls={client}",
             host.name
         );
         host.enable(
@@ -25,8 +30,13 @@ fn members<const N: usize>(lab: &Lab, config: impl Fn(&str, &str) -> String) -> 
         let config = config(&host.name, &endpoints);
         host.configured(&config).booted()
     });
-    let health = format!("etcdctl --endpoints={} endpoint health --cluster", url(&hosts[0], 2379));
-    eventually("the cluster is healthy", || hosts[0].run(&health).succeeded());
+    let health = format!(
+        "etcdctl --endpoints={} endpoint health --cluster",
+        url(&hosts[0], 2379)
+    );
+    eventually("the cluster is healthy", || {
+        hosts[0].run(&health).succeeded()
+    });
     hosts
 }
 
@@ -38,11 +48,17 @@ fn members_of_the_locks_etcd_go_one_at_a_time_across_groups_and_only_with_quorum
     });
     m2.run("systemctl stop member").ok();
     m0.raise_sentinel();
-    m0.await_standing("preparing", "gate quorum is closed: etcd needs 2 of its 3 members, and lacks m2");
+    m0.await_standing(
+        "preparing",
+        "gate quorum is closed: etcd needs 2 of its 3 members, and lacks m2",
+    );
     m2.run("systemctl start member").ok();
     await_holding(&m0);
     m1.raise_sentinel();
-    m1.await_standing("preparing", "host m0, which is rebooting and also runs a part of etcd cluster");
+    m1.await_standing(
+        "preparing",
+        "host m0, which is rebooting and also runs a part of etcd cluster",
+    );
 
     m0.write("/etc/broken", "");
     m0.run("systemctl reboot --no-block");
@@ -54,9 +70,14 @@ fn members_of_the_locks_etcd_go_one_at_a_time_across_groups_and_only_with_quorum
 #[test]
 fn a_cluster_of_one_needs_an_opt_in_and_then_recovers() {
     let lab = Lab::start();
-    let [only] = members(&lab, |_, endpoints| format!("etcd.endpoints = {endpoints}\nquorum.enabled = true"));
+    let [only] = members(&lab, |_, endpoints| {
+        format!("etcd.endpoints = {endpoints}\nquorum.enabled = true")
+    });
     only.raise_sentinel();
-    only.await_standing("preparing", "an etcd cluster of 1 loses quorum without this host");
+    only.await_standing(
+        "preparing",
+        "an etcd cluster of 1 loses quorum without this host",
+    );
     only.write("/etc/rebootd.toml.d/z.toml", "quorum.allow_outage = true");
     only.run("systemctl reload rebootd").ok();
     only.await_reboots(1);
@@ -67,10 +88,15 @@ fn another_listed_cluster_counts_only_for_its_members() {
     let lab = Lab::start();
     let lock = Etcd::start(&lab, 1);
     let config = |endpoints: &str| {
-        format!("{HOLD}{}quorum.enabled = true\n[[etcd_cluster]]\nendpoints = {endpoints}", lock.config())
+        format!(
+            "{HOLD}{}quorum.enabled = true\n[[etcd_cluster]]\nendpoints = {endpoints}",
+            lock.config()
+        )
     };
     let [m0, _m1] = members(&lab, |_, endpoints| config(endpoints));
-    let outsider = Host::new(&lab, "outsider").configured(&m0.read("/etc/rebootd.toml.d/test.toml")).booted();
+    let outsider = Host::new(&lab, "outsider")
+        .configured(&m0.read("/etc/rebootd.toml.d/test.toml"))
+        .booted();
     outsider.raise_sentinel();
     await_holding(&outsider);
     release(&outsider);
@@ -83,20 +109,30 @@ fn a_member_that_answers_with_an_alarm_does_not_count() {
     let lab = Lab::start();
     let lock = Etcd::start(&lab, 1);
     let [m0, m1, _m2] = members(&lab, |_, endpoints| {
-        format!("{HOLD}{}quorum.enabled = true\n[[etcd_cluster]]\nendpoints = {endpoints}", lock.config())
+        format!(
+            "{HOLD}{}quorum.enabled = true\n[[etcd_cluster]]\nendpoints = {endpoints}",
+            lock.config()
+        )
     });
     let etcdctl = format!("etcdctl --endpoints=http://{}:2379", m1.machine.address);
     let restart_with_quota = |bytes: u32| {
         let unit = format!("[Service]\nEnvironment=ETCD_QUOTA_BACKEND_BYTES={bytes}");
         m1.write("/etc/systemd/system/member.service.d/quota.conf", &unit);
-        m1.run("systemctl daemon-reload && systemctl restart member").ok();
+        m1.run("systemctl daemon-reload && systemctl restart member")
+            .ok();
     };
     restart_with_quota(1);
-    eventually("it is full", || m1.run(&format!("{etcdctl} put key value")).stderr.contains("space exceeded"));
+    eventually("it is full", || {
+        m1.run(&format!("{etcdctl} put key value"))
+            .stderr
+            .contains("space exceeded")
+    });
     m0.raise_sentinel();
     m0.await_standing("preparing", "alarm:NOSPACE");
     restart_with_quota(1 << 30);
-    eventually("the alarm is off", || m1.run(&format!("{etcdctl} alarm disarm")).succeeded());
+    eventually("the alarm is off", || {
+        m1.run(&format!("{etcdctl} alarm disarm")).succeeded()
+    });
     await_holding(&m0);
 }
 
@@ -104,7 +140,14 @@ fn a_member_that_answers_with_an_alarm_does_not_count() {
 fn a_member_whose_address_is_unknown_may_be_this_host() {
     let lab = Lab::start();
     let etcd = Etcd::start_with(&lab, 3, Security::Plain, &["--strict-reconfig-check=false"]);
-    let added = etcd.ctl(&["member", "add", "new", "--peer-urls=http://new.invalid:2380"]).ok();
+    let added = etcd
+        .ctl(&[
+            "member",
+            "add",
+            "new",
+            "--peer-urls=http://new.invalid:2380",
+        ])
+        .ok();
     let id = added.split_whitespace().nth(1).unwrap();
     let [host] = fleet(&lab, &(etcd.config() + "quorum.enabled = true"));
     host.raise_sentinel();

@@ -8,10 +8,22 @@ use crate::setups::{HOLD, fleet};
 fn a_refused_call_is_retried_and_then_aborted() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
-    let [host] = fleet(&lab, &(etcd.config() + r#"reboot.command = ["sh", "-c", "echo call >>/calls; exit 3"]"#));
+    let [host] = fleet(
+        &lab,
+        &(etcd.config() + r#"reboot.command = ["sh", "-c", "echo call >>/calls; exit 3"]"#),
+    );
     host.raise_sentinel();
-    host.await_standing("pending", "the reboot was refused: sh ended with exit status: 3");
-    assert_eq!((host.read("/calls").lines().count(), etcd.holders("default").len()), (3, 0));
+    host.await_standing(
+        "pending",
+        "the reboot was refused: sh ended with exit status: 3",
+    );
+    assert_eq!(
+        (
+            host.read("/calls").lines().count(),
+            etcd.holders("default").len()
+        ),
+        (3, 0)
+    );
 }
 
 #[test]
@@ -33,7 +45,8 @@ fn an_accepted_call_that_leaves_the_host_up_keeps_the_slot() {
     host.raise_sentinel();
     host.await_standing("rebooting", "the host is still up");
     host.await_event("still-up", "keeps its slot");
-    host.run("rm /run/reboot-required; rebootd cancel").fails_with(1, "--force");
+    host.run("rm /run/reboot-required; rebootd cancel")
+        .fails_with(1, "--force");
     stays("the slot is kept", || etcd.holders("default") == ["host-0"]);
 
     host.run("rebootd cancel --force").ok();

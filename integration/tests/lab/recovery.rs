@@ -7,8 +7,11 @@ use crate::setups::{HOLD, NODE, OneNode, await_holding, fleet, release};
 fn kill_and_expect(host: &Host, phase: &str, words: &str) {
     host.await_standing(phase, words);
     let starts = host.events("started").len();
-    host.run("systemctl kill --signal=KILL --kill-whom=main rebootd").ok();
-    eventually("systemd has restarted the daemon", || host.events("started").len() > starts);
+    host.run("systemctl kill --signal=KILL --kill-whom=main rebootd")
+        .ok();
+    eventually("systemd has restarted the daemon", || {
+        host.events("started").len() > starts
+    });
     host.await_standing(phase, words);
 }
 
@@ -32,15 +35,23 @@ fn a_kill_in_each_phase_resumes() {
 
     node.open_budget();
     kill_and_expect(&node.host, "rebooting", "accepted");
-    assert!(node.holds_slot() && node.cluster.is_cordoned(NODE), "a restart of the daemon is no reboot");
+    assert!(
+        node.holds_slot() && node.cluster.is_cordoned(NODE),
+        "a restart of the daemon is no reboot"
+    );
 
     node.host.write("/etc/broken", "");
     node.host.run("systemctl reboot --no-block");
     kill_and_expect(&node.host, "verifying", "this boot's ID");
 
-    node.host.run("rm /etc/broken && systemctl start kubelet").ok();
+    node.host
+        .run("rm /etc/broken && systemctl start kubelet")
+        .ok();
     kill_and_expect(&node.host, "idle", "");
-    assert_eq!((node.host.reboots(), node.host.events("acquired").len()), (1, 1));
+    assert_eq!(
+        (node.host.reboots(), node.host.events("acquired").len()),
+        (1, 1)
+    );
     node.assert_nothing_left();
 }
 
@@ -54,7 +65,9 @@ fn a_power_cut_in_mid_drain_is_verified_and_answers_the_trigger() {
     node.host.await_standing("verifying", "this boot's ID");
     assert!(node.holds_slot() && node.cluster.is_cordoned(NODE));
 
-    node.host.run("rm /etc/broken && systemctl start kubelet").ok();
+    node.host
+        .run("rm /etc/broken && systemctl start kubelet")
+        .ok();
     node.host.await_reboots(1);
     node.host.await_event("booted", "without rebootd's call");
     node.assert_nothing_left();
@@ -65,7 +78,9 @@ fn a_lost_state_file_is_made_good_from_the_nodes_claim() {
     let node = OneNode::start(HOLD);
     node.host.raise_sentinel();
     await_holding(&node.host);
-    node.host.run("systemctl stop rebootd && rm /var/lib/rebootd/state.json").ok();
+    node.host
+        .run("systemctl stop rebootd && rm /var/lib/rebootd/state.json")
+        .ok();
     release(&node.host);
     eventually("the slot is freed", || !node.holds_slot());
     node.assert_nothing_left();
@@ -75,14 +90,22 @@ fn a_lost_state_file_is_made_good_from_the_nodes_claim() {
 fn a_damaged_or_newer_state_file_is_reported_and_kept() {
     let lab = Lab::start();
     let [host] = fleet(&lab, "");
-    for (content, complaint) in [("{\"version\":1,\"ho", "is corrupt"), ("{\"version\":9}", "from a newer rebootd")] {
+    for (content, complaint) in [
+        ("{\"version\":1,\"ho", "is corrupt"),
+        ("{\"version\":9}", "from a newer rebootd"),
+    ] {
         host.run("systemctl stop rebootd").ok();
         host.write("/var/lib/rebootd/state.json", content);
         assert!(!host.run("systemctl start rebootd").succeeded());
         host.await_event("bad-state", complaint);
-        assert_eq!(host.run("systemctl show --value --property=ExecMainStatus rebootd").ok(), "65");
+        assert_eq!(
+            host.run("systemctl show --value --property=ExecMainStatus rebootd")
+                .ok(),
+            "65"
+        );
         assert!(host.run("rebootd status").ok().contains(complaint));
-        host.run("rebootd uninstall").fails_with(1, "a reboot may be under way");
+        host.run("rebootd uninstall")
+            .fails_with(1, "a reboot may be under way");
         assert_eq!(host.read("/var/lib/rebootd/state.json"), content);
     }
 }

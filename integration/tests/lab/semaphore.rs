@@ -27,9 +27,18 @@ fn waiters_go_in_order_within_the_limit() {
     workstation(&["set-max", "default"]);
     d.await_standing("queued", "(limit 2), held by host-2, host-0");
     let status: Value = serde_json::from_str(&d.run("rebootd status --json").ok()).unwrap();
-    assert_eq!((&status["host"]["name"], &status["host"]["phase"]), (&json!("host-3"), &json!("queued")));
-    assert_eq!((&status["group"]["max"], &status["group"]["paused"]), (&json!(2), &json!(false)));
-    assert_eq!(status["group"]["holders"][0]["id"], c.read("/etc/machine-id").trim());
+    assert_eq!(
+        (&status["host"]["name"], &status["host"]["phase"]),
+        (&json!("host-3"), &json!("queued"))
+    );
+    assert_eq!(
+        (&status["group"]["max"], &status["group"]["paused"]),
+        (&json!(2), &json!(false))
+    );
+    assert_eq!(
+        status["group"]["holders"][0]["id"],
+        c.read("/etc/machine-id").trim()
+    );
 
     // A waiter that dies holds up the queue only until its lease ends.
     d.machine.cut_power();
@@ -44,7 +53,11 @@ fn holders_share_a_domain_and_a_latecomer_waits_for_the_next_batch() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let [a1, b1, a2, a3] = ["a1", "b1", "a2", "a3"].map(|name| {
-        let config = format!("{}{HOLD}lock.max = 3\nlock.domain = \"rack/{}\"", etcd.config(), &name[..1]);
+        let config = format!(
+            "{}{HOLD}lock.max = 3\nlock.domain = \"rack/{}\"",
+            etcd.config(),
+            &name[..1]
+        );
         Host::new(&lab, name).configured(&config).booted()
     });
     a1.run("rebootd pause").ok();
@@ -67,13 +80,16 @@ fn the_first_of_a_domain_keeps_its_order_when_the_waiter_ahead_leaves() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let [a, b, c] = ["a", "b", "c"].map(|name| {
-        Host::new(&lab, name).configured(&format!("{}{HOLD}lock.domain = {name:?}", etcd.config())).booted()
+        Host::new(&lab, name)
+            .configured(&format!("{}{HOLD}lock.domain = {name:?}", etcd.config()))
+            .booted()
     });
     a.run("rebootd pause").ok();
     for host in [&a, &b, &c] {
         queue(host, "paused");
     }
-    a.run("systemctl kill --signal=STOP rebootd && rebootd resume").ok();
+    a.run("systemctl kill --signal=STOP rebootd && rebootd resume")
+        .ok();
     c.await_standing("queued", "behind b");
     b.run("rebootd cancel").ok();
     c.await_standing("queued", "behind a");
@@ -85,11 +101,15 @@ fn the_first_of_a_domain_keeps_its_order_when_the_waiter_ahead_leaves() {
 fn hosts_without_a_domain_do_not_overtake_one_that_has_one() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
-    let [first, racked, last] = [("first", ""), ("racked", "a"), ("last", "")].map(|(name, domain)| {
-        Host::new(&lab, name)
-            .configured(&format!("{}{HOLD}lock.max = 2\nlock.domain = {domain:?}", etcd.config()))
-            .booted()
-    });
+    let [first, racked, last] =
+        [("first", ""), ("racked", "a"), ("last", "")].map(|(name, domain)| {
+            Host::new(&lab, name)
+                .configured(&format!(
+                    "{}{HOLD}lock.max = 2\nlock.domain = {domain:?}",
+                    etcd.config()
+                ))
+                .booted()
+        });
     first.run("rebootd pause").ok();
     for host in [&first, &racked] {
         queue(host, "paused");
@@ -109,7 +129,11 @@ fn spacing_follows_a_reboot_but_not_an_abort() {
     await_holding(&first);
     first.run("rebootd cancel --force").ok();
     first.await_reboots(0);
-    assert_eq!(etcd.ctl(&["get", "--prefix", "/rebootd/groups/default/cooldown/"]).ok(), "");
+    assert_eq!(
+        etcd.ctl(&["get", "--prefix", "/rebootd/groups/default/cooldown/"])
+            .ok(),
+        ""
+    );
 
     first.run("rebootd reboot").ok();
     await_holding(&first);
@@ -118,9 +142,20 @@ fn spacing_follows_a_reboot_but_not_an_abort() {
     second.await_event("waiting", "lock.spacing");
     await_holding(&second);
     let at = |host: &Host, event: &str| {
-        Duration::from_micros(host.events(event)[0]["__REALTIME_TIMESTAMP"].as_str().unwrap().parse().unwrap())
+        Duration::from_micros(
+            host.events(event)[0]["__REALTIME_TIMESTAMP"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap(),
+        )
     };
-    assert!(at(&second, "acquired").checked_sub(at(&first, "finished")).unwrap() >= Duration::from_secs(6));
+    assert!(
+        at(&second, "acquired")
+            .checked_sub(at(&first, "finished"))
+            .unwrap()
+            >= Duration::from_secs(6)
+    );
 }
 
 #[test]
@@ -129,7 +164,8 @@ fn a_pause_of_all_groups_holds_each_until_it_is_lifted() {
     let etcd = Etcd::start(&lab, 1);
     let [host] = fleet(&lab, &(etcd.config() + "lock.group = \"workers\""));
     let workstation = |arguments: &[&str]| lab.workstation(&etcd.config(), arguments).ok();
-    lab.workstation(&etcd.config(), &["pause", "--reason", &"x".repeat(501)]).fails_with(1, "longer than 500");
+    lab.workstation(&etcd.config(), &["pause", "--reason", &"x".repeat(501)])
+        .fails_with(1, "longer than 500");
     workstation(&["pause", "--all", "--reason", "größe\nREADY=0 \x1b[2J"]);
     queue(&host, "größe\nREADY=0");
     let text = workstation(&["status", "--group", "workers"]);
@@ -147,16 +183,21 @@ fn a_damaged_or_newer_record_is_reported_and_kept() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let [host] = fleet(&lab, &etcd.config());
-    for (content, complaint) in [("{oops", "is corrupt"), ("{\"version\":2}", "from a newer rebootd")] {
+    for (content, complaint) in [
+        ("{oops", "is corrupt"),
+        ("{\"version\":2}", "from a newer rebootd"),
+    ] {
         etcd.ctl(&["put", RECORD, content]).ok();
         host.raise_sentinel();
         host.await_standing("", complaint);
-        lab.workstation(&etcd.config(), &["pause"]).fails_with(1, complaint);
+        lab.workstation(&etcd.config(), &["pause"])
+            .fails_with(1, complaint);
         assert_eq!((etcd.get(RECORD).as_str(), host.reboots()), (content, 0));
     }
 
     // A later version may add fields without raising the format.
-    etcd.ctl(&["put", RECORD, r#"{"version":1,"holders":[],"added":[1]}"#]).ok();
+    etcd.ctl(&["put", RECORD, r#"{"version":1,"holders":[],"added":[1]}"#])
+        .ok();
     host.await_reboots(1);
     eventually("the slot is freed", || etcd.holders("default").is_empty());
     assert!(etcd.get(RECORD).contains(r#""added":[1]"#));

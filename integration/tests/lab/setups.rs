@@ -8,7 +8,11 @@ pub const HOLD: &str = "reboot.command = \"true\"\n";
 
 /// Hosts that share a lock and are no Kubernetes nodes.
 pub fn fleet<const N: usize>(lab: &Lab, config: &str) -> [Host; N] {
-    std::array::from_fn(|index| Host::new(lab, &format!("host-{index}")).configured(config).booted())
+    std::array::from_fn(|index| {
+        Host::new(lab, &format!("host-{index}"))
+            .configured(config)
+            .booted()
+    })
 }
 
 /// Waits for a host configured with [`HOLD`] to have committed.
@@ -38,17 +42,27 @@ impl<const N: usize> Nodes<N> {
         let cluster = Kubernetes::start(&lab);
         let gate_files = cluster.gate_files(&lab);
         let hosts = names.map(|name| {
-            let host = Host::new(&lab, name).configured(&(etcd.config() + &config(name))).in_cluster(&lab, &cluster);
+            let host = Host::new(&lab, name)
+                .configured(&(etcd.config() + &config(name)))
+                .in_cluster(&lab, &cluster);
             for (file, content) in &gate_files {
                 host.write(file, content);
             }
-            host.write("/etc/rebootd.toml.d/gates.toml", "gates.kubeconfig = \"/etc/gates.conf\"");
+            host.write(
+                "/etc/rebootd.toml.d/gates.toml",
+                "gates.kubeconfig = \"/etc/gates.conf\"",
+            );
             host.booted()
         });
         for name in &names {
             cluster.await_schedulable(name);
         }
-        Self { hosts, cluster, etcd, _lab: lab }
+        Self {
+            hosts,
+            cluster,
+            etcd,
+            _lab: lab,
+        }
     }
 }
 
@@ -71,21 +85,32 @@ impl OneNode {
         let lab = Lab::start();
         let etcd = Etcd::start(&lab, 1);
         let cluster = Kubernetes::start(&lab);
-        let host = Host::new(&lab, NODE).configured(&(etcd.config() + config)).in_cluster(&lab, &cluster);
+        let host = Host::new(&lab, NODE)
+            .configured(&(etcd.config() + config))
+            .in_cluster(&lab, &cluster);
         before_boot(&host);
         let host = host.booted();
         cluster.await_schedulable(NODE);
-        Self { host, cluster, etcd, lab }
+        Self {
+            host,
+            cluster,
+            etcd,
+            lab,
+        }
     }
 
     pub fn reconfigure(&self, config: &str) {
-        self.host.write("/etc/rebootd.toml.d/test.toml", &(self.etcd.config() + config));
+        self.host.write(
+            "/etc/rebootd.toml.d/test.toml",
+            &(self.etcd.config() + config),
+        );
         self.host.run("systemctl restart rebootd").ok();
     }
 
     /// Runs `web` with a budget that allows no eviction.
     pub fn spend_budget(&self) {
-        self.cluster.apply(&[deployment("web", 1), budget("web", 1)]);
+        self.cluster
+            .apply(&[deployment("web", 1), budget("web", 1)]);
         self.cluster.await_ready_pods("web", 1);
     }
 
@@ -104,11 +129,21 @@ impl OneNode {
     }
 
     pub fn annotation(&self, key: &str) -> Option<String> {
-        self.cluster.node(NODE).unwrap().metadata.annotations?.remove(key)
+        self.cluster
+            .node(NODE)
+            .unwrap()
+            .metadata
+            .annotations?
+            .remove(key)
     }
 
     pub fn label(&self, key: &str) -> Option<String> {
-        self.cluster.node(NODE).unwrap().metadata.labels?.remove(key)
+        self.cluster
+            .node(NODE)
+            .unwrap()
+            .metadata
+            .labels?
+            .remove(key)
     }
 
     #[track_caller]
@@ -121,18 +156,31 @@ impl OneNode {
 
 /// What `rebootd check --json` says of one subject, a line for each finding: `level: message; fix`.
 pub fn findings(check: &lab::Ran, subject: &str) -> String {
-    let all: Vec<serde_json::Value> = serde_json::from_str(&check.stdout).unwrap_or_else(|_| panic!("{check:?}"));
-    let text = |finding: &serde_json::Value, field| finding[field].as_str().unwrap_or_default().to_owned();
-    let line =
-        |it: &serde_json::Value| format!("{}: {}; {}\n", text(it, "level"), text(it, "message"), text(it, "fix"));
-    all.iter().filter(|finding| finding["subject"] == subject).map(line).collect()
+    let all: Vec<serde_json::Value> =
+        serde_json::from_str(&check.stdout).unwrap_or_else(|_| panic!("{check:?}"));
+    let text =
+        |finding: &serde_json::Value, field| finding[field].as_str().unwrap_or_default().to_owned();
+    let line = |it: &serde_json::Value| {
+        format!(
+            "{}: {}; {}\n",
+            text(it, "level"),
+            text(it, "message"),
+            text(it, "fix")
+        )
+    };
+    all.iter()
+        .filter(|finding| finding["subject"] == subject)
+        .map(line)
+        .collect()
 }
 
 #[track_caller]
 pub fn assert_check_finds(host: &Host, subject: &str, level: &str, words: &str) {
     let found = findings(&host.run("rebootd check --json"), subject);
     assert!(
-        found.lines().any(|line| line.starts_with(level) && line.contains(words)),
+        found
+            .lines()
+            .any(|line| line.starts_with(level) && line.contains(words)),
         "no {level} with {words:?}: {found}"
     );
 }

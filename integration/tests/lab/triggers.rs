@@ -6,7 +6,10 @@ use crate::setups::fleet;
 
 fn await_staged_update(host: &Host) {
     let saved_trigger = r#""source":"update-engine""#;
-    eventually("rebootd knows of the update", || host.read("/var/lib/rebootd/state.json").contains(saved_trigger));
+    eventually("rebootd knows of the update", || {
+        host.read("/var/lib/rebootd/state.json")
+            .contains(saved_trigger)
+    });
 }
 
 #[test]
@@ -41,7 +44,10 @@ fn only_roots_signal_counts() {
     let lab = Lab::start();
     let host = Host::new(&lab, "flatcar").with_update_engine().booted();
     host.run("setpriv --reuid=65534 update_engine signal").ok();
-    assert!(host.journal().contains("ignoring a StatusUpdate signal from uid 65534"));
+    assert!(
+        host.journal()
+            .contains("ignoring a StatusUpdate signal from uid 65534")
+    );
     host.await_reboots(0);
 
     host.run("systemd-run update_engine signal").ok();
@@ -52,7 +58,10 @@ fn only_roots_signal_counts() {
 fn an_update_taken_back_in_silence_cancels_the_reboot() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
-    let host = Host::new(&lab, "flatcar").configured(&etcd.config()).with_update_engine().booted();
+    let host = Host::new(&lab, "flatcar")
+        .configured(&etcd.config())
+        .with_update_engine()
+        .booted();
     host.run("rebootd pause").ok();
     host.apply_update();
     await_staged_update(&host);
@@ -71,7 +80,8 @@ fn an_update_taken_back_in_silence_cancels_the_reboot() {
 fn a_sentinel_that_outlives_the_reboot_counts_once() {
     let lab = Lab::start();
     let [host] = fleet(&lab, "trigger.files = \"/var/new/folder/flag\"");
-    host.run("mkdir -p /var/new/folder && touch /var/new/folder/flag").ok();
+    host.run("mkdir -p /var/new/folder && touch /var/new/folder/flag")
+        .ok();
     host.await_reboots(1);
     host.await_standing("idle", "/var/new/folder/flag is unchanged");
     host.run("touch /var/new/folder/flag").ok();
@@ -91,19 +101,27 @@ fn a_sentinel_made_at_every_boot_parks_the_host() {
 #[test]
 fn a_cancel_outlasts_a_restart_of_update_engine() {
     let lab = Lab::start();
-    let host = Host::new(&lab, "flatcar").configured("strategy = \"off\"").with_update_engine().booted();
+    let host = Host::new(&lab, "flatcar")
+        .configured("strategy = \"off\"")
+        .with_update_engine()
+        .booted();
     host.apply_update();
     await_staged_update(&host);
     host.await_standing("pending", "a reboot is wanted");
-    host.run("rebootd cancel && systemctl restart update-engine").ok();
-    stays("the update stays answered", || host.standing().is_some_and(|line| line.starts_with("idle")));
+    host.run("rebootd cancel && systemctl restart update-engine")
+        .ok();
+    stays("the update stays answered", || {
+        host.standing().is_some_and(|line| line.starts_with("idle"))
+    });
 }
 
 #[test]
 fn a_command_and_a_maximum_uptime_ask_too() {
     let lab = Lab::start();
-    let [host] =
-        fleet(&lab, "strategy = \"off\"\n[trigger]\ncommand = [\"test\", \"-e\", \"/flag\"]\ninterval = \"1s\"");
+    let [host] = fleet(
+        &lab,
+        "strategy = \"off\"\n[trigger]\ncommand = [\"test\", \"-e\", \"/flag\"]\ninterval = \"1s\"",
+    );
     host.write("/flag", "");
     host.await_standing("pending", "wanted by trigger.command");
     host.run("rm /flag").ok();
@@ -111,7 +129,10 @@ fn a_command_and_a_maximum_uptime_ask_too() {
 
     // A container shares its machine's uptime.
     let uptime: f64 = host.run("cut -d' ' -f1 /proc/uptime").ok().parse().unwrap();
-    host.write("/etc/rebootd.toml.d/z.toml", &format!("trigger.max_uptime = \"{:.0}s\"", uptime + 4.0));
+    host.write(
+        "/etc/rebootd.toml.d/z.toml",
+        &format!("trigger.max_uptime = \"{:.0}s\"", uptime + 4.0),
+    );
     host.run("systemctl reload rebootd").ok();
     host.await_standing("pending", "wanted by trigger.max_uptime");
 }

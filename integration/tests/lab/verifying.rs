@@ -8,20 +8,38 @@ use crate::setups::{HOLD, NODE, OneNode, await_holding};
 #[test]
 fn a_stale_ready_does_not_free_the_slot() {
     let node = OneNode::start("");
-    node.host.write("/etc/broken", "the kubelet will not start again");
+    node.host
+        .write("/etc/broken", "the kubelet will not start again");
     node.host.raise_sentinel();
-    node.host.await_standing("verifying", "to show this boot's ID");
-    assert!(node.cluster.is_ready(NODE), "the Node should still read Ready");
-    stays("the slot and the cordon are kept", || node.holds_slot() && node.cluster.is_cordoned(NODE));
+    node.host
+        .await_standing("verifying", "to show this boot's ID");
+    assert!(
+        node.cluster.is_ready(NODE),
+        "the Node should still read Ready"
+    );
+    stays("the slot and the cordon are kept", || {
+        node.holds_slot() && node.cluster.is_cordoned(NODE)
+    });
 
     // The right boot ID is not enough either, with no kubelet to renew the Lease.
     let boot = node.host.run("cat /proc/sys/kernel/random/boot_id").ok();
     let patch = format!(r#"{{"status": {{"nodeInfo": {{"bootID": "{boot}"}}}}}}"#);
-    node.cluster.kubectl(&["patch", "node", NODE, "--subresource=status", "--patch", &patch]).ok();
+    node.cluster
+        .kubectl(&[
+            "patch",
+            "node",
+            NODE,
+            "--subresource=status",
+            "--patch",
+            &patch,
+        ])
+        .ok();
     node.host.await_standing("verifying", "renew the Lease");
     assert!(node.holds_slot());
 
-    node.host.run("rm /etc/broken && systemctl start kubelet").ok();
+    node.host
+        .run("rm /etc/broken && systemctl start kubelet")
+        .ok();
     node.host.await_reboots(1);
     node.assert_nothing_left();
 }
@@ -33,17 +51,34 @@ fn a_daemon_set_pod_must_be_ready_again_and_a_new_trigger_waits_for_that() {
     node.cluster.await_ready_pods("agent", 1);
     node.host.raise_sentinel();
     await_holding(&node.host);
-    node.cluster.kubectl(&["annotate", "pods", "--all", "lab/unready=true"]).ok();
+    node.cluster
+        .kubectl(&["annotate", "pods", "--all", "lab/unready=true"])
+        .ok();
     node.host.run("systemctl reboot --no-block");
-    node.host.await_standing("verifying", "DaemonSet default/agent");
+    node.host
+        .await_standing("verifying", "DaemonSet default/agent");
     assert!(!node.cluster.is_cordoned(NODE));
-    assert_eq!(node.annotation("karpenter.sh/do-not-disrupt").unwrap(), "true", "the empty node must not be removed");
+    assert_eq!(
+        node.annotation("karpenter.sh/do-not-disrupt").unwrap(),
+        "true",
+        "the empty node must not be removed"
+    );
 
     node.host.raise_sentinel();
-    stays("the slot is kept", || node.holds_slot() && node.host.events("acquired").len() == 1);
-    node.cluster.kubectl(&["annotate", "pods", "--all", "lab/unready-"]).ok();
+    stays("the slot is kept", || {
+        node.holds_slot() && node.host.events("acquired").len() == 1
+    });
+    node.cluster
+        .kubectl(&["annotate", "pods", "--all", "lab/unready-"])
+        .ok();
     await_holding(&node.host);
-    assert_eq!((node.host.events("finished").len(), node.host.events("acquired").len()), (1, 2));
+    assert_eq!(
+        (
+            node.host.events("finished").len(),
+            node.host.events("acquired").len()
+        ),
+        (1, 2)
+    );
 }
 
 #[test]
@@ -51,8 +86,12 @@ fn a_host_that_never_returns_stops_the_rollout_until_unlock() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let cluster = Kubernetes::start(&lab);
-    let [lost, next] = ["lost", "next"]
-        .map(|name| Host::new(&lab, name).configured(&etcd.config()).in_cluster(&lab, &cluster).booted());
+    let [lost, next] = ["lost", "next"].map(|name| {
+        Host::new(&lab, name)
+            .configured(&etcd.config())
+            .in_cluster(&lab, &cluster)
+            .booted()
+    });
     for name in &["lost", "next"] {
         cluster.await_schedulable(name);
     }
@@ -61,18 +100,27 @@ fn a_host_that_never_returns_stops_the_rollout_until_unlock() {
     lost.machine.power().await_off();
     next.raise_sentinel();
     next.await_standing("queued", "held by lost");
-    stays("the rollout is stopped", || next.reboots() == 0 && !cluster.is_cordoned("next"));
+    stays("the rollout is stopped", || {
+        next.reboots() == 0 && !cluster.is_cordoned("next")
+    });
 
-    let unlock = |arguments: &[&str]| lab.workstation(&etcd.config(), &[&["unlock"], arguments].concat());
+    let unlock =
+        |arguments: &[&str]| lab.workstation(&etcd.config(), &[&["unlock"], arguments].concat());
     unlock(&["nobody"]).fails_with(1, "its holders are lost");
     unlock(&["lost"]).fails_with(1, "--force");
     let advice = unlock(&["lost", "--force"]).ok();
     next.await_reboots(1);
 
     // The advice works as it is printed.
-    let commands: Vec<_> = advice.lines().filter_map(|line| line.trim().strip_prefix("kubectl ")).collect();
-    let outputs =
-        commands.iter().map(|line| cluster.kubectl(&line.replace('\'', "").split(' ').collect::<Vec<_>>()).ok());
+    let commands: Vec<_> = advice
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("kubectl "))
+        .collect();
+    let outputs = commands.iter().map(|line| {
+        cluster
+            .kubectl(&line.replace('\'', "").split(' ').collect::<Vec<_>>())
+            .ok()
+    });
     assert!(outputs.collect::<String>().contains("\"cordon\":true"));
     assert!(!cluster.is_cordoned("lost"));
     assert_eq!(cluster.node("lost").unwrap().metadata.annotations, None);

@@ -1,4 +1,5 @@
-//! The wait after the drain, layer by layer. The test plays the CSI driver and the attach controller.
+//! The wait after the drain, layer by layer. The test plays the CSI driver and the attach
+//! controller.
 
 use std::process::Command;
 
@@ -23,15 +24,26 @@ fn attachment(name: &str, volume: &str, node: &str) -> Value {
 
 fn set_status(node: &OneNode, in_use: &[&str], attached: &[&str]) {
     let id = |app: &&str| format!("kubernetes.io/csi/csi.lab^handle-{app}");
-    let attached: Vec<_> = attached.iter().map(|app| json!({"name": id(app), "devicePath": ""})).collect();
-    let patch =
-        json!({"status": {"volumesInUse": in_use.iter().map(id).collect::<Vec<_>>(), "volumesAttached": attached}});
+    let attached: Vec<_> = attached
+        .iter()
+        .map(|app| json!({"name": id(app), "devicePath": ""}))
+        .collect();
+    let patch = json!({"status": {"volumesInUse": in_use.iter().map(id).collect::<Vec<_>>(), "volumesAttached": attached}});
     node.cluster
-        .kubectl(&["patch", "node", NODE, "--subresource=status", "--type=merge", "--patch", &patch.to_string()])
+        .kubectl(&[
+            "patch",
+            "node",
+            NODE,
+            "--subresource=status",
+            "--type=merge",
+            "--patch",
+            &patch.to_string(),
+        ])
         .ok();
 }
 
-/// Runs `controller` with a volume that is attached, staged and published. Returns those two mounts.
+/// Runs `controller` with a volume that is attached, staged and published. Returns those two
+/// mounts.
 fn run_with_volume(node: &OneNode, controller: Value) -> [String; 2] {
     let app = controller["metadata"]["name"].as_str().unwrap().to_owned();
     let volume = format!("pv-{app}");
@@ -48,7 +60,11 @@ fn run_with_volume(node: &OneNode, controller: Value) -> [String; 2] {
             &volume,
             json!({"capacity": size, "csi": {"driver": "csi.lab", "volumeHandle": handle}}),
         ),
-        object("PersistentVolumeClaim", &app, json!({"volumeName": volume, "resources": {"requests": size}})),
+        object(
+            "PersistentVolumeClaim",
+            &app,
+            json!({"volumeName": volume, "resources": {"requests": size}}),
+        ),
         attachment(&attachment_name(&app), &volume, NODE),
         with(controller, "/spec/template/spec/volumes", claimed),
     ]);
@@ -56,21 +72,30 @@ fn run_with_volume(node: &OneNode, controller: Value) -> [String; 2] {
     let uid = node.cluster.pods(&app).remove(0).metadata.uid.unwrap();
     let mounts = [
         format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/{volume}/mount"),
-        format!("/var/lib/kubelet/plugins/kubernetes.io/csi/csi.lab/{}/globalmount", sha256(&handle)),
+        format!(
+            "/var/lib/kubelet/plugins/kubernetes.io/csi/csi.lab/{}/globalmount",
+            sha256(&handle)
+        ),
     ];
     for folder in &mounts {
-        _ = node.host.run(&format!("mount --mkdir -t tmpfs {app} {folder}")).ok();
+        _ = node
+            .host
+            .run(&format!("mount --mkdir -t tmpfs {app} {folder}"))
+            .ok();
     }
     mounts
 }
 
 #[test]
 fn each_layer_holds_the_reboot_and_providers_go_last() {
-    let node = OneNode::start(&format!("{HOLD}volumes.providers = \"app=my-nfs\"\nvolumes.delay = \"1s\""));
+    let node = OneNode::start(&format!(
+        "{HOLD}volumes.providers = \"app=my-nfs\"\nvolumes.delay = \"1s\""
+    ));
     let [published, staged] = run_with_volume(&node, deployment("db", 1));
     run_with_volume(&node, daemon_set("agent"));
     set_status(&node, &["db", "agent"], &["db", "agent"]);
-    node.cluster.apply(&[deployment("rook-ceph-osd", 1), deployment("my-nfs", 1)]);
+    node.cluster
+        .apply(&[deployment("rook-ceph-osd", 1), deployment("my-nfs", 1)]);
     let providers = || node.cluster.ready_pods("rook-ceph-osd") + node.cluster.ready_pods("my-nfs");
     eventually("the providers run", || providers() == 2);
 
@@ -78,13 +103,16 @@ fn each_layer_holds_the_reboot_and_providers_go_last() {
     let held_by = |layer: &str| {
         let standing = node.host.await_standing("detaching", layer);
         assert!(
-            standing.starts_with("detaching: volume pv-db (claim default/db) ") && !standing.contains("agent"),
+            standing.starts_with("detaching: volume pv-db (claim default/db) ")
+                && !standing.contains("agent"),
             "{standing}"
         );
         assert_eq!(providers(), 2);
     };
     held_by("is mounted at");
-    node.host.run(&format!("umount {published} && systemctl restart rebootd")).ok();
+    node.host
+        .run(&format!("umount {published} && systemctl restart rebootd"))
+        .ok();
     held_by(&format!("is mounted at {staged}"));
     node.host.run(&format!("umount {staged}")).ok();
     held_by("volumesInUse");
@@ -93,7 +121,9 @@ fn each_layer_holds_the_reboot_and_providers_go_last() {
     set_status(&node, &["agent"], &["agent"]);
     held_by(&format!("has VolumeAttachment {}", attachment_name("db")));
 
-    node.cluster.kubectl(&["delete", "volumeattachment", &attachment_name("db")]).ok();
+    node.cluster
+        .kubectl(&["delete", "volumeattachment", &attachment_name("db")])
+        .ok();
     await_holding(&node.host);
     assert_eq!(providers(), 0);
     node.host.await_event("waiting", "volumes.delay");
@@ -102,17 +132,39 @@ fn each_layer_holds_the_reboot_and_providers_go_last() {
 #[test]
 fn credentials_that_may_list_attachments_see_all_of_this_nodes() {
     let node = OneNode::start("");
-    node.cluster.apply(&[attachment("stray", "pv-stray", NODE), attachment("foreign", "pv-foreign", "other")]);
-    node.cluster.kubectl(&["create", "clusterrole", "lister", "--verb=list", "--resource=volumeattachments"]).ok();
+    node.cluster.apply(&[
+        attachment("stray", "pv-stray", NODE),
+        attachment("foreign", "pv-foreign", "other"),
+    ]);
     node.cluster
-        .kubectl(&["create", "clusterrolebinding", "lister", "--clusterrole=lister", "--group=system:nodes"])
+        .kubectl(&[
+            "create",
+            "clusterrole",
+            "lister",
+            "--verb=list",
+            "--resource=volumeattachments",
+        ])
+        .ok();
+    node.cluster
+        .kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "lister",
+            "--clusterrole=lister",
+            "--group=system:nodes",
+        ])
         .ok();
     node.host.raise_sentinel();
     let standing = node.host.await_standing("detaching", "stray");
-    assert_eq!(standing, "detaching: volume pv-stray has VolumeAttachment stray");
+    assert_eq!(
+        standing,
+        "detaching: volume pv-stray has VolumeAttachment stray"
+    );
     stays("the host is up", || node.host.reboots() == 0);
 
-    node.cluster.kubectl(&["delete", "volumeattachment", "stray"]).ok();
+    node.cluster
+        .kubectl(&["delete", "volumeattachment", "stray"])
+        .ok();
     node.host.await_reboots(1);
 }
 
@@ -121,7 +173,10 @@ fn the_timeout_aborts_unless_it_is_told_to_go_on() {
     let node = OneNode::start("volumes.timeout = \"2s\"");
     set_status(&node, &["stuck"], &[]);
     node.host.raise_sentinel();
-    node.host.await_standing("pending", "volumes.timeout passed: volume kubernetes.io/csi/csi.lab^handle-stuck");
+    node.host.await_standing(
+        "pending",
+        "volumes.timeout passed: volume kubernetes.io/csi/csi.lab^handle-stuck",
+    );
     node.assert_nothing_left();
 
     node.reconfigure("volumes.timeout = \"2s\"\nvolumes.on_timeout = \"reboot\"");

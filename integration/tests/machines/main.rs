@@ -1,4 +1,5 @@
-//! Shutdown with a real kernel, kubelet, containerd and storage servers. `make test-all` runs the ignored ones too.
+//! Shutdown with a real kernel, kubelet, containerd and storage servers. `make test-all` runs the
+//! ignored ones too.
 
 mod cycle;
 mod kinds;

@@ -18,7 +18,9 @@ fn writing_site(kubelet_shutdown_grace: &str, before_boot: impl FnOnce(&Site)) -
 fn without_the_unit_the_host_hangs() {
     let site = writing_site("0s", |site| site.host.disable("rebootd-shutdown.service"));
     site.begin_shutdown("reboot");
-    eventually("the kernel has lost Ceph", || site.host.machine.console().contains("error -101"));
+    eventually("the kernel has lost Ceph", || {
+        site.host.machine.console().contains("error -101")
+    });
     std::thread::sleep(Duration::from_secs(45));
     assert!(!site.host.machine.power().is_off());
     assert_ne!(site.ceph.json("rbd lock list rbd-a"), serde_json::json!([]));
@@ -27,11 +29,17 @@ fn without_the_unit_the_host_hangs() {
 #[test]
 fn with_the_unit_the_host_reboots_and_nothing_is_lost() {
     // It must need no valid configuration, and so no daemon.
-    let site = writing_site("0s", |site| site.host.write("/etc/rebootd.toml.d/bad.toml", "nonsense"));
+    let site = writing_site("0s", |site| {
+        site.host.write("/etc/rebootd.toml.d/bad.toml", "nonsense");
+    });
     site.run(&[onlooker()]);
-    let plan = site.host.run("systemctl restart rebootd-shutdown && rebootd shutdown --dry-run").ok();
+    let plan = site
+        .host
+        .run("systemctl restart rebootd-shutdown && rebootd shutdown --dry-run")
+        .ok();
     assert!(
-        plan.starts_with("rbd rbd/rbd-a (rbd0)\n  stop cri-containerd-") && plan.ends_with("disconnect rbd0"),
+        plan.starts_with("rbd rbd/rbd-a (rbd0)\n  stop cri-containerd-")
+            && plan.ends_with("disconnect rbd0"),
         "{plan}"
     );
     assert_eq!(plan.matches("  stop ").count(), 1, "{plan}");
@@ -44,7 +52,12 @@ fn with_the_unit_the_host_reboots_and_nothing_is_lost() {
 #[test]
 fn the_kubelets_graceful_shutdown_changes_nothing() {
     let site = writing_site("30s", |_| {});
-    assert!(site.host.run("systemd-inhibit --list").ok().contains("kubelet"));
+    assert!(
+        site.host
+            .run("systemd-inhibit --list")
+            .ok()
+            .contains("kubelet")
+    );
     site.shut_down("reboot");
     site.assert_released("rbd-a");
 }
@@ -56,7 +69,9 @@ fn twenty_volumes_are_released_at_a_poweroff() {
     for image in &images {
         site.ceph.create_image(image);
     }
-    site.boot_and_run(&[writer(&images.iter().map(String::as_str).collect::<Vec<_>>())]);
+    site.boot_and_run(&[writer(
+        &images.iter().map(String::as_str).collect::<Vec<_>>(),
+    )]);
     site.shut_down("poweroff");
     for image in &images {
         site.assert_released(image);
@@ -72,9 +87,18 @@ fn with_ceph_gone_and_dirty_data_the_host_still_reboots_within_its_bound() {
     let began = Instant::now();
     site.host.machine.power().await_off();
     println!("down after {:?}", began.elapsed());
-    assert!(site.host.machine.console().contains("sysrq: Resetting"), "the backstop was not needed");
+    assert!(
+        site.host.machine.console().contains("sysrq: Resetting"),
+        "the backstop was not needed"
+    );
 
     let status = site.boot_again_and_read_status();
-    assert!(status.contains("may have lost writes to rbd rbd/rbd-a"), "{status}");
-    site.host.await_event("storage-not-released", "the last shutdown may have lost writes");
+    assert!(
+        status.contains("may have lost writes to rbd rbd/rbd-a"),
+        "{status}"
+    );
+    site.host.await_event(
+        "storage-not-released",
+        "the last shutdown may have lost writes",
+    );
 }

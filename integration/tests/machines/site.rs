@@ -24,7 +24,12 @@ impl Site {
         let lab = Lab::start();
         let cluster = Kubernetes::start(&lab);
         let ceph = Ceph::start(&lab);
-        Self { host: Host::real_node(&lab, &cluster, NODE, kubelet_shutdown_grace), cluster, ceph, lab }
+        Self {
+            host: Host::real_node(&lab, &cluster, NODE, kubelet_shutdown_grace),
+            cluster,
+            ceph,
+            lab,
+        }
     }
 
     pub fn boot_and_run(&self, objects: &[Value]) {
@@ -35,7 +40,11 @@ impl Site {
 
     pub fn run(&self, objects: &[Value]) {
         self.cluster.apply(objects);
-        for app in objects.iter().filter(|it| it["kind"] == "Pod").filter_map(|pod| pod["metadata"]["name"].as_str()) {
+        for app in objects
+            .iter()
+            .filter(|it| it["kind"] == "Pod")
+            .filter_map(|pod| pod["metadata"]["name"].as_str())
+        {
             self.cluster.await_ready_pods(app, 1);
         }
     }
@@ -43,22 +52,39 @@ impl Site {
     /// `how` is `reboot` or `poweroff`, with no drain.
     pub fn begin_shutdown(&self, how: &str) {
         self.host.machine.power().stay_down_after_shutdown();
-        self.host.run(&format!("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl {how}")).ok();
+        self.host
+            .run(&format!(
+                "systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl {how}"
+            ))
+            .ok();
     }
 
     pub fn shut_down(&self, how: &str) {
         self.begin_shutdown(how);
         self.host.machine.power().await_off();
         let console = self.host.machine.console();
-        let last_line = if how == "reboot" { "reboot: Restarting system" } else { "reboot: Power down" };
-        assert!(console.contains(last_line) && !console.contains("sysrq") && !console.contains("error -101"));
+        let last_line = if how == "reboot" {
+            "reboot: Restarting system"
+        } else {
+            "reboot: Power down"
+        };
+        assert!(
+            console.contains(last_line)
+                && !console.contains("sysrq")
+                && !console.contains("error -101")
+        );
     }
 
     pub fn boot_again_and_read_status(&self) -> String {
         self.host.machine.power_on();
         let mut status = String::new();
         eventually("status reports the shutdown", || {
-            status = self.host.machine.enter(&["rebootd", "status"]).map(|ran| ran.stdout).unwrap_or_default();
+            status = self
+                .host
+                .machine
+                .enter(&["rebootd", "status"])
+                .map(|ran| ran.stdout)
+                .unwrap_or_default();
             status.contains("the last shutdown")
         });
         status
@@ -66,8 +92,16 @@ impl Site {
 
     #[track_caller]
     pub fn assert_unwatched(&self, image: &str) {
-        assert_eq!(self.ceph.json(&format!("rbd status {image}"))["watchers"], json!([]), "watchers of {image}");
-        assert_eq!(self.ceph.json(&format!("rbd lock list {image}")), json!([]), "locks of {image}");
+        assert_eq!(
+            self.ceph.json(&format!("rbd status {image}"))["watchers"],
+            json!([]),
+            "watchers of {image}"
+        );
+        assert_eq!(
+            self.ceph.json(&format!("rbd lock list {image}")),
+            json!([]),
+            "locks of {image}"
+        );
     }
 
     #[track_caller]
@@ -80,34 +114,66 @@ impl Site {
 /// `disk` is a file that holds the ext4 of `volume`.
 #[track_caller]
 pub fn assert_clean_with_last_words(disk: &str, volume: &str) {
-    let tool = |program: &str, arguments: &[&str]| lab::run(servers::command(program).args(arguments).arg(disk)).ok();
-    assert!(!tool("dumpe2fs", &["-h"]).contains("needs_recovery"), "{volume} was not unmounted");
+    let tool = |program: &str, arguments: &[&str]| {
+        lab::run(servers::command(program).args(arguments).arg(disk)).ok()
+    };
+    assert!(
+        !tool("dumpe2fs", &["-h"]).contains("needs_recovery"),
+        "{volume} was not unmounted"
+    );
     tool("e2fsck", &["-fn"]);
-    assert_eq!(tool("debugfs", &["-R", &format!("cat /{volume}.last")]), LAST_WORDS, "on {volume}");
+    assert_eq!(
+        tool("debugfs", &["-R", &format!("cat /{volume}.last")]),
+        LAST_WORDS,
+        "on {volume}"
+    );
 }
 
 pub fn shell_pod(app: &str, script: &str) -> Value {
     let main = json!([{"name": "main", "image": "lab", "imagePullPolicy": "Never", "command": ["sh", "-c", script]}]);
-    with(with(pod(app, NODE), "/spec/containers", main), "/spec/hostNetwork", json!(true))
+    with(
+        with(pod(app, NODE), "/spec/containers", main),
+        "/spec/hostNetwork",
+        json!(true),
+    )
 }
 
-/// Keeps each volume dirty with no file held open, and writes [`LAST_WORDS`] to each 3 s after SIGTERM.
+/// Keeps each volume dirty with no file held open, and writes [`LAST_WORDS`] to each 3 s after
+/// SIGTERM.
 pub fn writer(volumes: &[&str]) -> Value {
     let each = |command: &str| format!("for v in {}; do {command}; done", volumes.join(" "));
     let work = each("echo busy >>/$v/$v.log");
     let last = each(&format!("echo {LAST_WORDS} >/$v/$v.last"));
-    let pod =
-        shell_pod("writer", &format!("trap 'sleep 3; {last}; exit' TERM; while true; do {work}; sleep 2 & wait; done"));
-    let sources = volumes.iter().map(|name| json!({"name": name, "flexVolume": {"driver": "lab/storage"}}));
-    let mounts = volumes.iter().map(|name| json!({"name": name, "mountPath": format!("/{name}")}));
-    with(with(pod, "/spec/volumes", sources.collect()), "/spec/containers/0/volumeMounts", mounts.collect())
+    let pod = shell_pod(
+        "writer",
+        &format!("trap 'sleep 3; {last}; exit' TERM; while true; do {work}; sleep 2 & wait; done"),
+    );
+    let sources = volumes
+        .iter()
+        .map(|name| json!({"name": name, "flexVolume": {"driver": "lab/storage"}}));
+    let mounts = volumes
+        .iter()
+        .map(|name| json!({"name": name, "mountPath": format!("/{name}")}));
+    with(
+        with(pod, "/spec/volumes", sources.collect()),
+        "/spec/containers/0/volumeMounts",
+        mounts.collect(),
+    )
 }
 
-/// Like a monitoring pod, it has private copies of the host's mounts. It notes whether it outlived every rbd device.
+/// Like a monitoring pod, it has private copies of the host's mounts. It notes whether it outlived
+/// every rbd device.
 pub fn onlooker() -> Value {
-    let script =
-        "trap 'ls /sys/bus/rbd/devices | wc -l >/host/var/rbd-left-at-sigterm; exit' TERM; sleep 999999 & wait";
-    let pod =
-        with(shell_pod("onlooker", script), "/spec/volumes", json!([{"name": "host", "hostPath": {"path": "/"}}]));
-    with(pod, "/spec/containers/0/volumeMounts", json!([{"name": "host", "mountPath": "/host"}]))
+    let script = "trap 'ls /sys/bus/rbd/devices | wc -l >/host/var/rbd-left-at-sigterm; exit' \
+                  TERM; sleep 999999 & wait";
+    let pod = with(
+        shell_pod("onlooker", script),
+        "/spec/volumes",
+        json!([{"name": "host", "hostPath": {"path": "/"}}]),
+    );
+    with(
+        pod,
+        "/spec/containers/0/volumeMounts",
+        json!([{"name": "host", "mountPath": "/host"}]),
+    )
 }

@@ -1,4 +1,5 @@
-//! The promises, read from the recorded facts alone. That all ends at rest is the rest of "progress".
+//! The promises, read from the recorded facts alone. That all ends at rest is the rest of
+//! "progress".
 
 use serde_json::{Value, json};
 
@@ -6,40 +7,83 @@ use crate::recorder::Fact;
 use crate::site::LIMIT;
 
 /// What a status says when it names what it waits for, and not only what it is doing.
-const CAUSES: [&str; 8] =
-    ["waiting for", "behind", "is closed", "paused", "cannot", "failed", "aborted", "no reboot needed"];
+const CAUSES: [&str; 8] = [
+    "waiting for",
+    "behind",
+    "is closed",
+    "paused",
+    "cannot",
+    "failed",
+    "aborted",
+    "no reboot needed",
+];
 
 pub fn violations(history: &[Fact]) -> Vec<String> {
     let mut found = Vec::new();
     let mut record = &Value::Null;
-    let is_triggered =
-        |wanted: &String| history.iter().any(|fact| matches!(fact, Fact::Trigger { boot } if boot == wanted));
+    let is_triggered = |wanted: &String| {
+        history
+            .iter()
+            .any(|fact| matches!(fact, Fact::Trigger { boot } if boot == wanted))
+    };
     for (index, fact) in history.iter().enumerate() {
-        let mut demand = |holds: bool, promise: &str| found.extend((!holds).then(|| format!("{promise}: {fact:?}")));
+        let mut demand = |holds: bool, promise: &str| {
+            found.extend((!holds).then(|| format!("{promise}: {fact:?}")));
+        };
         match fact {
             Fact::Record(next) => {
-                let limit = record["max"].as_u64().map_or(LIMIT, |max| max.try_into().unwrap());
+                let limit = record["max"]
+                    .as_u64()
+                    .map_or(LIMIT, |max| max.try_into().unwrap());
                 let is_paused = record["pause"].is_object();
                 for slot in holders(next) {
-                    let before = holders(record).iter().find(|old| old["token"] == slot["token"]);
-                    demand(before.is_some() || (holders(record).len() < limit && !is_paused), "limit");
-                    demand(!is_paused || before.is_some_and(|old| old["committed"] == slot["committed"]), "order");
+                    let before = holders(record)
+                        .iter()
+                        .find(|old| old["token"] == slot["token"]);
+                    demand(
+                        before.is_some() || (holders(record).len() < limit && !is_paused),
+                        "limit",
+                    );
+                    demand(
+                        !is_paused
+                            || before.is_some_and(|old| old["committed"] == slot["committed"]),
+                        "order",
+                    );
                 }
                 record = next;
             }
-            Fact::Call { boot, gate_open, committed, drained } => {
-                demand(*committed != Some(false) && *drained != Some(false), "order");
+            Fact::Call {
+                boot,
+                gate_open,
+                committed,
+                drained,
+            } => {
+                demand(
+                    *committed != Some(false) && *drained != Some(false),
+                    "order",
+                );
                 demand(*gate_open, "fail closed");
                 // A trigger is raised once a boot, so this also rules out a second reboot for one.
                 demand(is_triggered(boot), "progress");
             }
-            Fact::Release { boot: taken_in, was_committed, node_shows } => {
-                let was_called =
-                    history[..index].iter().any(|fact| matches!(fact, Fact::Call { boot, .. } if boot == taken_in));
-                demand(!(was_called && *was_committed) || node_shows.as_ref() != Some(taken_in), "proof of return");
+            Fact::Release {
+                boot: taken_in,
+                was_committed,
+                node_shows,
+            } => {
+                let was_called = history[..index]
+                    .iter()
+                    .any(|fact| matches!(fact, Fact::Call { boot, .. } if boot == taken_in));
+                demand(
+                    !(was_called && *was_committed) || node_shows.as_ref() != Some(taken_in),
+                    "proof of return",
+                );
             }
             Fact::Cordon(is_there) => demand(*is_there, "ownership"),
-            Fact::LongWait(line) => demand(CAUSES.iter().any(|cause| line.contains(cause)), "no silent wait"),
+            Fact::LongWait(line) => demand(
+                CAUSES.iter().any(|cause| line.contains(cause)),
+                "no silent wait",
+            ),
             Fact::Fault(_) | Fact::Trigger { .. } => {}
         }
     }
@@ -52,16 +96,27 @@ fn holders(record: &Value) -> &[Value] {
 
 /// Adds one false fact for each promise to a history that passed.
 pub fn assert_that_it_can_fail(history: &[Fact]) {
-    let boot =
-        history.iter().find_map(|fact| if let Fact::Call { boot, .. } = fact { Some(boot) } else { None }).unwrap();
+    let boot = history
+        .iter()
+        .find_map(|fact| {
+            if let Fact::Call { boot, .. } = fact {
+                Some(boot)
+            } else {
+                None
+            }
+        })
+        .unwrap();
     let call = |boot: &str, gate_open, drained| Fact::Call {
         boot: boot.to_owned(),
         gate_open,
         committed: None,
         drained: Some(drained),
     };
-    let crowd =
-        |size| Fact::Record(json!({"holders": (0..size).map(|token| json!({"token": token})).collect::<Vec<_>>()}));
+    let crowd = |size| {
+        Fact::Record(
+            json!({"holders": (0..size).map(|token| json!({"token": token})).collect::<Vec<_>>()}),
+        )
+    };
     for (promise, facts) in [
         ("limit", vec![crowd(LIMIT), crowd(LIMIT + 1)]),
         ("order", vec![call(boot, true, false)]),
@@ -69,11 +124,23 @@ pub fn assert_that_it_can_fail(history: &[Fact]) {
         ("progress", vec![call("unasked", true, true)]),
         (
             "proof of return",
-            vec![Fact::Release { boot: boot.clone(), was_committed: true, node_shows: Some(boot.clone()) }],
+            vec![Fact::Release {
+                boot: boot.clone(),
+                was_committed: true,
+                node_shows: Some(boot.clone()),
+            }],
         ),
         ("ownership", vec![Fact::Cordon(false)]),
-        ("no silent wait", vec![Fact::LongWait("queued: asking for a slot".to_owned())]),
+        (
+            "no silent wait",
+            vec![Fact::LongWait("queued: asking for a slot".to_owned())],
+        ),
     ] {
-        assert!(violations(&[history, &facts].concat()).iter().any(|it| it.starts_with(promise)), "{promise}");
+        assert!(
+            violations(&[history, &facts].concat())
+                .iter()
+                .any(|it| it.starts_with(promise)),
+            "{promise}"
+        );
     }
 }

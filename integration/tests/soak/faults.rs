@@ -60,19 +60,36 @@ pub struct Mischief<'a> {
 
 impl<'a> Mischief<'a> {
     pub fn new(site: &'a Site, seed: u64) -> Self {
-        Self { site, rng: fastrand::Rng::with_seed(seed), cordoned: None }
+        Self {
+            site,
+            rng: fastrand::Rng::with_seed(seed),
+            cordoned: None,
+        }
     }
 
     pub fn strike(&mut self) {
-        let faults: Vec<_> = WEIGHTS.iter().flat_map(|(fault, weight)| vec![*fault; *weight]).collect();
+        let faults: Vec<_> = WEIGHTS
+            .iter()
+            .flat_map(|(fault, weight)| vec![*fault; *weight])
+            .collect();
         let site = self.site;
         let fault = self.rng.choice(faults).unwrap();
         let host = self.rng.choice(&site.hosts).unwrap();
         let member = self.rng.usize(..3);
         let a_while = Duration::from_millis(self.rng.u64(200..3000));
-        site.recorder.note(Fact::Fault(format!("{fault:?} of {} or member {member} for {a_while:?}", host.name)));
+        site.recorder.note(Fact::Fault(format!(
+            "{fault:?} of {} or member {member} for {a_while:?}",
+            host.name
+        )));
         let signal = |name: &str| {
-            drop(host.machine.enter(&["systemctl", "kill", "--kill-whom=main", "--signal", name, "rebootd"]));
+            drop(host.machine.enter(&[
+                "systemctl",
+                "kill",
+                "--kill-whom=main",
+                "--signal",
+                name,
+                "rebootd",
+            ]));
         };
         let during = |set: &dyn Fn(bool)| {
             set(true);
@@ -82,28 +99,57 @@ impl<'a> Mischief<'a> {
         let mut etcd = site.etcd.lock().unwrap();
         let config = etcd.config();
         let order = |words: &[&str]| {
-            lab::eventually("etcd takes the order", || site.lab.workstation(&config, words).succeeded());
+            lab::eventually("etcd takes the order", || {
+                site.lab.workstation(&config, words).succeeded()
+            });
         };
         match fault {
             Kill => signal("KILL"),
             Reload => signal("HUP"),
             FrozenDaemon => during(&|on| signal(if on { "STOP" } else { "CONT" })),
-            PowerCut => during(&|on| if on { host.machine.cut_power() } else { host.machine.power_on() }),
+            PowerCut => during(&|on| {
+                if on {
+                    host.machine.cut_power();
+                } else {
+                    host.machine.power_on();
+                }
+            }),
             Partition => during(&|on| host.machine.set_link(!on)),
             FullDisk => during(&|on| host.fill_state_disk(&site.lab, on)),
             EtcdRestart => etcd.restart(member),
-            FrozenEtcd => during(&|on| if on { etcd.freeze(member) } else { etcd.thaw(member) }),
+            FrozenEtcd => during(&|on| {
+                if on {
+                    etcd.freeze(member);
+                } else {
+                    etcd.thaw(member);
+                }
+            }),
             EtcdOutage => (0..3).for_each(|member| etcd.restart(member)),
-            Compaction => drop(etcd.ctl(&["compact", &site.recorder.revision.lock().unwrap().to_string()])),
+            Compaction => drop(etcd.ctl(&[
+                "compact",
+                &site.recorder.revision.lock().unwrap().to_string(),
+            ])),
             ApiRestart => site.cluster.write().unwrap().restart_api(),
             Pause => during(&|on| order(&[if on { "pause" } else { "resume" }])),
             SetMax => during(&|on| order(&["set-max", if on { "1" } else { "default" }])),
-            Cordon if self.lift_cordon() => self.cordoned = self.set_cordon(host, true).then_some(host),
+            Cordon if self.lift_cordon() => {
+                self.cordoned = self.set_cordon(host, true).then_some(host);
+            }
             Cordon => {}
             // Both are refused once the host has committed.
-            Cancel => drop(host.machine.enter(&["sh", "-c", "rebootd cancel && rm -f /run/reboot-required"])),
+            Cancel => drop(host.machine.enter(&[
+                "sh",
+                "-c",
+                "rebootd cancel && rm -f /run/reboot-required",
+            ])),
             Unlock => drop(site.lab.workstation(&config, &["unlock", &host.name])),
-            BrokenKubelet => during(&|on| if on { break_kubelet(host) } else { mend_kubelet(host) }),
+            BrokenKubelet => during(&|on| {
+                if on {
+                    break_kubelet(host);
+                } else {
+                    repair_kubelet(host);
+                }
+            }),
         }
         sleep(a_while / 2);
     }
@@ -117,23 +163,37 @@ impl<'a> Mischief<'a> {
     fn set_cordon(&self, host: &Host, wanted: bool) -> bool {
         let cluster = self.site.cluster.read().unwrap();
         let path = format!("/api/v1/nodes/{}", host.name);
-        let Some(node) = cluster.request("GET", &path, &Value::Null) else { return false };
+        let Some(node) = cluster.request("GET", &path, &Value::Null) else {
+            return false;
+        };
         if !wanted {
-            self.site.recorder.note(Fact::Cordon(node["spec"]["unschedulable"] == true));
+            self.site
+                .recorder
+                .note(Fact::Cordon(node["spec"]["unschedulable"] == true));
         }
         let patch = json!({"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"unschedulable": wanted.then_some(true)}});
-        node["metadata"]["annotations"]["rebootd/claim"].is_null() && cluster.request("PATCH", &path, &patch).is_some()
+        node["metadata"]["annotations"]["rebootd/claim"].is_null()
+            && cluster.request("PATCH", &path, &patch).is_some()
     }
 }
 
 /// Through any reboot, too.
 fn break_kubelet(host: &Host) {
     host.write("/etc/broken", "");
-    host.machine.enter(&["systemctl", "stop", "--no-block", "kubelet"]);
+    host.machine
+        .enter(&["systemctl", "stop", "--no-block", "kubelet"]);
 }
 
-fn mend_kubelet(host: &Host) {
+fn repair_kubelet(host: &Host) {
     std::fs::remove_file(host.path("/etc/broken")).unwrap();
-    let start = ["sh", "-c", "systemctl start kubelet && systemctl is-active kubelet"];
-    lab::eventually("the kubelet runs", || host.machine.enter(&start).is_some_and(|ran| ran.succeeded()));
+    let start = [
+        "sh",
+        "-c",
+        "systemctl start kubelet && systemctl is-active kubelet",
+    ];
+    lab::eventually("the kubelet runs", || {
+        host.machine
+            .enter(&start)
+            .is_some_and(|ran| ran.succeeded())
+    });
 }

@@ -29,15 +29,24 @@ fn the_promises_hold_in_a_soak() {
     let site = Site::start();
     let mut mischief = Mischief::new(&site, seed);
     while site.recorder.reboots() < reboots {
-        run_round(&site, &mut mischief, reboots.min(site.recorder.reboots() + ROUND));
+        run_round(
+            &site,
+            &mut mischief,
+            reboots.min(site.recorder.reboots() + ROUND),
+        );
         eventually("the administrator has left", || mischief.lift_cordon());
         site.await_rest();
 
         let history = site.recorder.facts();
-        assert_eq!(checker::violations(&history), Vec::<String>::new(), "{history:#?}");
+        assert_eq!(
+            checker::violations(&history),
+            Vec::<String>::new(),
+            "{history:#?}"
+        );
         let count = |test: fn(&Fact) -> bool| history.iter().filter(|fact| test(fact)).count();
         println!(
-            "seed {seed}: {} reboots under {} faults; {} of {} calls and releases were seen only in part",
+            "seed {seed}: {} reboots under {} faults; {} of {} calls and releases were seen only \
+             in part",
             site.recorder.reboots(),
             count(|fact| matches!(fact, Fact::Fault(_))),
             count(Fact::is_partial),
@@ -62,7 +71,9 @@ fn run_round(site: &Site, mischief: &mut Mischief<'_>, reboots: usize) {
             }
         });
         while !striking.is_finished() {
-            site.hosts.iter().for_each(|host| site.trigger_if_idle(host));
+            site.hosts
+                .iter()
+                .for_each(|host| site.trigger_if_idle(host));
             std::thread::sleep(Duration::from_millis(300));
         }
     });

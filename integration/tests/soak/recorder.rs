@@ -55,9 +55,14 @@ impl Fact {
     pub fn is_partial(&self) -> bool {
         matches!(
             self,
-            Self::Call { committed: None, .. }
-                | Self::Call { drained: None, .. }
-                | Self::Release { node_shows: None, .. }
+            Self::Call {
+                committed: None,
+                ..
+            } | Self::Call { drained: None, .. }
+                | Self::Release {
+                    node_shows: None,
+                    ..
+                }
         )
     }
 }
@@ -74,13 +79,25 @@ impl Recorder {
         let recorder = Arc::downgrade(&this);
         let mut holders = Vec::<Value>::new();
         etcd.follow(RECORD, move |revision, value| {
-            let Some(recorder) = recorder.upgrade() else { return };
+            let Some(recorder) = recorder.upgrade() else {
+                return;
+            };
             let record: Value = serde_json::from_str(value).unwrap();
-            let before = std::mem::replace(&mut holders, record["holders"].as_array().unwrap().clone());
+            let before =
+                std::mem::replace(&mut holders, record["holders"].as_array().unwrap().clone());
             recorder.note(Fact::Record(record));
-            for gone in before.iter().filter(|old| holders.iter().all(|it| it["token"] != old["token"])) {
-                let node = recorder.get(&format!("/api/v1/nodes/{}", gone["name"].as_str().unwrap()));
-                let node_shows = node.map(|node| node["status"]["nodeInfo"]["bootID"].as_str().unwrap().to_owned());
+            for gone in before
+                .iter()
+                .filter(|old| holders.iter().all(|it| it["token"] != old["token"]))
+            {
+                let node =
+                    recorder.get(&format!("/api/v1/nodes/{}", gone["name"].as_str().unwrap()));
+                let node_shows = node.map(|node| {
+                    node["status"]["nodeInfo"]["bootID"]
+                        .as_str()
+                        .unwrap()
+                        .to_owned()
+                });
                 recorder.note(Fact::Release {
                     boot: gone["boot"].as_str().unwrap().to_owned(),
                     was_committed: gone["committed"] == true,
@@ -93,7 +110,8 @@ impl Recorder {
         let read = etcd.reader(RECORD);
         *this.url.lock().unwrap() = lab::serve(lab, move |head, _| {
             // A caller may be killed before it has spoken.
-            if let (Some(recorder), [node, boot, gate]) = (recorder.upgrade(), &head.split(' ').collect::<Vec<_>>()[..])
+            if let (Some(recorder), [node, boot, gate]) =
+                (recorder.upgrade(), &head.split(' ').collect::<Vec<_>>()[..])
             {
                 recorder.witness_call(node, boot, *gate == "0", read());
             }
@@ -104,27 +122,50 @@ impl Recorder {
 
     /// It asks the recorder first, and reboots whether or not that can be reached.
     pub fn reboot_script(&self, node: &str) -> String {
-        let address = self.url.lock().unwrap().trim_start_matches("http://").replace(':', "/");
+        let address = self
+            .url
+            .lock()
+            .unwrap()
+            .trim_start_matches("http://")
+            .replace(':', "/");
         let report = format!(
-            "exec 3<>/dev/tcp/{address}; test -e {GATE}; shut=$?; printf '{node} %s %s\\n\\n' $({BOOT_ID}) $shut >&3; read -t 15 <&3"
+            "exec 3<>/dev/tcp/{address}; test -e {GATE}; shut=$?; printf '{node} %s %s\\n\\n' \
+             $({BOOT_ID}) $shut >&3; read -t 15 <&3"
         );
         format!("timeout 20 bash -s <<'END'\n{report}\nEND\nexec systemctl reboot\n")
     }
 
     fn witness_call(&self, node: &str, boot: &str, gate_open: bool, record: Option<String>) {
         let is_ours = |slot: &Value| slot["boot"] == boot && slot["committed"] == true;
-        let committed = record
-            .map(|it| serde_json::from_str::<Value>(&it).unwrap()["holders"].as_array().unwrap().iter().any(is_ours));
-        let pods = self.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}&labelSelector=app=web"));
+        let committed = record.map(|it| {
+            serde_json::from_str::<Value>(&it).unwrap()["holders"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(is_ours)
+        });
+        let pods = self.get(&format!(
+            "/api/v1/pods?fieldSelector=spec.nodeName={node}&labelSelector=app=web"
+        ));
         let found = pods.zip(self.get(&format!("/api/v1/nodes/{node}")));
         // If the power was cut meanwhile, all this may be from after the next boot.
         let found = found.filter(|(_, node)| node["status"]["nodeInfo"]["bootID"] == boot);
-        let drained = found.map(|(pods, node)| pods["items"] == json!([]) && node["spec"]["unschedulable"] == true);
-        self.note(Fact::Call { boot: boot.to_owned(), gate_open, committed, drained });
+        let drained = found.map(|(pods, node)| {
+            pods["items"] == json!([]) && node["spec"]["unschedulable"] == true
+        });
+        self.note(Fact::Call {
+            boot: boot.to_owned(),
+            gate_open,
+            committed,
+            drained,
+        });
     }
 
     fn get(&self, path: &str) -> Option<Value> {
-        self.cluster.try_read().ok()?.request("GET", path, &Value::Null)
+        self.cluster
+            .try_read()
+            .ok()?
+            .request("GET", path, &Value::Null)
     }
 
     pub fn note(&self, fact: Fact) {
@@ -133,13 +174,21 @@ impl Recorder {
 
     pub fn note_standing(&self, host: &str, line: &str) {
         let mut standings = self.standings.lock().unwrap();
-        let since = standings.get(host).filter(|(said, _)| said == line).map(|(_, since)| *since);
+        let since = standings
+            .get(host)
+            .filter(|(said, _)| said == line)
+            .map(|(_, since)| *since);
         if since.is_some_and(|since| since.elapsed() > LONG) {
             self.note(Fact::LongWait(line.to_owned()));
         }
         standings.insert(
             host.to_owned(),
-            (line.to_owned(), since.filter(|it| it.elapsed() <= LONG).unwrap_or_else(Instant::now)),
+            (
+                line.to_owned(),
+                since
+                    .filter(|it| it.elapsed() <= LONG)
+                    .unwrap_or_else(Instant::now),
+            ),
         );
     }
 
@@ -151,7 +200,13 @@ impl Recorder {
         let facts = self.facts.lock().unwrap();
         facts
             .iter()
-            .filter_map(|fact| if let Fact::Call { boot, .. } = fact { Some(boot) } else { None })
+            .filter_map(|fact| {
+                if let Fact::Call { boot, .. } = fact {
+                    Some(boot)
+                } else {
+                    None
+                }
+            })
             .collect::<BTreeSet<_>>()
             .len()
     }

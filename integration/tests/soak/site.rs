@@ -28,13 +28,16 @@ impl Site {
         let cluster = Arc::new(RwLock::new(Kubernetes::start(&lab)));
         let recorder = Recorder::start(&lab, &etcd, &cluster);
         let config = format!(
-            "{}lock.max = {LIMIT}\netcd.timeout = '2s'\nabort.backoff = '1s'\ntrigger.loop_window = 0\nhealth.settle = 0\n\
-             reboot.command = ['bash', '/reboot']\n[[gate]]\nname = 'own'\nlocal = true\ncommand = ['cat', '{GATE}']",
+            "{}lock.max = {LIMIT}\netcd.timeout = '2s'\nabort.backoff = '1s'\n\
+             trigger.loop_window = 0\nhealth.settle = 0\nreboot.command = ['bash', '/reboot']\n\
+             [[gate]]\nname = 'own'\nlocal = true\ncommand = ['cat', '{GATE}']",
             etcd.config()
         );
         let api = cluster.read().unwrap();
         let boot = |number| {
-            let host = Host::new(&lab, &format!("node-{number}")).configured(&config).in_cluster(&lab, &api);
+            let host = Host::new(&lab, &format!("node-{number}"))
+                .configured(&config)
+                .in_cluster(&lab, &api);
             host.write("/reboot", &recorder.reboot_script(&host.name));
             host.write(GATE, "");
             host.with_small_state_disk(&lab).booted()
@@ -43,39 +46,64 @@ impl Site {
         for host in &hosts {
             api.await_schedulable(&host.name);
         }
-        api.apply(&[deployment("web", HOSTS), budget("web", 2), daemon_set("agent")]);
+        api.apply(&[
+            deployment("web", HOSTS),
+            budget("web", 2),
+            daemon_set("agent"),
+        ]);
         api.await_ready_pods("web", HOSTS);
         drop(api);
-        Self { hosts, recorder, cluster, etcd: etcd.into(), lab }
+        Self {
+            hosts,
+            recorder,
+            cluster,
+            etcd: etcd.into(),
+            lab,
+        }
     }
 
     /// One reboot in five must first wait at a gate that cannot be read.
     pub fn trigger_if_idle(&self, host: &Host) {
-        let Some(standing) = host.standing() else { return };
+        let Some(standing) = host.standing() else {
+            return;
+        };
         self.recorder.note_standing(&host.name, &standing);
         if standing.contains("gate own is closed") {
             host.write(GATE, "");
         } else if standing.starts_with("idle") {
-            let closes =
-                if self.recorder.reboots().is_multiple_of(5) { format!("rm -f {GATE}") } else { ":".to_owned() };
-            let script =
-                format!("[ ! -e /run/reboot-required ] && {BOOT_ID} && {closes} && touch /run/reboot-required");
-            let boot = host.machine.enter(&["sh", "-c", &script]).map(|ran| ran.stdout.trim().to_owned());
+            let closes = if self.recorder.reboots().is_multiple_of(5) {
+                format!("rm -f {GATE}")
+            } else {
+                ":".to_owned()
+            };
+            let script = format!(
+                "[ ! -e /run/reboot-required ] && {BOOT_ID} && {closes} && touch \
+                 /run/reboot-required"
+            );
+            let boot = host
+                .machine
+                .enter(&["sh", "-c", &script])
+                .map(|ran| ran.stdout.trim().to_owned());
             boot.filter(|boot| !boot.is_empty())
                 .into_iter()
                 .for_each(|boot| self.recorder.note(Fact::Trigger { boot }));
         }
     }
 
-    /// With no new fault or trigger, every reboot that is wanted must end, and leave nothing behind.
+    /// With no new fault or trigger, every reboot that is wanted must end, and leave nothing
+    /// behind.
     pub fn await_rest(&self) {
         eventually("all is at rest", || self.unrest().is_none());
         // It changes no limit, and shows that the recorder has followed to the end.
         let config = self.etcd.lock().unwrap().config();
         let known = self.recorder.facts().len();
-        self.lab.workstation(&config, &["set-max", &LIMIT.to_string()]).ok();
+        self.lab
+            .workstation(&config, &["set-max", &LIMIT.to_string()])
+            .ok();
         let is_mark = |fact: &Fact| matches!(fact, Fact::Record(record) if record["max"] == LIMIT);
-        eventually("the recorder has caught up", || self.recorder.facts()[known..].iter().any(is_mark));
+        eventually("the recorder has caught up", || {
+            self.recorder.facts()[known..].iter().any(is_mark)
+        });
         self.lab.workstation(&config, &["set-max", "default"]).ok();
     }
 
@@ -84,13 +112,21 @@ impl Site {
         let cluster = self.cluster.read().unwrap();
         let busy = self.hosts.iter().find(|host| {
             host.write(GATE, "");
-            let is_idle = host.standing().is_some_and(|standing| standing.starts_with("idle"));
-            let is_answered =
-                host.machine.enter(&["test", "!", "-e", "/run/reboot-required"]).is_some_and(|it| it.succeeded());
+            let is_idle = host
+                .standing()
+                .is_some_and(|standing| standing.starts_with("idle"));
+            let is_answered = host
+                .machine
+                .enter(&["test", "!", "-e", "/run/reboot-required"])
+                .is_some_and(|it| it.succeeded());
             let node = cluster.node(&host.name).unwrap();
-            let is_claimed = node.metadata.annotations.is_some_and(|all| all.contains_key("rebootd/claim"));
+            let is_claimed = node
+                .metadata
+                .annotations
+                .is_some_and(|all| all.contains_key("rebootd/claim"));
             !is_idle || !is_answered || is_claimed || cluster.is_cordoned(&host.name)
         });
-        busy.map(|host| host.name.clone()).or_else(|| self.etcd.lock().unwrap().holders("default").pop())
+        busy.map(|host| host.name.clone())
+            .or_else(|| self.etcd.lock().unwrap().holders("default").pop())
     }
 }

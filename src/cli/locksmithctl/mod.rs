@@ -31,11 +31,17 @@ pub async fn run(arguments: Vec<String>) -> ExitCode {
         }
     };
     if flags.is_on("version") {
-        print_line(concat!("locksmithctl version ", env!("CARGO_PKG_VERSION"), "+rebootd"));
+        print_line(concat!(
+            "locksmithctl version ",
+            env!("CARGO_PKG_VERSION"),
+            "+rebootd"
+        ));
         return ExitCode::SUCCESS;
     }
     let wants_help = flags.is_on("help") || flags.is_on("h");
-    let Some((command, arguments)) = flags.rest.split_first().filter(|_| !wants_help) else { return help::show(None) };
+    let Some((command, arguments)) = flags.rest.split_first().filter(|_| !wants_help) else {
+        return help::show(None);
+    };
     if !help::is_command(command) {
         print_line(&format!("{NAME}: unknown subcommand: {command:?}"));
         print_line(&format!("Run '{NAME} help' for usage."));
@@ -45,7 +51,11 @@ pub async fn run(arguments: Vec<String>) -> ExitCode {
         [dashes, rest @ ..] if dashes == "--" => rest,
         [flag, ..] if flag.starts_with('-') && flag != "-" => {
             // Only the name, as the value may be a password.
-            let name = flag.trim_start_matches('-').split('=').next().unwrap_or_default();
+            let name = flag
+                .trim_start_matches('-')
+                .split('=')
+                .next()
+                .unwrap_or_default();
             let why = format!("flag provided but not defined: -{name}");
             print_error(&why);
             print_line(&why);
@@ -70,22 +80,31 @@ pub fn decline_to_be_the_daemon() -> ExitCode {
 
 async fn perform(command: &str, arguments: &[String], flags: &Flags) -> anyhow::Result<()> {
     match (command, arguments) {
-        ("send-need-reboot", _) => {
-            update_engine::send_need_reboot().await.map_err(|error| anyhow!("error emitting signal: {error}"))
-        }
+        ("send-need-reboot", _) => update_engine::send_need_reboot()
+            .await
+            .map_err(|error| anyhow!("error emitting signal: {error}")),
         ("status", _) => {
             print_status(&connect(flags).await?.1);
             Ok(())
         }
         ("lock", _) => lock(&connect(flags).await?.0, arguments.first()).await,
         ("unlock", _) => {
-            let unlocked = connect(flags).await?.0.unlock(&machine_id(arguments.first())?).await;
+            let unlocked = connect(flags)
+                .await?
+                .0
+                .unlock(&machine_id(arguments.first())?)
+                .await;
             unlocked.map_err(failure("Error unlocking"))
         }
         ("set-max", [text]) => {
             let (operator, before) = connect(flags).await?;
-            let max = text.parse().map_err(|_| anyhow!("Invalid maximum value: {text}"))?;
-            operator.set_counters_max(max).await.map_err(failure("Error setting value"))?;
+            let max = text
+                .parse()
+                .map_err(|_| anyhow!("Invalid maximum value: {text}"))?;
+            operator
+                .set_counters_max(max)
+                .await
+                .map_err(failure("Error setting value"))?;
             print_verbatim(&format!("Old-Max: {}\nMax: {max}", before.max));
             Ok(())
         }
@@ -95,7 +114,10 @@ async fn perform(command: &str, arguments: &[String], flags: &Flags) -> anyhow::
 }
 
 fn print_status(counter: &Counter) {
-    print_verbatim(&format!("Available: {}\nMax: {}", counter.semaphore, counter.max));
+    print_verbatim(&format!(
+        "Available: {}\nMax: {}",
+        counter.semaphore, counter.max
+    ));
     if !counter.holders().is_empty() {
         print_verbatim("\nMACHINE ID");
         counter.holders().iter().for_each(|id| print_line(id));
@@ -105,10 +127,19 @@ fn print_status(counter: &Counter) {
 async fn lock(operator: &Operator, id: Option<&String>) -> anyhow::Result<()> {
     let id = machine_id(id)?;
     // With this boot's ID, the daemon here leaves the slot alone until the next.
-    let boot = identity::boot_id().ok().filter(|_| identity::host_id().is_ok_and(|own| own == id)).unwrap_or_default();
-    let holder = Holder { boot, since: jiff::Timestamp::now(), ..Holder::tokenless(&id, operator.group.backend) };
+    let boot = identity::boot_id()
+        .ok()
+        .filter(|_| identity::host_id().is_ok_and(|own| own == id))
+        .unwrap_or_default();
+    let holder = Holder {
+        boot,
+        since: jiff::Timestamp::now(),
+        ..Holder::tokenless(&id, operator.group.backend)
+    };
     operator.lock(&holder).await.map_err(|error| match error {
-        lock::Error::Request(..) => anyhow!("Error locking: {error}; the slot may be held all the same"),
+        lock::Error::Request(..) => {
+            anyhow!("Error locking: {error}; the slot may be held all the same")
+        }
         _ => anyhow!("Error locking: {error}"),
     })
 }
@@ -121,9 +152,14 @@ async fn lock_and_reboot(flags: &Flags) -> anyhow::Result<()> {
     lock(&operator, None).await?;
     match reboot::reboot(&Config::default().reboot, false).await {
         Ok(()) => Ok(()),
-        Err(reboot::Error::Unknown(why)) => Err(anyhow!("Error rebooting: {why}; the lock is kept")),
+        Err(reboot::Error::Unknown(why)) => {
+            Err(anyhow!("Error rebooting: {why}; the lock is kept"))
+        }
         Err(reboot::Error::Refused(why)) => {
-            operator.unlock(&machine_id(None)?).await.map_err(failure("Error rebooting, and then unlocking"))?;
+            operator
+                .unlock(&machine_id(None)?)
+                .await
+                .map_err(failure("Error rebooting, and then unlocking"))?;
             Err(anyhow!("Error rebooting: {why}"))
         }
     }
@@ -133,8 +169,12 @@ async fn lock_and_reboot(flags: &Flags) -> anyhow::Result<()> {
 async fn connect(flags: &Flags) -> anyhow::Result<(Operator, Counter)> {
     let mut given = Vec::new();
     for (flag, key) in flags::SETTINGS {
-        let variable = std::env::var(flags::variable(NAME, flag)).ok().filter(|value| !value.is_empty());
-        let Some(mut value) = flags.given.get(flag).cloned().or(variable) else { continue };
+        let variable = std::env::var(flags::variable(NAME, flag))
+            .ok()
+            .filter(|value| !value.is_empty());
+        let Some(mut value) = flags.given.get(flag).cloned().or(variable) else {
+            continue;
+        };
         if flag.ends_with("file")
             && let Ok(path) = std::path::absolute(&value)
         {
@@ -142,7 +182,8 @@ async fn connect(flags: &Flags) -> anyhow::Result<(Operator, Counter)> {
         }
         given.push((flag, key, value));
     }
-    let config = config::load_for_locksmithctl(Path::new("/"), &given).map_err(|error| error.context(NO_CLIENT))?;
+    let config = config::load_for_locksmithctl(Path::new("/"), &given)
+        .map_err(|error| error.context(NO_CLIENT))?;
     if config.effective_strategy() == config::Strategy::FleetLock {
         bail!("{NO_CLIENT}: this host is on FleetLock; use `rebootd`");
     }
@@ -152,7 +193,10 @@ async fn connect(flags: &Flags) -> anyhow::Result<(Operator, Counter)> {
 }
 
 fn machine_id(given: Option<&String>) -> anyhow::Result<HostId> {
-    given.map_or_else(|| identity::host_id().map_err(|_| anyhow!("Cannot read machine-id")), |id| Ok(id.into()))
+    given.map_or_else(
+        || identity::host_id().map_err(|_| anyhow!("Cannot read machine-id")),
+        |id| Ok(id.into()),
+    )
 }
 
 fn failure(doing: &str) -> impl Fn(lock::Error) -> anyhow::Error {

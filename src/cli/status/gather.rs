@@ -24,7 +24,10 @@ impl Status {
         let operator = Operator::new(config);
         let (host, (own, mut error)) = tokio::join!(host(config), group(config, &operator));
         let mut groups = all.then(Vec::new);
-        if let Some(groups) = groups.as_mut().filter(|_| error.is_none() && !config.etcd.endpoints.is_empty()) {
+        if let Some(groups) = groups
+            .as_mut()
+            .filter(|_| error.is_none() && !config.etcd.endpoints.is_empty())
+        {
             match operator.for_every_group().await {
                 Ok(operators) => {
                     for operator in operators {
@@ -34,7 +37,10 @@ impl Status {
                 Err(failure) => error = Some(failure),
             }
         }
-        let group = Group { error: error.as_ref().map(ToString::to_string), ..own };
+        let group = Group {
+            error: error.as_ref().map(ToString::to_string),
+            ..own
+        };
         (
             Self {
                 host,
@@ -57,12 +63,22 @@ async fn host(config: &Config) -> Host {
                 _ => "the daemon is not running".to_owned(),
             };
             match store::read() {
-                Ok(stored) => (stored.map_or(Phase::Idle, |state| state.phase()), silence, false),
+                Ok(stored) => (
+                    stored.map_or(Phase::Idle, |state| state.phase()),
+                    silence,
+                    false,
+                ),
                 Err(error) => (Phase::Parked, format!("{silence}; {error}"), false),
             }
         }
     };
-    Host { id: identity::host_id().unwrap_or_default(), name: this_host::name(config).await, phase, reason, daemon }
+    Host {
+        id: identity::host_id().unwrap_or_default(),
+        name: this_host::name(config).await,
+        phase,
+        reason,
+        daemon,
+    }
 }
 
 fn window(schedule: &Schedule) -> Option<Window> {
@@ -71,7 +87,9 @@ fn window(schedule: &Schedule) -> Option<Window> {
     let opens = opening.as_ref().map(|it| it.start);
     let closes = opening.map(|it| it.end).filter(|it| *it != Timestamp::MAX);
     let in_words = match schedule.allows(now, Duration::ZERO) {
-        Ok(()) => closes.map_or("open".to_owned(), |end| format!("open until {}", schedule.show(end))),
+        Ok(()) => closes.map_or("open".to_owned(), |end| {
+            format!("open until {}", schedule.show(end))
+        }),
         Err(next) => format!("closed; {next}"),
     };
     (!schedule.is_unrestricted()).then_some(Window {
@@ -83,14 +101,30 @@ fn window(schedule: &Schedule) -> Option<Window> {
 }
 
 async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
-    let (Overview { view, progress, queue, queued }, error) = match operator.overview().await {
+    let (
+        Overview {
+            view,
+            progress,
+            queue,
+            queued,
+        },
+        error,
+    ) = match operator.overview().await {
         Ok(overview) => (overview, None),
         Err(Error::NoEndpoints | Error::NotInFleetLock) => (Overview::default(), None),
         Err(error) => (Overview::default(), Some(error)),
     };
-    let deleted =
-        tokio::time::timeout(API_TIMEOUT, this_host::deleted_holders(config, &view.record)).await.unwrap_or_default();
-    let holders = view.record.holders.iter().map(|it| holder(it, progress.get(&it.token), deleted.contains(&it)));
+    let deleted = tokio::time::timeout(
+        API_TIMEOUT,
+        this_host::deleted_holders(config, &view.record),
+    )
+    .await
+    .unwrap_or_default();
+    let holders = view
+        .record
+        .holders
+        .iter()
+        .map(|it| holder(it, progress.get(&it.token), deleted.contains(&it)));
     let group = Group {
         name: operator.group.name.clone(),
         lock: config.names_a_server(),
@@ -105,7 +139,11 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
         queued,
         cooling_down: view.cooling_down,
         pace: view.record.pace,
-        spacing: if operator.group == config.group() { config.lock.spacing } else { Duration::ZERO },
+        spacing: if operator.group == config.group() {
+            config.lock.spacing
+        } else {
+            Duration::ZERO
+        },
     };
     (group, error)
 }
@@ -113,7 +151,9 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
 fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) -> Holder {
     // A host may go down between its commit and its next word.
     let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.committed;
-    let is_silent = slot.committed && !slot.is_tokenless() && progress.as_ref().is_none_or(|x| !has_spoken_since(x));
+    let is_silent = slot.committed
+        && !slot.is_tokenless()
+        && progress.as_ref().is_none_or(|x| !has_spoken_since(x));
     let progress = progress.filter(|_| !is_silent);
     Holder {
         id: slot.id.clone(),
@@ -122,9 +162,13 @@ fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) 
         since: Some(slot.since).filter(|since| *since != Timestamp::UNIX_EPOCH),
         committed: slot.committed,
         node_deleted,
-        phase: progress.map(|it| it.phase).or(is_silent.then_some(Phase::Rebooting)),
+        phase: progress
+            .map(|it| it.phase)
+            .or(is_silent.then_some(Phase::Rebooting)),
         said: progress.map(|it| it.said),
         phase_since: progress.map(|it| it.since),
-        reason: progress.map(|it| it.reason.clone()).or(is_silent.then(|| "committed, and not back yet".to_owned())),
+        reason: progress
+            .map(|it| it.reason.clone())
+            .or(is_silent.then(|| "committed, and not back yet".to_owned())),
     }
 }

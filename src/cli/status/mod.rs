@@ -17,8 +17,13 @@ pub async fn show(config: &Config, all: bool, json: bool) -> Result<(), Error> {
     if json {
         print_json(&status)?;
     } else {
-        status.lines(None).iter().for_each(|line| print_verbatim(line));
+        status
+            .lines(None)
+            .iter()
+            .for_each(|line| print_verbatim(line));
     }
     // With neither a daemon nor etcd, nothing was learned.
-    error.filter(|_| !status.host.daemon).map_or(Ok(()), |error| Err(error.into()))
+    error
+        .filter(|_| !status.host.daemon)
+        .map_or(Ok(()), |error| Err(error.into()))
 }

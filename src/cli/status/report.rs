@@ -87,6 +87,9 @@ pub struct Holder {
 
 impl Status {
     pub fn shown_groups(&self) -> &[Group] {
-        self.groups.as_deref().filter(|all| !all.is_empty()).unwrap_or(std::slice::from_ref(&self.group))
+        self.groups
+            .as_deref()
+            .filter(|all| !all.is_empty())
+            .unwrap_or(std::slice::from_ref(&self.group))
     }
 }

@@ -17,12 +17,15 @@ pub struct Rollout(BTreeMap<GroupName, u64>);
 impl Rollout {
     /// The first sight of a group marks the start of its rollout.
     pub(super) fn observe(&mut self, group: &Group) {
-        self.0.entry(group.name.clone()).or_insert(group.pace.reboots);
+        self.0
+            .entry(group.name.clone())
+            .or_insert(group.pace.reboots);
     }
 
     /// Hosts that wait for a window or a local gate are not in the queue, and so not counted.
     pub(super) fn bar(&self, group: &Group) -> Option<String> {
-        let done = usize::try_from(group.pace.reboots.saturating_sub(*self.0.get(&group.name)?)).ok()?;
+        let done =
+            usize::try_from(group.pace.reboots.saturating_sub(*self.0.get(&group.name)?)).ok()?;
         let left = group.holders.len() + group.queued;
         let filled = (done * BAR_WIDTH).checked_div(done + left)?;
         let bar = "#".repeat(filled) + &"-".repeat(BAR_WIDTH - filled);
@@ -36,11 +39,21 @@ impl Rollout {
     }
 }
 
-/// What is left of each holder's typical time, and a whole one for each waiter, shared among the slots.
+/// What is left of each holder's typical time, and a whole one for each waiter, shared among the
+/// slots.
 fn estimate(group: &Group) -> Option<Duration> {
     let typical = Duration::from_millis(group.pace.typical_millis?);
-    let rests = group.holders.iter().map(|holder| typical.saturating_sub(holder.since.map(age).unwrap_or_default()));
-    let waiters = typical.saturating_add(group.spacing).saturating_mul(group.queued.try_into().ok()?);
-    let slots = group.max.min((group.holders.len() + group.queued).try_into().ok()?);
-    rests.fold(waiters, Duration::saturating_add).checked_div(slots)
+    let rests = group
+        .holders
+        .iter()
+        .map(|holder| typical.saturating_sub(holder.since.map(age).unwrap_or_default()));
+    let waiters = typical
+        .saturating_add(group.spacing)
+        .saturating_mul(group.queued.try_into().ok()?);
+    let slots = group
+        .max
+        .min((group.holders.len() + group.queued).try_into().ok()?);
+    rests
+        .fold(waiters, Duration::saturating_add)
+        .checked_div(slots)
 }

@@ -14,19 +14,31 @@ const MAX_NAMED_WAITERS: usize = 8;
 
 impl Status {
     pub(super) fn lines(&self, rollout: Option<&Rollout>) -> Vec<String> {
-        let Self { host, window, last_shutdown, .. } = self;
+        let Self {
+            host,
+            window,
+            last_shutdown,
+            ..
+        } = self;
         let mut lines = vec![
             row("Host", &format!("{} ({})", host.name, host.id)),
             row("Phase", "") + &painted(host.phase) + &printable(&format!(": {}", host.reason)),
         ];
         lines.extend(window.iter().map(|window| row("Window", &window.in_words)));
         lines.extend(
-            last_shutdown.iter().flat_map(Record::lines).map(|it| row("Storage", &format!("the last shutdown {it}"))),
+            last_shutdown
+                .iter()
+                .flat_map(Record::lines)
+                .map(|it| row("Storage", &format!("the last shutdown {it}"))),
         );
         for group in self.shown_groups() {
             lines.push(String::new());
             lines.extend(group.lines());
-            lines.extend(rollout.and_then(|rollout| rollout.bar(group)).map(|bar| row("Rollout", &bar)));
+            lines.extend(
+                rollout
+                    .and_then(|rollout| rollout.bar(group))
+                    .map(|bar| row("Rollout", &bar)),
+            );
         }
         lines
     }
@@ -39,21 +51,40 @@ impl Group {
             _ if !self.backend.is_readable() => "only the FleetLock server knows".to_owned(),
             Some(error) => format!("unknown, as {error}"),
             None => {
-                let origin = if self.max_overridden { " (set by `rebootd set-max`)" } else { "" };
-                let wait = if self.cooling_down { "; waiting out lock.spacing" } else { "" };
+                let origin = if self.max_overridden {
+                    " (set by `rebootd set-max`)"
+                } else {
+                    ""
+                };
+                let wait = if self.cooling_down {
+                    "; waiting out lock.spacing"
+                } else {
+                    ""
+                };
                 format!("{} of {} taken{origin}{wait}", self.holders.len(), self.max)
             }
         };
         let mut lines = vec![row("Group", &self.name), row("Slots", &slots)];
-        let pause = self.pause.as_ref().map(|pause| row("Pause", &format!("since {:.0}, {pause}", pause.since)));
+        let pause = self
+            .pause
+            .as_ref()
+            .map(|pause| row("Pause", &format!("since {:.0}, {pause}", pause.since)));
         lines.extend(pause.map(|line| paint(&line, Colour::Yellow)));
         lines.extend(self.holders.iter().map(Holder::line));
         if self.queued > 0 {
-            let names: Vec<_> = self.queue.iter().take(MAX_NAMED_WAITERS).map(|name| &**name).collect();
+            let names: Vec<_> = self
+                .queue
+                .iter()
+                .take(MAX_NAMED_WAITERS)
+                .map(|name| &**name)
+                .collect();
             let more = Some(self.queued.saturating_sub(names.len())).filter(|more| *more > 0);
             lines.push(row(
                 "Queue",
-                &(names.join(", ") + &more.map(|more| format!(" and {more} more")).unwrap_or_default()),
+                &(names.join(", ")
+                    + &more
+                        .map(|more| format!(" and {more} more"))
+                        .unwrap_or_default()),
             ));
         }
         lines
@@ -63,17 +94,30 @@ impl Group {
 impl Holder {
     fn line(&self) -> String {
         let age = |since: Option<Timestamp>| {
-            since.map(|since| format!(" for {}", span(clock::age(since)))).unwrap_or_default()
+            since
+                .map(|since| format!(" for {}", span(clock::age(since))))
+                .unwrap_or_default()
         };
         let mut line = row("Holder", &format!("{}{}", self.name, age(self.since)));
         if let Some((phase, reason)) = self.phase.zip(self.reason.as_ref()) {
-            line += &format!(", {}{}: {}", painted(phase), age(self.phase_since), printable(reason));
+            line += &format!(
+                ", {}{}: {}",
+                painted(phase),
+                age(self.phase_since),
+                printable(reason)
+            );
         }
-        if self.said.is_some_and(|said| clock::age(said).as_secs() >= 60) {
+        if self
+            .said
+            .is_some_and(|said| clock::age(said).as_secs() >= 60)
+        {
             line += &format!(" (no word{})", age(self.said));
         }
         if self.node_deleted {
-            line += &paint("; its Node is deleted, so it needs `rebootd unlock`", Colour::Red);
+            line += &paint(
+                "; its Node is deleted, so it needs `rebootd unlock`",
+                Colour::Red,
+            );
         }
         line
     }

@@ -11,13 +11,18 @@ use crate::sys::text::inert_json;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Until it is interrupted, or its reader leaves. Off a terminal it prints each status that differs from the last.
+/// Until it is interrupted, or its reader leaves. Off a terminal it prints each status that differs
+/// from the last.
 pub async fn watch(config: &Config, all: bool, json: bool) -> Result<(), Error> {
     let mut rollout = Rollout::default();
     let mut last = String::new();
     loop {
         let (status, _) = Status::gather(config, all).await;
-        for group in status.shown_groups().iter().filter(|group| group.error.is_none()) {
+        for group in status
+            .shown_groups()
+            .iter()
+            .filter(|group| group.error.is_none())
+        {
             rollout.observe(group);
         }
         let facts = serde_json::to_string(&status).map_err(std::io::Error::from)?;
@@ -25,7 +30,9 @@ pub async fn watch(config: &Config, all: bool, json: bool) -> Result<(), Error> 
         last = facts;
         let shown = match (json, style::redraws()) {
             (false, true) => style::redraw(&status.lines(Some(&rollout))),
-            (false, _) if is_news => style::append(&(status.lines(Some(&rollout)).join("\n") + "\n")),
+            (false, _) if is_news => {
+                style::append(&(status.lines(Some(&rollout)).join("\n") + "\n"))
+            }
             (true, _) if is_news => style::append(&inert_json(&last)),
             _ => Ok(()),
         };

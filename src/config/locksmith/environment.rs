@@ -12,8 +12,12 @@ use crate::config::origin::{Error, Origin};
 
 const UNIT: &str = "locksmithd.service";
 /// The first has the highest priority. An administrator's whole unit can be in the first two.
-const UNIT_FOLDERS: [&str; 4] =
-    ["etc/systemd/system", "run/systemd/system", "usr/local/lib/systemd/system", "usr/lib/systemd/system"];
+const UNIT_FOLDERS: [&str; 4] = [
+    "etc/systemd/system",
+    "run/systemd/system",
+    "usr/local/lib/systemd/system",
+    "usr/lib/systemd/system",
+];
 /// As the shipped unit lists them, with Container Linux's before Flatcar's.
 const UPDATE_CONFS: [&str; 4] = [
     "-/usr/share/coreos/update.conf",
@@ -44,14 +48,19 @@ struct Service {
 /// Flags beat environment files, which beat `Environment=`.
 pub fn read(root: &Path) -> Result<Variables, Error> {
     let mut service = Service::default();
-    let own_unit = UNIT_FOLDERS[..2].iter().map(|folder| root.join(folder).join(UNIT)).find(|file| is_unit(file));
+    let own_unit = UNIT_FOLDERS[..2]
+        .iter()
+        .map(|folder| root.join(folder).join(UNIT))
+        .find(|file| is_unit(file));
     if own_unit.is_none() {
         service.files.extend(UPDATE_CONFS.map(str::to_owned));
     }
     for file in own_unit.into_iter().chain(drop_ins(root)?) {
         for setting in syntax::service_settings(&text(&file)?) {
             let origin = Origin::at(&file, setting.line);
-            service.apply(&setting, &origin).map_err(|why| origin.error(format!("{}=: {why}", setting.name)))?;
+            service
+                .apply(&setting, &origin)
+                .map_err(|why| origin.error(format!("{}=: {why}", setting.name)))?;
         }
     }
     let mut variables = service.environment;
@@ -60,10 +69,15 @@ pub fn read(root: &Path) -> Result<Variables, Error> {
         if name.starts_with('-') && !is_there(&file)? {
             continue;
         }
-        let found =
-            syntax::environment_file(&text(&file)?).map_err(|(line, why)| Origin::at(&file, line).error(why))?;
+        let found = syntax::environment_file(&text(&file)?)
+            .map_err(|(line, why)| Origin::at(&file, line).error(why))?;
         for it in &found {
-            set(&mut variables, it, Ok(it.value.clone()), &Origin::at(&file, it.line));
+            set(
+                &mut variables,
+                it,
+                Ok(it.value.clone()),
+                &Origin::at(&file, it.line),
+            );
         }
     }
     variables.retain(|name, _| !service.unset.contains(name));
@@ -76,13 +90,24 @@ impl Service {
         let name = setting.name.as_str();
         let value = &setting.value;
         let is_missed = setting.is_missed || name != "Environment";
-        let named = |name: &str, is_missed| Assignment { name: name.to_owned(), is_missed, ..Assignment::default() };
+        let named = |name: &str, is_missed| Assignment {
+            name: name.to_owned(),
+            is_missed,
+            ..Assignment::default()
+        };
         match (name, value.is_empty()) {
             (_, false) if name.eq_ignore_ascii_case("Environment") => {
-                for (name, value) in
-                    syntax::words(value).map_err(anyhow::Error::msg)?.iter().filter_map(|word| word.split_once('='))
+                for (name, value) in syntax::words(value)
+                    .map_err(anyhow::Error::msg)?
+                    .iter()
+                    .filter_map(|word| word.split_once('='))
                 {
-                    set(&mut self.environment, &named(name, is_missed), without_specifiers(value), origin);
+                    set(
+                        &mut self.environment,
+                        &named(name, is_missed),
+                        without_specifiers(value),
+                        origin,
+                    );
                 }
             }
             _ if setting.is_missed => {}
@@ -93,18 +118,36 @@ impl Service {
             }
             ("EnvironmentFile", _) => self.files.push(value.clone()),
             ("UnsetEnvironment", true) => self.unset.clear(),
-            ("UnsetEnvironment", _) => self.unset.extend(syntax::words(value).map_err(anyhow::Error::msg)?),
+            ("UnsetEnvironment", _) => self
+                .unset
+                .extend(syntax::words(value).map_err(anyhow::Error::msg)?),
             ("ExecStart", true) => self.flags.clear(),
             ("ExecStart", _) => {
                 let words = syntax::words(value).map_err(anyhow::Error::msg)?;
-                let Flags { given, rest } = Flags::parse(words.iter().skip(1).cloned())
-                    .unwrap_or(Flags { rest: words.clone(), ..Flags::default() });
-                if !rest.is_empty() || !words.first().is_some_and(|program| program.ends_with("locksmithd")) {
+                let Flags { given, rest } =
+                    Flags::parse(words.iter().skip(1).cloned()).unwrap_or(Flags {
+                        rest: words.clone(),
+                        ..Flags::default()
+                    });
+                if !rest.is_empty()
+                    || !words
+                        .first()
+                        .is_some_and(|program| program.ends_with("locksmithd"))
+                {
                     bail!("rebootd can read only locksmithd itself with its flags written out");
                 }
                 for (flag, value) in given {
-                    let value = if value.contains('$') { Err(EXPANDED) } else { without_specifiers(&value) };
-                    set(&mut self.flags, &named(&flags::variable("locksmithd", &flag), false), value, origin);
+                    let value = if value.contains('$') {
+                        Err(EXPANDED)
+                    } else {
+                        without_specifiers(&value)
+                    };
+                    set(
+                        &mut self.flags,
+                        &named(&flags::variable("locksmithd", &flag), false),
+                        value,
+                        origin,
+                    );
                 }
             }
             _ => {}
@@ -121,19 +164,51 @@ fn is_unit(file: &Path) -> bool {
 const EXPANDED: &str = "has a % or $ that systemd expands, and rebootd cannot";
 
 fn without_specifiers(value: &str) -> Result<String, &'static str> {
-    if value.replace("%%", "").contains('%') { Err(EXPANDED) } else { Ok(value.replace("%%", "%")) }
+    if value.replace("%%", "").contains('%') {
+        Err(EXPANDED)
+    } else {
+        Ok(value.replace("%%", "%"))
+    }
 }
 
-fn set(variables: &mut Variables, spelt: &Assignment, mut value: Result<String, &'static str>, origin: &Origin) {
-    let name = spelt.name.strip_prefix("export ").unwrap_or(&spelt.name).trim().to_uppercase();
+fn set(
+    variables: &mut Variables,
+    spelt: &Assignment,
+    mut value: Result<String, &'static str>,
+    origin: &Origin,
+) {
+    let name = spelt
+        .name
+        .strip_prefix("export ")
+        .unwrap_or(&spelt.name)
+        .trim()
+        .to_uppercase();
     let is_missed = spelt.is_missed || name != spelt.name;
     // Only "off" is safe to take at its word against a line that locksmithd does read.
-    let overrides = variables.get(&name).is_some_and(|earlier| !earlier.is_missed && earlier.value != value);
-    if is_missed && overrides && !value.as_ref().is_ok_and(|it| it.eq_ignore_ascii_case("off")) {
+    let overrides = variables
+        .get(&name)
+        .is_some_and(|earlier| !earlier.is_missed && earlier.value != value);
+    if is_missed
+        && overrides
+        && !value
+            .as_ref()
+            .is_ok_and(|it| it.eq_ignore_ascii_case("off"))
+    {
         value = Err("is spelt so that locksmithd ignores it, and goes by an earlier line");
     }
-    let origin = Origin { variable: Some(name.clone()), ..origin.clone() };
-    variables.insert(name, Variable { value, is_missed, has_comment: spelt.has_comment, origin });
+    let origin = Origin {
+        variable: Some(name.clone()),
+        ..origin.clone()
+    };
+    variables.insert(
+        name,
+        Variable {
+            value,
+            is_missed,
+            has_comment: spelt.has_comment,
+            origin,
+        },
+    );
 }
 
 /// In name order. Of two with one name, only that in the higher folder counts.

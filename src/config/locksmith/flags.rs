@@ -29,9 +29,14 @@ impl Flags {
     pub fn parse(words: impl IntoIterator<Item = String>) -> anyhow::Result<Self> {
         let mut words = words.into_iter().peekable();
         let mut given = BTreeMap::new();
-        while let Some(word) = words.next_if(|word| word.starts_with('-') && word != "-").filter(|word| word != "--") {
+        while let Some(word) = words
+            .next_if(|word| word.starts_with('-') && word != "-")
+            .filter(|word| word != "--")
+        {
             let flag = word.strip_prefix("--").unwrap_or(&word[1..]);
-            let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
+            let (name, value) = flag
+                .split_once('=')
+                .map_or((flag, None), |(name, value)| (name, Some(value)));
             let value = match value {
                 _ if SWITCHES.contains(&name) => match value.unwrap_or("1") {
                     "1" | "t" | "T" | "true" | "TRUE" | "True" => "true".to_owned(),
@@ -42,11 +47,16 @@ impl Flags {
                     bail!("flag provided but not defined: -{name}");
                 }
                 Some(value) => value.to_owned(),
-                None => words.next().ok_or_else(|| anyhow!("flag needs an argument: -{name}"))?,
+                None => words
+                    .next()
+                    .ok_or_else(|| anyhow!("flag needs an argument: -{name}"))?,
             };
             given.insert(name.to_owned(), value);
         }
-        Ok(Self { given, rest: words.collect() })
+        Ok(Self {
+            given,
+            rest: words.collect(),
+        })
     }
 
     pub fn is_on(&self, switch: &str) -> bool {

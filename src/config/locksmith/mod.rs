@@ -28,10 +28,18 @@ pub type Problems = BTreeMap<&'static str, Error>;
 pub fn read(root: &Path) -> Result<(Document, Problems), Error> {
     let mut variables = environment::read(root)?;
     variables.retain(|_, variable| variable.value.as_deref() != Ok(""));
-    let mut layer = Layer { variables, document: Document::default(), problems: Problems::new() };
+    let mut layer = Layer {
+        variables,
+        document: Document::default(),
+        problems: Problems::new(),
+    };
     layer.take("REBOOT_STRATEGY", "strategy", strategy);
     for (flag, key) in flags::SETTINGS {
-        layer.take(&flags::variable("locksmithd", flag), key, |document, variable| setting(document, key, variable));
+        layer.take(
+            &flags::variable("locksmithd", flag),
+            key,
+            |document, variable| setting(document, key, variable),
+        );
     }
     layer.imply_v2()?;
     layer.take_window();
@@ -45,11 +53,19 @@ struct Layer {
 }
 
 impl Layer {
-    fn take(&mut self, name: &str, key: &'static str, read: impl Fn(&mut Document, &Variable) -> anyhow::Result<()>) {
-        let Some(variable) = self.variables.get(name) else { return };
+    fn take(
+        &mut self,
+        name: &str,
+        key: &'static str,
+        read: impl Fn(&mut Document, &Variable) -> anyhow::Result<()>,
+    ) {
+        let Some(variable) = self.variables.get(name) else {
+            return;
+        };
         self.document.note_origin(key, &variable.origin);
         if let Err(why) = read(&mut self.document, variable) {
-            self.problems.insert(key, complaint(&variable.origin, &why, key));
+            self.problems
+                .insert(key, complaint(&variable.origin, &why, key));
         }
     }
 
@@ -58,15 +74,23 @@ impl Layer {
         let config = self.document.to_config()?;
         let origins = &self.document.origins;
         // Also after a bad strategy: whatever replaces it, the other hosts are on v2.
-        let locks = config.strategy == Some(Strategy::EtcdLock) || self.problems.contains_key("strategy");
-        let Some(origin) = origins.get("etcd.endpoints").or(origins.get("strategy").filter(|_| locks)) else {
+        let locks =
+            config.strategy == Some(Strategy::EtcdLock) || self.problems.contains_key("strategy");
+        let Some(origin) = origins
+            .get("etcd.endpoints")
+            .or(origins.get("strategy").filter(|_| locks))
+        else {
             return Ok(());
         };
         let origin = origin.first().cloned().unwrap_or_default();
         self.document.has_locksmiths_lock = true;
-        self.document.set("etcd.api", "v2").map_err(|why| origin.error(why))?;
+        self.document
+            .set("etcd.api", "v2")
+            .map_err(|why| origin.error(why))?;
         if config.etcd.endpoints.is_empty() {
-            self.document.set("etcd.endpoints", DEFAULT_ENDPOINTS).map_err(|why| origin.error(why))?;
+            self.document
+                .set("etcd.endpoints", DEFAULT_ENDPOINTS)
+                .map_err(|why| origin.error(why))?;
         }
         self.document.note_origin("etcd.api", &origin);
         self.document.note_origin("etcd.endpoints", &origin);
@@ -76,7 +100,9 @@ impl Layer {
     fn take_window(&mut self) {
         match self.window() {
             Ok(Some((window, origin))) => {
-                self.document.table.insert(Window::LIST.to_owned(), vec![window].into());
+                self.document
+                    .table
+                    .insert(Window::LIST.to_owned(), vec![window].into());
                 self.document.note_origin(Window::LIST, &origin);
             }
             Ok(None) => {}
@@ -88,12 +114,23 @@ impl Layer {
 
     /// locksmith's window, as the TOML of a `[[window]]`.
     fn window(&self) -> Result<Option<(toml::Table, Origin)>, Error> {
-        let either = |name: &str| self.variables.get(&format!("LOCKSMITHD_{name}")).or(self.variables.get(name));
-        let invalid = |variable: &Variable, why: anyhow::Error| complaint(&variable.origin, &why, "[[window]]");
-        let (start, length) = match (either("REBOOT_WINDOW_START"), either("REBOOT_WINDOW_LENGTH")) {
+        let either = |name: &str| {
+            self.variables
+                .get(&format!("LOCKSMITHD_{name}"))
+                .or(self.variables.get(name))
+        };
+        let invalid = |variable: &Variable, why: anyhow::Error| {
+            complaint(&variable.origin, &why, "[[window]]")
+        };
+        let (start, length) = match (
+            either("REBOOT_WINDOW_START"),
+            either("REBOOT_WINDOW_LENGTH"),
+        ) {
             (None, None) => return Ok(None),
             (Some(start), Some(length)) => (start, length),
-            (Some(half), _) | (_, Some(half)) => return Err(invalid(half, anyhow!("needs both a start and a length"))),
+            (Some(half), _) | (_, Some(half)) => {
+                return Err(invalid(half, anyhow!("needs both a start and a length")));
+            }
         };
         let (days, time) = window_start(start).map_err(|why| invalid(start, why))?;
         let length = window_length(length).map_err(|why| invalid(length, why))?;
@@ -103,65 +140,100 @@ impl Layer {
             ("length", humantime::format_duration(length).to_string()),
             ("timezone", "local".to_owned()),
         ];
-        let table = entry.into_iter().map(|(key, text)| (key.to_owned(), text.into())).collect();
+        let table = entry
+            .into_iter()
+            .map(|(key, text)| (key.to_owned(), text.into()))
+            .collect();
         Ok(Some((table, start.origin.clone())))
     }
 }
 
 fn complaint(origin: &Origin, why: &anyhow::Error, key: &str) -> Error {
     let name = origin.variable.as_deref().unwrap_or_default();
-    origin.error(format!("{name} {why}. Correct it there, or set `{key}` in rebootd's own file"))
+    origin.error(format!(
+        "{name} {why}. Correct it there, or set `{key}` in rebootd's own file"
+    ))
 }
 
 /// For values that cannot hold a `#` of their own.
 fn without_comment(variable: &Variable) -> anyhow::Result<&str> {
     let value = variable.value.as_deref().map_err(|why| anyhow!(*why))?;
-    let value = [" #", "\t#"].iter().fold(value, |value, start| value.split(start).next().unwrap_or_default()).trim();
+    let value = [" #", "\t#"]
+        .iter()
+        .fold(value, |value, start| {
+            value.split(start).next().unwrap_or_default()
+        })
+        .trim();
     // The message must not quote it, as the second may be the password.
-    let has_second = value.split_whitespace().skip(1).any(|word| word.contains('='));
-    if has_second { Err(anyhow!("has a second setting on its line")) } else { Ok(value) }
+    let has_second = value
+        .split_whitespace()
+        .skip(1)
+        .any(|word| word.contains('='));
+    if has_second {
+        Err(anyhow!("has a second setting on its line"))
+    } else {
+        Ok(value)
+    }
 }
 
 fn strategy(document: &mut Document, variable: &Variable) -> anyhow::Result<()> {
     match without_comment(variable)? {
-        word if word.eq_ignore_ascii_case("best-effort") => {
-            Err(anyhow!("is best-effort, which locksmith has dropped; choose etcd-lock or reboot"))
-        }
+        word if word.eq_ignore_ascii_case("best-effort") => Err(anyhow!(
+            "is best-effort, which locksmith has dropped; choose etcd-lock or reboot"
+        )),
         word => document.set("strategy", word),
     }
 }
 
 fn setting(document: &mut Document, key: &str, variable: &Variable) -> anyhow::Result<()> {
     let whole = variable.value.as_deref().map_err(|why| anyhow!(*why))?;
-    let plain = if key == "etcd.password" { whole } else { without_comment(variable)? };
+    let plain = if key == "etcd.password" {
+        whole
+    } else {
+        without_comment(variable)?
+    };
     // These choose the semaphore, so what was meant and what locksmithd does must not differ.
     match key {
-        "lock.group" | "etcd.endpoints" if variable.is_missed => Err(anyhow!("is spelt so that locksmithd ignores it")),
-        "lock.group" if whole != plain => Err(anyhow!("is {whole:?} to locksmithd, spaces and comment included")),
-        "lock.group" if variable.has_comment => Err(anyhow!("has a comment that locksmithd takes as part of it")),
+        "lock.group" | "etcd.endpoints" if variable.is_missed => {
+            Err(anyhow!("is spelt so that locksmithd ignores it"))
+        }
+        "lock.group" if whole != plain => Err(anyhow!(
+            "is {whole:?} to locksmithd, spaces and comment included"
+        )),
+        "lock.group" if variable.has_comment => {
+            Err(anyhow!("has a comment that locksmithd takes as part of it"))
+        }
         _ => document.set(key, plain),
     }
 }
 
 fn window_start(variable: &Variable) -> anyhow::Result<(Days, Time)> {
     let text = without_comment(variable)?;
-    let (days, time) =
-        text.rsplit_once(char::is_whitespace).map_or((Ok(Days::default()), text), |(days, time)| (days.parse(), time));
+    let (days, time) = text
+        .rsplit_once(char::is_whitespace)
+        .map_or((Ok(Days::default()), text), |(days, time)| {
+            (days.parse(), time)
+        });
     match (days, Time::strptime("%H:%M", time)) {
         (Ok(days), Ok(start)) => {
             local_timezone().map_err(|why| anyhow!("is in local time, but {why}"))?;
             Ok((days, start))
         }
         // locksmith reads 2:00pm as 02:00.
-        _ => Err(anyhow!("is {text:?}, which is not like \"14:00\" or \"Thu 02:00\" on the 24-hour clock")),
+        _ => Err(anyhow!(
+            "is {text:?}, which is not like \"14:00\" or \"Thu 02:00\" on the 24-hour clock"
+        )),
     }
 }
 
 fn window_length(variable: &Variable) -> anyhow::Result<Duration> {
     let text = without_comment(variable)?;
     let length = humantime::parse_duration(&text.to_lowercase()).ok();
-    let is_usable = |length: &Duration| (Duration::from_secs(1)..=MAX_WINDOW_LENGTH).contains(length);
-    length.filter(is_usable).ok_or_else(|| anyhow!("is {text:?}, which is no length from 1s to a week, like \"1h30m\""))
+    let is_usable =
+        |length: &Duration| (Duration::from_secs(1)..=MAX_WINDOW_LENGTH).contains(length);
+    length
+        .filter(is_usable)
+        .ok_or_else(|| anyhow!("is {text:?}, which is no length from 1s to a week, like \"1h30m\""))
 }
 
 #[cfg(test)]

@@ -28,10 +28,20 @@ pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
     let mut found = Vec::new();
     while !rest.is_empty() {
         let first = rest.split_inclusive('\n').next().unwrap_or_default();
-        let after = match first.split_once('=').filter(|_| !first.trim_start().starts_with(['#', ';'])) {
+        let after = match first
+            .split_once('=')
+            .filter(|_| !first.trim_start().starts_with(['#', ';']))
+        {
             Some((name, _)) => {
-                let (value, has_comment, after) = value(&rest[name.len() + 1..]).ok_or((line, UNCLOSED))?;
-                found.push(Assignment { line, name: name.trim().to_owned(), value, has_comment, is_missed: false });
+                let (value, has_comment, after) =
+                    value(&rest[name.len() + 1..]).ok_or((line, UNCLOSED))?;
+                found.push(Assignment {
+                    line,
+                    name: name.trim().to_owned(),
+                    value,
+                    has_comment,
+                    is_missed: false,
+                });
                 after
             }
             None => &rest[first.len()..],
@@ -42,7 +52,8 @@ pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
     Ok(found)
 }
 
-/// Quoted parts, then an unquoted one in which quotes are plain characters. Also whether a comment followed, and the text after it.
+/// Quoted parts, then an unquoted one in which quotes are plain characters. Also whether a comment
+/// followed, and the text after it.
 fn value(text: &str) -> Option<(String, bool, &str)> {
     let mut chars = text.chars();
     let mut value = String::new();
@@ -71,7 +82,11 @@ fn value(text: &str) -> Option<(String, bool, &str)> {
                 return Some((value, true, chars.as_str()));
             }
             _ => {
-                value.extend(if c == '\\' { chars.next().filter(|c| *c != '\n') } else { Some(c) });
+                value.extend(if c == '\\' {
+                    chars.next().filter(|c| *c != '\n')
+                } else {
+                    Some(c)
+                });
                 is_plain = true;
             }
         }
@@ -83,7 +98,9 @@ fn value(text: &str) -> Option<(String, bool, &str)> {
 
 /// The settings in a unit's `[Service]` section.
 pub fn service_settings(text: &str) -> Vec<Assignment> {
-    let mut lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with(['#', ';']));
+    let mut lines = (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, line)| !line.starts_with(['#', ';']));
     let mut section = String::new();
     let mut found = Vec::new();
     while let Some((line, first)) = lines.next() {
@@ -94,11 +111,19 @@ pub fn service_settings(text: &str) -> Vec<Assignment> {
         }
         if whole.starts_with('[') {
             section = whole;
-        } else if let Some((name, value)) = whole.split_once('=').filter(|_| section.eq_ignore_ascii_case("[Service]"))
+        } else if let Some((name, value)) = whole
+            .split_once('=')
+            .filter(|_| section.eq_ignore_ascii_case("[Service]"))
         {
             let name = name.trim().to_owned();
             let value = value.trim().to_owned();
-            found.push(Assignment { line, name, value, has_comment: false, is_missed: section != "[Service]" });
+            found.push(Assignment {
+                line,
+                name,
+                value,
+                has_comment: false,
+                is_missed: section != "[Service]",
+            });
         }
     }
     found
@@ -118,13 +143,19 @@ pub fn words(text: &str) -> Result<Vec<String>, &'static str> {
             }
             ('\'' | '"', None) => quote.replace(c).and(None),
             (_, Some(open)) if c == open => quote.take().and(None),
-            ('\\', _) => Some(escaped(&mut chars).ok_or("it has an escape that systemd does not know")?),
+            ('\\', _) => {
+                Some(escaped(&mut chars).ok_or("it has an escape that systemd does not know")?)
+            }
             _ => Some(c),
         };
         word.get_or_insert_default().extend(literal);
     }
     words.extend(word);
-    if quote.is_some() { Err(UNCLOSED) } else { Ok(words) }
+    if quote.is_some() {
+        Err(UNCLOSED)
+    } else {
+        Ok(words)
+    }
 }
 
 fn escaped(chars: &mut Peekable<Chars<'_>>) -> Option<char> {
@@ -134,7 +165,9 @@ fn escaped(chars: &mut Peekable<Chars<'_>>) -> Option<char> {
         Some('U') => (8, 16),
         None => (3, 8),
         Some(pending) => {
-            return "abfnrtvs\\\"'".find(pending).and_then(|at| "\x07\x08\x0c\n\r\t\x0b \\\"'".chars().nth(at));
+            return "abfnrtvs\\\"'"
+                .find(pending)
+                .and_then(|at| "\x07\x08\x0c\n\r\t\x0b \\\"'".chars().nth(at));
         }
     };
     char::from_u32(u32::from_str_radix(&chars.take(digits).collect::<String>(), radix).ok()?)

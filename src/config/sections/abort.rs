@@ -14,7 +14,8 @@ use crate::config::values::Written;
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Abort {
-    /// The wait after a first abort, doubled after a second. A third parks the host for a day, or until `rebootd reboot`.
+    /// The wait after a first abort, doubled after a second. A third parks the host for a day, or
+    /// until `rebootd reboot`.
     #[default(Duration::from_mins(10))]
     pub backoff: Duration,
 }

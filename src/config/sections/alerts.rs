@@ -25,7 +25,15 @@ pub struct Alerts {
 
 impl Validate for Alerts {
     fn validate(&self) -> Result<(), Invalid> {
-        reject_if(self.url.is_none() && self.include.is_some(), "include", "needs alerts.url")?;
-        reject_if(self.url.is_none() && self.exclude.is_some(), "exclude", "needs alerts.url")
+        reject_if(
+            self.url.is_none() && self.include.is_some(),
+            "include",
+            "needs alerts.url",
+        )?;
+        reject_if(
+            self.url.is_none() && self.exclude.is_some(),
+            "exclude",
+            "needs alerts.url",
+        )
     }
 }

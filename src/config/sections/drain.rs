@@ -21,15 +21,18 @@ pub struct Drain {
     /// `false` neither cordons nor evicts, which suits a one-node cluster.
     #[default(true)]
     pub enabled: bool,
-    /// The longest time for each step: reading the Node, cordoning it, evicting its pods, and evicting storage providers.
+    /// The longest time for each step: reading the Node, cordoning it, evicting its pods, and
+    /// evicting storage providers.
     #[default(Duration::from_mins(30))]
     pub timeout: Duration,
-    /// `abort`; `wait` for good; `delete` the pods left, past their budgets, for one more timeout; or `reboot` with them running.
+    /// `abort`; `wait` for good; `delete` the pods left, past their budgets, for one more timeout;
+    /// or `reboot` with them running.
     #[default(OnTimeout::Abort)]
     pub on_timeout: OnTimeout,
     /// Overrides each pod's own grace period. At least `1s`.
     pub grace_period: Option<Duration>,
-    /// Only pods that match are evicted. The syntax is that of `kubectl --selector`. By default, every pod matches.
+    /// Only pods that match are evicted. The syntax is that of `kubectl --selector`. By default,
+    /// every pod matches.
     pub pod_selector: Selector,
     /// Pods with no controller: `evict`, `leave`, or `block` the drain.
     #[default(Unmanaged::Evict)]
@@ -53,9 +56,14 @@ pub struct Drain {
 
 impl Validate for Drain {
     fn validate(&self) -> Result<(), Invalid> {
-        reject_if(self.timeout.as_secs() == 0, "timeout", "must be at least 1s; on_timeout = \"wait\" never gives up")?;
         reject_if(
-            self.grace_period.is_some_and(|period| period.as_secs() == 0),
+            self.timeout.as_secs() == 0,
+            "timeout",
+            "must be at least 1s; on_timeout = \"wait\" never gives up",
+        )?;
+        reject_if(
+            self.grace_period
+                .is_some_and(|period| period.as_secs() == 0),
             "grace_period",
             "must be at least 1s, or pods would vanish while their containers still run",
         )

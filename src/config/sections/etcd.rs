@@ -17,7 +17,8 @@ use crate::policy::lock::Backend;
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Etcd {
-    /// etcd's client URLs, which are tried in turn. With no scheme, an endpoint is `https` if a TLS file is set, else `http`, and its port defaults to 2379.
+    /// etcd's client URLs, which are tried in turn. With no scheme, an endpoint is `https` if a TLS
+    /// file is set, else `http`, and its port defaults to 2379.
     pub endpoints: Vec<Endpoint>,
     /// `v3`; or `v2` or `both`, to [share locksmith's semaphore](locksmith.md).
     #[default(Backend::V3)]
@@ -28,13 +29,15 @@ pub struct Etcd {
     /// The longest wait for one request to one endpoint.
     #[default(Duration::from_secs(5))]
     pub timeout: Duration,
-    /// The certificate authorities to trust, in PEM. By default, the system's. All TLS and password files are read anew for each connection.
+    /// The certificate authorities to trust, in PEM. By default, the system's. All TLS and password
+    /// files are read anew for each connection.
     pub ca_file: Option<PathBuf>,
     /// A client certificate, in PEM.
     pub cert_file: Option<PathBuf>,
     /// The client certificate's key, in PEM.
     pub key_file: Option<PathBuf>,
-    /// The etcd user. It needs `password` or `password_file`, and is not used while etcd's authentication is off.
+    /// The etcd user. It needs `password` or `password_file`, and is not used while etcd's
+    /// authentication is off.
     pub username: Option<String>,
     /// The user's password.
     pub password: Option<Secret>,
@@ -48,20 +51,47 @@ impl Etcd {
     }
 
     pub fn urls(&self) -> Vec<String> {
-        self.endpoints.iter().map(|endpoint| endpoint.url(self.has_tls_files())).collect()
+        self.endpoints
+            .iter()
+            .map(|endpoint| endpoint.url(self.has_tls_files()))
+            .collect()
     }
 }
 
 impl Validate for Etcd {
     fn validate(&self) -> Result<(), Invalid> {
         reject_if(self.timeout.is_zero(), "timeout", "must be more than zero")?;
-        reject_if(self.cert_file.is_some() && self.key_file.is_none(), "cert_file", "needs key_file")?;
-        reject_if(self.key_file.is_some() && self.cert_file.is_none(), "key_file", "needs cert_file")?;
+        reject_if(
+            self.cert_file.is_some() && self.key_file.is_none(),
+            "cert_file",
+            "needs key_file",
+        )?;
+        reject_if(
+            self.key_file.is_some() && self.cert_file.is_none(),
+            "key_file",
+            "needs cert_file",
+        )?;
         let has_password = self.password.is_some() || self.password_file.is_some();
-        reject_if(self.username.is_some() && !has_password, "username", "needs password_file")?;
-        reject_if(self.password.is_some() && self.username.is_none(), "password", "needs username")?;
-        reject_if(self.password_file.is_some() && self.username.is_none(), "password_file", "needs username")?;
-        reject_if(self.password.is_some() && self.password_file.is_some(), "password", "excludes password_file")?;
+        reject_if(
+            self.username.is_some() && !has_password,
+            "username",
+            "needs password_file",
+        )?;
+        reject_if(
+            self.password.is_some() && self.username.is_none(),
+            "password",
+            "needs username",
+        )?;
+        reject_if(
+            self.password_file.is_some() && self.username.is_none(),
+            "password_file",
+            "needs username",
+        )?;
+        reject_if(
+            self.password.is_some() && self.password_file.is_some(),
+            "password",
+            "excludes password_file",
+        )?;
         reject_if(
             self.has_tls_files() && self.endpoints.iter().any(Endpoint::is_plain_http),
             "endpoints",

@@ -32,8 +32,23 @@ pub struct EtcdCluster {
 
 impl EtcdCluster {
     pub fn client_settings(&self) -> Etcd {
-        let Self { endpoints, ca_file, cert_file, key_file, username, password_file } = self.clone();
-        Etcd { endpoints, ca_file, cert_file, key_file, username, password_file, ..Etcd::default() }
+        let Self {
+            endpoints,
+            ca_file,
+            cert_file,
+            key_file,
+            username,
+            password_file,
+        } = self.clone();
+        Etcd {
+            endpoints,
+            ca_file,
+            cert_file,
+            key_file,
+            username,
+            password_file,
+            ..Etcd::default()
+        }
     }
 }
 

@@ -39,7 +39,8 @@ impl Entry for CustomGate {
 
 impl Validate for CustomGate {
     fn validate(&self) -> Result<(), Invalid> {
-        // Older versions had no gate "engine", so a configuration may have its own. Both are then read.
+        // Older versions had no gate "engine", so a configuration may have its own. Both are then
+        // read.
         let is_reserved = BUILT_IN_GATES.contains(&&*self.name) && &*self.name != "engine";
         reject_if(is_reserved, "name", "is that of a built-in gate")?;
         reject_if(

@@ -32,7 +32,8 @@ pub struct Gates {
     /// Honour logind's block inhibitors.
     #[default(true)]
     pub inhibitors: bool,
-    /// On Flatcar, wait until the booted partition is marked good, both before the reboot and before the release.
+    /// On Flatcar, wait until the booted partition is marked good, both before the reboot and
+    /// before the release.
     #[default(true)]
     pub partition: bool,
     /// The longest wait for logged-in users.

@@ -14,7 +14,8 @@ use crate::config::values::Written;
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Health {
-    /// How long the node must stay healthy before its slot is freed. After an abort, evicted pods get as long to recover.
+    /// How long the node must stay healthy before its slot is freed. After an abort, evicted pods
+    /// get as long to recover.
     #[default(Duration::from_secs(30))]
     pub settle: Duration,
     /// A host that boots its old version after an update stops the rollout.

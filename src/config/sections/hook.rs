@@ -19,9 +19,11 @@ use crate::sys::http::Url;
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("required" = Hook::REQUIRED))]
 pub struct Hook {
-    /// When it runs: `before-drain`, `after-drain`, `before-reboot`, `after-reboot`, `after-uncordon` or `on-abort`.
+    /// When it runs: `before-drain`, `after-drain`, `before-reboot`, `after-reboot`,
+    /// `after-uncordon` or `on-abort`.
     pub at: Option<HookPoint>,
-    /// A program and its arguments. A hook has exactly one of `command`, `unit`, `url` and `annotations`.
+    /// A program and its arguments. A hook has exactly one of `command`, `unit`, `url` and
+    /// `annotations`.
     pub command: Argv,
     /// A systemd unit to start.
     pub unit: Option<String>,
@@ -94,7 +96,11 @@ impl Validate for Hook {
             "command",
             "or `unit`, `url` or `annotations` must be given, and only one",
         )?;
-        reject_if(self.label.is_some() && self.annotations.is_empty(), "label", "needs `hook.annotations`")?;
+        reject_if(
+            self.label.is_some() && self.annotations.is_empty(),
+            "label",
+            "needs `hook.annotations`",
+        )?;
         at_least_a_second("timeout", self.timeout)
     }
 }

@@ -23,18 +23,21 @@ pub struct Kubernetes {
     pub enabled: bool,
     /// The kubelet's kubeconfig. By default it is [found](#kubernetes-credentials).
     pub kubeconfig: Option<PathBuf>,
-    /// This host's Node, in any letter case. By default it is from the kubelet's certificate, else its `--hostname-override`, else the host name.
+    /// This host's Node, in any letter case. By default it is from the kubelet's certificate, else
+    /// its `--hostname-override`, else the host name.
     pub node: Option<HostName>,
     /// Labels like `"key=value"`, set with the cordon and restored at the release.
     pub labels_before: Marks,
-    /// Labels that are set after a reboot, and stay. Here and in `labels_before`, a label that the API refuses is left out with a warning.
+    /// Labels that are set after a reboot, and stay. Here and in `labels_before`, a label that the
+    /// API refuses is left out with a warning.
     pub labels_after: Marks,
     /// Sets the standard exclusion label with the cordon.
     pub exclude_from_load_balancers: bool,
     /// The wait from that label to the first eviction.
     #[default(Duration::from_secs(30))]
     pub load_balancer_delay: Duration,
-    /// Taints the Node `rebootd/reboot-pending:PreferNoSchedule` while a reboot is wanted. It needs `gates.kubeconfig`.
+    /// Taints the Node `rebootd/reboot-pending:PreferNoSchedule` while a reboot is wanted. It needs
+    /// `gates.kubeconfig`.
     pub taint: bool,
 }
 
@@ -43,7 +46,8 @@ impl Kubernetes {
     pub fn labels_while_out(&self) -> Marks {
         let mut labels = self.labels_before.clone();
         labels.extend(
-            self.exclude_from_load_balancers.then(|| (EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), "true".to_owned())),
+            self.exclude_from_load_balancers
+                .then(|| (EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), "true".to_owned())),
         );
         labels
     }
@@ -54,7 +58,8 @@ impl Validate for Kubernetes {
         reject_if(
             !self.enabled && (self.kubeconfig.is_some() || self.node.is_some()),
             "enabled",
-            "is false, which says that this host is no node, but kubernetes.kubeconfig or kubernetes.node is set",
+            "is false, which says that this host is no node, but kubernetes.kubeconfig or \
+             kubernetes.node is set",
         )
     }
 }

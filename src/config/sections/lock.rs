@@ -16,21 +16,29 @@ use crate::policy::ids::{Domain, GroupName};
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lock {
-    /// Hosts of one group share its slots. The default group is `default`. `""` means that too, and is warned of.
+    /// Hosts of one group share its slots. The default group is `default`. `""` means that too, and
+    /// is warned of.
     pub group: Option<GroupName>,
-    /// Slots in the group. The smallest among the holders and the candidate counts, unless `rebootd set-max` overrides it.
+    /// Slots in the group. The smallest among the holders and the candidate counts, unless
+    /// `rebootd set-max` overrides it.
     #[default(1)]
     pub max: u32,
     /// A rack or zone. All holders at one time share a domain.
     pub domain: Option<Domain>,
-    /// The least time from a release after a reboot to the group's next acquisition. etcd counts it in whole seconds.
+    /// The least time from a release after a reboot to the group's next acquisition. etcd counts it
+    /// in whole seconds.
     pub spacing: Duration,
-    /// The first waiter frees the slot of a holder whose Node is deleted, if both are in one cluster.
+    /// The first waiter frees the slot of a holder whose Node is deleted, if both are in one
+    /// cluster.
     pub reclaim_deleted: bool,
 }
 
 impl Validate for Lock {
     fn validate(&self) -> Result<(), Invalid> {
-        reject_if(self.max == 0, "max", "must be at least 1; `rebootd pause` stops a group")
+        reject_if(
+            self.max == 0,
+            "max",
+            "must be at least 1; `rebootd pause` stops a group",
+        )
     }
 }

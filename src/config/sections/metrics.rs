@@ -13,6 +13,7 @@ use crate::config::values::Written;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Metrics {
-    /// Serves Prometheus metrics on this address. A port alone is on loopback, and `":9747"` on every address.
+    /// Serves Prometheus metrics on this address. A port alone is on loopback, and `":9747"` on
+    /// every address.
     pub listen: Option<SocketAddr>,
 }

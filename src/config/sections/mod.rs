@@ -1,7 +1,8 @@
 //! One file for each section and each list of the configuration.
 //!
-//! A field is the only statement of its key: its name, type, default and description. The reference in
-//! `docs/configuration.md`, the man page and the JSON schema are generated from it by `make generated`.
+//! A field is the only statement of its key: its name, type, default and description. The reference
+//! in `docs/configuration.md`, the man page and the JSON schema are generated from it by
+//! `make generated`.
 
 pub mod abort;
 pub mod alerts;

@@ -15,17 +15,24 @@ use crate::config::values::{Argv, Written};
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reboot {
-    /// A program and its arguments, run without a shell. An exit code other than 0 is a refusal. By default, logind is asked.
+    /// A program and its arguments, run without a shell. An exit code other than 0 is a refusal. By
+    /// default, logind is asked.
     pub command: Argv,
-    /// Asks logind to use the kernel that `kexec --load` has staged, if there is one. Ignored while update_engine has an update, which needs the boot loader.
+    /// Asks logind to use the kernel that `kexec --load` has staged, if there is one. Ignored while
+    /// update_engine has an update, which needs the boot loader.
     pub kexec: bool,
-    /// How long the command may run, and how long after an accepted call a host that is still up is reported.
+    /// How long the command may run, and how long after an accepted call a host that is still up is
+    /// reported.
     #[default(Duration::from_mins(5))]
     pub timeout: Duration,
 }
 
 impl Validate for Reboot {
     fn validate(&self) -> Result<(), Invalid> {
-        reject_if(self.kexec && !self.command.0.is_empty(), "kexec", "excludes reboot.command")
+        reject_if(
+            self.kexec && !self.command.0.is_empty(),
+            "kexec",
+            "excludes reboot.command",
+        )
     }
 }

@@ -16,11 +16,13 @@ use crate::policy::schedule::Dates;
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Schedule {
-    /// An IANA name, or `local`. For blackouts, and windows that name none. With `local`, a broken `/etc/localtime` is an error.
+    /// An IANA name, or `local`. For blackouts, and windows that name none. With `local`, a broken
+    /// `/etc/localtime` is an error.
     #[default(TimeZone::UTC)]
     pub timezone: TimeZone,
     /// Dates or ranges with no reboots, like `2026-12-24..2027-01-02`.
     pub blackout: Vec<Dates>,
-    /// No host is admitted with less than this left of the window. `before-drain` hooks use it up too.
+    /// No host is admitted with less than this left of the window. `before-drain` hooks use it up
+    /// too.
     pub margin: Duration,
 }

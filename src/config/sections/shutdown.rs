@@ -15,7 +15,8 @@ use crate::config::values::Written;
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shutdown {
-    /// The longest time for releasing storage at shutdown. At most `10m`, and at least twice the grace period.
+    /// The longest time for releasing storage at shutdown. At most `10m`, and at least twice the
+    /// grace period.
     #[default(Duration::from_mins(2))]
     pub timeout: Duration,
     /// The time from SIGTERM to SIGKILL, for containers that use the storage.
@@ -29,20 +30,34 @@ pub struct Shutdown {
 impl Shutdown {
     /// The part of the timeout that is spent on a clean release. The rest is for last resorts.
     pub fn patience(&self) -> Duration {
-        self.timeout.saturating_sub(Duration::from_secs(15).min(self.timeout / 4))
+        self.timeout
+            .saturating_sub(Duration::from_secs(15).min(self.timeout / 4))
     }
 }
 
 impl Validate for Shutdown {
     fn validate(&self) -> Result<(), Invalid> {
-        reject_if(self.timeout > Duration::from_mins(10), "timeout", "must be at most 10m, or systemd cuts it short")?;
-        reject_if(self.backstop < Duration::from_secs(10), "backstop", "must be at least 10s")?;
+        reject_if(
+            self.timeout > Duration::from_mins(10),
+            "timeout",
+            "must be at most 10m, or systemd cuts it short",
+        )?;
+        reject_if(
+            self.backstop < Duration::from_secs(10),
+            "backstop",
+            "must be at least 10s",
+        )?;
         // The error points at the key that the user has set.
-        let key = if self.timeout == Self::default().timeout { "grace_period" } else { "timeout" };
+        let key = if self.timeout == Self::default().timeout {
+            "grace_period"
+        } else {
+            "timeout"
+        };
         reject_if(
             self.timeout < self.grace_period * 2 || self.timeout.as_secs() == 0,
             key,
-            "leaves no time to flush: shutdown.timeout must be at least 1s, and twice shutdown.grace_period",
+            "leaves no time to flush: shutdown.timeout must be at least 1s, and twice \
+             shutdown.grace_period",
         )
     }
 }

@@ -16,7 +16,8 @@ use crate::config::values::{Argv, Written};
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trigger {
-    /// A reboot is wanted while any of them exists. A file that outlives the reboot counts again once it is touched.
+    /// A reboot is wanted while any of them exists. A file that outlives the reboot counts again
+    /// once it is touched.
     #[default(vec!["/run/reboot-required".into()])]
     pub files: Vec<PathBuf>,
     /// A program and its arguments. A reboot is wanted while it exits 0.

@@ -37,21 +37,34 @@ choices!(WebhookFormat { "json" => Json, "slack" => Slack });
 impl Webhook {
     /// Reads the file anew, so that rotation needs no reload.
     pub fn address(&self) -> anyhow::Result<Url> {
-        let Some(file) = &self.url_file else { return parse(self.url.as_ref().map_or("", Secret::expose)) };
+        let Some(file) = &self.url_file else {
+            return parse(self.url.as_ref().map_or("", Secret::expose));
+        };
         let read = || parse(&read_text(file)?);
         read().with_context(|| file.display().to_string())
     }
 
     /// Names it in the history file without giving its URL away.
     pub fn id(&self) -> String {
-        let file = self.url_file.as_ref().map(|file| file.to_string_lossy()).unwrap_or_default();
-        crate::sys::digest::sha256(&format!("{}{file}", self.url.as_ref().map_or("", Secret::expose)))
+        let file = self
+            .url_file
+            .as_ref()
+            .map(|file| file.to_string_lossy())
+            .unwrap_or_default();
+        crate::sys::digest::sha256(&format!(
+            "{}{file}",
+            self.url.as_ref().map_or("", Secret::expose)
+        ))
     }
 }
 
 /// No scheme is assumed, as plain HTTP would give the URL away.
 fn parse(text: &str) -> anyhow::Result<Url> {
-    if text.contains("://") { text.trim().parse() } else { Err(anyhow!("it must start with https:// or http://")) }
+    if text.contains("://") {
+        text.trim().parse()
+    } else {
+        Err(anyhow!("it must start with https:// or http://"))
+    }
 }
 
 impl Entry for Webhook {
@@ -68,7 +81,8 @@ impl Validate for Webhook {
         )?;
         // The file may appear later, so only a URL that is written here is checked.
         if self.url.is_some() {
-            self.address().map_err(|why| Invalid::new("url", format!("is not valid: {why:#}")))?;
+            self.address()
+                .map_err(|why| Invalid::new("url", format!("is not valid: {why:#}")))?;
         }
         Ok(())
     }

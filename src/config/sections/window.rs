@@ -35,6 +35,10 @@ impl Entry for Window {
 
 impl Validate for Window {
     fn validate(&self) -> Result<(), Invalid> {
-        reject_if(self.length.as_secs() == 0 || self.length > MAX_WINDOW_LENGTH, "length", "must be from 1s to a week")
+        reject_if(
+            self.length.as_secs() == 0 || self.length > MAX_WINDOW_LENGTH,
+            "length",
+            "must be from 1s to a week",
+        )
     }
 }

@@ -15,7 +15,8 @@ use crate::policy::selector::Selector;
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Workloads {
-    /// The workloads of this node's pods must have all their replicas, before the reboot and after it.
+    /// The workloads of this node's pods must have all their replicas, before the reboot and after
+    /// it.
     pub enabled: bool,
     /// Only workloads whose pods match are guarded. By default, all are.
     pub selector: Selector,

@@ -39,7 +39,11 @@ impl PartialEq for Secret {
 /// An empty string unsets a value, which is how a drop-in takes one back.
 impl<T: Setting> Setting for Option<T> {
     fn read(value: &Value) -> anyhow::Result<Self> {
-        if value.as_str() == Some("") { Ok(None) } else { T::read(value).map(Some) }
+        if value.as_str() == Some("") {
+            Ok(None)
+        } else {
+            T::read(value).map(Some)
+        }
     }
 
     fn show(&self) -> Option<Value> {
@@ -54,7 +58,10 @@ impl<T: Setting> Setting for Option<T> {
 impl Setting for bool {
     fn read(value: &Value) -> anyhow::Result<Self> {
         let quoted = || value.as_str()?.trim().to_lowercase().parse().ok();
-        value.as_bool().or_else(quoted).ok_or_else(|| anyhow!("must be true or false"))
+        value
+            .as_bool()
+            .or_else(quoted)
+            .ok_or_else(|| anyhow!("must be true or false"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -106,7 +113,11 @@ impl Setting for Duration {
 impl Setting for PathBuf {
     fn read(value: &Value) -> anyhow::Result<Self> {
         let path = Self::from(text(value)?);
-        if path.is_absolute() { Ok(path) } else { Err(anyhow!("must be an absolute path, not {path:?}")) }
+        if path.is_absolute() {
+            Ok(path)
+        } else {
+            Err(anyhow!("must be an absolute path, not {path:?}"))
+        }
     }
 
     fn show(&self) -> Option<Value> {
@@ -128,7 +139,9 @@ impl<T: Listed> Setting for Vec<T> {
     }
 
     fn show(&self) -> Option<Value> {
-        Some(Value::Array(self.iter().filter_map(Setting::show).collect()))
+        Some(Value::Array(
+            self.iter().filter_map(Setting::show).collect(),
+        ))
     }
 
     fn schema() -> Schema {
@@ -140,11 +153,20 @@ impl Setting for Vec<Endpoint> {
     fn read(value: &Value) -> anyhow::Result<Self> {
         // etcdctl and locksmith take their endpoints with commas between them.
         let texts = list(value, |item| text(item).map(str::to_owned))?;
-        texts.iter().flat_map(|text| text.split(',')).map(str::parse).collect()
+        texts
+            .iter()
+            .flat_map(|text| text.split(','))
+            .map(str::parse)
+            .collect()
     }
 
     fn show(&self) -> Option<Value> {
-        Some(self.iter().map(Endpoint::to_string).collect::<Vec<_>>().into())
+        Some(
+            self.iter()
+                .map(Endpoint::to_string)
+                .collect::<Vec<_>>()
+                .into(),
+        )
     }
 
     fn schema() -> Schema {
@@ -157,8 +179,12 @@ impl Setting for Argv {
         let words = list(value, |item| text(item).map(str::to_owned))?;
         match words.as_slice() {
             [program, ..] if program.trim().is_empty() => Err(anyhow!("must start with a program")),
-            [line] if line.contains(char::is_whitespace) && !std::path::Path::new(line).is_file() => {
-                Err(anyhow!("is run without a shell, so list its words: [\"systemctl\", \"reboot\"]"))
+            [line]
+                if line.contains(char::is_whitespace) && !std::path::Path::new(line).is_file() =>
+            {
+                Err(anyhow!(
+                    "is run without a shell, so list its words: [\"systemctl\", \"reboot\"]"
+                ))
             }
             _ => Ok(Self(words)),
         }
@@ -176,7 +202,9 @@ impl Setting for Argv {
 impl Setting for Secret {
     fn read(value: &Value) -> anyhow::Result<Self> {
         match text(value)? {
-            MASK => Err(anyhow!("is the mask that `rebootd config` prints; put the real one back")),
+            MASK => Err(anyhow!(
+                "is the mask that `rebootd config` prints; put the real one back"
+            )),
             secret => Ok(Self(secret.into())),
         }
     }
@@ -188,7 +216,9 @@ impl Setting for Secret {
 
 impl Setting for Selector {
     fn read(value: &Value) -> anyhow::Result<Self> {
-        text(value)?.parse().map_err(|error| anyhow!("must be a label selector: {error}"))
+        text(value)?
+            .parse()
+            .map_err(|error| anyhow!("must be a label selector: {error}"))
     }
 
     fn show(&self) -> Option<Value> {

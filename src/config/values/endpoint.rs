@@ -20,7 +20,11 @@ impl Endpoint {
     }
 
     pub fn url(&self, tls_by_default: bool) -> String {
-        let scheme = if self.tls.unwrap_or(tls_by_default) { "https" } else { "http" };
+        let scheme = if self.tls.unwrap_or(tls_by_default) {
+            "https"
+        } else {
+            "http"
+        };
         format!("{scheme}://{}", self.address)
     }
 }
@@ -56,6 +60,10 @@ impl FromStr for Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.tls.map_or_else(|| self.address.clone(), |tls| self.url(tls)))
+        f.write_str(
+            &self
+                .tls
+                .map_or_else(|| self.address.clone(), |tls| self.url(tls)),
+        )
     }
 }

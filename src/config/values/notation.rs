@@ -60,7 +60,10 @@ impl Listed for Dates {}
 
 impl Setting for Days {
     fn read(value: &Value) -> anyhow::Result<Self> {
-        list(value, spelling)?.join(",").parse().map_err(|why| anyhow!("is not valid: {why}"))
+        list(value, spelling)?
+            .join(",")
+            .parse()
+            .map_err(|why| anyhow!("is not valid: {why}"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -77,9 +80,17 @@ impl Setting for Time {
         let typed = spelling(value)?;
         let compact = typed.replace(' ', "").to_uppercase();
         let is_twelve_hour = compact.ends_with('M');
-        let forms = if is_twelve_hour { ["%I:%M%p", "%I%p"] } else { ["%H:%M", "%H:%M:%S"] };
-        let time = forms.iter().find_map(|form| Self::strptime(form, &compact).ok());
-        time.ok_or_else(|| anyhow!("must be a time of day like \"02:00\" or \"23:30\", not {typed:?}"))
+        let forms = if is_twelve_hour {
+            ["%I:%M%p", "%I%p"]
+        } else {
+            ["%H:%M", "%H:%M:%S"]
+        };
+        let time = forms
+            .iter()
+            .find_map(|form| Self::strptime(form, &compact).ok());
+        time.ok_or_else(|| {
+            anyhow!("must be a time of day like \"02:00\" or \"23:30\", not {typed:?}")
+        })
     }
 
     fn show(&self) -> Option<Value> {
@@ -87,7 +98,8 @@ impl Setting for Time {
     }
 }
 
-/// The host's own time zone. The C library takes a broken setting for UTC, which would move every window.
+/// The host's own time zone. The C library takes a broken setting for UTC, which would move every
+/// window.
 pub fn local_timezone() -> anyhow::Result<TimeZone> {
     const FILE: &str = "/etc/localtime";
     if let Ok(zone) = TimeZone::try_system() {
@@ -99,9 +111,16 @@ pub fn local_timezone() -> anyhow::Result<TimeZone> {
     match std::fs::read_link(FILE) {
         Ok(target) => {
             // A minimal host may have the link without the zone's file.
-            let name = target.to_str().and_then(|target| target.split_once("zoneinfo/"));
+            let name = target
+                .to_str()
+                .and_then(|target| target.split_once("zoneinfo/"));
             let zone = name.and_then(|(_, name)| TimeZoneDatabase::bundled().get(name).ok());
-            zone.ok_or_else(|| anyhow!("{FILE} is a link to {}, which is no time zone", target.display()))
+            zone.ok_or_else(|| {
+                anyhow!(
+                    "{FILE} is a link to {}, which is no time zone",
+                    target.display()
+                )
+            })
         }
         // That is how a host says UTC.
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(TimeZone::UTC),
@@ -119,10 +138,18 @@ impl Setting for TimeZone {
         // The host's own files first, as they may be newer.
         Self::get(name).or_else(|_| bundled.get(name)).map_err(|_| {
             let names: Vec<_> = bundled.available().map(|name| name.to_string()).collect();
-            let in_city =
-                names.iter().find(|known| known.to_lowercase().ends_with(&format!("/{}", name.to_lowercase())));
-            let hint = in_city.map(String::as_str).or_else(|| nearest(name, names.iter().map(String::as_str)));
-            anyhow!("cannot be {name:?}; did you mean {:?}?", hint.unwrap_or_default())
+            let in_city = names.iter().find(|known| {
+                known
+                    .to_lowercase()
+                    .ends_with(&format!("/{}", name.to_lowercase()))
+            });
+            let hint = in_city
+                .map(String::as_str)
+                .or_else(|| nearest(name, names.iter().map(String::as_str)));
+            anyhow!(
+                "cannot be {name:?}; did you mean {:?}?",
+                hint.unwrap_or_default()
+            )
         })
     }
 
@@ -135,9 +162,18 @@ impl Setting for TimeZone {
 impl Setting for SocketAddr {
     fn read(value: &Value) -> anyhow::Result<Self> {
         let typed = spelling(value)?;
-        let forms = [typed.replace("localhost", "127.0.0.1"), format!("127.0.0.1:{typed}"), format!("0.0.0.0{typed}")];
-        let address = forms.iter().find_map(|form| form.parse::<Self>().ok()).filter(|address| address.port() > 0);
-        address.ok_or_else(|| anyhow!("must be an IP address and a port like \"127.0.0.1:9747\", not {typed:?}"))
+        let forms = [
+            typed.replace("localhost", "127.0.0.1"),
+            format!("127.0.0.1:{typed}"),
+            format!("0.0.0.0{typed}"),
+        ];
+        let address = forms
+            .iter()
+            .find_map(|form| form.parse::<Self>().ok())
+            .filter(|address| address.port() > 0);
+        address.ok_or_else(|| {
+            anyhow!("must be an IP address and a port like \"127.0.0.1:9747\", not {typed:?}")
+        })
     }
 
     fn show(&self) -> Option<Value> {
@@ -151,7 +187,9 @@ impl Setting for SocketAddr {
 
 impl Setting for Pattern {
     fn read(value: &Value) -> anyhow::Result<Self> {
-        Regex::new(text(value)?).map(Self).map_err(|why| anyhow!("must be a regular expression: {why}"))
+        Regex::new(text(value)?)
+            .map(Self)
+            .map_err(|why| anyhow!("must be a regular expression: {why}"))
     }
 
     fn show(&self) -> Option<Value> {
@@ -163,15 +201,21 @@ impl Setting for Pattern {
 impl Setting for Marks {
     fn read(value: &Value) -> anyhow::Result<Self> {
         let pairs = match value.as_table() {
-            Some(table) => table.iter().map(|(key, it)| Ok(format!("{}={}", key, text(it)?))).collect(),
+            Some(table) => table
+                .iter()
+                .map(|(key, it)| Ok(format!("{}={}", key, text(it)?)))
+                .collect(),
             None => list(value, spelling),
         };
         let label = |pair: &str| {
-            let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+            let (key, value) = pair
+                .split_once('=')
+                .map(|(key, value)| (key.trim(), value.trim()))?;
             let is_valid = is_label_key(key) && is_label_value(value);
             is_valid.then(|| (key.to_owned(), value.to_owned()))
         };
-        let bad = |pair: &str| anyhow!("has {pair:?}, which is no label like \"example.com/key=value\"");
+        let bad =
+            |pair: &str| anyhow!("has {pair:?}, which is no label like \"example.com/key=value\"");
         pairs?
             .iter()
             .flat_map(|pairs: &String| pairs.split(','))
@@ -180,7 +224,12 @@ impl Setting for Marks {
     }
 
     fn show(&self) -> Option<Value> {
-        Some(self.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().into())
+        Some(
+            self.iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .collect::<Vec<_>>()
+                .into(),
+        )
     }
 
     fn schema() -> Schema {

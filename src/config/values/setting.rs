@@ -26,12 +26,14 @@ pub trait Setting: Sized {
 
 /// Makes serde take a field as people write it, through [`Setting`].
 ///
-/// serde's own implementations refuse a number in quotes, and their errors quote the value, which may be a secret.
+/// serde's own implementations refuse a number in quotes, and their errors quote the value, which
+/// may be a secret.
 pub struct Written;
 
 impl<'de, T: Setting> DeserializeAs<'de, T> for Written {
     fn deserialize_as<D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
-        T::read(&Value::deserialize(deserializer)?).map_err(|error| D::Error::custom(format!("{error:#}")))
+        T::read(&Value::deserialize(deserializer)?)
+            .map_err(|error| D::Error::custom(format!("{error:#}")))
     }
 }
 
@@ -66,11 +68,16 @@ pub fn wrong_type(wanted: &str, value: &Value) -> anyhow::Error {
 }
 
 pub fn text(value: &Value) -> anyhow::Result<&str> {
-    value.as_str().ok_or_else(|| wrong_type("a string in quotes", value))
+    value
+        .as_str()
+        .ok_or_else(|| wrong_type("a string in quotes", value))
 }
 
 /// A single value stands for a list of one.
-pub fn list<T>(value: &Value, read: impl Fn(&Value) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
+pub fn list<T>(
+    value: &Value,
+    read: impl Fn(&Value) -> anyhow::Result<T>,
+) -> anyhow::Result<Vec<T>> {
     match value.as_array() {
         Some(items) => items.iter().map(read).collect(),
         None if value.as_str() == Some("") => Ok(Vec::new()),

@@ -62,7 +62,9 @@ impl Setting for Backend {
     }
 
     fn show(&self) -> Option<Value> {
-        APIS.iter().find(|(_, api)| api == self).map(|(word, _)| (*word).into())
+        APIS.iter()
+            .find(|(_, api)| api == self)
+            .map(|(word, _)| (*word).into())
     }
 
     fn schema() -> Schema {
@@ -70,4 +72,8 @@ impl Setting for Backend {
     }
 }
 
-const APIS: [(&str, Backend); 3] = [("v3", Backend::V3), ("v2", Backend::V2), ("both", Backend::Both)];
+const APIS: [(&str, Backend); 3] = [
+    ("v3", Backend::V3),
+    ("v2", Backend::V2),
+    ("both", Backend::Both),
+];

@@ -37,7 +37,9 @@ async fn publish_progress(context: &Context) {
         let _ = snapshots.wait_for(|snapshot| snapshot.slot.is_some()).await;
         tokio::time::sleep(PROGRESS_DELAY).await;
         let snapshot = snapshots.borrow_and_update().clone();
-        let Some((group, token)) = &snapshot.slot else { continue };
+        let Some((group, token)) = &snapshot.slot else {
+            continue;
+        };
         let progress = Progress {
             phase: snapshot.phase,
             reason: snapshot.reason,

@@ -13,7 +13,10 @@ pub async fn annotate_node(context: &Context) {
     let mut backoff = Backoff::default();
     loop {
         let phase = snapshots.borrow().phase;
-        let annotated = on_node(context, async |api| api.annotate(PHASE, &phase.to_string()).await).await;
+        let annotated = on_node(context, async |api| {
+            api.annotate(PHASE, &phase.to_string()).await
+        })
+        .await;
         tokio::select! {
             _ = snapshots.wait_for(|snapshot| snapshot.phase != phase) => backoff.reset(),
             () = backoff.wait(), if annotated.is_err() => {}
@@ -23,18 +26,34 @@ pub async fn annotate_node(context: &Context) {
 
 pub async fn post_events(context: &Context) {
     let mut events = context.status.events.subscribe();
-    while let Some(next) = events.wait_for(|all| !all.is_empty()).await.ok().and_then(|all| all.front().cloned()) {
+    while let Some(next) = events
+        .wait_for(|all| !all.is_empty())
+        .await
+        .ok()
+        .and_then(|all| all.front().cloned())
+    {
         let (notice, time) = &next;
         let (is_warning, reason) = telemetry::as_kubernetes_event(notice.kind);
-        let event = NodeEvent { is_warning, reason, message: &notice.message, time: *time };
+        let event = NodeEvent {
+            is_warning,
+            reason,
+            message: &notice.message,
+            time: *time,
+        };
         let mut backoff = Backoff::default();
         for _ in 0..EVENT_TRIES {
-            if on_node(context, async |api| api.post_event(&event).await).await.is_ok() {
+            if on_node(context, async |api| api.post_event(&event).await)
+                .await
+                .is_ok()
+            {
                 break;
             }
             backoff.wait().await;
         }
-        context.status.events.send_modify(|all| drop(all.pop_front_if(|first| *first == next)));
+        context
+            .status
+            .events
+            .send_modify(|all| drop(all.pop_front_if(|first| *first == next)));
     }
 }
 
@@ -43,6 +62,8 @@ async fn on_node(
     context: &Context,
     tell: impl AsyncFn(NodeApi) -> Result<(), crate::kubernetes::Error>,
 ) -> anyhow::Result<()> {
-    let Some(node) = context.find_node().await? else { return Ok(()) };
+    let Some(node) = context.find_node().await? else {
+        return Ok(());
+    };
     Ok(tell(NodeApi::connect(&node).await?).await?)
 }

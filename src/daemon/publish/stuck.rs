@@ -19,13 +19,18 @@ pub async fn watch_for_stuck_holders(context: &Context, events: &EventSender) {
     loop {
         let mut holders = holders_in_sight(context);
         let limit = context.config.notify.stuck_after;
-        context.status.reported.send_modify(|reported| holders.retain(|(token, ..)| !reported.contains(token)));
+        context
+            .status
+            .reported
+            .send_modify(|reported| holders.retain(|(token, ..)| !reported.contains(token)));
         let oldest = holders.into_iter().max_by_key(|(.., age)| *age);
         tokio::select! {
             _ = ahead.changed() => {}
             _ = own.changed() => {}
             () = sleep(oldest.as_ref().map_or(Duration::MAX, |(.., age)| limit.saturating_sub(*age))), if oldest.is_some() => {
-                if let Some((token, name, age)) = oldest { report_stuck(context, token, name, age.max(limit), events); }
+                if let Some((token, name, age)) = oldest {
+                    report_stuck(context, token, name, age.max(limit), events);
+                }
             }
         }
     }
@@ -33,14 +38,33 @@ pub async fn watch_for_stuck_holders(context: &Context, events: &EventSender) {
 
 /// Each with its age. This host itself has no name here.
 fn holders_in_sight(context: &Context) -> Vec<(Token, Option<HostName>, Duration)> {
-    let own = context.status.history_store.borrow().history.current.clone();
+    let own = context
+        .status
+        .history_store
+        .borrow()
+        .history
+        .current
+        .clone();
     let own = own.and_then(|current| Some((current.entry.run, None, age(current.started?))));
     let ahead = context.status.holders_ahead.borrow();
-    ahead.iter().map(|it| (it.token.clone(), Some(it.name.clone()), age(it.since))).chain(own).collect()
+    ahead
+        .iter()
+        .map(|it| (it.token.clone(), Some(it.name.clone()), age(it.since)))
+        .chain(own)
+        .collect()
 }
 
-fn report_stuck(context: &Context, token: Token, name: Option<HostName>, age: Duration, events: &EventSender) {
-    let in_sight: Vec<_> = holders_in_sight(context).into_iter().map(|(token, ..)| token).collect();
+fn report_stuck(
+    context: &Context,
+    token: Token,
+    name: Option<HostName>,
+    age: Duration,
+    events: &EventSender,
+) {
+    let in_sight: Vec<_> = holders_in_sight(context)
+        .into_iter()
+        .map(|(token, ..)| token)
+        .collect();
     context.status.reported.send_modify(|reported| {
         reported.retain(|earlier| in_sight.contains(earlier));
         reported.push(token);
@@ -49,9 +73,17 @@ fn report_stuck(context: &Context, token: Token, name: Option<HostName>, age: Du
     let age = span(age);
     let message = match &name {
         Some(name) => format!("{name} has held its slot for {age}, and {me} waits for it"),
-        None => format!("the reboot has taken {age} so far: {}", context.status.snapshot.borrow().reason),
+        None => format!(
+            "the reboot has taken {age} so far: {}",
+            context.status.snapshot.borrow().reason
+        ),
     };
     events.notify(NoticeKind::Stuck, message.clone());
     // It is sent from memory all the same.
-    let _ = context.status.announce(&context.config, EventKind::Stuck, name.unwrap_or(me), message);
+    let _ = context.status.announce(
+        &context.config,
+        EventKind::Stuck,
+        name.unwrap_or(me),
+        message,
+    );
 }

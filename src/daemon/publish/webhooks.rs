@@ -11,7 +11,14 @@ use crate::telemetry::history::HistoryStore;
 use crate::telemetry::webhook::{self, Undelivered};
 
 pub async fn deliver_webhooks(context: &Context, events: &EventSender) {
-    join_all(context.config.webhooks.iter().map(|webhook| deliver_to(context, webhook, events))).await;
+    join_all(
+        context
+            .config
+            .webhooks
+            .iter()
+            .map(|webhook| deliver_to(context, webhook, events)),
+    )
+    .await;
 }
 
 /// In order, and at least once.
@@ -19,19 +26,35 @@ async fn deliver_to(context: &Context, webhook: &Webhook, events: &EventSender) 
     let mut history_store = context.status.history_store.subscribe();
     let id = webhook.id();
     let mut backoff = Backoff::default();
-    let first =
-        |history_store: &HistoryStore| history_store.undelivered.iter().find(|pending| pending.to == id).cloned();
-    while let Some(pending) = history_store.wait_for(|it| first(it).is_some()).await.ok().and_then(|it| first(&it)) {
+    let first = |history_store: &HistoryStore| {
+        history_store
+            .undelivered
+            .iter()
+            .find(|pending| pending.to == id)
+            .cloned()
+    };
+    while let Some(pending) = history_store
+        .wait_for(|it| first(it).is_some())
+        .await
+        .ok()
+        .and_then(|it| first(&it))
+    {
         match webhook::send(webhook, &pending.payload).await {
             Err(Undelivered::Retry(why)) => {
                 if backoff.is_first() {
-                    events.notify(NoticeKind::Retrying, format!("a webhook failed, and will be retried: {why}"));
+                    events.notify(
+                        NoticeKind::Retrying,
+                        format!("a webhook failed, and will be retried: {why}"),
+                    );
                 }
                 backoff.wait().await;
                 continue;
             }
             Err(Undelivered::Refused(why)) => {
-                events.notify(NoticeKind::Retrying, format!("a webhook dropped a notice: {why}"));
+                events.notify(
+                    NoticeKind::Retrying,
+                    format!("a webhook dropped a notice: {why}"),
+                );
             }
             Ok(()) => backoff.reset(),
         }

@@ -15,7 +15,8 @@ use crate::sys::backoff::Backoff;
 const MISSING_NODE_POLL: Duration = Duration::from_millis(500);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// Before the host takes a slot: warns of labels that will be refused, and returns a refusal of the cordon.
+/// Before the host takes a slot: warns of labels that will be refused, and returns a refusal of the
+/// cordon.
 pub async fn try_cordon(
     context: &Context,
     node: &NodeRef,
@@ -23,7 +24,11 @@ pub async fn try_cordon(
 ) -> anyhow::Result<Option<kubernetes::Error>> {
     let api = NodeApi::connect(node).await?;
     let settings = &context.config.kubernetes;
-    let labels = settings.labels_while_out().into_iter().chain(settings.labels_after.clone()).collect();
+    let labels = settings
+        .labels_while_out()
+        .into_iter()
+        .chain(settings.labels_after.clone())
+        .collect();
     permitted_labels(&api, &labels, events).await?;
     if !context.config.drain.enabled {
         return Ok(None);
@@ -31,7 +36,12 @@ pub async fn try_cordon(
     Ok(api.refusal_of_cordon().await?)
 }
 
-pub async fn cordon(context: &Context, node: &NodeRef, token: &Token, events: &EventSender) -> anyhow::Result<Verdict> {
+pub async fn cordon(
+    context: &Context,
+    node: &NodeRef,
+    token: &Token,
+    events: &EventSender,
+) -> anyhow::Result<Verdict> {
     let labels = context.config.kubernetes.labels_while_out();
     let labels = permitted_labels(&NodeApi::connect(node).await?, &labels, events).await?;
     patch(node, |node| cordon::cordon(node, token, &labels)).await
@@ -43,7 +53,11 @@ pub async fn unmark(
     rebooted: bool,
     events: &EventSender,
 ) -> anyhow::Result<Verdict> {
-    let wanted = if rebooted { &context.config.kubernetes.labels_after } else { &Marks::new() };
+    let wanted = if rebooted {
+        &context.config.kubernetes.labels_after
+    } else {
+        &Marks::new()
+    };
     let lasting = match permitted_labels(&NodeApi::connect(node).await?, wanted, events).await {
         Err(error) if error.is_not_found() => return Ok(Verdict::Done),
         permitted => permitted?,
@@ -77,7 +91,10 @@ async fn cordon_if_replaced(
         }
     }
     cordon(context, node, token, events).await?;
-    events.notify(NoticeKind::Cordoned, "the Node has registered anew, and is cordoned again".to_owned());
+    events.notify(
+        NoticeKind::Cordoned,
+        "the Node has registered anew, and is cordoned again".to_owned(),
+    );
     Ok(())
 }
 
@@ -100,11 +117,18 @@ fn is_missing_node(error: &anyhow::Error) -> bool {
 }
 
 /// A label is optional, so one that the API refuses for good is left out with a warning.
-async fn permitted_labels(api: &NodeApi, labels: &Marks, events: &EventSender) -> Result<Marks, kubernetes::Error> {
+async fn permitted_labels(
+    api: &NodeApi,
+    labels: &Marks,
+    events: &EventSender,
+) -> Result<Marks, kubernetes::Error> {
     let mut permitted = labels.clone();
     for (key, refusal) in api.refused_labels(labels).await? {
         permitted.remove(&key);
-        events.notify(NoticeKind::OptionalStepRefused, format!("going on without the label {key}: {refusal}"));
+        events.notify(
+            NoticeKind::OptionalStepRefused,
+            format!("going on without the label {key}: {refusal}"),
+        );
     }
     Ok(permitted)
 }

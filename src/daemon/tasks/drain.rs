@@ -30,7 +30,13 @@ pub async fn inspect(context: &Context) -> anyhow::Result<Option<Inspection>> {
     let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
     let changed_by = ChangeRecord::on(&node).map(|claim| claim.token);
     let volumes = volumes::take_inventory(&api, &node, &pods).await?;
-    Ok(Some(Inspection { baseline: Baseline { volumes, ..Baseline::take(reference, &node, &pods) }, changed_by }))
+    Ok(Some(Inspection {
+        baseline: Baseline {
+            volumes,
+            ..Baseline::take(reference, &node, &pods)
+        },
+        changed_by,
+    }))
 }
 
 pub async fn drain(
@@ -52,15 +58,27 @@ pub async fn drain(
         };
         waiting(reason);
         requests.extend(send.into_iter().map(async |(pod, removal)| {
-            let answer = api.remove(&pod, removal, context.config.drain.grace_period).await;
+            let answer = api
+                .remove(&pod, removal, context.config.drain.grace_period)
+                .await;
             (pod.uid, removal, answer.map_err(|error| error.to_string()))
         }));
         if readings.is_empty() {
-            readings.extend(drain.pacer.awaited().into_iter().map(|controller| read_replicas(context, controller)));
+            readings.extend(
+                drain
+                    .pacer
+                    .awaited()
+                    .into_iter()
+                    .map(|controller| read_replicas(context, controller)),
+            );
         }
         tokio::select! {
-            Some((controller, reading, began)) = readings.next() => drain.pacer.observe(&controller, reading, began),
-            Some((pod, removal, answer)) = requests.next() => drain.answered(&pod, removal, answer.map_err(Reason), clock::now()),
+            Some((controller, reading, began)) = readings.next() => {
+                drain.pacer.observe(&controller, reading, began);
+            }
+            Some((pod, removal, answer)) = requests.next() => {
+                drain.answered(&pod, removal, answer.map_err(Reason), clock::now());
+            }
             is_current = watch.follow() => if !is_current {
                 tokio::time::sleep(RELIST_PAUSE).await;
                 watch = NodeWatch::start(api).await?;
@@ -77,7 +95,14 @@ pub async fn drain(
 async fn read_replicas(context: &Context, controller: Controller) -> (Controller, Reading, Uptime) {
     tokio::time::sleep(REPLICA_POLL).await;
     let began = clock::now();
-    let reading = match async { this_host::cluster_api(&context.config).await?.workload(&controller).await }.await {
+    let reading = match async {
+        this_host::cluster_api(&context.config)
+            .await?
+            .workload(&controller)
+            .await
+    }
+    .await
+    {
         Ok(Some(workload)) => Reading::Seen(workload.replicas),
         Ok(None) => Reading::Deleted,
         Err(kubernetes::Error::NotPermitted(_)) => Reading::Hidden,
@@ -86,11 +111,27 @@ async fn read_replicas(context: &Context, controller: Controller) -> (Controller
     (controller, reading, began)
 }
 
-pub async fn check(context: &Context, baseline: &Baseline, volumes: bool) -> anyhow::Result<Verdict> {
+pub async fn check(
+    context: &Context,
+    baseline: &Baseline,
+    volumes: bool,
+) -> anyhow::Result<Verdict> {
     let api = NodeApi::connect(&baseline.node).await?;
     let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
-    if volumes && Reader::start(&api, &baseline.volumes).await?.holds(&node, &pods).await?.is_some() {
+    if volumes
+        && Reader::start(&api, &baseline.volumes)
+            .await?
+            .holds(&node, &pods)
+            .await?
+            .is_some()
+    {
         return Ok(Verdict::Attached);
     }
-    Ok(Verdict::Drain(drain::check(&context.config.drain_rules(), baseline, Scope::All, &node, &pods)))
+    Ok(Verdict::Drain(drain::check(
+        &context.config.drain_rules(),
+        baseline,
+        Scope::All,
+        &node,
+        &pods,
+    )))
 }

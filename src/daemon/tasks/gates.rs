@@ -16,9 +16,11 @@ use crate::policy::notes::Notes;
 use crate::sys::backoff::Backoff;
 use crate::sys::clock;
 
-/// A waiter reads its gates this many times less often than a holder, as there may be thousands of waiters.
+/// A waiter reads its gates this many times less often than a holder, as there may be thousands of
+/// waiters.
 const QUEUE_SLOWDOWN: u32 = 20;
-/// Twice the time for which a `ceph` command tries to reach a monitor, should it outlive its wrapper.
+/// Twice the time for which a `ceph` command tries to reach a monitor, should it outlive its
+/// wrapper.
 const LATEST_PREPARATION: Duration = Duration::from_mins(10);
 const LATE_PREPARATION_SLOWDOWN: u32 = 5;
 
@@ -52,8 +54,14 @@ pub async fn await_open(
 pub async fn await_closed(context: &Context, run: &GateContext) -> Verdict {
     let config = &context.config;
     loop {
-        let window_left = window::time_left(&config.reboot_schedule()).filter(|_| !run.waives(window::NAME));
-        sleep(window_left.unwrap_or(Duration::MAX).min(config.gates.interval * QUEUE_SLOWDOWN)).await;
+        let window_left =
+            window::time_left(&config.reboot_schedule()).filter(|_| !run.waives(window::NAME));
+        sleep(
+            window_left
+                .unwrap_or(Duration::MAX)
+                .min(config.gates.interval * QUEUE_SLOWDOWN),
+        )
+        .await;
         if let Some(reason) = denial(context, Checkpoint::Local, run).await {
             return Verdict::Denied(reason);
         }
@@ -61,12 +69,21 @@ pub async fn await_closed(context: &Context, run: &GateContext) -> Verdict {
 }
 
 /// Reads the gates once. `None` if they are open.
-pub async fn denial(context: &Context, checkpoint: Checkpoint, run: &GateContext) -> Option<String> {
+pub async fn denial(
+    context: &Context,
+    checkpoint: Checkpoint,
+    run: &GateContext,
+) -> Option<String> {
     let gates = GateSet::new(&context.config);
-    gates.check(&context.gate_input(run), checkpoint).await.err().map(|denial| denial.to_string())
+    gates
+        .check(&context.gate_input(run), checkpoint)
+        .await
+        .err()
+        .map(|denial| denial.to_string())
 }
 
-/// Counts the replicas that are on the Node now, and waits until any new workload among them may be disturbed.
+/// Counts the replicas that are on the Node now, and waits until any new workload among them may be
+/// disturbed.
 pub async fn recount(
     context: &Context,
     run: &GateContext,
@@ -75,12 +92,25 @@ pub async fn recount(
 ) -> anyhow::Result<Vec<LocalReplicas>> {
     let here = local_replicas(&NodeApi::connect(node).await?.pods().await?);
     let input = context.gate_input(run);
-    poll(context, async || workloads::check_new_arrivals(&input, &here).await, waiting).await;
+    poll(
+        context,
+        async || workloads::check_new_arrivals(&input, &here).await,
+        waiting,
+    )
+    .await;
     Ok(here)
 }
 
-pub async fn take_notes(context: &Context, run: &GateContext, notes: &mut Notes) -> anyhow::Result<()> {
-    as_failure(GateSet::new(&context.config).take_notes(&context.gate_input(run), notes).await)
+pub async fn take_notes(
+    context: &Context,
+    run: &GateContext,
+    notes: &mut Notes,
+) -> anyhow::Result<()> {
+    as_failure(
+        GateSet::new(&context.config)
+            .take_notes(&context.gate_input(run), notes)
+            .await,
+    )
 }
 
 pub async fn prepare(context: &Context, notes: &Notes) -> anyhow::Result<()> {
@@ -96,8 +126,17 @@ pub async fn await_recovery(context: &Context, notes: &Notes, waiting: impl Fn(S
     poll(context, async || gates.check_recovery(notes).await, waiting).await;
 }
 
-pub async fn await_workloads(context: &Context, evicted: &[LocalReplicas], waiting: impl Fn(String)) {
-    poll(context, async || workloads::check_evicted(&context.config, evicted).await, waiting).await;
+pub async fn await_workloads(
+    context: &Context,
+    evicted: &[LocalReplicas],
+    waiting: impl Fn(String),
+) {
+    poll(
+        context,
+        async || workloads::check_evicted(&context.config, evicted).await,
+        waiting,
+    )
+    .await;
 }
 
 pub async fn undo_late_preparations(context: &Context, events: &EventSender) {

@@ -22,7 +22,13 @@ pub async fn await_return(
     let needs_pods = !expected.residents.is_empty();
     let mut health = Return::new(expected, context.boot.clone(), settle);
     loop {
-        let pods = async { if needs_pods { api.pods().await } else { Ok(Vec::new()) } };
+        let pods = async {
+            if needs_pods {
+                api.pods().await
+            } else {
+                Ok(Vec::new())
+            }
+        };
         let (node, lease, pods) = tokio::try_join!(api.node(), api.lease(), pods)?;
         match health.observe(&node, lease, &pods, clock::now()) {
             Ok(()) => return Ok(Verdict::Done),

@@ -38,33 +38,63 @@ struct OutputLog<'a> {
 
 impl<'a> OutputLog<'a> {
     fn new(hook: String, events: &'a EventSender) -> Self {
-        Self { hook, events, logged: Cell::new(Some((0, 0))) }
+        Self {
+            hook,
+            events,
+            logged: Cell::new(Some((0, 0))),
+        }
     }
 
     fn write(&self, line: &str) {
-        let Some((lines, bytes)) = self.logged.get() else { return };
+        let Some((lines, bytes)) = self.logged.get() else {
+            return;
+        };
         let fits = lines < MAX_LOGGED_LINES && bytes + line.len() <= MAX_LOGGED_BYTES;
-        self.logged.set(fits.then_some((lines + 1, bytes + line.len())));
-        let text = if fits { line.to_owned() } else { format!("its output is cut here, after {lines} lines") };
-        self.events.notify(NoticeKind::HookOutput, format!("{}: {text}", self.hook));
+        self.logged
+            .set(fits.then_some((lines + 1, bytes + line.len())));
+        let text = if fits {
+            line.to_owned()
+        } else {
+            format!("its output is cut here, after {lines} lines")
+        };
+        self.events
+            .notify(NoticeKind::HookOutput, format!("{}: {text}", self.hook));
     }
 }
 
-pub async fn run_hooks(context: &Context, hook_context: &HookContext, events: &EventSender) -> Verdict {
-    for hook in context.config.hooks.iter().filter(|hook| hook.at == Some(hook_context.at)) {
-        let Some(action) = hook.actions().next() else { continue };
+pub async fn run_hooks(
+    context: &Context,
+    hook_context: &HookContext,
+    events: &EventSender,
+) -> Verdict {
+    for hook in context
+        .config
+        .hooks
+        .iter()
+        .filter(|hook| hook.at == Some(hook_context.at))
+    {
+        let Some(action) = hook.actions().next() else {
+            continue;
+        };
         let title = format!("{} hook {action}", hook_context.at.name());
         for tries_left in (0..=hook.retries).rev() {
             events.send(Event::Waiting(format!("waiting for {title}")));
             let log = OutputLog::new(action.to_string(), events);
             let on_line = |line: &str| log.write(line);
-            let Err(why) = within(hook.timeout, run_hook(context, hook, &action, hook_context, &on_line)).await else {
+            let Err(why) = within(
+                hook.timeout,
+                run_hook(context, hook, &action, hook_context, &on_line),
+            )
+            .await
+            else {
                 break;
             };
             let failure = format!("{title} failed: {why:#}");
             events.notify(NoticeKind::HookFailed, failure.clone());
             if tries_left > 0 {
-                events.send(Event::Waiting(format!("{failure}; {tries_left} more tries")));
+                events.send(Event::Waiting(format!(
+                    "{failure}; {tries_left} more tries"
+                )));
                 sleep(RETRY_PAUSE).await;
             } else if hook.on_failure == OnFailure::Abort && hook_context.abort.is_none() {
                 return Verdict::Denied(failure);
@@ -83,23 +113,47 @@ async fn run_hook(
 ) -> anyhow::Result<()> {
     let variables = [
         ("REBOOTD_HOOK", hook_context.at.name().to_owned()),
-        ("REBOOTD_HOST", this_host::name(&context.config).await.to_string()),
+        (
+            "REBOOTD_HOST",
+            this_host::name(&context.config).await.to_string(),
+        ),
         ("REBOOTD_HOST_ID", context.host.to_string()),
-        ("REBOOTD_NODE", hook_context.node.as_ref().map(|node| node.name.to_string()).unwrap_or_default()),
+        (
+            "REBOOTD_NODE",
+            hook_context
+                .node
+                .as_ref()
+                .map(|node| node.name.to_string())
+                .unwrap_or_default(),
+        ),
         ("REBOOTD_GROUP", context.config.group().name.to_string()),
         ("REBOOTD_RUN", hook_context.token.to_string()),
         ("REBOOTD_CAUSE", hook_context.cause.clone()),
-        ("REBOOTD_ABORT_REASON", crate::sys::text::printable(hook_context.abort.as_deref().unwrap_or_default())),
+        (
+            "REBOOTD_ABORT_REASON",
+            crate::sys::text::printable(hook_context.abort.as_deref().unwrap_or_default()),
+        ),
     ];
     match action {
-        HookAction::Command(words) => process::run(words, &variables, on_line).await?.success().map(drop),
+        HookAction::Command(words) => process::run(words, &variables, on_line)
+            .await?
+            .success()
+            .map(drop),
         HookAction::Unit(unit) => unit_hook::run(unit, &variables).await,
         HookAction::Post(url) => {
-            let field = |(name, value): (&str, String)| (name.trim_start_matches("REBOOTD_").to_lowercase(), value);
-            url.post(&variables.into_iter().map(field).collect()).await?.success().map(drop)
+            let field = |(name, value): (&str, String)| {
+                (name.trim_start_matches("REBOOTD_").to_lowercase(), value)
+            };
+            url.post(&variables.into_iter().map(field).collect())
+                .await?
+                .success()
+                .map(drop)
         }
         HookAction::Annotations(keys) => {
-            hook_context.node.as_ref().context("this host is no Kubernetes node")?;
+            hook_context
+                .node
+                .as_ref()
+                .context("this host is no Kubernetes node")?;
             // The API may be down for a while, as it is after the reboot of a control plane.
             while let Err(error) = await_annotations(hook, keys, hook_context).await {
                 on_line(&error.to_string());
@@ -110,15 +164,34 @@ async fn run_hook(
     }
 }
 
-async fn await_annotations(hook: &Hook, keys: &[String], hook_context: &HookContext) -> anyhow::Result<()> {
-    let Some(node) = &hook_context.node else { return Ok(()) };
-    let label = hook.label.as_deref().unwrap_or(if hook_context.at.is_outbound() { BEFORE_LABEL } else { AFTER_LABEL });
+async fn await_annotations(
+    hook: &Hook,
+    keys: &[String],
+    hook_context: &HookContext,
+) -> anyhow::Result<()> {
+    let Some(node) = &hook_context.node else {
+        return Ok(());
+    };
+    let label = hook
+        .label
+        .as_deref()
+        .unwrap_or(if hook_context.at.is_outbound() {
+            BEFORE_LABEL
+        } else {
+            AFTER_LABEL
+        });
     let ask = async |asking| {
-        super::cordon::patch(node, |node| ask_for_check(node, &hook_context.token, label, keys, asking)).await
+        super::cordon::patch(node, |node| {
+            ask_for_check(node, &hook_context.token, label, keys, asking)
+        })
+        .await
     };
     ask(true).await?;
     let api = NodeApi::connect(node).await?;
-    let passes = |node: Node| keys.iter().all(|key| node.annotations.get(key).is_some_and(|it| it == "true"));
+    let passes = |node: Node| {
+        keys.iter()
+            .all(|key| node.annotations.get(key).is_some_and(|it| it == "true"))
+    };
     while !passes(api.node().await?) {
         sleep(ANNOTATION_POLL).await;
     }

@@ -40,17 +40,31 @@ pub async fn run(
     let mut me = as_holder(context, group, node.as_ref(), token);
     if let Some(node) = node.filter(|_| is_acquiring) {
         let cluster_id = timeout(API_TIMEOUT, this_host::cluster_id(config));
-        let (cluster_id, refusal) = tokio::join!(cluster_id, refusal_of_cordon(context, &node, token, events));
+        let (cluster_id, refusal) =
+            tokio::join!(cluster_id, refusal_of_cordon(context, &node, token, events));
         if let Some(refusal) = refusal {
-            return Ok(LockOutcome::Refused(format!("taking no slot, as the Node cannot be cordoned: {refusal}")));
+            return Ok(LockOutcome::Refused(format!(
+                "taking no slot, as the Node cannot be cordoned: {refusal}"
+            )));
         }
         me.cluster = cluster_id.ok().and_then(Result::ok);
     }
 
     let holders_ahead = is_acquiring.then(|| context.status.post_holders_ahead());
-    let observer = Observer { config, events, waiting, holders_ahead };
-    let session =
-        Session { config, etcd: &context.etcd, group, me: &me, memory: &context.lock_memory, observer: &observer };
+    let observer = Observer {
+        config,
+        events,
+        waiting,
+        holders_ahead,
+    };
+    let session = Session {
+        config,
+        etcd: &context.etcd,
+        group,
+        me: &me,
+        memory: &context.lock_memory,
+        observer: &observer,
+    };
     match (lock::run(session, goal).await?, node_error) {
         // Without its kubeconfig the host does not know its name, and is refused for that.
         (LockOutcome::Refused(_), Some(error)) => Err(error.into()),
@@ -68,7 +82,10 @@ async fn refusal_of_cordon(
     if *context.cordon_tried.borrow() == *token {
         return None;
     }
-    let refusal = timeout(API_TIMEOUT, cordon::try_cordon(context, node, events)).await.ok()?.ok()?;
+    let refusal = timeout(API_TIMEOUT, cordon::try_cordon(context, node, events))
+        .await
+        .ok()?
+        .ok()?;
     if refusal.is_none() {
         context.cordon_tried.replace(token.clone());
     }

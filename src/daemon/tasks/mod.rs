@@ -26,8 +26,13 @@ const WATCH_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// The lifecycle retries every failure alike, so only its message is passed on.
 pub async fn run_task(context: &Context, task: Task, events: &EventSender) {
-    let verdict = perform(context, task, events, |reason| events.send(Event::Waiting(reason))).await;
-    events.send(Event::Verdict(verdict.unwrap_or_else(|error| Verdict::Failed(format!("{error:#}")))));
+    let verdict = perform(context, task, events, |reason| {
+        events.send(Event::Waiting(reason));
+    })
+    .await;
+    events.send(Event::Verdict(
+        verdict.unwrap_or_else(|error| Verdict::Failed(format!("{error:#}"))),
+    ));
 }
 
 /// A watch reports no failure, as no promise rests on it.
@@ -43,7 +48,9 @@ pub async fn run_watch(context: &Context, task: Task, events: &EventSender) {
 
 pub async fn run_upkeep(context: &Context, work: Upkeep, events: &EventSender) {
     match work {
-        Upkeep::KeepCordon(node, token) => cordon::keep_cordon(context, &node, &token, events).await,
+        Upkeep::KeepCordon(node, token) => {
+            cordon::keep_cordon(context, &node, &token, events).await;
+        }
         Upkeep::UndoLatePreparation => gates::undo_late_preparations(context, events).await,
     }
 }
@@ -59,9 +66,13 @@ async fn perform(
         Task::Lock(goal, group, token) => {
             Verdict::Lock(lock::run(context, &goal, &group, &token, events, &waiting).await?)
         }
-        Task::AwaitGates(checkpoint, run) => gates::await_open(context, checkpoint, &run, waiting).await,
+        Task::AwaitGates(checkpoint, run) => {
+            gates::await_open(context, checkpoint, &run, waiting).await
+        }
         Task::WatchGates(run) => gates::await_closed(context, &run).await,
-        Task::AwaitLogouts(run) => sessions::await_logouts(&context.gate_input(&run), waiting).await.map(done)?,
+        Task::AwaitLogouts(run) => sessions::await_logouts(&context.gate_input(&run), waiting)
+            .await
+            .map(done)?,
         Task::Inspect => {
             updates::reread(&context.config, events).await;
             Verdict::Inspected(drain::inspect(context).await?.map(Box::new))
@@ -70,20 +81,28 @@ async fn perform(
         Task::Hooks(hooks) => hooks::run_hooks(context, &hooks, events).await,
         Task::PrepareGates(notes) => gates::prepare(context, &notes).await.map(done)?,
         Task::Cordon(node, token) => cordon::cordon(context, &node, &token, events).await?,
-        Task::Recount(run, node) => Verdict::Counted(gates::recount(context, &run, &node, waiting).await?),
+        Task::Recount(run, node) => {
+            Verdict::Counted(gates::recount(context, &run, &node, waiting).await?)
+        }
         Task::Drain(baseline, removal, scope) => {
             Verdict::Drain(drain::drain(context, baseline, removal, scope, waiting).await?)
         }
-        Task::AwaitVolumes(baseline, delay) => volumes::await_release(&baseline, delay, waiting).await.map(done)?,
-        Task::Check { gate_context, drained, volumes } => {
-            last_check(context, &gate_context, drained, volumes, events).await?
-        }
+        Task::AwaitVolumes(baseline, delay) => volumes::await_release(&baseline, delay, waiting)
+            .await
+            .map(done)?,
+        Task::Check {
+            gate_context,
+            drained,
+            volumes,
+        } => last_check(context, &gate_context, drained, volumes, events).await?,
         Task::Reboot(run) => call_for_reboot(context, &run).await,
-        Task::CompareVersion(old) if updates::is_rolled_back(&old)? => {
-            Verdict::Denied(format!("the update was rolled back: the host booted version {old} again"))
-        }
+        Task::CompareVersion(old) if updates::is_rolled_back(&old)? => Verdict::Denied(format!(
+            "the update was rolled back: the host booted version {old} again"
+        )),
         Task::CompareVersion(_) => Verdict::Done,
-        Task::AwaitReturn(expected, settle) => health::await_return(context, expected, settle, waiting).await?,
+        Task::AwaitReturn(expected, settle) => {
+            health::await_return(context, expected, settle, waiting).await?
+        }
         Task::Uncordon(node, token) => cordon::undo(&node, |node| uncordon(node, &token)).await?,
         Task::AwaitRecovery(notes) => {
             gates::await_recovery(context, &notes, waiting).await;
@@ -136,13 +155,20 @@ async fn last_check(
     }
     match drained {
         Some(baseline) => drain::check(context, &baseline, checks_volumes).await,
-        None if context.config.drain.enabled && context.find_node().await?.is_some() => Ok(Verdict::Undrained),
+        None if context.config.drain.enabled && context.find_node().await?.is_some() => {
+            Ok(Verdict::Undrained)
+        }
         None => Ok(Verdict::Done),
     }
 }
 
 async fn call_for_reboot(context: &Context, run: &GateContext) -> Verdict {
-    match reboot::reboot(&context.config.reboot, inhibitors::are_waived(&context.gate_input(run))).await {
+    match reboot::reboot(
+        &context.config.reboot,
+        inhibitors::are_waived(&context.gate_input(run)),
+    )
+    .await
+    {
         Ok(()) => Verdict::Done,
         Err(reboot::Error::Refused(why)) => Verdict::Refused(why),
         Err(reboot::Error::Unknown(why)) => Verdict::Failed(why),

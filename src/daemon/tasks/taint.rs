@@ -1,4 +1,5 @@
-//! Keeps new pods off a Node that is due. It is only a hint to the scheduler, so no reboot waits for it.
+//! Keeps new pods off a Node that is due. It is only a hint to the scheduler, so no reboot waits
+//! for it.
 
 use crate::daemon::context::Context;
 use crate::daemon::job::EventSender;
@@ -10,7 +11,11 @@ use crate::this_host;
 pub async fn set_taint(context: &Context, wanted: bool, was_wanted: bool, events: &EventSender) {
     let attempt = async || {
         let api = this_host::cluster_api(&context.config).await?;
-        if was_wanted && !wanted { api.take_back_taint().await } else { api.set_taint(wanted).await }
+        if was_wanted && !wanted {
+            api.take_back_taint().await
+        } else {
+            api.set_taint(wanted).await
+        }
     };
     let mut backoff = Backoff::default();
     while let Err(error) = attempt().await {
@@ -20,10 +25,16 @@ pub async fn set_taint(context: &Context, wanted: bool, was_wanted: bool, events
         }
         if !wanted && error.is_permanent() {
             // The state still notes the taint, so the next start or reboot tries again.
-            return events.notify(NoticeKind::OptionalStepRefused, format!("cannot remove the Node's taint: {error}"));
+            return events.notify(
+                NoticeKind::OptionalStepRefused,
+                format!("cannot remove the Node's taint: {error}"),
+            );
         }
         if backoff.is_first() {
-            events.notify(NoticeKind::Retrying, format!("cannot update the Node's taint: {error}"));
+            events.notify(
+                NoticeKind::Retrying,
+                format!("cannot update the Node's taint: {error}"),
+            );
         }
         backoff.wait().await;
     }

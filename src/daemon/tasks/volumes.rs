@@ -17,7 +17,11 @@ const POLL: Duration = Duration::from_secs(1);
 /// Unmounts come in bursts, and each reading looks into every process.
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn take_inventory(api: &NodeApi, node: &Node, pods: &[Pod]) -> anyhow::Result<Inventory> {
+pub(super) async fn take_inventory(
+    api: &NodeApi,
+    node: &Node,
+    pods: &[Pod],
+) -> anyhow::Result<Inventory> {
     Ok(Inventory::take(
         node,
         api.volumes_of(pods).await?,
@@ -63,17 +67,37 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub(super) async fn start(api: &'a NodeApi, inventory: &Inventory) -> anyhow::Result<Self> {
         let attachments = api.possible_attachments(&inventory.attached).await?;
-        Ok(Self { api, inventory: inventory.clone(), attachments, staying: Default::default() })
+        Ok(Self {
+            api,
+            inventory: inventory.clone(),
+            attachments,
+            staying: Default::default(),
+        })
     }
 
-    pub(super) async fn holds(&mut self, node: &Node, pods: &[Pod]) -> anyhow::Result<Option<String>> {
+    pub(super) async fn holds(
+        &mut self,
+        node: &Node,
+        pods: &[Pod],
+    ) -> anyhow::Result<Option<String>> {
         let known = self.inventory.attached.clone();
         self.inventory.note(node);
-        self.attachments
-            .extend(self.inventory.attached.difference(&known).filter_map(|id| self.api.attachment_for(id)));
-        self.attachments = self.api.existing(std::mem::take(&mut self.attachments)).await?;
+        self.attachments.extend(
+            self.inventory
+                .attached
+                .difference(&known)
+                .filter_map(|id| self.api.attachment_for(id)),
+        );
+        self.attachments = self
+            .api
+            .existing(std::mem::take(&mut self.attachments))
+            .await?;
 
-        let running: Vec<_> = pods.iter().filter(|pod| !pod.finished).map(|pod| pod.uid.clone()).collect();
+        let running: Vec<_> = pods
+            .iter()
+            .filter(|pod| !pod.finished)
+            .map(|pod| pod.uid.clone())
+            .collect();
         if running != self.staying.0 {
             self.staying = (running, self.api.volumes_of(pods).await?);
         }

@@ -26,7 +26,9 @@ pub struct OsdMap {
 
 impl OsdMap {
     pub fn has_noout(&self, host: &str) -> bool {
-        self.crush_node_flags.get(host).is_some_and(|flags| flags.iter().any(|flag| flag == "noout"))
+        self.crush_node_flags
+            .get(host)
+            .is_some_and(|flags| flags.iter().any(|flag| flag == "noout"))
     }
 }
 
@@ -90,8 +92,14 @@ struct Bucket {
 
 impl<'a> Ceph<'a> {
     pub fn of(settings: &'a config::Ceph) -> Option<Self> {
-        let host = settings.host.clone().unwrap_or_else(|| short(&identity::host_name()));
-        (!settings.command.0.is_empty()).then_some(Self { command: &settings.command.0, host })
+        let host = settings
+            .host
+            .clone()
+            .unwrap_or_else(|| short(&identity::host_name()));
+        (!settings.command.0.is_empty()).then_some(Self {
+            command: &settings.command.0,
+            host,
+        })
     }
 
     pub async fn id(&self) -> Result<String, Closed> {
@@ -102,18 +110,28 @@ impl<'a> Ceph<'a> {
     pub async fn warnings(&self) -> Result<BTreeMap<String, String>, Closed> {
         let Health { status, checks } = self.json::<Status>(&["status"]).await?.health;
         let checks = checks.into_iter().filter(|(_, check)| !check.muted);
-        let warnings: BTreeMap<String, String> = checks.map(|(code, check)| (code, check.summary.message)).collect();
+        let warnings: BTreeMap<String, String> = checks
+            .map(|(code, check)| (code, check.summary.message))
+            .collect();
         if warnings.is_empty() && status != "HEALTH_OK" {
-            return Err(Closed(format!("Ceph's health is {status:?}, and it gives no details")));
+            return Err(Closed(format!(
+                "Ceph's health is {status:?}, and it gives no details"
+            )));
         }
         Ok(warnings)
     }
 
     /// How many placement groups are not clean, and how many there are.
     pub async fn unclean(&self) -> Result<(u64, u64), Closed> {
-        let PlacementGroups { num_pgs, pgs_by_state } = self.json::<Status>(&["status"]).await?.pgmap;
-        let clean: u64 =
-            pgs_by_state.iter().filter(|it| it.state_name.starts_with("active+clean")).map(|it| it.count).sum();
+        let PlacementGroups {
+            num_pgs,
+            pgs_by_state,
+        } = self.json::<Status>(&["status"]).await?.pgmap;
+        let clean: u64 = pgs_by_state
+            .iter()
+            .filter(|it| it.state_name.starts_with("active+clean"))
+            .map(|it| it.count)
+            .sum();
         Ok((num_pgs.saturating_sub(clean), num_pgs))
     }
 
@@ -122,21 +140,39 @@ impl<'a> Ceph<'a> {
     }
 
     pub async fn own_osds(&self) -> Result<Vec<u32>, Closed> {
-        let own = self.json::<Tree>(&["osd", "tree"]).await?.nodes.into_iter().filter(|it| it.name == self.host);
-        Ok(own.flat_map(|bucket| bucket.children).filter_map(|id| id.try_into().ok()).collect())
+        let own = self
+            .json::<Tree>(&["osd", "tree"])
+            .await?
+            .nodes
+            .into_iter()
+            .filter(|it| it.name == self.host);
+        Ok(own
+            .flat_map(|bucket| bucket.children)
+            .filter_map(|id| id.try_into().ok())
+            .collect())
     }
 
     /// The names of this host's daemons, by their kind.
     pub async fn own_daemons(&self) -> Result<[(&'static str, Vec<String>); 3], Closed> {
-        let all: BTreeMap<String, BTreeMap<String, Vec<serde_json::Value>>> = self.json(&["node", "ls"]).await?;
+        let all: BTreeMap<String, BTreeMap<String, Vec<serde_json::Value>>> =
+            self.json(&["node", "ls"]).await?;
         if all.get("mon").is_none_or(BTreeMap::is_empty) {
             return Err("`ceph node ls` lists no monitor, so its answer is not whole".into());
         }
         let names = [short(&self.host), short(&identity::host_name())];
         let named = |kind: &str| {
-            let own = all.get(kind).into_iter().flatten().filter(|(host, _)| names.contains(&short(host)));
-            let text = |name: &serde_json::Value| name.as_str().map_or_else(|| name.to_string(), str::to_owned);
-            own.flat_map(|(_, names)| names).map(text).collect::<Vec<_>>()
+            let own = all
+                .get(kind)
+                .into_iter()
+                .flatten()
+                .filter(|(host, _)| names.contains(&short(host)));
+            let text = |name: &serde_json::Value| {
+                name.as_str()
+                    .map_or_else(|| name.to_string(), str::to_owned)
+            };
+            own.flat_map(|(_, names)| names)
+                .map(text)
+                .collect::<Vec<_>>()
         };
         let osds: Vec<_> = self.own_osds().await?.iter().map(u32::to_string).collect();
         if osds.is_empty() && !named("osd").is_empty() {
@@ -149,15 +185,30 @@ impl<'a> Ceph<'a> {
     }
 
     pub async fn ok_to_stop(&self) -> GateResult {
-        for (kind, names) in self.own_daemons().await?.iter().filter(|(_, names)| !names.is_empty()) {
-            let words: Vec<_> = [*kind, "ok-to-stop"].into_iter().chain(names.iter().map(String::as_str)).collect();
+        for (kind, names) in self
+            .own_daemons()
+            .await?
+            .iter()
+            .filter(|(_, names)| !names.is_empty())
+        {
+            let words: Vec<_> = [*kind, "ok-to-stop"]
+                .into_iter()
+                .chain(names.iter().map(String::as_str))
+                .collect();
             self.run(&words).await?;
         }
         Ok(())
     }
 
     pub async fn set_noout(&self, wanted: bool) -> GateResult {
-        self.run(&["osd", if wanted { "set-group" } else { "unset-group" }, "noout", &self.host]).await.map(drop)
+        self.run(&[
+            "osd",
+            if wanted { "set-group" } else { "unset-group" },
+            "noout",
+            &self.host,
+        ])
+        .await
+        .map(drop)
     }
 
     async fn json<T: DeserializeOwned>(&self, words: &[&str]) -> Result<T, Closed> {
@@ -167,7 +218,12 @@ impl<'a> Ceph<'a> {
     }
 
     async fn run(&self, words: &[&str]) -> Result<Vec<u8>, Closed> {
-        let all: Vec<_> = self.command.iter().map(String::as_str).chain(words.iter().copied()).collect();
+        let all: Vec<_> = self
+            .command
+            .iter()
+            .map(String::as_str)
+            .chain(words.iter().copied())
+            .collect();
         let output = process::output(&all).await;
         Ok(output.map_err(|why| format!("`ceph {}`: {why:#}", words.join(" ")))?)
     }
@@ -200,8 +256,13 @@ fn as_strict_json(mut rest: &[u8]) -> Vec<u8> {
 mod tests {
     #[test]
     fn bare_infinities_are_read_and_strings_are_left_alone() {
-        let printed = br#"{"score": inf, "low": -inf, "ratio": -nan, "inf": "a \" nan \\", "none": null}"#;
-        let read: serde_json::Value = serde_json::from_slice(&super::as_strict_json(printed)).unwrap();
-        assert_eq!((read["score"].as_u64(), read["inf"].as_str()), (Some(0), Some(r#"a " nan \"#)));
+        let printed =
+            br#"{"score": inf, "low": -inf, "ratio": -nan, "inf": "a \" nan \\", "none": null}"#;
+        let read: serde_json::Value =
+            serde_json::from_slice(&super::as_strict_json(printed)).unwrap();
+        assert_eq!(
+            (read["score"].as_u64(), read["inf"].as_str()),
+            (Some(0), Some(r#"a " nan \"#))
+        );
     }
 }

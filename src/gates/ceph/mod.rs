@@ -1,4 +1,5 @@
-//! Closed while Ceph is unhealthy or needs this host's daemons. After the reboot, it must be whole again.
+//! Closed while Ceph is unhealthy or needs this host's daemons. After the reboot, it must be whole
+//! again.
 
 mod command;
 mod rook;
@@ -39,9 +40,19 @@ impl Gate for CephGate {
         if !config.ceph.is_enabled() {
             return Ok(());
         }
-        // Hosts may know one cluster by its ID or by its namespace, so each claims every name that it knows.
-        let names = cluster_id(config).await?.into_iter().chain(config.ceph.rook_namespace.clone());
-        input.claim(names.map(|name| Resource::new(ResourceKind::CephCluster, name)).collect()).await?;
+        // Hosts may know one cluster by its ID or by its namespace, so each claims every name that
+        // it knows.
+        let names = cluster_id(config)
+            .await?
+            .into_iter()
+            .chain(config.ceph.rook_namespace.clone());
+        input
+            .claim(
+                names
+                    .map(|name| Resource::new(ResourceKind::CephCluster, name))
+                    .collect(),
+            )
+            .await?;
 
         let ceph = Ceph::of(&config.ceph);
         let warnings = match &ceph {
@@ -49,7 +60,9 @@ impl Gate for CephGate {
             None => rook::Status::read(config).await?.recent()?.warnings(),
         };
         let is_own = |code: &str| checkpoint == Checkpoint::LastCheck && code == OWN_WARNING;
-        let objections = warnings.iter().filter(|(code, _)| !tolerates(config, code) && !is_own(code));
+        let objections = warnings
+            .iter()
+            .filter(|(code, _)| !tolerates(config, code) && !is_own(code));
         closed_by(objections.map(|(code, text)| format!("{code}: {text}")))?;
         // Rook's disruption budgets stand in for this where there is no command.
         match ceph {
@@ -77,11 +90,17 @@ impl Gate for CephGate {
 
     /// `noout` keeps Ceph from moving this host's data elsewhere while it is down.
     async fn prepare(&self, config: &Config, notes: &Notes) -> GateResult {
-        if notes.sets_noout { set_noout(config, true).await } else { Ok(()) }
+        if notes.sets_noout {
+            set_noout(config, true).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
-        let Some(notes) = &notes.ceph else { return Ok(()) };
+        let Some(notes) = &notes.ceph else {
+            return Ok(());
+        };
         let is_rooks = config.ceph.rook_namespace.is_some();
         // Under an administrator's cordon, Rook's pods cannot come back.
         if is_rooks && this_host::is_cordoned(config).await? {
@@ -96,12 +115,18 @@ impl Gate for CephGate {
     }
 
     async fn clean_up(&self, config: &Config, notes: &Notes) -> GateResult {
-        if notes.sets_noout { set_noout(config, false).await } else { Ok(()) }
+        if notes.sets_noout {
+            set_noout(config, false).await
+        } else {
+            Ok(())
+        }
     }
 
     /// Ceph has no conditional write, so a command that got no answer cannot be fenced off.
     async fn undo_late_preparation(&self, config: &Config) -> Result<Option<String>, Closed> {
-        let Some(ceph) = Ceph::of(&config.ceph) else { return Ok(None) };
+        let Some(ceph) = Ceph::of(&config.ceph) else {
+            return Ok(None);
+        };
         if !ceph.osd_map().await?.has_noout(&ceph.host) {
             return Ok(None);
         }
@@ -119,8 +144,13 @@ impl CephGate {
         }
         // A code of HEALTH_ stands for a warning of which Rook gives no details.
         let unclean = ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN", "HEALTH_"];
-        let counts = |code: &str| unclean.iter().any(|start| code.starts_with(start)) && !tolerates(config, code);
-        let warnings = status.warnings().into_iter().filter(|(code, _)| counts(code));
+        let counts = |code: &str| {
+            unclean.iter().any(|start| code.starts_with(start)) && !tolerates(config, code)
+        };
+        let warnings = status
+            .warnings()
+            .into_iter()
+            .filter(|(code, _)| counts(code));
         closed_by(warnings.map(|(code, text)| format!("{code}: {text}")))
     }
 }
@@ -131,43 +161,80 @@ async fn has_recovered(ceph: &Ceph<'_>, notes: &CephNotes) -> GateResult {
         return Err("its map has no OSDs".into());
     }
     // After a quick reboot, an OSD can still be marked up from before it.
-    let is_away = |osd: &&Osd| notes.osds.contains(&osd.id) && (osd.up == 0 || osd.up_from <= notes.epoch);
-    closed_by(map.osds.iter().filter(is_away).map(|away| format!("osd.{} is not back", away.id)))?;
+    let is_away =
+        |osd: &&Osd| notes.osds.contains(&osd.id) && (osd.up == 0 || osd.up_from <= notes.epoch);
+    closed_by(
+        map.osds
+            .iter()
+            .filter(is_away)
+            .map(|away| format!("osd.{} is not back", away.id)),
+    )?;
     match ceph.unclean().await? {
         (unclean, all @ 1..) if unclean <= notes.unclean && unclean < all => Ok(()),
-        (unclean, all) => Err(Closed(format!("{} of {all} placement groups are clean", all - unclean))),
+        (unclean, all) => Err(Closed(format!(
+            "{} of {all} placement groups are clean",
+            all - unclean
+        ))),
     }
 }
 
 async fn cluster_id(config: &Config) -> Result<Option<String>, Closed> {
     match Ceph::of(&config.ceph) {
         Some(ceph) => ceph.id().await.map(Some),
-        None => Ok(rook::Status::read(config).await?.fsid.filter(|id| !id.is_empty())),
+        None => Ok(rook::Status::read(config)
+            .await?
+            .fsid
+            .filter(|id| !id.is_empty())),
     }
 }
 
 /// Makes each read that the gate and the return check make, and changes nothing.
 pub async fn probe(config: &Config) -> GateResult {
     match Ceph::of(&config.ceph) {
-        Some(ceph) => read_notes(config).await.and(ceph.own_daemons().await).map(drop),
+        Some(ceph) => read_notes(config)
+            .await
+            .and(ceph.own_daemons().await)
+            .map(drop),
         None => rook::Status::read(config).await?.recent().map(drop),
     }
 }
 
 fn tolerates(config: &Config, code: &str) -> bool {
-    config.ceph.tolerate.iter().any(|it| it.eq_ignore_ascii_case(code))
+    config
+        .ceph
+        .tolerate
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(code))
 }
 
 /// The notes, and whether rebootd is to set `noout`.
 async fn read_notes(config: &Config) -> Result<(CephNotes, bool), Closed> {
-    let Some(ceph) = Ceph::of(&config.ceph) else { return Ok((CephNotes::default(), false)) };
+    let Some(ceph) = Ceph::of(&config.ceph) else {
+        return Ok((CephNotes::default(), false));
+    };
     let own = ceph.own_osds().await?;
     let map = ceph.osd_map().await?;
-    let osds: Vec<_> = map.osds.iter().filter(|it| it.up == 1 && own.contains(&it.id)).map(|it| it.id).collect();
-    let sets_noout = config.ceph.rook_namespace.is_none() && !own.is_empty() && !map.has_noout(&ceph.host);
-    Ok((CephNotes { epoch: map.epoch, osds, unclean: ceph.unclean().await?.0 }, sets_noout))
+    let osds: Vec<_> = map
+        .osds
+        .iter()
+        .filter(|it| it.up == 1 && own.contains(&it.id))
+        .map(|it| it.id)
+        .collect();
+    let sets_noout =
+        config.ceph.rook_namespace.is_none() && !own.is_empty() && !map.has_noout(&ceph.host);
+    Ok((
+        CephNotes {
+            epoch: map.epoch,
+            osds,
+            unclean: ceph.unclean().await?.0,
+        },
+        sets_noout,
+    ))
 }
 
 async fn set_noout(config: &Config, wanted: bool) -> GateResult {
-    Ceph::of(&config.ceph).ok_or("ceph.command is not set")?.set_noout(wanted).await
+    Ceph::of(&config.ceph)
+        .ok_or("ceph.command is not set")?
+        .set_noout(wanted)
+        .await
 }

@@ -31,15 +31,26 @@ struct Detail {
 impl Status {
     pub async fn read(config: &Config) -> Result<Self, Closed> {
         let namespace = config.ceph.rook_namespace.as_deref().unwrap_or_default();
-        let mut found = this_host::own_cluster_api(config).await?.rook_statuses(namespace).await?;
-        let status = found.pop().ok_or_else(|| format!("namespace {namespace} has no CephCluster"))?;
+        let mut found = this_host::own_cluster_api(config)
+            .await?
+            .rook_statuses(namespace)
+            .await?;
+        let status = found
+            .pop()
+            .ok_or_else(|| format!("namespace {namespace} has no CephCluster"))?;
         if !found.is_empty() {
-            return Err(Closed(format!("namespace {namespace} has more than one CephCluster")));
+            return Err(Closed(format!(
+                "namespace {namespace} has more than one CephCluster"
+            )));
         }
-        let status: Self = serde_json::from_value(status).map_err(|_| "Rook has not reported Ceph's health")?;
+        let status: Self =
+            serde_json::from_value(status).map_err(|_| "Rook has not reported Ceph's health")?;
         // Rook's own failure to reach Ceph, which says nothing of its placement groups.
         match status.details.get("error") {
-            Some(failure) => Err(Closed(format!("Rook cannot read Ceph's health: {}", failure.message))),
+            Some(failure) => Err(Closed(format!(
+                "Rook cannot read Ceph's health: {}",
+                failure.message
+            ))),
             None => Ok(status),
         }
     }
@@ -48,7 +59,10 @@ impl Status {
     pub fn recent(self) -> Result<Self, Closed> {
         match self.last_checked.parse::<Timestamp>() {
             Ok(checked) if Timestamp::now().duration_since(checked) < OLDEST => Ok(self),
-            _ => Err(Closed(format!("Rook last checked Ceph at {}", self.last_checked))),
+            _ => Err(Closed(format!(
+                "Rook last checked Ceph at {}",
+                self.last_checked
+            ))),
         }
     }
 
@@ -61,6 +75,9 @@ impl Status {
         if self.details.is_empty() {
             return [(self.health, "Rook gives no details".to_owned())].into();
         }
-        self.details.into_iter().map(|(code, detail)| (code, detail.message)).collect()
+        self.details
+            .into_iter()
+            .map(|(code, detail)| (code, detail.message))
+            .collect()
     }
 }

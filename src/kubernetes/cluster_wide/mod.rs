@@ -17,7 +17,13 @@ async fn each<K>(kind: &Api<K>, labels: &str, visit: impl FnMut(K)) -> Result<()
 where
     K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
 {
-    api::each(kind, ListParams::default().labels(labels).limit(PAGE), visit).await.map_err(with_remedy)
+    api::each(
+        kind,
+        ListParams::default().labels(labels).limit(PAGE),
+        visit,
+    )
+    .await
+    .map_err(with_remedy)
 }
 
 async fn get_if_exists<K>(kind: &Api<K>, name: &str) -> Result<Option<K>, Error>

@@ -28,9 +28,13 @@ impl NodeApi {
         Ok(node.map(|node| node.metadata.uid.unwrap_or_default().into()))
     }
 
-    /// The UID of the Service `default/kubernetes`, which every cluster has and every kubelet may read.
+    /// The UID of the Service `default/kubernetes`, which every cluster has and every kubelet may
+    /// read.
     pub async fn cluster_id(&self) -> Result<ClusterId, Error> {
         let service = get_if_exists(&self.within::<core::Service>("default"), "kubernetes").await?;
-        service.and_then(|service| service.metadata.uid).map(ClusterId::from).ok_or(Error::Incomplete)
+        service
+            .and_then(|service| service.metadata.uid)
+            .map(ClusterId::from)
+            .ok_or(Error::Incomplete)
     }
 }

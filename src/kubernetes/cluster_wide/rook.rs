@@ -9,9 +9,13 @@ use crate::kubernetes::{Error, NodeApi};
 impl NodeApi {
     /// The `status.ceph` of each of Rook's CephClusters.
     pub async fn rook_statuses(&self, namespace: &str) -> Result<Vec<Value>, Error> {
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("ceph.rook.io", "v1", "CephCluster"));
+        let kind =
+            ApiResource::from_gvk(&GroupVersionKind::gvk("ceph.rook.io", "v1", "CephCluster"));
         let clusters = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &kind);
         let clusters = wide(clusters.list(&ListParams::default())).await?;
-        Ok(clusters.into_iter().map(|cluster| cluster.data["status"]["ceph"].clone()).collect())
+        Ok(clusters
+            .into_iter()
+            .map(|cluster| cluster.data["status"]["ceph"].clone())
+            .collect())
     }
 }

@@ -12,8 +12,12 @@ impl NodeApi {
     /// Adds or removes rebootd's own PreferNoSchedule taint.
     pub async fn set_taint(&self, wanted: bool) -> Result<(), Error> {
         let node = wide(self.all::<core::Node>().get(&self.name)).await?;
-        let (own, mut taints): (Vec<_>, Vec<_>) =
-            node.spec.and_then(|spec| spec.taints).into_iter().flatten().partition(|taint| taint.key == TAINT);
+        let (own, mut taints): (Vec<_>, Vec<_>) = node
+            .spec
+            .and_then(|spec| spec.taints)
+            .into_iter()
+            .flatten()
+            .partition(|taint| taint.key == TAINT);
         if own.is_empty() != wanted {
             return Ok(());
         }
@@ -26,7 +30,8 @@ impl NodeApi {
         wide(self.merge(body)).await.map(drop)
     }
 
-    /// An addition that timed out may still land. Completing it first changes the Node, which fences it off.
+    /// An addition that timed out may still land. Completing it first changes the Node, which
+    /// fences it off.
     pub async fn take_back_taint(&self) -> Result<(), Error> {
         match self.set_taint(true).await {
             // An addition that is refused for good cannot land either.

@@ -19,36 +19,78 @@ pub struct Workload {
 impl NodeApi {
     /// `None` if it has been deleted.
     pub async fn workload(&self, controller: &Controller) -> Result<Option<Workload>, Error> {
-        let Some((resource, desired, selector)) = self.outermost(controller).await? else { return Ok(None) };
-        let selector =
-            kube::core::Selector::try_from(selector).map_err(|error| Error::Unreachable(error.to_string()))?;
-        // The pods themselves, as a controller's status lags, and may count one that is terminating.
+        let Some((resource, desired, selector)) = self.outermost(controller).await? else {
+            return Ok(None);
+        };
+        let selector = kube::core::Selector::try_from(selector)
+            .map_err(|error| Error::Unreachable(error.to_string()))?;
+        // The pods themselves, as a controller's status lags, and may count one that is
+        // terminating.
         let mut ready = 0;
-        each(&self.within::<core::Pod>(&controller.namespace), &selector.to_string(), |pod| {
-            let pod = convert::pod(pod);
-            ready += usize::from(pod.ready && pod.terminating.is_none() && pod.controller.is_some());
-        })
+        each(
+            &self.within::<core::Pod>(&controller.namespace),
+            &selector.to_string(),
+            |pod| {
+                let pod = convert::pod(pod);
+                ready +=
+                    usize::from(pod.ready && pod.terminating.is_none() && pod.controller.is_some());
+            },
+        )
         .await?;
         let desired = desired.unwrap_or(1).try_into().unwrap_or(0);
-        Ok(Some(Workload { resource, replicas: Replicas { ready, desired } }))
+        Ok(Some(Workload {
+            resource,
+            replicas: Replicas { ready, desired },
+        }))
     }
 
     async fn outermost(
         &self,
         controller: &Controller,
     ) -> Result<Option<(Resource, Option<i32>, LabelSelector)>, Error> {
-        let Controller { kind, namespace, name } = controller;
+        let Controller {
+            kind,
+            namespace,
+            name,
+        } = controller;
         let resource = |kind, name: &str| Resource::new(kind, format!("{namespace}/{name}"));
         if *kind == ControllerKind::StatefulSet {
-            let spec = get_if_exists(&self.within::<StatefulSet>(namespace), name).await?.map(|set| set.spec);
-            return Ok(spec.map(|spec| (resource(ResourceKind::StatefulSet, name), spec.replicas, spec.selector)));
+            let spec = get_if_exists(&self.within::<StatefulSet>(namespace), name)
+                .await?
+                .map(|set| set.spec);
+            return Ok(spec.map(|spec| {
+                (
+                    resource(ResourceKind::StatefulSet, name),
+                    spec.replicas,
+                    spec.selector,
+                )
+            }));
         }
-        let Some(set) = get_if_exists(&self.within::<ReplicaSet>(namespace), name).await? else { return Ok(None) };
-        let Some(owner) = set.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Deployment")
-        else {
-            return Ok(Some((resource(ResourceKind::ReplicaSet, name), set.spec.replicas, set.spec.selector)));
+        let Some(set) = get_if_exists(&self.within::<ReplicaSet>(namespace), name).await? else {
+            return Ok(None);
         };
-        let spec = get_if_exists(&self.within::<Deployment>(namespace), &owner.name).await?.map(|it| it.spec);
-        Ok(spec.map(|spec| (resource(ResourceKind::Deployment, &owner.name), spec.replicas, spec.selector)))
+        let Some(owner) = set
+            .metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.kind == "Deployment")
+        else {
+            return Ok(Some((
+                resource(ResourceKind::ReplicaSet, name),
+                set.spec.replicas,
+                set.spec.selector,
+            )));
+        };
+        let spec = get_if_exists(&self.within::<Deployment>(namespace), &owner.name)
+            .await?
+            .map(|it| it.spec);
+        Ok(spec.map(|spec| {
+            (
+                resource(ResourceKind::Deployment, &owner.name),
+                spec.replicas,
+                spec.selector,
+            )
+        }))
     }
 }

@@ -10,15 +10,21 @@ use crate::policy::lock::{ClaimMove, Claimant, Claims, Group, Record};
 use crate::sys::versioned;
 
 impl Semaphore {
-    /// Takes the claims of `me`. Returns the last move, which is no write, and the claims that are live.
+    /// Takes the claims of `me`. Returns the last move, which is no write, and the claims that are
+    /// live.
     pub async fn claim(&self, group: &Group, me: &Claimant) -> Result<(ClaimMove, Claims), Error> {
         let key = &*self.keys.claims;
         loop {
             let (_, [entry]) = self.get(vec![TxnOp::get(key, None)]).await?;
             let mut claims: Claims = entry.as_ref().map(decode).transpose()?.unwrap_or_default();
-            // A token that has left its record never returns, so this stays true however late the write lands.
+            // A token that has left its record never returns, so this stays true however late the
+            // write lands.
             for claimant in std::mem::take(&mut claims.holders) {
-                let record = Keys::of(&Group { name: claimant.group.clone(), ..group.clone() }).record;
+                let record = Keys::of(&Group {
+                    name: claimant.group.clone(),
+                    ..group.clone()
+                })
+                .record;
                 let (_, [record]) = self.get(vec![TxnOp::get(record, None)]).await?;
                 let record: Record = record.as_ref().map(decode).transpose()?.unwrap_or_default();
                 if claimant.token == me.token || record.holder(&claimant.token).is_some() {
@@ -29,8 +35,16 @@ impl Semaphore {
                 ClaimMove::Write(changed) => changed,
                 done => return Ok((done, claims)),
             };
-            let unchanged = Compare::mod_revision(key, CompareOp::Equal, entry.map_or(0, |entry| entry.mod_revision()));
-            let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(key, versioned::encode(&changed)?, None)]);
+            let unchanged = Compare::mod_revision(
+                key,
+                CompareOp::Equal,
+                entry.map_or(0, |entry| entry.mod_revision()),
+            );
+            let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(
+                key,
+                versioned::encode(&changed)?,
+                None,
+            )]);
             self.send(txn).await?;
         }
     }

@@ -33,7 +33,11 @@ pub struct Etcd {
 
 impl Etcd {
     pub fn new(settings: config::Etcd) -> Self {
-        Self { settings, preferred: Rc::default(), memory: Rc::default() }
+        Self {
+            settings,
+            preferred: Rc::default(),
+            memory: Rc::default(),
+        }
     }
 
     pub fn urls(&self) -> Vec<String> {
@@ -57,18 +61,32 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(etcd: &Etcd) -> Self {
-        Self { etcd: etcd.clone(), open: RefCell::default() }
+        Self {
+            etcd: etcd.clone(),
+            open: RefCell::default(),
+        }
     }
 
     /// Tries each endpoint in turn, so `request` must be safe to apply twice.
-    pub async fn call<T>(&self, request: impl AsyncFn(Client) -> Result<T, etcd_client::Error>) -> Result<T, Error> {
-        let Etcd { settings, preferred, .. } = &self.etcd;
+    pub async fn call<T>(
+        &self,
+        request: impl AsyncFn(Client) -> Result<T, etcd_client::Error>,
+    ) -> Result<T, Error> {
+        let Etcd {
+            settings,
+            preferred,
+            ..
+        } = &self.etcd;
         let urls = settings.urls();
         if urls.is_empty() {
             return Err(Error::NoEndpoints);
         }
         // After an open client comes a new login, which renews a token that has expired.
-        let open = self.open.borrow().clone().map(|(index, client)| (index, Some(client)));
+        let open = self
+            .open
+            .borrow()
+            .clone()
+            .map(|(index, client)| (index, Some(client)));
         let fresh = self.etcd.in_turn().map(|(index, _)| (index, None));
 
         let mut failures = vec![None; urls.len()];
@@ -82,7 +100,11 @@ impl Connection {
             tracing::debug!("asking etcd at {url} for a {}", std::any::type_name::<T>());
             let client = match client {
                 Some(client) => Either::Left(std::future::ready(Ok(client))),
-                None => Either::Right(connect(url, credentials::for_etcd(settings).await?, settings.timeout)),
+                None => Either::Right(connect(
+                    url,
+                    credentials::for_etcd(settings).await?,
+                    settings.timeout,
+                )),
             };
             let attempt = async {
                 let client = client.await?;
@@ -100,13 +122,23 @@ impl Connection {
                 }
                 Err(_) => {
                     hung = Some(index);
-                    format!("no answer in {}", humantime::format_duration(settings.timeout))
+                    format!(
+                        "no answer in {}",
+                        humantime::format_duration(settings.timeout)
+                    )
                 }
             };
             self.open.take();
             failures[index] = Some(format!("{url}: {failure}"));
         }
-        Err(Error::Request(cause, failures.into_iter().flatten().collect::<Vec<_>>().join("; ")))
+        Err(Error::Request(
+            cause,
+            failures
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("; "),
+        ))
     }
 
     /// Gives up on the present endpoint, after a stream from it broke.
@@ -118,21 +150,29 @@ impl Connection {
     }
 }
 
-async fn connect(url: &str, credentials: Credentials, timeout: Duration) -> Result<Client, etcd_client::Error> {
+async fn connect(
+    url: &str,
+    credentials: Credentials,
+    timeout: Duration,
+) -> Result<Client, etcd_client::Error> {
     let server: http::Uri = url.parse()?;
-    let connector =
-        Connector::new(server.clone(), credentials.tls, Protocol::Grpc).await.map_err(std::io::Error::other)?;
+    let connector = Connector::new(server.clone(), credentials.tls, Protocol::Grpc)
+        .await
+        .map_err(std::io::Error::other)?;
     // Without pings and a required leader, a watch on a hung or cut-off member stays silent.
     let endpoint = Endpoint::from(server)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(timeout)
         .keep_alive_while_idle(false);
-    let channel = endpoint.connect_with_connector(connector.into_service()).await?;
+    let channel = endpoint
+        .connect_with_connector(connector.into_service())
+        .await?;
     let options = ConnectOptions::new().with_require_leader(true);
     if let Some((user, password)) = credentials.login {
         let options = options.clone().with_user(user, password);
         match Client::from_channel(Channel::Tonic(channel.clone()), Some(options)).await {
-            // etcdctl goes on too, so hosts can be given their passwords before `etcdctl auth enable`.
+            // etcdctl goes on too, so hosts can be given their passwords before
+            // `etcdctl auth enable`.
             Err(error) if describe(&error).contains("authentication is not enabled") => {}
             ended => return ended,
         }
@@ -142,22 +182,24 @@ async fn connect(url: &str, credentials: Credentials, timeout: Duration) -> Resu
 
 fn describe(error: &etcd_client::Error) -> String {
     match error {
-        etcd_client::Error::GRpcStatus(status) => {
-            std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause)
-        }
+        etcd_client::Error::GRpcStatus(status) => std::error::Error::source(status)
+            .map_or_else(|| status.message().to_owned(), root_cause),
         etcd_client::Error::TransportError(error) => root_cause(error),
         etcd_client::Error::IoError(error) => error.to_string(),
         other => other.to_string(),
     }
 }
 
-/// etcd gives most errors one gRPC code, so its own clients tell them apart by their fixed messages too.
+/// etcd gives most errors one gRPC code, so its own clients tell them apart by their fixed messages
+/// too.
 pub(super) fn cause_of(error: &etcd_client::Error) -> Cause {
     match error {
         etcd_client::Error::GRpcStatus(status) => match status.message() {
             message if message.contains("permission denied") => Cause::PermissionDenied,
             message if message.contains("unsupported operations in txn") => Cause::NoTransactions,
-            message if message.contains("authentication") || message.contains("user name") => Cause::Login,
+            message if message.contains("authentication") || message.contains("user name") => {
+                Cause::Login
+            }
             _ if is_tls_failure(status) => Cause::Tls,
             _ => Cause::Other,
         },

@@ -34,7 +34,12 @@ impl Keys {
 
     /// From what follows that prefix in a key.
     pub fn group_in(rest: &str) -> GroupName {
-        rest.split('/').next().unwrap_or_default().replace("%2F", "/").replace("%25", "%").into()
+        rest.split('/')
+            .next()
+            .unwrap_or_default()
+            .replace("%2F", "/")
+            .replace("%25", "%")
+            .into()
     }
 
     pub fn progress_of(&self, token: &Token) -> String {
@@ -43,7 +48,11 @@ impl Keys {
 
     /// The prefix of one domain's tickets.
     pub fn lane(&self, domain: Option<&Domain>) -> String {
-        format!("{}{}/", self.queue, domain.map(|domain| escape(domain)).unwrap_or_default())
+        format!(
+            "{}{}/",
+            self.queue,
+            domain.map(|domain| escape(domain)).unwrap_or_default()
+        )
     }
 
     /// It names the last ticket to have joined a domain's lane.
@@ -67,13 +76,31 @@ mod tests {
 
     #[test]
     fn they_stay_as_older_daemons_know_them() {
-        let keys = Keys::of(&Group { prefix: "/p/".to_owned(), name: "a/b".into(), ..Group::default() });
+        let keys = Keys::of(&Group {
+            prefix: "/p/".to_owned(),
+            name: "a/b".into(),
+            ..Group::default()
+        });
         let rack = &"5%".into();
         let token = &"t".into();
-        assert_eq!([&*keys.fleet_pause, &keys.claims], ["/p/pause", "/p/claims"]);
-        let own =
-            [keys.ticket(Some(rack), token), keys.tail(None), keys.progress_of(token), keys.record, keys.cooldowns];
-        let ends = ["queue/5%25/t", "tail//", "progress/t", "record", "cooldown/"];
+        assert_eq!(
+            [&*keys.fleet_pause, &keys.claims],
+            ["/p/pause", "/p/claims"]
+        );
+        let own = [
+            keys.ticket(Some(rack), token),
+            keys.tail(None),
+            keys.progress_of(token),
+            keys.record,
+            keys.cooldowns,
+        ];
+        let ends = [
+            "queue/5%25/t",
+            "tail//",
+            "progress/t",
+            "record",
+            "cooldown/",
+        ];
         assert_eq!(own, ends.map(|end| format!("/p/groups/a%2Fb/{end}")));
     }
 }

@@ -26,11 +26,18 @@ pub struct Member {
 
 impl Membership {
     pub async fn read(settings: &config::Etcd) -> Result<Self, Error> {
-        let list = Connection::new(&Etcd::new(settings.clone())).call(async |mut it| it.member_list().await).await?;
+        let list = Connection::new(&Etcd::new(settings.clone()))
+            .call(async |mut it| it.member_list().await)
+            .await?;
         // etcd's gRPC proxy lists itself, with no ID. That would show no member on this host.
-        let answering = list.header().map_or(0, etcd_client::ResponseHeader::member_id);
-        let is_real = |member: &etcd_client::Member| member.id() != 0 && !member.peer_urls().is_empty();
-        if !list.members().iter().all(is_real) || list.members().iter().all(|member| member.id() != answering) {
+        let answering = list
+            .header()
+            .map_or(0, etcd_client::ResponseHeader::member_id);
+        let is_real =
+            |member: &etcd_client::Member| member.id() != 0 && !member.peer_urls().is_empty();
+        if !list.members().iter().all(is_real)
+            || list.members().iter().all(|member| member.id() != answering)
+        {
             return Err(Error::NotAMember);
         }
         let mut voters = Vec::new();
@@ -38,16 +45,31 @@ impl Membership {
         for member in list.members().iter().filter(|member| !member.is_learner()) {
             let addresses = resolve(&[member.peer_urls(), member.client_urls()].concat()).await;
             // One that has never started has no name.
-            let name = if member.name().is_empty() { format!("{:x}", member.id()) } else { member.name().to_owned() };
+            let name = if member.name().is_empty() {
+                format!("{:x}", member.id())
+            } else {
+                member.name().to_owned()
+            };
             unplaced = unplaced.or(addresses.is_empty().then(|| name.clone()));
             // Every member may list loopback too. It counts only for one that lists nothing else.
-            let outer: Vec<_> = addresses.iter().filter(|address| !address.is_loopback()).collect();
+            let outer: Vec<_> = addresses
+                .iter()
+                .filter(|address| !address.is_loopback())
+                .collect();
             voters.push(Member {
                 id: member.id(),
                 name,
-                is_on_this_host: if outer.is_empty() { !addresses.is_empty() } else { outer.into_iter().any(is_local) },
+                is_on_this_host: if outer.is_empty() {
+                    !addresses.is_empty()
+                } else {
+                    outer.into_iter().any(is_local)
+                },
                 settings: config::Etcd {
-                    endpoints: member.client_urls().iter().filter_map(|url| url.parse().ok()).collect(),
+                    endpoints: member
+                        .client_urls()
+                        .iter()
+                        .filter_map(|url| url.parse().ok())
+                        .collect(),
                     ..settings.clone()
                 },
             });
@@ -58,7 +80,10 @@ impl Membership {
                 format!("no URL of member {name} resolves, so it may be on this host"),
             ));
         }
-        Ok(Self { id: list.header().map_or(0, |header| header.cluster_id()), voters })
+        Ok(Self {
+            id: list.header().map_or(0, |header| header.cluster_id()),
+            voters,
+        })
     }
 }
 
@@ -69,9 +94,14 @@ impl Member {
         let probe = async |mut client: etcd_client::Client| {
             // A linearizable read needs the leader and a quorum.
             let read = client.get(&*self.settings.prefix, None).await?;
-            if read.header().is_none_or(|header| header.member_id() != self.id) {
+            if read
+                .header()
+                .is_none_or(|header| header.member_id() != self.id)
+            {
                 // As an error, so that its next URL is tried.
-                return Err(etcd_client::Error::InvalidArgs("another member answers there".to_owned()));
+                return Err(etcd_client::Error::InvalidArgs(
+                    "another member answers there".to_owned(),
+                ));
             }
             match client.status().await {
                 // Some releases tell this only to root.
@@ -79,10 +109,16 @@ impl Member {
                 status => status.map(Some),
             }
         };
-        let Some(status) = connection.call(probe).await? else { return Ok(()) };
+        let Some(status) = connection.call(probe).await? else {
+            return Ok(());
+        };
         match status.errors().first() {
             Some(alarm) => Err(anyhow!("{alarm}")),
-            None if status.raft_index().saturating_sub(status.raft_applied_index()) > MAX_LAG => {
+            None if status
+                .raft_index()
+                .saturating_sub(status.raft_applied_index())
+                > MAX_LAG =>
+            {
                 Err(anyhow!("it lags"))
             }
             None => Ok(()),
@@ -92,14 +128,26 @@ impl Member {
 
 async fn resolve(urls: &[String]) -> Vec<IpAddr> {
     let mut addresses = Vec::new();
-    for authority in urls.iter().filter_map(|url| Some(url.split_once("://")?.1.trim_end_matches('/'))) {
-        addresses.extend(tokio::net::lookup_host(authority).await.into_iter().flatten().map(|found| found.ip()));
+    for authority in urls
+        .iter()
+        .filter_map(|url| Some(url.split_once("://")?.1.trim_end_matches('/')))
+    {
+        addresses.extend(
+            tokio::net::lookup_host(authority)
+                .await
+                .into_iter()
+                .flatten()
+                .map(|found| found.ip()),
+        );
     }
     addresses
 }
 
 fn is_local(address: &IpAddr) -> bool {
-    let Ok(socket) = UdpSocket::bind((*address, 0)) else { return false };
-    // Hosts that run keepalived may bind any address, but can route only from their own. No packet is sent.
+    let Ok(socket) = UdpSocket::bind((*address, 0)) else {
+        return false;
+    };
+    // Hosts that run keepalived may bind any address, but can route only from their own. No packet
+    // is sent.
     socket.connect((*address, 9)).is_ok()
 }

@@ -31,7 +31,11 @@ impl GroupStore for Semaphore {
         self.read_past(revision).await
     }
 
-    async fn swap(&self, write: &Write, writer: Option<&Holder>) -> Result<Option<Revision>, Error> {
+    async fn swap(
+        &self,
+        write: &Write,
+        writer: Option<&Holder>,
+    ) -> Result<Option<Revision>, Error> {
         self.write_at(write, writer).await
     }
 
@@ -55,7 +59,13 @@ pub async fn claim(
     if !group.backend.names_its_holders() {
         return Ok((ClaimMove::Held, Claims::default()));
     }
-    let me = Claimant { name, group: group.name.clone(), token: token.clone(), resources, ..Claimant::default() };
+    let me = Claimant {
+        name,
+        group: group.name.clone(),
+        token: token.clone(),
+        resources,
+        ..Claimant::default()
+    };
     Semaphore::new(etcd, group).claim(group, &me).await
 }
 
@@ -67,6 +77,11 @@ pub async fn named_holders(etcd: &Etcd, group: &Group) -> Result<Vec<Holder>, Er
     Ok(Semaphore::new(etcd, group).read(None).await?.record.holders)
 }
 
-pub async fn publish_progress(etcd: &Etcd, group: &Group, token: &Token, progress: &Progress) -> Result<(), Error> {
+pub async fn publish_progress(
+    etcd: &Etcd,
+    group: &Group,
+    token: &Token,
+    progress: &Progress,
+) -> Result<(), Error> {
     Semaphore::new(etcd, group).publish(token, progress).await
 }

@@ -13,10 +13,20 @@ impl Semaphore {
     pub async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error> {
         loop {
             let view = self.read(None).await?;
-            let unchanged = Compare::mod_revision(&*self.keys.record, CompareOp::Equal, view.versions.record.0);
-            let Some(held) = view.record.holder(token) else { return Ok(()) };
-            let value = versioned::encode(&Progress { committed: held.committed, ..progress.clone() })?;
-            let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(self.keys.progress_of(token), value, None)]);
+            let unchanged =
+                Compare::mod_revision(&*self.keys.record, CompareOp::Equal, view.versions.record.0);
+            let Some(held) = view.record.holder(token) else {
+                return Ok(());
+            };
+            let value = versioned::encode(&Progress {
+                committed: held.committed,
+                ..progress.clone()
+            })?;
+            let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(
+                self.keys.progress_of(token),
+                value,
+                None,
+            )]);
             if self.send(txn).await?.succeeded() {
                 return Ok(());
             }

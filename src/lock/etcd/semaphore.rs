@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use etcd_client::{
-    Client, Compare, CompareOp, GetOptions, KeyValue, PutOptions, ResponseHeader, Txn, TxnOp, TxnOpResponse,
-    TxnResponse,
+    Client, Compare, CompareOp, GetOptions, KeyValue, PutOptions, ResponseHeader, Txn, TxnOp,
+    TxnOpResponse, TxnResponse,
 };
 use serde::de::DeserializeOwned;
 
@@ -26,7 +26,11 @@ pub struct Semaphore {
 
 impl Semaphore {
     pub fn new(etcd: &Etcd, group: &Group) -> Self {
-        Self { connection: Connection::new(etcd), keys: Keys::of(group), ticket_lease: Cell::default() }
+        Self {
+            connection: Connection::new(etcd),
+            keys: Keys::of(group),
+            ticket_lease: Cell::default(),
+        }
     }
 
     /// A linearizable read of the group, with the place of `waiter` if it is in the queue.
@@ -34,20 +38,30 @@ impl Semaphore {
         let mut gets = vec![
             TxnOp::get(&*self.keys.record, None),
             TxnOp::get(&*self.keys.fleet_pause, None),
-            TxnOp::get(&*self.keys.cooldowns, Some(GetOptions::new().with_prefix().with_limit(1))),
+            TxnOp::get(
+                &*self.keys.cooldowns,
+                Some(GetOptions::new().with_prefix().with_limit(1)),
+            ),
         ];
         if let Some(me) = waiter {
             gets.extend(
-                [self.ticket(me)].into_iter().chain(self.remembered_waiter(me)).map(|key| TxnOp::get(key, None)),
+                [self.ticket(me)]
+                    .into_iter()
+                    .chain(self.remembered_waiter(me))
+                    .map(|key| TxnOp::get(key, None)),
             );
         }
         let (header, [record, fleet_pause, cooldown, ticket, remembered]) = self.get(gets).await?;
 
-        let changed = |entry: &Option<KeyValue>| Revision(entry.as_ref().map_or(0, KeyValue::mod_revision));
+        let changed =
+            |entry: &Option<KeyValue>| Revision(entry.as_ref().map_or(0, KeyValue::mod_revision));
         let mut view = View {
             revision: Revision(header.revision()),
             position: position(&header, record.as_ref()),
-            versions: Versions { record: changed(&record), fleet_pause: changed(&fleet_pause) },
+            versions: Versions {
+                record: changed(&record),
+                fleet_pause: changed(&fleet_pause),
+            },
             record: record.as_ref().map(decode).transpose()?.unwrap_or_default(),
             fleet_pause: fleet_pause.as_ref().map(decode).transpose()?,
             cooling_down: cooldown.is_some(),
@@ -55,7 +69,10 @@ impl Semaphore {
         };
         self.ticket_lease.set(ticket.as_ref().map(KeyValue::lease));
         if let (Some(me), Some(ticket)) = (waiter, ticket) {
-            view.place = Some(self.place(me, Revision(ticket.create_revision()), remembered, &view).await?);
+            view.place = Some(
+                self.place(me, Revision(ticket.create_revision()), remembered, &view)
+                    .await?,
+            );
         }
         Ok(view)
     }
@@ -68,28 +85,51 @@ impl Semaphore {
         let asked = gets.len();
         let response = self.send(Txn::new().and_then(gets)).await?;
         // A missing answer would read as a missing key, and so as a group with no holders.
-        let header = response.header().filter(|_| response.op_responses().len() == asked);
-        let header = header
-            .ok_or_else(|| Error::Request(Cause::Other, "its answer to a transaction is not whole".to_owned()))?;
+        let header = response
+            .header()
+            .filter(|_| response.op_responses().len() == asked);
+        let header = header.ok_or_else(|| {
+            Error::Request(
+                Cause::Other,
+                "its answer to a transaction is not whole".to_owned(),
+            )
+        })?;
         Ok((header.clone(), first_keys(&response).1))
     }
 
     /// The record as it was at `revision`. `None` if etcd has compacted that part of its history.
     pub async fn read_past(&self, revision: Revision) -> Result<Option<View>, Error> {
         let options = GetOptions::new().with_revision(revision.0);
-        let read = async |mut client: Client| match client.get(&*self.keys.record, Some(options.clone())).await {
-            Err(etcd_client::Error::GRpcStatus(status)) if status.code() == tonic::Code::OutOfRange => Ok(None),
+        let read = async |mut client: Client| match client
+            .get(&*self.keys.record, Some(options.clone()))
+            .await
+        {
+            Err(etcd_client::Error::GRpcStatus(status))
+                if status.code() == tonic::Code::OutOfRange =>
+            {
+                Ok(None)
+            }
             answer => answer.map(Some),
         };
-        let Some(found) = self.connection.call(read).await? else { return Ok(None) };
+        let Some(found) = self.connection.call(read).await? else {
+            return Ok(None);
+        };
         let header = found.header();
         let entry = found.kvs().first();
-        let position = header.map(|header| position(header, entry)).unwrap_or_default();
-        Ok(Some(View { position, record: entry.map(decode).transpose()?.unwrap_or_default(), ..View::default() }))
+        let position = header
+            .map(|header| position(header, entry))
+            .unwrap_or_default();
+        Ok(Some(View {
+            position,
+            record: entry.map(decode).transpose()?.unwrap_or_default(),
+            ..View::default()
+        }))
     }
 
     pub(in crate::lock) async fn send(&self, txn: Txn) -> Result<TxnResponse, Error> {
-        self.connection.call(async |mut client| client.txn(txn.clone()).await).await
+        self.connection
+            .call(async |mut client| client.txn(txn.clone()).await)
+            .await
     }
 
     /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
@@ -98,28 +138,53 @@ impl Semaphore {
     }
 
     /// As [`Self::write`], with the revision at which it applied.
-    pub async fn write_at(&self, write: &Write, writer: Option<&Holder>) -> Result<Option<Revision>, Error> {
-        let mut effects = vec![TxnOp::put(&*self.keys.record, versioned::encode(&write.record)?, None)];
-        effects.extend(write.frees.iter().map(|token| TxnOp::delete(self.keys.progress_of(token), None)));
+    pub async fn write_at(
+        &self,
+        write: &Write,
+        writer: Option<&Holder>,
+    ) -> Result<Option<Revision>, Error> {
+        let mut effects = vec![TxnOp::put(
+            &*self.keys.record,
+            versioned::encode(&write.record)?,
+            None,
+        )];
+        effects.extend(
+            write
+                .frees
+                .iter()
+                .map(|token| TxnOp::delete(self.keys.progress_of(token), None)),
+        );
         if let Some(me) = writer {
             effects.push(TxnOp::delete(self.ticket(me), None));
             if let Some(spacing) = write.cooldown {
                 // A lease counts whole seconds from just before the release, so round up.
                 let leased = self.lease(spacing + Duration::from_secs(1)).await?;
-                effects.push(TxnOp::put(format!("{}{}", self.keys.cooldowns, me.token), &*me.name, Some(leased)));
+                effects.push(TxnOp::put(
+                    format!("{}{}", self.keys.cooldowns, me.token),
+                    &*me.name,
+                    Some(leased),
+                ));
             }
         }
-        let unchanged = |key: &str, since: Revision| Compare::mod_revision(key, CompareOp::Equal, since.0);
+        let unchanged =
+            |key: &str, since: Revision| Compare::mod_revision(key, CompareOp::Equal, since.0);
         let guards = [
             unchanged(&self.keys.record, write.unchanged.record),
             unchanged(&self.keys.fleet_pause, write.unchanged.fleet_pause),
         ];
         let response = self.send(Txn::new().when(guards).and_then(effects)).await?;
-        Ok(response.header().filter(|_| response.succeeded()).map(|header| Revision(header.revision())))
+        Ok(response
+            .header()
+            .filter(|_| response.succeeded())
+            .map(|header| Revision(header.revision())))
     }
 
     /// Sets or lifts the pause of every group, if it is still as `view` saw it.
-    pub async fn write_fleet_pause(&self, pause: Option<&Pause>, view: &View) -> Result<bool, Error> {
+    pub async fn write_fleet_pause(
+        &self,
+        pause: Option<&Pause>,
+        view: &View,
+    ) -> Result<bool, Error> {
         let key = &*self.keys.fleet_pause;
         let effect = match pause {
             Some(pause) => TxnOp::put(key, versioned::encode(pause)?, None),
@@ -132,7 +197,10 @@ impl Semaphore {
 
     pub(in crate::lock) async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
         let seconds = i64::try_from(life.as_secs()).unwrap_or(i64::MAX);
-        let lease = self.connection.call(async |mut client| client.lease_grant(seconds, None).await).await?;
+        let lease = self
+            .connection
+            .call(async |mut client| client.lease_grant(seconds, None).await)
+            .await?;
         Ok(PutOptions::new().with_lease(lease.id()))
     }
 
@@ -152,17 +220,25 @@ fn position(header: &ResponseHeader, record: Option<&KeyValue>) -> Position {
 }
 
 /// The revision of a transaction, and the first key that each of its steps found.
-pub(in crate::lock) fn first_keys<const N: usize>(response: &TxnResponse) -> (Revision, [Option<KeyValue>; N]) {
-    let mut found = response.op_responses().into_iter().map(|response| match response {
-        TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
-        _ => None,
-    });
+pub(in crate::lock) fn first_keys<const N: usize>(
+    response: &TxnResponse,
+) -> (Revision, [Option<KeyValue>; N]) {
+    let mut found = response
+        .op_responses()
+        .into_iter()
+        .map(|response| match response {
+            TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
+            _ => None,
+        });
     let revision = Revision(response.header().map_or(0, |header| header.revision()));
     (revision, std::array::from_fn(|_| found.next().flatten()))
 }
 
 pub(in crate::lock) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {
-    versioned::decode(entry.value()).map_err(|problem| Error::Record { key: text(entry.key()), problem })
+    versioned::decode(entry.value()).map_err(|problem| Error::Record {
+        key: text(entry.key()),
+        problem,
+    })
 }
 
 pub(in crate::lock) fn text(bytes: &[u8]) -> String {

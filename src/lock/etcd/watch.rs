@@ -41,7 +41,11 @@ impl Semaphore {
             return std::future::pending().await;
         };
         loop {
-            if let Err(error) = self.connection.call(async |mut client| client.lease_keep_alive(lease).await).await {
+            if let Err(error) = self
+                .connection
+                .call(async |mut client| client.lease_keep_alive(lease).await)
+                .await
+            {
                 return error;
             }
             tokio::time::sleep(TICKET_LIFE / 3).await;
@@ -52,7 +56,10 @@ impl Semaphore {
 async fn next_change(mut stream: WatchStream) -> Result<(), etcd_client::Error> {
     let broken = |why: &str| etcd_client::Error::WatchError(why.to_owned());
     loop {
-        let response = stream.message().await?.ok_or_else(|| broken("the server ended it"))?;
+        let response = stream
+            .message()
+            .await?
+            .ok_or_else(|| broken("the server ended it"))?;
         // Compaction may have hidden a change, so it counts as one.
         if !response.events().is_empty() || response.compact_revision() != 0 {
             return Ok(());

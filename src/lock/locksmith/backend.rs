@@ -8,7 +8,9 @@ use crate::lock::error::Error;
 use crate::policy::ids::HostId;
 use crate::policy::lock::Recovery;
 use crate::policy::lock::recovery::{self};
-use crate::policy::lock::{Backend, CounterMove, Goal, Holder, LockOutcome, Pause, PauseScope, Revision};
+use crate::policy::lock::{
+    Backend, CounterMove, Goal, Holder, LockOutcome, Pause, PauseScope, Revision,
+};
 
 pub struct LocksmithBackend<'a> {
     session: Session<'a>,
@@ -28,7 +30,11 @@ impl LockBackend for LocksmithBackend<'_> {
                         return Ok(outcome);
                     }
                 }
-                CounterMove::Pause(pause) => self.semaphore.set_pause(PauseScope::Group, Some(&pause)).await?,
+                CounterMove::Pause(pause) => {
+                    self.semaphore
+                        .set_pause(PauseScope::Group, Some(&pause))
+                        .await?;
+                }
                 CounterMove::Wait(reason) => {
                     self.session.begin_waiting(reason);
                     self.semaphore.wait(&seen).await;
@@ -38,39 +44,70 @@ impl LockBackend for LocksmithBackend<'_> {
     }
 
     async fn has_slot(&self) -> anyhow::Result<bool> {
-        let now = self.semaphore.peek().await?.map(|reading| reading.snapshot(Recovery::default()));
-        Ok(self.session.is_same_lock(Backend::V2, &self.me(), &now.unwrap_or_default()))
+        let now = self
+            .semaphore
+            .peek()
+            .await?
+            .map(|reading| reading.snapshot(Recovery::default()));
+        Ok(self
+            .session
+            .is_same_lock(Backend::V2, &self.me(), &now.unwrap_or_default()))
     }
 }
 
 impl<'a> LocksmithBackend<'a> {
     pub fn new(session: Session<'a>) -> Self {
-        Self { session, semaphore: Locksmith::new(session.etcd, session.group) }
+        Self {
+            session,
+            semaphore: Locksmith::new(session.etcd, session.group),
+        }
     }
 
     /// Frees another host's slot, if it has one.
     pub async fn free(&self, id: &HostId) -> Result<(), Error> {
         loop {
             let seen = self.semaphore.read().await?;
-            let Ok(freed) = seen.counter.unlock(id) else { return Ok(()) };
+            let Ok(freed) = seen.counter.unlock(id) else {
+                return Ok(());
+            };
             self.semaphore.write(&freed, &seen).await?;
         }
     }
 
     pub async fn pause_for_loss(&self, reason: &str) -> Result<(), Error> {
         let seen = self.semaphore.read().await?;
-        if seen.note.group.as_ref().is_none_or(|pause| pause.after_data_loss) {
+        if seen
+            .note
+            .group
+            .as_ref()
+            .is_none_or(|pause| pause.after_data_loss)
+        {
             let pause = Pause::after_data_loss(self.session.me, reason);
-            self.semaphore.set_pause(PauseScope::Group, Some(&pause)).await?;
+            self.semaphore
+                .set_pause(PauseScope::Group, Some(&pause))
+                .await?;
         }
-        let count = self.semaphore.recovery().await?.count.max(self.known_recovery().count.saturating_add(1));
-        let slots = seen.counter.holders().iter().map(|id| Holder::tokenless(id, Backend::V2).token).collect();
-        self.semaphore.note_recovery(&Recovery { count, slots }).await
+        let count = self
+            .semaphore
+            .recovery()
+            .await?
+            .count
+            .max(self.known_recovery().count.saturating_add(1));
+        let slots = seen
+            .counter
+            .holders()
+            .iter()
+            .map(|id| Holder::tokenless(id, Backend::V2).token)
+            .collect();
+        self.semaphore
+            .note_recovery(&Recovery { count, slots })
+            .await
     }
 
     /// Reads the semaphore, and first puts right what a loss of etcd's data has done to it.
     ///
-    /// A slot from a finished reboot needs nothing here: on v2 a host takes over any slot under its ID.
+    /// A slot from a finished reboot needs nothing here: on v2 a host takes over any slot under its
+    /// ID.
     async fn read_and_repair(&self, goal: &Goal) -> Result<Reading, Error> {
         let session = &self.session;
         let me = self.me();
@@ -89,8 +126,12 @@ impl<'a> LocksmithBackend<'a> {
             }
             let last = session.comparable(Backend::V2, last, &now);
             let before = last.as_ref().map(|last| &last.snapshot);
-            let Some(repair) = recovery::repair(before, &now, false, session.role(goal, &me, last.as_ref(), &now))
-            else {
+            let Some(repair) = recovery::repair(
+                before,
+                &now,
+                false,
+                session.role(goal, &me, last.as_ref(), &now),
+            ) else {
                 session.note_read(Backend::V2, seen.snapshot(recovery));
                 return Ok(seen);
             };
@@ -101,23 +142,32 @@ impl<'a> LocksmithBackend<'a> {
             }
             let mut repaired = self.semaphore.read().await?;
             while repair.put_back.is_some() && !repaired.counter.holders().contains(&me.id) {
-                self.semaphore.write(&repaired.counter.with_holder(&me.id), &repaired).await?;
+                self.semaphore
+                    .write(&repaired.counter.with_holder(&me.id), &repaired)
+                    .await?;
                 repaired = self.semaphore.read().await?;
             }
             session.report_loss(&repair);
-            session.note_read(Backend::V2, repaired.snapshot(self.semaphore.recovery().await?));
+            session.note_read(
+                Backend::V2,
+                repaired.snapshot(self.semaphore.recovery().await?),
+            );
         }
     }
 
     /// The write has applied, so a failure here must not undo its outcome.
     async fn remember_own_write(&self) {
         if let Ok(Some(written)) = self.semaphore.peek().await {
-            self.session.note_read(Backend::V2, written.snapshot(self.known_recovery()));
+            self.session
+                .note_read(Backend::V2, written.snapshot(self.known_recovery()));
         }
     }
 
     fn known_recovery(&self) -> Recovery {
-        self.session.last_read(Backend::V2).map(|last| last.snapshot.recovery).unwrap_or_default()
+        self.session
+            .last_read(Backend::V2)
+            .map(|last| last.snapshot.recovery)
+            .unwrap_or_default()
     }
 
     /// This host as the semaphore knows it, by its ID alone.

@@ -56,7 +56,10 @@ enum Reply {
 
 /// Go's `url.QueryEscape`, which differs from a form's encoding in two characters.
 pub fn escape(text: &str) -> String {
-    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace("%7E", "~").replace('*', "%2A")
+    form_urlencoded::byte_serialize(text.as_bytes())
+        .collect::<String>()
+        .replace("%7E", "~")
+        .replace('*', "%2A")
 }
 
 impl Client {
@@ -66,7 +69,8 @@ impl Client {
 
     /// Through the quorum, as a stale read could pass for a slot that is not held.
     pub async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
-        self.call(Method::GET, key, "quorum=true", "", &[NOT_FOUND]).await
+        self.call(Method::GET, key, "quorum=true", "", &[NOT_FOUND])
+            .await
     }
 
     /// Whether it was as expected.
@@ -77,18 +81,42 @@ impl Client {
             Expect::Anything => String::new(),
         };
         let form = format!("value={}", escape(value));
-        Ok(self.call(Method::PUT, key, &query, &form, &[NOT_FOUND, COMPARE_FAILED, EXISTS]).await?.is_some())
+        Ok(self
+            .call(
+                Method::PUT,
+                key,
+                &query,
+                &form,
+                &[NOT_FOUND, COMPARE_FAILED, EXISTS],
+            )
+            .await?
+            .is_some())
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Error> {
-        self.call(Method::DELETE, key, "", "", &[NOT_FOUND]).await.map(drop)
+        self.call(Method::DELETE, key, "", "", &[NOT_FOUND])
+            .await
+            .map(drop)
     }
 
     /// Only a wake-up: the read that follows finds any trouble.
     pub async fn watch(&self, key: &str, from: u64, limit: Duration) {
-        let Some((_, url)) = self.0.in_turn().next() else { return };
-        let answer = self.send(&url, Method::GET, key, &format!("wait=true&waitIndex={from}"), "", limit).await;
-        if !answer.is_ok_and(|answer| answer.is_ok_and(|it| it.status.is_success() && !it.body.is_empty())) {
+        let Some((_, url)) = self.0.in_turn().next() else {
+            return;
+        };
+        let answer = self
+            .send(
+                &url,
+                Method::GET,
+                key,
+                &format!("wait=true&waitIndex={from}"),
+                "",
+                limit,
+            )
+            .await;
+        if !answer.is_ok_and(|answer| {
+            answer.is_ok_and(|it| it.status.is_success() && !it.body.is_empty())
+        }) {
             tokio::time::sleep(WATCH_PAUSE).await;
         }
     }
@@ -105,7 +133,17 @@ impl Client {
         let mut failures = Vec::new();
         let mut absent = None;
         for (index, url) in self.0.in_turn() {
-            let answer = match self.send(&url, method.clone(), key, query, form, self.0.settings.timeout).await? {
+            let answer = match self
+                .send(
+                    &url,
+                    method.clone(),
+                    key,
+                    query,
+                    form,
+                    self.0.settings.timeout,
+                )
+                .await?
+            {
                 Ok(answer) if !answer.status.is_server_error() => answer,
                 failed => {
                     failures.extend(failed.and_then(Answer::success).err());
@@ -113,15 +151,29 @@ impl Client {
                 }
             };
             self.0.preferred.set(index);
-            let number = |name, radix| u64::from_str_radix(answer.headers.get(name)?.to_str().ok()?, radix).ok();
+            let number = |name, radix| {
+                u64::from_str_radix(answer.headers.get(name)?.to_str().ok()?, radix).ok()
+            };
             let store_index = number("x-etcd-index", 10).unwrap_or(0);
             let cluster = number("x-etcd-cluster-id", 16).unwrap_or(0);
             match serde_json::from_slice(&answer.body) {
-                _ if matches!(answer.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                _ if matches!(
+                    answer.status,
+                    StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+                ) =>
+                {
                     return Err(Error::V2Refused(key.to_owned()));
                 }
-                Ok(Reply::Entry { node }) => return Ok(Some(Entry { store_index, cluster, ..node })),
-                Ok(Reply::Fault { error_code, .. }) if expected.contains(&error_code) => return Ok(None),
+                Ok(Reply::Entry { node }) => {
+                    return Ok(Some(Entry {
+                        store_index,
+                        cluster,
+                        ..node
+                    }));
+                }
+                Ok(Reply::Fault { error_code, .. }) if expected.contains(&error_code) => {
+                    return Ok(None);
+                }
                 Ok(Reply::Fault { message, .. }) => {
                     return Err(Error::Request(Cause::Other, format!("{key}: {message}")));
                 }
@@ -134,9 +186,14 @@ impl Client {
             Some(url) if failures.is_empty() => Error::NoV2(url),
             _ if failures.is_empty() => Error::NoEndpoints,
             _ => {
-                let is_tls = failures.iter().any(|error| crate::sys::net::is_tls_failure(&**error));
+                let is_tls = failures
+                    .iter()
+                    .any(|error| crate::sys::net::is_tls_failure(&**error));
                 let messages: Vec<_> = failures.iter().map(|error| format!("{error:#}")).collect();
-                Error::Request(if is_tls { Cause::Tls } else { Cause::Other }, messages.join("; "))
+                Error::Request(
+                    if is_tls { Cause::Tls } else { Cause::Other },
+                    messages.join("; "),
+                )
             }
         })
     }
@@ -151,11 +208,22 @@ impl Client {
         form: &str,
         limit: Duration,
     ) -> Result<anyhow::Result<Answer>, Error> {
-        let credentials::Credentials { tls, login } = credentials::for_etcd(&self.0.settings).await?;
-        let basic = login.map(|(user, secret)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))));
+        let credentials::Credentials { tls, login } =
+            credentials::for_etcd(&self.0.settings).await?;
+        let basic = login.map(|(user, secret)| {
+            format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("{user}:{secret}"))
+            )
+        });
         let mut headers = vec![("content-type", "application/x-www-form-urlencoded")];
         headers.extend(basic.as_deref().map(|basic| ("authorization", basic)));
-        let request = Request { method, headers: &headers, body: form.to_owned(), tls };
+        let request = Request {
+            method,
+            headers: &headers,
+            body: form.to_owned(),
+            tls,
+        };
         // A group's name is escaped in the key, and the key again in the path.
         let url = format!("{endpoint}/v2/keys{}?{query}", key.replace('%', "%25"));
         let answer = within(limit, async { Ok(url.parse::<Url>()?.send(request).await) }).await;

@@ -7,7 +7,9 @@ use crate::lock::error::Error;
 use crate::lock::etcd::connection::Etcd;
 use crate::policy::lock::Recovery;
 use crate::policy::lock::recovery::{Position, Snapshot};
-use crate::policy::lock::{Backend, Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision};
+use crate::policy::lock::{
+    Backend, Counter, Group, Holder, Pause, PauseNote, PauseScope, Revision,
+};
 use crate::sys::versioned::{self, Unreadable};
 
 const ROOT: &str = "/coreos.com/updateengine/rebootlock";
@@ -32,12 +34,24 @@ impl Reading {
     /// v2 keeps `recovery` in a key of its own.
     pub fn snapshot(&self, recovery: Recovery) -> Snapshot {
         let index = i64::try_from(self.modified).unwrap_or(i64::MAX);
-        // v2 counts no writes, and `etcdctl set` gives a key a new creation index. So only this index tells.
+        // v2 counts no writes, and `etcdctl set` gives a key a new creation index. So only this
+        // index tells.
         let revision = Revision(index);
         let created = Revision(1);
         Snapshot {
-            position: Position { cluster: self.cluster, revision, created, modified: revision, writes: index },
-            holders: self.counter.holders().iter().map(|id| Holder::tokenless(id, Backend::V2)).collect(),
+            position: Position {
+                cluster: self.cluster,
+                revision,
+                created,
+                modified: revision,
+                writes: index,
+            },
+            holders: self
+                .counter
+                .holders()
+                .iter()
+                .map(|id| Holder::tokenless(id, Backend::V2))
+                .collect(),
             pause: self.note.group.clone(),
             fleet_pause: self.note.fleet.clone(),
             limit: u32::try_from(self.note.max.max(0)).unwrap_or(u32::MAX),
@@ -48,20 +62,49 @@ impl Reading {
 
 impl Locksmith {
     pub fn new(etcd: &Etcd, group: &Group) -> Self {
-        let folder = if group.is_unnamed { ROOT.to_owned() } else { format!("{ROOT}/groups/{}", escape(&group.name)) };
-        Self { client: Client::new(etcd), folder }
+        let folder = if group.is_unnamed {
+            ROOT.to_owned()
+        } else {
+            format!("{ROOT}/groups/{}", escape(&group.name))
+        };
+        Self {
+            client: Client::new(etcd),
+            folder,
+        }
     }
 
     /// Every group that has a semaphore.
     pub async fn groups(&self, like: &Group) -> Result<Vec<Group>, Error> {
-        let unnamed = Group { name: "default".into(), is_unnamed: true, ..like.clone() };
-        let has_unnamed = self.client.get(&format!("{ROOT}/semaphore")).await?.is_some();
-        let folders = self.client.get(&format!("{ROOT}/groups")).await?.into_iter().flat_map(|entry| entry.nodes);
+        let unnamed = Group {
+            name: "default".into(),
+            is_unnamed: true,
+            ..like.clone()
+        };
+        let has_unnamed = self
+            .client
+            .get(&format!("{ROOT}/semaphore"))
+            .await?
+            .is_some();
+        let folders = self
+            .client
+            .get(&format!("{ROOT}/groups"))
+            .await?
+            .into_iter()
+            .flat_map(|entry| entry.nodes);
         let named = folders.filter_map(|folder| {
-            let (name, _) = form_urlencoded::parse(folder.key.rsplit('/').next()?.as_bytes()).next()?;
-            Some(Group { name: name.into(), is_unnamed: false, ..like.clone() })
+            let (name, _) =
+                form_urlencoded::parse(folder.key.rsplit('/').next()?.as_bytes()).next()?;
+            Some(Group {
+                name: name.into(),
+                is_unnamed: false,
+                ..like.clone()
+            })
         });
-        Ok(has_unnamed.then_some(unnamed).into_iter().chain(named).collect())
+        Ok(has_unnamed
+            .then_some(unnamed)
+            .into_iter()
+            .chain(named)
+            .collect())
     }
 
     pub fn key(&self) -> String {
@@ -78,29 +121,64 @@ impl Locksmith {
     }
 
     pub async fn recovery(&self) -> Result<Recovery, Error> {
-        let Some(entry) = self.client.get(&self.recovery_key()).await? else { return Ok(Recovery::default()) };
-        versioned::decode(entry.value.as_bytes()).map_err(|problem| Error::Record { key: self.recovery_key(), problem })
+        let Some(entry) = self.client.get(&self.recovery_key()).await? else {
+            return Ok(Recovery::default());
+        };
+        versioned::decode(entry.value.as_bytes()).map_err(|problem| Error::Record {
+            key: self.recovery_key(),
+            problem,
+        })
     }
 
     pub async fn note_recovery(&self, recovery: &Recovery) -> Result<(), Error> {
         let text = String::from_utf8_lossy(&versioned::encode(recovery)?).into_owned();
-        self.client.put(&self.recovery_key(), &text, Expect::Anything).await.map(drop)
+        self.client
+            .put(&self.recovery_key(), &text, Expect::Anything)
+            .await
+            .map(drop)
     }
 
     /// Creates nothing.
     pub async fn peek(&self) -> Result<Option<Reading>, Error> {
-        let Some(Entry { value, modified_index, store_index, cluster, .. }) = self.client.get(&self.key()).await?
+        let Some(Entry {
+            value,
+            modified_index,
+            store_index,
+            cluster,
+            ..
+        }) = self.client.get(&self.key()).await?
         else {
             return Ok(None);
         };
-        let corrupt = |error| Error::Record { key: self.key(), problem: Unreadable::Corrupt(error) };
+        let corrupt = |error| Error::Record {
+            key: self.key(),
+            problem: Unreadable::Corrupt(error),
+        };
         let counter: Counter = serde_json::from_str(&value).map_err(corrupt)?;
         // `locksmithctl set-max` lifts a pause and leaves its note behind.
-        let note = if counter.max <= 0 { self.client.get(&self.note_key()).await? } else { None };
-        let note = note.map(|entry| versioned::decode(entry.value.as_bytes())).transpose();
-        let note = note.map_err(|problem| Error::Record { key: self.note_key(), problem })?;
-        let note = note.unwrap_or(PauseNote { max: counter.max, ..PauseNote::default() });
-        Ok(Some(Reading { counter, note, modified: modified_index, store_index, cluster }))
+        let note = if counter.max <= 0 {
+            self.client.get(&self.note_key()).await?
+        } else {
+            None
+        };
+        let note = note
+            .map(|entry| versioned::decode(entry.value.as_bytes()))
+            .transpose();
+        let note = note.map_err(|problem| Error::Record {
+            key: self.note_key(),
+            problem,
+        })?;
+        let note = note.unwrap_or(PauseNote {
+            max: counter.max,
+            ..PauseNote::default()
+        });
+        Ok(Some(Reading {
+            counter,
+            note,
+            modified: modified_index,
+            store_index,
+            cluster,
+        }))
     }
 
     /// Creates a missing key, as locksmith does.
@@ -109,23 +187,40 @@ impl Locksmith {
             if let Some(reading) = self.peek().await? {
                 return Ok(reading);
             }
-            self.client.put(&self.key(), &serde_json::to_string(&Counter::default())?, Expect::Absent).await?;
+            self.client
+                .put(
+                    &self.key(),
+                    &serde_json::to_string(&Counter::default())?,
+                    Expect::Absent,
+                )
+                .await?;
         }
     }
 
     /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
     pub async fn write(&self, counter: &Counter, seen: &Reading) -> Result<bool, Error> {
-        self.client.put(&self.key(), &serde_json::to_string(counter)?, Expect::Index(seen.modified)).await
+        self.client
+            .put(
+                &self.key(),
+                &serde_json::to_string(counter)?,
+                Expect::Index(seen.modified),
+            )
+            .await
     }
 
     /// A write whose condition cannot hold, which etcd refuses differently if it is not permitted.
     pub async fn probe_write(&self) -> Result<(), Error> {
-        self.client.put(&self.key(), "", Expect::Index(u64::MAX)).await.map(drop)
+        self.client
+            .put(&self.key(), "", Expect::Index(u64::MAX))
+            .await
+            .map(drop)
     }
 
     /// Returns once the semaphore may have changed.
     pub async fn wait(&self, seen: &Reading) {
-        self.client.watch(&self.key(), seen.store_index + 1, WATCH_TIMEOUT).await;
+        self.client
+            .watch(&self.key(), seen.store_index + 1, WATCH_TIMEOUT)
+            .await;
     }
 
     pub async fn set_pause(&self, scope: PauseScope, pause: Option<&Pause>) -> Result<(), Error> {
@@ -154,10 +249,22 @@ impl Locksmith {
             let is_paused = note.group.is_some() || note.fleet.is_some();
             if is_paused {
                 let text = String::from_utf8_lossy(&versioned::encode(&note)?).into_owned();
-                self.client.put(&self.note_key(), &text, Expect::Anything).await?;
+                self.client
+                    .put(&self.note_key(), &text, Expect::Anything)
+                    .await?;
             }
-            if self.write(&seen.counter.with_max(if is_paused { 0 } else { note.max }), &seen).await? {
-                return if is_paused { Ok(()) } else { self.forget_pause().await };
+            if self
+                .write(
+                    &seen.counter.with_max(if is_paused { 0 } else { note.max }),
+                    &seen,
+                )
+                .await?
+            {
+                return if is_paused {
+                    Ok(())
+                } else {
+                    self.forget_pause().await
+                };
             }
         }
     }

@@ -17,7 +17,10 @@ impl Operator {
                 }
                 self.as_counter(&view).lock(&holder.id)?;
                 let mut record = view.record.clone();
-                record.holders.push(Holder { max: self.own_max, ..holder.clone() });
+                record.holders.push(Holder {
+                    max: self.own_max,
+                    ..holder.clone()
+                });
                 is_repeat = true;
                 if semaphore.write(&view.write(record), None).await? {
                     break;
@@ -34,14 +37,16 @@ impl Operator {
         };
         let taken = self.update_counter(take).await;
         if matches!(taken, Err(Error::Refused(_))) {
-            self.update_record(|record| Ok(record.without(&holder.token))).await?;
+            self.update_record(|record| Ok(record.without(&holder.token)))
+                .await?;
         }
         taken
     }
 
     pub async fn unlock(&self, id: &HostId) -> Result<(), Error> {
         self.counter().await?.unlock(id)?;
-        self.update_counter(|counter| Ok(counter.unlock(id).unwrap_or(counter))).await?;
+        self.update_counter(|counter| Ok(counter.unlock(id).unwrap_or(counter)))
+            .await?;
         self.update_record(|mut record| {
             record.holders.retain(|holder| holder.id != *id);
             Ok(record)
@@ -60,8 +65,15 @@ impl Operator {
     /// As locksmith sets it: on v2, any number, and over a pause.
     pub async fn set_counters_max(&self, max: i64) -> Result<(), Error> {
         let limit = u32::try_from(max.max(0)).unwrap_or(u32::MAX);
-        self.update_record(|record| Ok(Record { max: Some(limit), ..record })).await?;
-        self.update_counter(|counter| Ok(counter.with_max(max))).await?;
+        self.update_record(|record| {
+            Ok(Record {
+                max: Some(limit),
+                ..record
+            })
+        })
+        .await?;
+        self.update_counter(|counter| Ok(counter.with_max(max)))
+            .await?;
         match &self.v2 {
             Some(locksmith) if max > 0 => locksmith.forget_pause().await,
             _ => Ok(()),
@@ -69,9 +81,22 @@ impl Operator {
     }
 
     fn as_counter(&self, view: &View) -> Counter {
-        let max = if view.pause().is_some() { 0 } else { self.limit(view).into() };
-        let mut holders: Vec<_> = view.record.holders.iter().map(|holder| holder.id.clone()).collect();
+        let max = if view.pause().is_some() {
+            0
+        } else {
+            self.limit(view).into()
+        };
+        let mut holders: Vec<_> = view
+            .record
+            .holders
+            .iter()
+            .map(|holder| holder.id.clone())
+            .collect();
         holders.sort();
-        Counter { semaphore: max - (holders.len() as u64).cast_signed(), max, holders: Some(holders) }
+        Counter {
+            semaphore: max - (holders.len() as u64).cast_signed(),
+            max,
+            holders: Some(holders),
+        }
     }
 }

@@ -11,7 +11,9 @@ use crate::lock::error::Error;
 use crate::lock::etcd::connection::Etcd;
 use crate::lock::etcd::semaphore::Semaphore;
 use crate::lock::locksmith::Locksmith;
-use crate::policy::lock::{Backend, Counter, Group, Holder, Pause, PauseScope, Record, Refusal, View};
+use crate::policy::lock::{
+    Backend, Counter, Group, Holder, Pause, PauseScope, Record, Refusal, View,
+};
 
 pub struct Operator {
     pub group: Group,
@@ -24,7 +26,11 @@ pub struct Operator {
 
 impl Operator {
     pub fn new(config: &Config) -> Self {
-        Self::of(&Etcd::new(config.etcd.clone()), config.group(), config.lock.max)
+        Self::of(
+            &Etcd::new(config.etcd.clone()),
+            config.group(),
+            config.lock.max,
+        )
     }
 
     fn of(etcd: &Etcd, group: Group, own_max: u32) -> Self {
@@ -49,13 +55,22 @@ impl Operator {
             Some(semaphore) => semaphore.read(None).await?,
             None => View::default(),
         };
-        let Some(locksmith) = &self.v2 else { return Ok(view) };
-        let (counter, note) = locksmith.peek().await?.map(|it| (it.counter, Some(it.note))).unwrap_or_default();
-        let max = u32::try_from(note.as_ref().map_or(counter.max, |note| note.max).max(0)).unwrap_or(u32::MAX);
+        let Some(locksmith) = &self.v2 else {
+            return Ok(view);
+        };
+        let (counter, note) = locksmith
+            .peek()
+            .await?
+            .map(|it| (it.counter, Some(it.note)))
+            .unwrap_or_default();
+        let max = u32::try_from(note.as_ref().map_or(counter.max, |note| note.max).max(0))
+            .unwrap_or(u32::MAX);
         if max < self.limit(&view) || (self.v3.is_none() && max != self.own_max) {
             view.record.max = Some(max);
         }
-        let (pause, fleet_pause) = note.map(|note| (note.group, note.fleet)).unwrap_or_default();
+        let (pause, fleet_pause) = note
+            .map(|note| (note.group, note.fleet))
+            .unwrap_or_default();
         view.record.pause = view.record.pause.or(pause);
         view.fleet_pause = view.fleet_pause.or(fleet_pause);
         for id in counter.holders() {
@@ -70,15 +85,28 @@ impl Operator {
         self.require_etcd()?;
         match (&self.v3, scope) {
             (Some(semaphore), PauseScope::Fleet) => {
-                while !semaphore.write_fleet_pause(pause, &semaphore.read(None).await?).await? {}
+                while !semaphore
+                    .write_fleet_pause(pause, &semaphore.read(None).await?)
+                    .await?
+                {}
             }
-            _ => self.update_record(|record| Ok(Record { pause: pause.cloned(), ..record })).await?,
+            _ => {
+                self.update_record(|record| {
+                    Ok(Record {
+                        pause: pause.cloned(),
+                        ..record
+                    })
+                })
+                .await?;
+            }
         }
         let Some(own) = &self.v2 else { return Ok(()) };
         own.set_pause(scope, pause).await?;
         if scope == PauseScope::Fleet {
             for group in own.groups(&self.group).await? {
-                Locksmith::new(&self.etcd, &group).set_pause(scope, pause).await?;
+                Locksmith::new(&self.etcd, &group)
+                    .set_pause(scope, pause)
+                    .await?;
             }
         }
         Ok(())
@@ -87,7 +115,8 @@ impl Operator {
     /// `None` goes by `lock.max`, which v2 can take only from this host.
     pub async fn set_max(&self, max: Option<u32>) -> Result<(), Error> {
         self.require_etcd()?;
-        self.update_record(|record| Ok(Record { max, ..record })).await?;
+        self.update_record(|record| Ok(Record { max, ..record }))
+            .await?;
         match &self.v2 {
             Some(locksmith) => locksmith.set_max(max.unwrap_or(self.own_max)).await,
             None => Ok(()),
@@ -105,16 +134,26 @@ impl Operator {
             Err(Error::Refused(_)) => return Ok(false),
             other => other?,
         }
-        self.update_counter(|counter| Ok(counter.unlock(&holder.id).unwrap_or(counter))).await.map(|()| true)
+        self.update_counter(|counter| Ok(counter.unlock(&holder.id).unwrap_or(counter)))
+            .await
+            .map(|()| true)
     }
 
     /// Changes nothing, and fails where a write would.
     pub async fn probe_write(&self) -> Result<(), Error> {
-        if let Some(Semaphore { connection, keys, .. }) = &self.v3 {
+        if let Some(Semaphore {
+            connection, keys, ..
+        }) = &self.v3
+        {
             // etcd checks the right to each operation of a transaction, whether or not it runs.
-            let puts = [&keys.record, &keys.queue, &keys.claims].map(|key| TxnOp::put(&**key, "", None));
-            let txn = Txn::new().when([Compare::version(&*keys.record, CompareOp::Less, 0)]).and_then(puts);
-            connection.call(async |mut client| client.txn(txn.clone()).await).await?;
+            let puts =
+                [&keys.record, &keys.queue, &keys.claims].map(|key| TxnOp::put(&**key, "", None));
+            let txn = Txn::new()
+                .when([Compare::version(&*keys.record, CompareOp::Less, 0)])
+                .and_then(puts);
+            connection
+                .call(async |mut client| client.txn(txn.clone()).await)
+                .await?;
         }
         match &self.v2 {
             Some(locksmith) => locksmith.probe_write().await,
@@ -123,24 +162,44 @@ impl Operator {
     }
 
     fn require_etcd(&self) -> Result<(), Error> {
-        if self.group.backend == Backend::FleetLock { Err(Error::NotInFleetLock) } else { Ok(()) }
+        if self.group.backend == Backend::FleetLock {
+            Err(Error::NotInFleetLock)
+        } else {
+            Ok(())
+        }
     }
 
-    async fn update_record(&self, change: impl Fn(Record) -> Result<Record, Error>) -> Result<(), Error> {
-        let Some(semaphore) = &self.v3 else { return Ok(()) };
+    async fn update_record(
+        &self,
+        change: impl Fn(Record) -> Result<Record, Error>,
+    ) -> Result<(), Error> {
+        let Some(semaphore) = &self.v3 else {
+            return Ok(());
+        };
         loop {
             let view = semaphore.read(None).await?;
-            if semaphore.write(&view.write(change(view.record.clone())?), None).await? {
+            if semaphore
+                .write(&view.write(change(view.record.clone())?), None)
+                .await?
+            {
                 return Ok(());
             }
         }
     }
 
-    async fn update_counter(&self, change: impl Fn(Counter) -> Result<Counter, Error>) -> Result<(), Error> {
-        let Some(locksmith) = &self.v2 else { return Ok(()) };
+    async fn update_counter(
+        &self,
+        change: impl Fn(Counter) -> Result<Counter, Error>,
+    ) -> Result<(), Error> {
+        let Some(locksmith) = &self.v2 else {
+            return Ok(());
+        };
         loop {
             let seen = locksmith.read().await?;
-            if locksmith.write(&change(seen.counter.clone())?, &seen).await? {
+            if locksmith
+                .write(&change(seen.counter.clone())?, &seen)
+                .await?
+            {
                 return Ok(());
             }
         }

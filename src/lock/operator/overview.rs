@@ -26,14 +26,36 @@ pub struct Overview {
 impl Operator {
     pub async fn overview(&self) -> Result<Overview, Error> {
         let view = self.view().await?;
-        let Some(semaphore) = &self.v3 else { return Ok(Overview { view, ..Overview::default() }) };
-        let in_order = GetOptions::new().with_sort(SortTarget::Create, SortOrder::Ascend).with_limit(MAX_NAMED_WAITERS);
+        let Some(semaphore) = &self.v3 else {
+            return Ok(Overview {
+                view,
+                ..Overview::default()
+            });
+        };
+        let in_order = GetOptions::new()
+            .with_sort(SortTarget::Create, SortOrder::Ascend)
+            .with_limit(MAX_NAMED_WAITERS);
         let (tickets, queued) = semaphore.list(&semaphore.keys.queue, in_order).await?;
-        let (reports, _) = semaphore.list(&semaphore.keys.progress, GetOptions::new()).await?;
+        let (reports, _) = semaphore
+            .list(&semaphore.keys.progress, GetOptions::new())
+            .await?;
         // One from a newer daemon may name a phase that this one lacks.
-        let report = |entry: &KeyValue| Some((text(entry.key()).rsplit('/').next()?.into(), decode(entry).ok()?));
-        let queue = tickets.iter().map(|ticket| text(ticket.value()).into()).collect();
-        Ok(Overview { view, progress: reports.iter().filter_map(report).collect(), queue, queued })
+        let report = |entry: &KeyValue| {
+            Some((
+                text(entry.key()).rsplit('/').next()?.into(),
+                decode(entry).ok()?,
+            ))
+        };
+        let queue = tickets
+            .iter()
+            .map(|ticket| text(ticket.value()).into())
+            .collect();
+        Ok(Overview {
+            view,
+            progress: reports.iter().filter_map(report).collect(),
+            queue,
+            queued,
+        })
     }
 
     /// One for each group that has ever held or awaited a slot, and for this host's own.
@@ -44,25 +66,45 @@ impl Operator {
         }
         if let Some(semaphore) = &self.v3 {
             let folder = Keys::groups(&self.group);
-            for entry in semaphore.list(&folder, GetOptions::new().with_keys_only()).await?.0 {
-                let name = Keys::group_in(text(entry.key()).strip_prefix(&folder).unwrap_or_default());
+            for entry in semaphore
+                .list(&folder, GetOptions::new().with_keys_only())
+                .await?
+                .0
+            {
+                let name =
+                    Keys::group_in(text(entry.key()).strip_prefix(&folder).unwrap_or_default());
                 if groups.iter().all(|known| known.name != name) {
-                    groups.push(Group { name, is_unnamed: false, ..self.group.clone() });
+                    groups.push(Group {
+                        name,
+                        is_unnamed: false,
+                        ..self.group.clone()
+                    });
                 }
             }
         }
-        groups.sort_by(|one, other| (&one.name, one.is_unnamed).cmp(&(&other.name, other.is_unnamed)));
+        groups.sort_by(|one, other| {
+            (&one.name, one.is_unnamed).cmp(&(&other.name, other.is_unnamed))
+        });
         groups.dedup();
-        Ok(groups.into_iter().map(|group| Self::of(&self.etcd, group, self.own_max)).collect())
+        Ok(groups
+            .into_iter()
+            .map(|group| Self::of(&self.etcd, group, self.own_max))
+            .collect())
     }
 }
 
 impl Semaphore {
     /// The keys under a prefix, and how many there are beyond any limit.
-    async fn list(&self, prefix: &str, options: GetOptions) -> Result<(Vec<KeyValue>, usize), Error> {
+    async fn list(
+        &self,
+        prefix: &str,
+        options: GetOptions,
+    ) -> Result<(Vec<KeyValue>, usize), Error> {
         let options = options.with_prefix();
-        let mut found =
-            self.connection.call(async |mut client| client.get(prefix, Some(options.clone())).await).await?;
+        let mut found = self
+            .connection
+            .call(async |mut client| client.get(prefix, Some(options.clone())).await)
+            .await?;
         Ok((found.take_kvs(), found.count().try_into().unwrap_or(0)))
     }
 }

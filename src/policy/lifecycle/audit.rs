@@ -1,6 +1,8 @@
 //! The look at the record on every start, for a slot that the state file does not mention.
 
-use super::{Audit, DrainMode, Inspection, Lifecycle, NoticeKind, RebootCall, Run, Stage, Task, Verdict};
+use super::{
+    Audit, DrainMode, Inspection, Lifecycle, NoticeKind, RebootCall, Run, Stage, Task, Verdict,
+};
 use crate::policy::baseline::Baseline;
 use crate::policy::ids::Token;
 use crate::policy::lock::{Goal, Group, Holder, LockOutcome};
@@ -17,8 +19,13 @@ impl Lifecycle {
 
     pub(super) fn on_audit_verdict(&mut self, verdict: Verdict) {
         self.reset_task();
-        match (std::mem::replace(&mut self.audit, Audit::Done(None)), verdict) {
-            (_, Verdict::Lock(LockOutcome::Found(slots))) if !slots.is_empty() => self.audit = Audit::ReadNode(slots),
+        match (
+            std::mem::replace(&mut self.audit, Audit::Done(None)),
+            verdict,
+        ) {
+            (_, Verdict::Lock(LockOutcome::Found(slots))) if !slots.is_empty() => {
+                self.audit = Audit::ReadNode(slots);
+            }
             (Audit::ReadNode(slots), Verdict::Inspected(found)) => self.match_tokens(&slots, found),
             _ => {}
         }
@@ -28,15 +35,19 @@ impl Lifecycle {
         let claimed = found.as_ref().and_then(|found| found.changed_by.as_ref());
         let known = [claimed, self.state.last_token.as_ref()];
         let is_ours = |slot: &&Holder| {
-            if slot.is_tokenless() { slot.boot != self.state.boot } else { known.contains(&Some(&slot.token)) }
+            if slot.is_tokenless() {
+                slot.boot != self.state.boot
+            } else {
+                known.contains(&Some(&slot.token))
+            }
         };
         if let Some(slot) = slots.iter().find(is_ours) {
             let cordoned = claimed.is_some_and(|token| *token == slot.token || slot.is_tokenless());
             self.adopt(slot, found.map(|found| found.baseline), cordoned);
         } else if let Some(Holder { name, .. }) = slots.iter().find(|slot| !slot.is_tokenless()) {
             let warning = format!(
-                "{name} held a slot under this host's machine ID at start: either the two are clones, \
-                 or this host lost its state and needs `rebootd unlock {name}`"
+                "{name} held a slot under this host's machine ID at start: either the two are \
+                 clones, or this host lost its state and needs `rebootd unlock {name}`"
             );
             self.notify(NoticeKind::SlotUnknown, warning.clone());
             self.audit = Audit::Done(Some(warning));
@@ -50,14 +61,30 @@ impl Lifecycle {
         self.state.run = Some(Run {
             token: slot.token.clone(),
             cause: self.cause(),
-            group: self.group().map(|group| Group { backend: slot.backend, ..group.clone() }),
+            group: self.group().map(|group| Group {
+                backend: slot.backend,
+                ..group.clone()
+            }),
             has_cordoned: cordoned,
             drain: drains.then_some(DrainMode::Evict),
-            baseline: baseline.map(|now| if rebooted { Baseline::presumed(now.node) } else { now }),
-            call: if slot.committed && !ended_here { RebootCall::Unknown } else { RebootCall::NotMade },
+            baseline: baseline.map(|now| {
+                if rebooted {
+                    Baseline::presumed(now.node)
+                } else {
+                    now
+                }
+            }),
+            call: if slot.committed && !ended_here {
+                RebootCall::Unknown
+            } else {
+                RebootCall::NotMade
+            },
             ..Run::default()
         });
-        self.notify(NoticeKind::SlotAdopted, "etcd shows a slot of this host's that its state did not");
+        self.notify(
+            NoticeKind::SlotAdopted,
+            "etcd shows a slot of this host's that its state did not",
+        );
         if slot.is_tokenless() {
             self.enter(Stage::Locating);
         } else if rebooted {

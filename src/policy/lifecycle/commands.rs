@@ -27,15 +27,32 @@ impl Lifecycle {
         if let Some(objection) = self.objection() {
             return Err(Reason::new(objection));
         }
-        let list = |gates: &[GateName]| gates.iter().map(|gate| &**gate).collect::<Vec<_>>().join(", ");
-        if let Some(unknown) = skip_gates.iter().find(|gate| !self.rules.gates.contains(gate)) {
-            return Err(Reason(format!("there is no gate {unknown}; the gates are {}", list(&self.rules.gates))));
+        let list = |gates: &[GateName]| {
+            gates
+                .iter()
+                .map(|gate| &**gate)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        if let Some(unknown) = skip_gates
+            .iter()
+            .find(|gate| !self.rules.gates.contains(gate))
+        {
+            return Err(Reason(format!(
+                "there is no gate {unknown}; the gates are {}",
+                list(&self.rules.gates)
+            )));
         }
         if !skip_gates.is_empty() {
-            self.notify(NoticeKind::GatesWaived, format!("an operator waived for one reboot: {}", list(&skip_gates)));
+            self.notify(
+                NoticeKind::GatesWaived,
+                format!("an operator waived for one reboot: {}", list(&skip_gates)),
+            );
         }
         self.state.waived_gates.extend(skip_gates);
-        self.state.triggers.observe(TriggerEvent::Raised(Source::Operator, Stamp::new()));
+        self.state
+            .triggers
+            .observe(TriggerEvent::Raised(Source::Operator, Stamp::new()));
         self.state.aborts = 0;
         self.state.backoff = None;
         match &mut self.state.run {
@@ -47,7 +64,10 @@ impl Lifecycle {
             Some(run) if run.stage.is_outbound() => Ok("a reboot is already under way"),
             Some(run) => {
                 // The operator has seen the failure, so it earns no backoff.
-                run.abort = run.abort.take().map(|abort| Abort::CalledOff(abort.cause().to_owned()));
+                run.abort = run
+                    .abort
+                    .take()
+                    .map(|abort| Abort::CalledOff(abort.cause().to_owned()));
                 Ok("reboot requested; it follows once the last attempt has ended")
             }
             None => Ok("reboot requested"),
@@ -59,7 +79,9 @@ impl Lifecycle {
         let answer = match &mut self.state.run {
             Some(run) if run.stage.is_outbound() => {
                 if !force && run.call != RebootCall::NotMade {
-                    return Err(Reason::new("the reboot is committed; if the host is not going down, use --force"));
+                    return Err(Reason::new(
+                        "the reboot is committed; if the host is not going down, use --force",
+                    ));
                 }
                 run.call = RebootCall::NotMade;
                 self.abort(Abort::CalledOff("an operator cancelled it".to_owned()));
@@ -81,7 +103,8 @@ impl Lifecycle {
             _ if wanted => "reboot cancelled",
             Some(run) if run.is_verifying() => {
                 return Err(Reason::new(
-                    "the host has rebooted; to free its slot without the return checks, use --force",
+                    "the host has rebooted; to free its slot without the return checks, use \
+                     --force",
                 ));
             }
             _ => "no reboot was pending",

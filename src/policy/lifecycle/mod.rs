@@ -1,11 +1,12 @@
 //! The state machine that takes a reboot from a trigger to the release of its slot.
 //!
-//! Start with `stages.rs`, which lists the stages in order. `verdicts.rs` handles the results of tasks,
-//! and `transitions.rs` handles retries, deadlines and aborts. `state.rs` defines what is stored, and
-//! `protocol.rs` defines the events and tasks that are exchanged with the driver.
+//! Start with `stages.rs`, which lists the stages in order. `verdicts.rs` handles the results of
+//! tasks, and `transitions.rs` handles retries, deadlines and aborts. `state.rs` defines what is
+//! stored, and `protocol.rs` defines the events and tasks that are exchanged with the driver.
 //!
 //! An aborted run undoes its changes in the same stages that follow a reboot, but skips the return
-//! checks. Once the reboot may have been requested, only `rebootd cancel --force` can abort the run.
+//! checks. Once the reboot may have been requested, only `rebootd cancel --force` can abort the
+//! run.
 //!
 //! After each [`Lifecycle::step`] the driver stores [`Lifecycle::state`], and only then makes
 //! [`Lifecycle::task`] and [`Lifecycle::watch`] the work that is running.
@@ -22,7 +23,8 @@ mod verdicts;
 
 pub use self::notice::{Notice, NoticeKind};
 pub use self::protocol::{
-    Command, Event, Inspection, Mode, OnTimeout, OnVolumeTimeout, Rules, Task, Upkeep, Verdict, VolumeRules,
+    Command, Event, Inspection, Mode, OnTimeout, OnVolumeTimeout, Rules, Task, Upkeep, Verdict,
+    VolumeRules,
 };
 use self::stages::{RebootStep, Section, TaskInput};
 pub use self::state::{Abort, DrainMode, RebootCall, ReturnChecks, Run, Stage, State};
@@ -33,9 +35,11 @@ use super::lock::{Goal, Group, Holder};
 use super::time::Uptime;
 use super::triggers::TriggerEvent;
 
-/// After this many failed attempts in a row the host is *parked*: it waits a day before the next one.
+/// After this many failed attempts in a row the host is *parked*: it waits a day before the next
+/// one.
 const ABORTS_TO_PARK: u32 = 3;
-/// The host is also parked, with no time limit, if a trigger returns soon after this many reboots in a row.
+/// The host is also parked, with no time limit, if a trigger returns soon after this many reboots
+/// in a row.
 const REBOOTS_TO_PARK: u32 = 3;
 
 #[derive(Clone, Debug)]
@@ -47,7 +51,8 @@ pub struct Lifecycle {
     entropy: u128,
     audit: Audit,
     reboot_step: RebootStep,
-    /// The last step set `RebootCall::Unknown`, which the driver must store before it requests the reboot. If that store fails, no request was made, so the earlier value can be restored.
+    /// The last step set `RebootCall::Unknown`, which the driver must store before it requests the
+    /// reboot. If that store fails, no request was made, so the earlier value can be restored.
     call_is_new: bool,
     refusals: u32,
     failures: u32,
@@ -57,7 +62,8 @@ pub struct Lifecycle {
     notices: Vec<Notice>,
 }
 
-/// The progress of the audit, which searches the lock for a slot that this host holds but its state file does not record, for example because the file was lost. See `audit.rs`.
+/// The progress of the audit, which searches the lock for a slot that this host holds but its state
+/// file does not record, for example because the file was lost. See `audit.rs`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Audit {
     ReadRecord,
@@ -69,13 +75,29 @@ enum Audit {
 
 impl Lifecycle {
     /// Picks up from `stored`. It does nothing new before its first [`Self::step`].
-    pub fn resume(stored: Option<State>, host: HostId, boot: BootId, rules: Rules, entropy: u128, now: Uptime) -> Self {
+    pub fn resume(
+        stored: Option<State>,
+        host: HostId,
+        boot: BootId,
+        rules: Rules,
+        entropy: u128,
+        now: Uptime,
+    ) -> Self {
         // State under another machine ID came with a disk image. Its slot is not ours.
         let own = stored.filter(|state| state.host == host);
-        let state = own.unwrap_or_else(|| State { host, boot: boot.clone(), started: now, ..State::default() });
+        let state = own.unwrap_or_else(|| State {
+            host,
+            boot: boot.clone(),
+            started: now,
+            ..State::default()
+        });
         let mut lifecycle = Self {
             // A run in progress reads the record anyway.
-            audit: if state.run.is_some() { Audit::Done(None) } else { Audit::ReadRecord },
+            audit: if state.run.is_some() {
+                Audit::Done(None)
+            } else {
+                Audit::ReadRecord
+            },
             state,
             rules,
             now,
@@ -133,11 +155,18 @@ impl Lifecycle {
         if let Some(run) = &self.state.run {
             return (run.stage.row().task)(&self.task_input(run));
         }
-        let gates = || GateContext { waived: self.state.waived_gates.clone(), ..GateContext::default() };
-        self.audit_task().or_else(|| self.may_start().then(|| Task::AwaitGates(Checkpoint::Local, gates())))
+        let gates = || GateContext {
+            waived: self.state.waived_gates.clone(),
+            ..GateContext::default()
+        };
+        self.audit_task().or_else(|| {
+            self.may_start()
+                .then(|| Task::AwaitGates(Checkpoint::Local, gates()))
+        })
     }
 
-    /// A watch to run beside the task, so that `pause`, `unlock` and a closing gate take effect at once.
+    /// A watch to run beside the task, so that `pause`, `unlock` and a closing gate take effect at
+    /// once.
     /// Safety does not rest on it: the last check and the commit look at all three.
     pub fn watch(&self) -> Option<Task> {
         let run = self.state.run.as_ref()?;
@@ -146,7 +175,10 @@ impl Lifecycle {
             Some(Task::WatchGates(input.gates()))
         } else if run.is_revocable() {
             input.lock(Goal::WatchSlotAndPause)
-        } else if run.is_verifying() && run.proof == ReturnChecks::Full && !run.stage.frees_the_slot() {
+        } else if run.is_verifying()
+            && run.proof == ReturnChecks::Full
+            && !run.stage.frees_the_slot()
+        {
             input.lock(Goal::WatchSlot)
         } else {
             None
@@ -156,11 +188,15 @@ impl Lifecycle {
     pub fn upkeep(&self) -> Option<Upkeep> {
         let run = self.state.run.as_ref();
         if let Some(run) = run.filter(|run| must_stay_cordoned(run)) {
-            return Some(Upkeep::KeepCordon(run.baseline.clone()?.node, run.token.clone()));
+            return Some(Upkeep::KeepCordon(
+                run.baseline.clone()?.node,
+                run.token.clone(),
+            ));
         }
         // Once a run has taken its notes, it may need the same preparation itself.
         let is_needed_by_no_run = run.is_none_or(|run| run.notes.is_none());
-        (self.state.preparation_unconfirmed && is_needed_by_no_run).then_some(Upkeep::UndoLatePreparation)
+        (self.state.preparation_unconfirmed && is_needed_by_no_run)
+            .then_some(Upkeep::UndoLatePreparation)
     }
 
     /// Whether the Node should be tainted. `None` if rebootd has nothing to do with its taints.
@@ -176,14 +212,21 @@ impl Lifecycle {
     pub fn wake_at(&self) -> Option<Uptime> {
         let deadline = self.state.run.as_ref().and_then(|run| run.deadline);
         let backoff = self.state.backoff.as_ref().map(|backoff| backoff.until);
-        self.retry_at.into_iter().chain(deadline).chain(backoff).min()
+        self.retry_at
+            .into_iter()
+            .chain(deadline)
+            .chain(backoff)
+            .min()
     }
 
     fn on_new_boot(&mut self, boot: BootId) {
         // Even after a run, as `locksmithctl reboot` may have taken a slot beside it.
         self.audit = Audit::ReadRecord;
         let state = &mut self.state;
-        let called = state.run.as_ref().is_some_and(|run| run.stage.is_outbound() && run.call != RebootCall::NotMade);
+        let called = state
+            .run
+            .as_ref()
+            .is_some_and(|run| run.stage.is_outbound() && run.call != RebootCall::NotMade);
         state.reboot_streak += u32::from(called && !state.triggers.by_operator());
         state.triggers.rebooted();
         state.kubelets_storage.clear();
@@ -194,10 +237,12 @@ impl Lifecycle {
         state.backoff = None;
 
         let group = state.run.as_ref().and_then(|run| run.group.as_ref());
-        let leaves_it_to_the_audit = group.is_some_and(|group| !group.backend.can_withdraw_after_reboot());
+        let leaves_it_to_the_audit =
+            group.is_some_and(|group| !group.backend.can_withdraw_after_reboot());
         match state.run.as_ref().map(|run| run.stage) {
             None => {}
-            // This lock cannot say in which boot a slot was won, so the audit takes over any that was.
+            // This lock cannot say in which boot a slot was won, so the audit takes over any that
+            // was.
             Some(Stage::Queued | Stage::Withdrawing) if leaves_it_to_the_audit => state.run = None,
             Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
             Some(_) => self.begin_return_checks(),
@@ -212,7 +257,10 @@ impl Lifecycle {
                 if self.now.since(self.state.started) >= self.rules.loop_window {
                     self.state.reboot_streak = 0;
                 }
-                self.notify(NoticeKind::Triggered, format!("a reboot is wanted by {cause}"));
+                self.notify(
+                    NoticeKind::Triggered,
+                    format!("a reboot is wanted by {cause}"),
+                );
                 if self.is_looping() {
                     self.notify(NoticeKind::Parked, self.reason());
                 }
@@ -233,24 +281,42 @@ impl Lifecycle {
     }
 
     fn on_outgoing_version(&mut self, version: Option<String>) {
-        let Some(run) = self.state.run.as_mut().filter(|run| run.stage.is_outbound()) else { return };
+        let Some(run) = self
+            .state
+            .run
+            .as_mut()
+            .filter(|run| run.stage.is_outbound())
+        else {
+            return;
+        };
         // After a call, the host may already be on its way into the update.
-        if let Some(notes) = run.notes.as_mut().filter(|_| version.is_some() || run.call == RebootCall::NotMade) {
+        if let Some(notes) = run
+            .notes
+            .as_mut()
+            .filter(|_| version.is_some() || run.call == RebootCall::NotMade)
+        {
             notes.outgoing_version = version;
         }
     }
 
     /// The task of the present stage has ended with an outcome that is not known.
     fn note_interrupted_task(&mut self) {
-        self.state.preparation_unconfirmed |=
-            self.state.run.as_ref().is_some_and(|run| run.stage == Stage::PreparingGates);
+        self.state.preparation_unconfirmed |= self
+            .state
+            .run
+            .as_ref()
+            .is_some_and(|run| run.stage == Stage::PreparingGates);
     }
 
     fn on_timer(&mut self) {
         let now = self.now;
         self.retry_at.take_if(|at| *at <= now);
         self.state.backoff.take_if(|backoff| backoff.until <= now);
-        let deadline = self.state.run.as_mut().and_then(|run| run.deadline.take_if(|at| *at <= now));
+        let deadline = self
+            .state
+            .run
+            .as_mut()
+            .and_then(|run| run.deadline.take_if(|at| *at <= now));
         if deadline.is_some() {
             self.on_deadline();
         }
@@ -263,7 +329,9 @@ impl Lifecycle {
         let wanted = self.state.triggers.cause().is_some();
         if let Some(run) = self.state.run.as_ref().filter(|run| run.is_revocable()) {
             if !wanted {
-                self.abort(Abort::CalledOff("the reboot is no longer wanted".to_owned()));
+                self.abort(Abort::CalledOff(
+                    "the reboot is no longer wanted".to_owned(),
+                ));
             } else if let Some(objection) = self.objection() {
                 self.abort(Abort::CalledOff(objection.to_owned()));
             } else if run.group.as_ref() != self.group() {
@@ -287,16 +355,30 @@ impl Lifecycle {
     fn start_run(&mut self) {
         self.entropy = self.entropy.wrapping_add(1);
         let token = Token::from(format!("{:032x}", self.entropy));
-        self.state.run = Some(Run { token, cause: self.cause(), group: self.group().cloned(), ..Run::default() });
+        self.state.run = Some(Run {
+            token,
+            cause: self.cause(),
+            group: self.group().cloned(),
+            ..Run::default()
+        });
         self.enter(Stage::Queued);
     }
 
     fn cause(&self) -> String {
-        self.state.triggers.cause().map(ToString::to_string).unwrap_or_default()
+        self.state
+            .triggers
+            .cause()
+            .map(ToString::to_string)
+            .unwrap_or_default()
     }
 
     fn task_input<'a>(&'a self, run: &'a Run) -> TaskInput<'a> {
-        TaskInput { run, rules: &self.rules, waived_gates: &self.state.waived_gates, reboot_step: self.reboot_step }
+        TaskInput {
+            run,
+            rules: &self.rules,
+            waived_gates: &self.state.waived_gates,
+            reboot_step: self.reboot_step,
+        }
     }
 
     fn is_due(&self) -> bool {
@@ -318,12 +400,14 @@ impl Lifecycle {
     pub fn objection(&self) -> Option<&'static str> {
         match self.rules.mode {
             Mode::Off => Some("strategy is \"off\""),
-            Mode::HalfLocked => {
-                Some("a lock is configured without etcd.endpoints or fleet_lock.url: set one, or strategy = \"reboot\"")
-            }
-            Mode::Unstated if self.state.in_fleet => {
-                Some("this host is a Kubernetes node or has used a lock: set etcd.endpoints, or strategy = \"reboot\"")
-            }
+            Mode::HalfLocked => Some(
+                "a lock is configured without etcd.endpoints or fleet_lock.url: set one, or \
+                 strategy = \"reboot\"",
+            ),
+            Mode::Unstated if self.state.in_fleet => Some(
+                "this host is a Kubernetes node or has used a lock: set etcd.endpoints, or \
+                 strategy = \"reboot\"",
+            ),
             _ => None,
         }
     }
@@ -334,7 +418,8 @@ impl Lifecycle {
 
     /// Takes back the intent to call, for a call known to have had no effect.
     fn forget_call(&mut self) {
-        if let (RebootStep::RebootCall(before), Some(run)) = (self.reboot_step, &mut self.state.run) {
+        if let (RebootStep::RebootCall(before), Some(run)) = (self.reboot_step, &mut self.state.run)
+        {
             run.call = before;
         }
     }

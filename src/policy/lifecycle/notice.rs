@@ -54,10 +54,17 @@ pub enum NoticeKind {
 
 impl Notice {
     pub fn new(kind: NoticeKind, message: String) -> Self {
-        Self { kind, message, abort_cause: None }
+        Self {
+            kind,
+            message,
+            abort_cause: None,
+        }
     }
 
     pub fn aborted(cause: &str) -> Self {
-        Self { abort_cause: Some(cause.to_owned()), ..Self::new(NoticeKind::Aborted, format!("aborted: {cause}")) }
+        Self {
+            abort_cause: Some(cause.to_owned()),
+            ..Self::new(NoticeKind::Aborted, format!("aborted: {cause}"))
+        }
     }
 }

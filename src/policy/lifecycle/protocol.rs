@@ -53,7 +53,8 @@ impl Rules {
 pub enum Mode {
     Locked(Group),
     Unlocked,
-    /// Neither a strategy nor a lock is configured. The host reboots without a lock, unless it is or has been a Kubernetes Node, or has used a lock. In that case it refuses to reboot.
+    /// Neither a strategy nor a lock is configured. The host reboots without a lock, unless it is
+    /// or has been a Kubernetes Node, or has used a lock. In that case it refuses to reboot.
     Unstated,
     /// No strategy was given, and a lock is described but has no endpoints.
     HalfLocked,
@@ -103,7 +104,8 @@ pub enum Task {
     Drain(Baseline, Removal, Scope),
     /// Wait for the volumes of the pods that have gone, and then this long.
     AwaitVolumes(Baseline, Duration),
-    /// Read the gates and triggers again, and if the Node was drained, its pods and perhaps its volumes.
+    /// Read the gates and triggers again, and if the Node was drained, its pods and perhaps its
+    /// volumes.
     Check {
         gate_context: GateContext,
         drained: Option<Baseline>,
@@ -177,7 +179,8 @@ pub enum Event {
     Untainted,
     /// No gate's preparation can still be on its way.
     PreparationSettled,
-    /// The last check's reading of [`Notes::outgoing_version`], as an update may be staged during the drain.
+    /// The last check's reading of [`Notes::outgoing_version`], as an update may be staged during
+    /// the drain.
     OutgoingVersion(Option<String>),
     Timer,
 }

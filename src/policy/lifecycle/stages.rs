@@ -1,8 +1,9 @@
 //! The table of stages. Read [`Stage::row`] from top to bottom to follow a reboot.
 //!
-//! A *run* is one attempt at a reboot. It starts once a trigger asks for a reboot and the local gates
-//! are open. It moves to a stage's `next` when the stage's task succeeds, and skips each stage that it
-//! does not need. A task that fails is retried. `transitions.rs` has the moves that leave this order:
+//! A *run* is one attempt at a reboot. It starts once a trigger asks for a reboot and the local
+//! gates are open. It moves to a stage's `next` when the stage's task succeeds, and skips each
+//! stage that it does not need. A task that fails is retried. `transitions.rs` has the moves that
+//! leave this order:
 //! an abort, a new boot, and a halt.
 
 use std::collections::BTreeSet;
@@ -13,7 +14,9 @@ use super::state::{DrainMode, RebootCall, ReturnChecks, Run, Stage};
 use crate::policy::baseline::Baseline;
 use crate::policy::drain::Removal;
 use crate::policy::gates::{Checkpoint, GateContext};
-use crate::policy::hooks::HookPoint::{AfterDrain, AfterReboot, AfterUncordon, BeforeDrain, BeforeReboot, OnAbort};
+use crate::policy::hooks::HookPoint::{
+    AfterDrain, AfterReboot, AfterUncordon, BeforeDrain, BeforeReboot, OnAbort,
+};
 use crate::policy::hooks::{HookContext, HookPoint};
 use crate::policy::ids::GateName;
 use crate::policy::lock::Goal;
@@ -65,7 +68,8 @@ pub(super) enum OnDeadline {
     WarnAndAdvance,
     /// The gate that is still closed counts as a no.
     Deny,
-    /// `drain.on_timeout` decides. Its values "delete" and "reboot" apply only while `Draining` is evicting pods. In any other stage, or at a second timeout, they abort the run.
+    /// `drain.on_timeout` decides. Its values "delete" and "reboot" apply only while `Draining` is
+    /// evicting pods. In any other stage, or at a second timeout, they abort the run.
     FollowDrainSetting,
     /// `volumes.on_timeout` decides.
     FollowVolumeSetting,
@@ -86,7 +90,8 @@ pub(super) enum OnDenied {
     Halt,
 }
 
-/// The steps within [`Stage::Rebooting`]. They are never stored, so a restarted daemon checks again.
+/// The steps within [`Stage::Rebooting`]. They are never stored, so a restarted daemon checks
+/// again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum RebootStep {
     Check,
@@ -95,13 +100,22 @@ pub(super) enum RebootStep {
     RebootCall(RebootCall),
 }
 
-const GATE_DEADLINE: Deadline = Deadline { after: |_, rules| Some(rules.gate_timeout), then: OnDeadline::Deny };
-const DRAIN_DEADLINE: Deadline =
-    Deadline { after: |_, rules| Some(rules.drain_timeout), then: OnDeadline::FollowDrainSetting };
-const SLOT_GIVEN_UP: &str = "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
+const GATE_DEADLINE: Deadline = Deadline {
+    after: |_, rules| Some(rules.gate_timeout),
+    then: OnDeadline::Deny,
+};
+const DRAIN_DEADLINE: Deadline = Deadline {
+    after: |_, rules| Some(rules.drain_timeout),
+    then: OnDeadline::FollowDrainSetting,
+};
+const SLOT_GIVEN_UP: &str =
+    "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
 
 impl Stage {
-    #[expect(clippy::too_many_lines, reason = "one table, so that a whole reboot can be read in one place")]
+    #[expect(
+        clippy::too_many_lines,
+        reason = "one table, so that a whole reboot can be read in one place"
+    )]
     pub(super) fn row(self) -> Row {
         match self {
             // The host waits in the queue for a slot. A local gate that closes takes it out again.
@@ -135,7 +149,10 @@ impl Stage {
                 activity: "looking for logged-in users",
                 is_needed: |_, rules| !rules.session_delay.is_zero(),
                 task: |input| Some(Task::AwaitLogouts(input.gates())),
-                deadline: Some(Deadline { after: |_, rules| Some(rules.session_delay), then: OnDeadline::Advance }),
+                deadline: Some(Deadline {
+                    after: |_, rules| Some(rules.session_delay),
+                    then: OnDeadline::Advance,
+                }),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Readmitting),
                 force_cancel_reply: None,
@@ -181,7 +198,9 @@ impl Stage {
                 section: Section::Outbound,
                 phase: Phase::Preparing,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(BeforeDrain) && run.call == RebootCall::NotMade,
+                is_needed: |run, rules| {
+                    rules.has_hooks(BeforeDrain) && run.call == RebootCall::NotMade
+                },
                 task: |input| input.hooks(BeforeDrain),
                 deadline: None,
                 on_denied: OnDenied::Abort,
@@ -242,7 +261,9 @@ impl Stage {
                 phase: Phase::Draining,
                 activity: "waiting out kubernetes.load_balancer_delay",
                 is_needed: |run, rules| {
-                    run.drain.is_some() && run.call == RebootCall::NotMade && !rules.load_balancer_delay.is_zero()
+                    run.drain.is_some()
+                        && run.call == RebootCall::NotMade
+                        && !rules.load_balancer_delay.is_zero()
                 },
                 task: |_| None,
                 deadline: Some(Deadline {
@@ -272,7 +293,12 @@ impl Stage {
                 phase: Phase::Detaching,
                 activity: "looking for the evicted pods' volumes",
                 is_needed: |run, _| run.drain.is_some(),
-                task: |input| Some(Task::AwaitVolumes(input.baseline()?, input.rules.volumes.delay)),
+                task: |input| {
+                    Some(Task::AwaitVolumes(
+                        input.baseline()?,
+                        input.rules.volumes.delay,
+                    ))
+                },
                 deadline: Some(Deadline {
                     after: |_, rules| Some(rules.volumes.timeout + rules.volumes.delay),
                     then: OnDeadline::FollowVolumeSetting,
@@ -285,7 +311,9 @@ impl Stage {
                 section: Section::Outbound,
                 phase: Phase::Detaching,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(AfterDrain) && run.call == RebootCall::NotMade,
+                is_needed: |run, rules| {
+                    rules.has_hooks(AfterDrain) && run.call == RebootCall::NotMade
+                },
                 task: |input| input.hooks(AfterDrain),
                 deadline: None,
                 on_denied: OnDenied::Abort,
@@ -296,7 +324,9 @@ impl Stage {
                 section: Section::Outbound,
                 phase: Phase::Rebooting,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(BeforeReboot) && run.call == RebootCall::NotMade,
+                is_needed: |run, rules| {
+                    rules.has_hooks(BeforeReboot) && run.call == RebootCall::NotMade
+                },
                 task: |input| input.hooks(BeforeReboot),
                 deadline: None,
                 on_denied: OnDenied::Abort,
@@ -312,7 +342,10 @@ impl Stage {
                 activity: "making the last checks",
                 is_needed: always,
                 task: |input| input.reboot(),
-                deadline: Some(Deadline { after: |_, _| None, then: OnDeadline::ReportStillUp }),
+                deadline: Some(Deadline {
+                    after: |_, _| None,
+                    then: OnDeadline::ReportStillUp,
+                }),
                 on_denied: OnDenied::Recheck,
                 next: None,
                 force_cancel_reply: None,
@@ -348,7 +381,9 @@ impl Stage {
                 phase: Phase::Verifying,
                 activity: "reading the host's version",
                 is_needed: |run, _| {
-                    run.checks_all() && run.call != RebootCall::NotMade && run.outgoing_version().is_some()
+                    run.checks_all()
+                        && run.call != RebootCall::NotMade
+                        && run.outgoing_version().is_some()
                 },
                 task: |input| Some(Task::CompareVersion(input.run.outgoing_version()?.clone())),
                 deadline: None,
@@ -363,7 +398,12 @@ impl Stage {
                 phase: Phase::Verifying,
                 activity: "waiting for the Node",
                 is_needed: |run, _| run.checks_node() && run.baseline.is_some(),
-                task: |input| Some(Task::AwaitReturn(input.baseline()?.without_pods(), Duration::ZERO)),
+                task: |input| {
+                    Some(Task::AwaitReturn(
+                        input.baseline()?.without_pods(),
+                        Duration::ZERO,
+                    ))
+                },
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Hooks(AfterReboot)),
@@ -373,7 +413,9 @@ impl Stage {
                 section: Section::Checking,
                 phase: Phase::Verifying,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(AfterReboot) && run.checks_node() && !run.back_in_service,
+                is_needed: |run, rules| {
+                    rules.has_hooks(AfterReboot) && run.checks_node() && !run.back_in_service
+                },
                 task: |input| input.hooks(AfterReboot),
                 deadline: None,
                 on_denied: OnDenied::Halt,
@@ -385,7 +427,9 @@ impl Stage {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
                 activity: "running hooks",
-                is_needed: |run, rules| rules.has_hooks(OnAbort) && run.abort.is_some() && run.notes.is_some(),
+                is_needed: |run, rules| {
+                    rules.has_hooks(OnAbort) && run.abort.is_some() && run.notes.is_some()
+                },
                 task: |input| input.hooks(OnAbort),
                 deadline: None,
                 on_denied: OnDenied::Advance,
@@ -398,7 +442,9 @@ impl Stage {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
                 activity: "uncordoning the Node",
-                is_needed: |run, rules| run.drain.is_some() || (run.baseline.is_some() && !rules.hooks.is_empty()),
+                is_needed: |run, rules| {
+                    run.drain.is_some() || (run.baseline.is_some() && !rules.hooks.is_empty())
+                },
                 task: |input| Some(Task::Uncordon(input.node()?, input.run.token.clone())),
                 deadline: None,
                 on_denied: OnDenied::Halt,
@@ -422,7 +468,9 @@ impl Stage {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
                 activity: "waiting out health.settle",
-                is_needed: |run, _| run.checks_all() && (run.group.is_some() || run.baseline.is_some()),
+                is_needed: |run, _| {
+                    run.checks_all() && (run.group.is_some() || run.baseline.is_some())
+                },
                 task: |input| Some(Task::AwaitReturn(input.baseline()?, input.rules.settle)),
                 deadline: Some(Deadline {
                     after: |run, rules| run.baseline.is_none().then_some(rules.settle),
@@ -432,16 +480,23 @@ impl Stage {
                 next: Some(Self::AwaitingEvictedPods),
                 force_cancel_reply: None,
             },
-            // After an abort, the evicted pods' replacements get time to start before the next host drains.
+            // After an abort, the evicted pods' replacements get time to start before the next host
+            // drains.
             Self::AwaitingEvictedPods => Row {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
                 activity: "giving evicted pods health.settle to recover",
                 is_needed: |run, _| {
-                    run.abort.is_some() && run.group.is_some() && run.drain.is_some() && run.has_cordoned
+                    run.abort.is_some()
+                        && run.group.is_some()
+                        && run.drain.is_some()
+                        && run.has_cordoned
                 },
                 task: |_| None,
-                deadline: Some(Deadline { after: |_, rules| Some(rules.settle), then: OnDeadline::Advance }),
+                deadline: Some(Deadline {
+                    after: |_, rules| Some(rules.settle),
+                    then: OnDeadline::Advance,
+                }),
                 on_denied: OnDenied::Halt,
                 next: Some(Self::AwaitingRecovery),
                 force_cancel_reply: None,
@@ -451,7 +506,9 @@ impl Stage {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
                 activity: "waiting for the partition, Ceph and etcd",
-                is_needed: |run, _| run.checks_all() && run.notes.as_ref().is_some_and(Notes::needs_recovery),
+                is_needed: |run, _| {
+                    run.checks_all() && run.notes.as_ref().is_some_and(Notes::needs_recovery)
+                },
                 task: |input| Some(Task::AwaitRecovery(input.notes()?)),
                 deadline: None,
                 on_denied: OnDenied::Halt,
@@ -464,7 +521,9 @@ impl Stage {
                 phase: Phase::Verifying,
                 activity: "waiting for the evicted workloads",
                 is_needed: |run, rules| {
-                    rules.workloads_timeout.is_some() && run.has_cordoned && run.proof == ReturnChecks::Full
+                    rules.workloads_timeout.is_some()
+                        && run.has_cordoned
+                        && run.proof == ReturnChecks::Full
                 },
                 task: |input| Some(Task::AwaitWorkloads(input.baseline()?)),
                 deadline: Some(Deadline {
@@ -484,7 +543,9 @@ impl Stage {
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Unmarking),
-                force_cancel_reply: Some("gave up on Ceph, where noout may be left set for this host"),
+                force_cancel_reply: Some(
+                    "gave up on Ceph, where noout may be left set for this host",
+                ),
             },
             // The Node's labels and annotations are restored last, as they keep autoscalers from
             // removing it.
@@ -493,7 +554,12 @@ impl Stage {
                 phase: Phase::Verifying,
                 activity: "removing rebootd's marks from the Node",
                 is_needed: |run, _| run.baseline.is_some(),
-                task: |input| Some(Task::Unmark { node: input.node()?, rebooted: input.run.abort.is_none() }),
+                task: |input| {
+                    Some(Task::Unmark {
+                        node: input.node()?,
+                        rebooted: input.run.abort.is_none(),
+                    })
+                },
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::Releasing),
@@ -575,7 +641,10 @@ impl Run {
 
     /// Whether it is on the way back from a reboot, and not from an abort.
     pub fn is_verifying(&self) -> bool {
-        matches!(self.stage.row().section, Section::Checking | Section::Restoring) && self.abort.is_none()
+        matches!(
+            self.stage.row().section,
+            Section::Checking | Section::Restoring
+        ) && self.abort.is_none()
     }
 
     /// Whether its present stage has anything to do.
@@ -608,35 +677,62 @@ pub(super) struct TaskInput<'a> {
 
 impl TaskInput<'_> {
     pub fn lock(&self, goal: Goal) -> Option<Task> {
-        Some(Task::Lock(goal, self.run.group.clone()?, self.run.token.clone()))
+        Some(Task::Lock(
+            goal,
+            self.run.group.clone()?,
+            self.run.token.clone(),
+        ))
     }
 
     pub fn gates(&self) -> GateContext {
         GateContext {
-            slot: self.run.group.clone().map(|group| (group, self.run.token.clone())),
+            slot: self
+                .run
+                .group
+                .clone()
+                .map(|group| (group, self.run.token.clone())),
             waived: self.waived_gates.clone(),
-            local_replicas: self.run.baseline.iter().flat_map(|baseline| baseline.local_replicas.clone()).collect(),
+            local_replicas: self
+                .run
+                .baseline
+                .iter()
+                .flat_map(|baseline| baseline.local_replicas.clone())
+                .collect(),
         }
     }
 
-    #[expect(clippy::unnecessary_wraps, reason = "the table takes it for a task that may be skipped")]
+    #[expect(
+        clippy::unnecessary_wraps,
+        reason = "the table takes it for a task that may be skipped"
+    )]
     fn await_gates(&self, checkpoint: Checkpoint) -> Option<Task> {
         Some(Task::AwaitGates(checkpoint, self.gates()))
     }
 
-    #[expect(clippy::unnecessary_wraps, reason = "the table takes it for a task that may be skipped")]
+    #[expect(
+        clippy::unnecessary_wraps,
+        reason = "the table takes it for a task that may be skipped"
+    )]
     fn hooks(&self, at: HookPoint) -> Option<Task> {
         Some(Task::Hooks(HookContext {
             at,
             token: self.run.token.clone(),
             node: self.node(),
             cause: self.run.cause.clone(),
-            abort: self.run.abort.as_ref().map(|abort| abort.cause().to_owned()),
+            abort: self
+                .run
+                .abort
+                .as_ref()
+                .map(|abort| abort.cause().to_owned()),
         }))
     }
 
     fn drain(&self) -> Option<Task> {
-        let removal = if self.run.drain == Some(DrainMode::Delete) { Removal::Delete } else { Removal::Evict };
+        let removal = if self.run.drain == Some(DrainMode::Delete) {
+            Removal::Delete
+        } else {
+            Removal::Evict
+        };
         Some(Task::Drain(self.baseline()?, removal, self.run.scope))
     }
 
@@ -677,7 +773,13 @@ mod tests {
     /// Every stage, found by following `next` from each stage that the order starts or restarts at.
     fn all_stages() -> Vec<Stage> {
         let mut stages = Vec::new();
-        for first in [Stage::Queued, Stage::Rechecking, Stage::Withdrawing, Stage::Locating, Stage::PausingGroup] {
+        for first in [
+            Stage::Queued,
+            Stage::Rechecking,
+            Stage::Withdrawing,
+            Stage::Locating,
+            Stage::PausingGroup,
+        ] {
             for stage in std::iter::successors(Some(first), |stage| stage.row().next) {
                 if !stages.contains(&stage) {
                     stages.push(stage);
@@ -696,8 +798,16 @@ mod tests {
         for stage in all_stages() {
             let row = stage.row();
             let from = name(stage);
-            let deadline = row.deadline.map(|deadline| format!(", at its deadline {:?}", deadline.then));
-            writeln!(text, "    {from}: {from} ({}{})", row.phase, deadline.unwrap_or_default()).unwrap();
+            let deadline = row
+                .deadline
+                .map(|deadline| format!(", at its deadline {:?}", deadline.then));
+            writeln!(
+                text,
+                "    {from}: {from} ({}{})",
+                row.phase,
+                deadline.unwrap_or_default()
+            )
+            .unwrap();
             match row.next {
                 Some(next) => writeln!(text, "    {from} --> {}", name(next)),
                 None if stage.frees_the_slot() => writeln!(text, "    {from} --> [*]"),
@@ -705,7 +815,9 @@ mod tests {
             }
             .unwrap();
             match row.on_denied {
-                OnDenied::Recheck => writeln!(text, "    {from} --> Rechecking: a gate is closed").unwrap(),
+                OnDenied::Recheck => {
+                    writeln!(text, "    {from} --> Rechecking: a gate is closed").unwrap();
+                }
                 OnDenied::CallOff if stage == Stage::Queued => {
                     writeln!(text, "    {from} --> Withdrawing: called off").unwrap();
                 }
@@ -728,10 +840,23 @@ mod tests {
 
     #[test]
     fn only_a_stage_that_exists_to_wait_moves_on_in_silence_at_its_deadline() {
-        let moves_on = |stage: &Stage| stage.row().deadline.is_some_and(|it| it.then == OnDeadline::Advance);
+        let moves_on = |stage: &Stage| {
+            stage
+                .row()
+                .deadline
+                .is_some_and(|it| it.then == OnDeadline::Advance)
+        };
         assert_eq!(
-            all_stages().into_iter().filter(moves_on).collect::<Vec<_>>(),
-            [Stage::WarningUsers, Stage::AwaitingLoadBalancers, Stage::Settling, Stage::AwaitingEvictedPods]
+            all_stages()
+                .into_iter()
+                .filter(moves_on)
+                .collect::<Vec<_>>(),
+            [
+                Stage::WarningUsers,
+                Stage::AwaitingLoadBalancers,
+                Stage::Settling,
+                Stage::AwaitingEvictedPods
+            ]
         );
     }
 }

@@ -31,7 +31,8 @@ pub struct State {
     pub backoff: Option<Backoff>,
     /// Reboots in a row after which a trigger was back at once.
     pub reboot_streak: u32,
-    /// The host has used a lock or been a Kubernetes Node. It then reboots without a lock only if the settings say `strategy = "reboot"`.
+    /// The host has used a lock or been a Kubernetes Node. It then reboots without a lock only if
+    /// the settings say `strategy = "reboot"`.
     pub in_fleet: bool,
     /// The Node may have rebootd's taint, which must go even if the setting does.
     #[serde(default)]

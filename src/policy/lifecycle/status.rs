@@ -27,7 +27,11 @@ impl State {
             };
         };
         // An abort is undone in the phase that the run had reached.
-        let so_far = if run.has_cordoned { Phase::Draining } else { Phase::Preparing };
+        let so_far = if run.has_cordoned {
+            Phase::Draining
+        } else {
+            Phase::Preparing
+        };
         match run.stage.row().phase {
             Phase::Verifying if run.abort.is_some() => so_far,
             Phase::Preparing => so_far,
@@ -46,7 +50,9 @@ impl Lifecycle {
 
     pub fn outlook(&self) -> Outlook {
         match &self.state.run {
-            Some(run) if run.stage == Stage::Rebooting && run.call == RebootCall::Accepted => Outlook::GoingDown,
+            Some(run) if run.stage == Stage::Rebooting && run.call == RebootCall::Accepted => {
+                Outlook::GoingDown
+            }
             None if !self.may_start() => Outlook::Stopped,
             _ => Outlook::Proceeding,
         }
@@ -68,9 +74,13 @@ impl Lifecycle {
         let state = &self.state;
         let Some(cause) = state.triggers.cause() else {
             return match (&self.waiting_for, &self.audit, state.triggers.ignored()) {
-                (Some(trouble), ..) | (_, Audit::Done(Some(trouble)), _) => format!("no reboot needed; {trouble}"),
+                (Some(trouble), ..) | (_, Audit::Done(Some(trouble)), _) => {
+                    format!("no reboot needed; {trouble}")
+                }
                 (.., Some(source)) => {
-                    format!("no reboot needed; {source} is unchanged since the last reboot or cancel")
+                    format!(
+                        "no reboot needed; {source} is unchanged since the last reboot or cancel"
+                    )
                 }
                 _ => "no reboot needed".to_owned(),
             };
@@ -79,15 +89,24 @@ impl Lifecycle {
             format!("a reboot is wanted by {cause}, but {objection}")
         } else if self.is_looping() {
             let count = state.reboot_streak;
-            format!("{cause} was back after each of {count} reboots in a row; clear it, or run `rebootd reboot`")
+            format!(
+                "{cause} was back after each of {count} reboots in a row; clear it, or run \
+                 `rebootd reboot`"
+            )
         } else if let Some(backoff) = &state.backoff {
             let pause = humantime::format_duration(self.pause_after_abort());
             let count = state.aborts;
             let cause = &backoff.cause;
-            format!("attempt {count} aborted ({cause}); the next comes {pause} later, or on `rebootd reboot`")
+            format!(
+                "attempt {count} aborted ({cause}); the next comes {pause} later, or on `rebootd \
+                 reboot`"
+            )
         } else {
-            let doing =
-                if self.audit_task().is_some() { "reading the group's record" } else { "reading the local gates" };
+            let doing = if self.audit_task().is_some() {
+                "reading the group's record"
+            } else {
+                "reading the local gates"
+            };
             self.waiting_for.clone().unwrap_or_else(|| doing.to_owned())
         }
     }
@@ -96,10 +115,12 @@ impl Lifecycle {
 fn activity(run: &Run) -> &'static str {
     match (run.stage, run.call, run.deadline) {
         (Stage::Rebooting, RebootCall::Unknown, _) => "calling for the reboot",
-        (Stage::Rebooting, RebootCall::Accepted, Some(_)) => "the reboot was accepted; waiting for the host to go down",
+        (Stage::Rebooting, RebootCall::Accepted, Some(_)) => {
+            "the reboot was accepted; waiting for the host to go down"
+        }
         (Stage::Rebooting, RebootCall::Accepted, None) => {
-            "the reboot was accepted, but the host is still up; it keeps its slot until it reboots, \
-             or until `rebootd cancel --force`"
+            "the reboot was accepted, but the host is still up; it keeps its slot until it \
+             reboots, or until `rebootd cancel --force`"
         }
         (stage, ..) => stage.row().activity,
     }

@@ -1,4 +1,5 @@
-//! Moves between stages: entering one, retrying its task, running out of time, aborting and finishing.
+//! Moves between stages: entering one, retrying its task, running out of time, aborting and
+//! finishing.
 
 use std::time::Duration;
 
@@ -20,16 +21,29 @@ impl Lifecycle {
     /// Enters `stage`, or the first after it that has something to do.
     pub(super) fn enter(&mut self, stage: Stage) {
         self.reset_task();
-        let Some(run) = &mut self.state.run else { return };
-        // `PreparingGates` leads to `Cordoning` when it succeeds. Leaving it for any other stage interrupts its task, whose change (such as Ceph's `noout`) may still take effect later.
-        self.state.preparation_unconfirmed |= run.stage == Stage::PreparingGates && stage != Stage::Cordoning;
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
+        // `PreparingGates` leads to `Cordoning` when it succeeds. Leaving it for any other stage
+        // interrupts its task, whose change (such as Ceph's `noout`) may still take effect later.
+        self.state.preparation_unconfirmed |=
+            run.stage == Stage::PreparingGates && stage != Stage::Cordoning;
         run.stage = stage;
-        while let Some(next) = run.stage.row().next.filter(|_| !run.needs_stage(&self.rules)) {
+        while let Some(next) = run
+            .stage
+            .row()
+            .next
+            .filter(|_| !run.needs_stage(&self.rules))
+        {
             run.stage = next;
         }
         run.has_cordoned |= run.stage == Stage::Cordoning;
         run.back_in_service |= run.stage == Stage::Hooks(HookPoint::AfterUncordon);
-        let time_allowed = run.stage.row().deadline.and_then(|deadline| (deadline.after)(run, &self.rules));
+        let time_allowed = run
+            .stage
+            .row()
+            .deadline
+            .and_then(|deadline| (deadline.after)(run, &self.rules));
         run.deadline = time_allowed.map(|allowed| self.now + allowed);
         if run.group.is_none() && run.stage.frees_the_slot() {
             self.finish();
@@ -51,26 +65,44 @@ impl Lifecycle {
 
     /// A new boot while holding a slot, planned or not.
     pub(super) fn begin_return_checks(&mut self) {
-        let Some(run) = &mut self.state.run else { return };
-        let how = if run.call == RebootCall::NotMade { "without rebootd's call" } else { "as asked" };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
+        let how = if run.call == RebootCall::NotMade {
+            "without rebootd's call"
+        } else {
+            "as asked"
+        };
         run.abort = None;
         run.failure = None;
         run.back_in_service = false;
-        self.notify(NoticeKind::Booted, format!("the host rebooted {how}; verifying its return"));
+        self.notify(
+            NoticeKind::Booted,
+            format!("the host rebooted {how}; verifying its return"),
+        );
         self.enter(Stage::Locating);
     }
 
     pub(super) fn abort(&mut self, abort: Abort) {
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         if run.call != RebootCall::NotMade {
-            // The host may be going down, so nothing is undone. The run goes back to the cordon, and must pass the drain and the last check again before it requests another reboot.
+            // The host may be going down, so nothing is undone. The run goes back to the cordon,
+            // and must pass the drain and the last check again before it requests another reboot.
             run.scope = Scope::Clients;
             self.enter(Stage::Cordoning);
             let cause = abort.cause();
-            let reason = format!("{cause}; a reboot may be under way, so only `rebootd cancel --force` aborts");
+            let reason = format!(
+                "{cause}; a reboot may be under way, so only `rebootd cancel --force` aborts"
+            );
             return self.retry_after(COMMITTED_RETRY, &reason);
         }
-        let way_back = if run.stage == Stage::Queued { Stage::Withdrawing } else { Stage::Locating };
+        let way_back = if run.stage == Stage::Queued {
+            Stage::Withdrawing
+        } else {
+            Stage::Locating
+        };
         let message = format!("aborting: {}", abort.cause());
         run.abort = Some(abort);
         self.notify(NoticeKind::Aborting, message);
@@ -80,12 +112,16 @@ impl Lifecycle {
     pub(super) fn finish(&mut self) {
         self.reset_task();
         self.refusals = 0;
-        let Some(run) = self.state.run.take() else { return };
+        let Some(run) = self.state.run.take() else {
+            return;
+        };
         self.state.last_token = Some(run.token);
         match run.abort {
             Some(Abort::Failed(cause)) => self.back_off(cause),
             Some(Abort::CalledOff(cause)) => self.notices.push(Notice::aborted(&cause)),
-            None if run.stage == Stage::Releasing => self.notify(NoticeKind::Finished, "the reboot is complete"),
+            None if run.stage == Stage::Releasing => {
+                self.notify(NoticeKind::Finished, "the reboot is complete");
+            }
             None => {}
         }
     }
@@ -95,19 +131,28 @@ impl Lifecycle {
         // The next attempt may be a day later, when nobody is watching.
         self.state.waived_gates.clear();
         self.notices.push(Notice::aborted(&cause));
-        self.state.backoff = Some(Backoff { until: self.now + self.pause_after_abort(), cause });
+        self.state.backoff = Some(Backoff {
+            until: self.now + self.pause_after_abort(),
+            cause,
+        });
         if self.state.aborts >= ABORTS_TO_PARK {
             self.notify(NoticeKind::Parked, self.reason());
         }
     }
 
     pub(super) fn pause_after_abort(&self) -> Duration {
-        if self.state.aborts >= ABORTS_TO_PARK { PARKED_FOR } else { self.rules.backoff * self.state.aborts }
+        if self.state.aborts >= ABORTS_TO_PARK {
+            PARKED_FOR
+        } else {
+            self.rules.backoff * self.state.aborts
+        }
     }
 
     /// The host came back unfit, so the rollout must stop here.
     pub(super) fn halt(&mut self, failure: String) {
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         run.failure = Some(failure);
         if run.proof != ReturnChecks::Full {
             // An operator has let the rollout go on already.
@@ -118,13 +163,20 @@ impl Lifecycle {
     }
 
     pub(super) fn on_deadline(&mut self) {
-        let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else { return };
+        let Some(stage) = self.state.run.as_ref().map(|run| run.stage) else {
+            return;
+        };
         let reason = self.reason();
-        let Some(deadline) = stage.row().deadline else { return };
+        let Some(deadline) = stage.row().deadline else {
+            return;
+        };
         match deadline.then {
             OnDeadline::Advance => self.advance(),
             OnDeadline::WarnAndAdvance => {
-                self.notify(NoticeKind::WorkloadsTimedOut, format!("workloads.timeout passed: {reason}; going on"));
+                self.notify(
+                    NoticeKind::WorkloadsTimedOut,
+                    format!("workloads.timeout passed: {reason}; going on"),
+                );
                 self.advance();
             }
             OnDeadline::Deny => self.on_denied(stage, reason),
@@ -146,10 +198,14 @@ impl Lifecycle {
 
     fn on_drain_timeout(&mut self) {
         let cause = format!("drain.timeout passed: {}", self.reason());
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         let evicting = run.stage == Stage::Draining && run.drain == Some(DrainMode::Evict);
         let (mode, remedy) = match self.rules.on_timeout {
-            OnTimeout::Wait => return self.notify(NoticeKind::DrainTimedOut, format!("{cause}; waiting on")),
+            OnTimeout::Wait => {
+                return self.notify(NoticeKind::DrainTimedOut, format!("{cause}; waiting on"));
+            }
             OnTimeout::Delete if evicting => (DrainMode::Delete, "deleting the pods that are left"),
             OnTimeout::Reboot if evicting => (DrainMode::Waived, "rebooting with pods left"),
             _ => return self.abort(Abort::Failed(cause)),
@@ -174,7 +230,9 @@ impl Lifecycle {
     /// On to the storage providers, if any are left.
     pub(super) fn leave_detaching(&mut self) {
         match &self.state.run {
-            Some(run) if run.scope == Scope::Clients && run.drain != Some(DrainMode::Waived) => self.drain(Scope::All),
+            Some(run) if run.scope == Scope::Clients && run.drain != Some(DrainMode::Waived) => {
+                self.drain(Scope::All);
+            }
             _ => self.advance(),
         }
     }
@@ -189,7 +247,9 @@ impl Lifecycle {
 
     /// Lowers what the return must show, and skips the present stage if that makes it moot.
     pub(super) fn relax_return_checks(&mut self, proof: ReturnChecks) {
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         run.proof = proof;
         if run.stage == Stage::PausingGroup || !run.needs_stage(&self.rules) {
             self.advance();
@@ -211,7 +271,11 @@ impl Lifecycle {
         }
         self.last_failure = self.now;
         let pause = MAX_RETRY_DELAY.min(FIRST_RETRY * (1 << self.failures.min(8)));
-        let jitter = u32::from(self.entropy.rotate_right(self.failures.wrapping_mul(8)).to_le_bytes()[0]);
+        let jitter = u32::from(
+            self.entropy
+                .rotate_right(self.failures.wrapping_mul(8))
+                .to_le_bytes()[0],
+        );
         self.retry_after(pause / 2 + pause * jitter / 512, error);
         self.failures = self.failures.saturating_add(1);
     }

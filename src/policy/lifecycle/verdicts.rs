@@ -18,12 +18,16 @@ impl Lifecycle {
     pub(super) fn on_verdict(&mut self, verdict: Verdict) {
         let stage = self.state.run.as_ref().map(|run| run.stage);
         match (stage, verdict) {
-            (Some(Stage::Rebooting), verdict) if matches!(self.reboot_step, RebootStep::RebootCall(_)) => {
+            (Some(Stage::Rebooting), verdict)
+                if matches!(self.reboot_step, RebootStep::RebootCall(_)) =>
+            {
                 self.on_call_ended(verdict);
             }
             (
                 _,
-                Verdict::Failed(error) | Verdict::Refused(error) | Verdict::Lock(lock::LockOutcome::Refused(error)),
+                Verdict::Failed(error)
+                | Verdict::Refused(error)
+                | Verdict::Lock(lock::LockOutcome::Refused(error)),
             ) => {
                 self.note_interrupted_task();
                 self.retry(&error);
@@ -36,7 +40,10 @@ impl Lifecycle {
             (Some(stage), Verdict::Drain(outcome)) => self.on_drain(stage, outcome),
             (Some(stage), Verdict::Denied(reason)) => self.on_denied(stage, reason),
             (Some(_), Verdict::Noted(notes)) => {
-                self.state.run.iter_mut().for_each(|run| run.notes = Some(notes.clone()));
+                self.state
+                    .run
+                    .iter_mut()
+                    .for_each(|run| run.notes = Some(notes.clone()));
                 self.advance();
             }
             (Some(_), Verdict::Counted(local_replicas)) => {
@@ -48,7 +55,9 @@ impl Lifecycle {
                 self.advance();
             }
             (Some(_), Verdict::Undrained) => {
-                self.abort(Abort::CalledOff("the host now has a Node to drain".to_owned()));
+                self.abort(Abort::CalledOff(
+                    "the host now has a Node to drain".to_owned(),
+                ));
             }
             (Some(_), Verdict::Attached) => self.enter(Stage::Detaching),
         }
@@ -57,23 +66,44 @@ impl Lifecycle {
     fn on_done(&mut self, stage: Stage) {
         match stage {
             Stage::Cordoning => self.notify(NoticeKind::Cordoned, "the Node is cordoned"),
-            Stage::Uncordoning if self.state.run.as_ref().is_some_and(|run| run.drain.is_some()) => {
-                self.notify(NoticeKind::Uncordoned, "rebootd no longer keeps the Node cordoned");
+            Stage::Uncordoning
+                if self
+                    .state
+                    .run
+                    .as_ref()
+                    .is_some_and(|run| run.drain.is_some()) =>
+            {
+                self.notify(
+                    NoticeKind::Uncordoned,
+                    "rebootd no longer keeps the Node cordoned",
+                );
             }
             Stage::Detaching => {
-                self.notify(NoticeKind::Detached, "the evicted pods' volumes are released");
+                self.notify(
+                    NoticeKind::Detached,
+                    "the evicted pods' volumes are released",
+                );
                 return self.leave_detaching();
             }
             Stage::Rebooting => return self.on_check_passed(),
-            Stage::WarningUsers if self.gates_were_just_read() => return self.enter(Stage::Inspecting),
+            Stage::WarningUsers if self.gates_were_just_read() => {
+                return self.enter(Stage::Inspecting);
+            }
             _ => {}
         }
         self.advance();
     }
 
-    /// Whether the wait for users began less than a second ago, so that the gates need no second reading. The start is worked out from the stored deadline, which survives a restart of the daemon.
+    /// Whether the wait for users began less than a second ago, so that the gates need no second
+    /// reading. The start is worked out from the stored deadline, which survives a restart of the
+    /// daemon.
     fn gates_were_just_read(&self) -> bool {
-        let left = self.state.run.as_ref().and_then(|run| run.deadline).map(|deadline| deadline.since(self.now));
+        let left = self
+            .state
+            .run
+            .as_ref()
+            .and_then(|run| run.deadline)
+            .map(|deadline| deadline.since(self.now));
         left.is_some_and(|left| left.abs_diff(self.rules.session_delay) < FRESH_READING)
     }
 
@@ -103,12 +133,21 @@ impl Lifecycle {
         let Some(run) = &self.state.run else { return };
         match outcome {
             lock::LockOutcome::Lost if run.is_verifying() => {
-                self.notify(NoticeKind::SlotLost, "the slot was unlocked; only the Node is still awaited");
+                self.notify(
+                    NoticeKind::SlotLost,
+                    "the slot was unlocked; only the Node is still awaited",
+                );
                 self.relax_return_checks(ReturnChecks::NodeOnly);
             }
-            lock::LockOutcome::Lost => self.abort(Abort::Failed("the slot was unlocked".to_owned())),
-            lock::LockOutcome::Moved => self.abort(Abort::CalledOff("the lock's settings changed".to_owned())),
-            lock::LockOutcome::Paused(pause) => self.abort(Abort::CalledOff(format!("the group is {pause}"))),
+            lock::LockOutcome::Lost => {
+                self.abort(Abort::Failed("the slot was unlocked".to_owned()));
+            }
+            lock::LockOutcome::Moved => {
+                self.abort(Abort::CalledOff("the lock's settings changed".to_owned()));
+            }
+            lock::LockOutcome::Paused(pause) => {
+                self.abort(Abort::CalledOff(format!("the group is {pause}")));
+            }
             _ => {}
         }
     }
@@ -116,7 +155,9 @@ impl Lifecycle {
     fn on_inspected(&mut self, stage: Stage, found: Option<Box<Inspection>>) {
         self.state.in_fleet |= found.is_some();
         let objects = self.objection().is_some();
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         let mut baseline = found.map(|found| found.baseline);
         if let Some(it) = &mut baseline {
             it.volumes.recall(&mut self.state.kubelets_storage);
@@ -132,10 +173,16 @@ impl Lifecycle {
     }
 
     fn on_drain(&mut self, stage: Stage, outcome: drain::DrainOutcome) {
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         match outcome {
-            drain::DrainOutcome::Uncordoned => self.abort(Abort::Failed("someone uncordoned the Node".to_owned())),
-            drain::DrainOutcome::Occupied if run.drain == Some(DrainMode::Waived) => self.on_check_passed(),
+            drain::DrainOutcome::Uncordoned => {
+                self.abort(Abort::Failed("someone uncordoned the Node".to_owned()));
+            }
+            drain::DrainOutcome::Occupied if run.drain == Some(DrainMode::Waived) => {
+                self.on_check_passed();
+            }
             drain::DrainOutcome::Occupied => self.drain(drain::Scope::Clients),
             drain::DrainOutcome::Empty { baseline, of } => {
                 let stuck = baseline.abandoned.len();
@@ -144,8 +191,16 @@ impl Lifecycle {
                 if stage == Stage::Rebooting {
                     return self.on_check_passed();
                 }
-                let but = if stuck > 0 { format!(", but for {stuck} pod(s) stuck terminating") } else { String::new() };
-                let of = if of == drain::Scope::Clients { " of all but its storage providers" } else { "" };
+                let but = if stuck > 0 {
+                    format!(", but for {stuck} pod(s) stuck terminating")
+                } else {
+                    String::new()
+                };
+                let of = if of == drain::Scope::Clients {
+                    " of all but its storage providers"
+                } else {
+                    ""
+                };
                 self.notify(NoticeKind::Drained, format!("the Node is drained{of}{but}"));
                 self.enter(Stage::Detaching);
             }
@@ -153,7 +208,12 @@ impl Lifecycle {
     }
 
     fn on_check_passed(&mut self) {
-        if self.state.run.as_ref().is_some_and(|run| run.group.is_some()) {
+        if self
+            .state
+            .run
+            .as_ref()
+            .is_some_and(|run| run.group.is_some())
+        {
             self.reboot_step = RebootStep::Commit;
         } else {
             self.call();
@@ -161,7 +221,9 @@ impl Lifecycle {
     }
 
     fn call(&mut self) {
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         self.reboot_step = RebootStep::RebootCall(run.call);
         run.call = RebootCall::Unknown;
         self.call_is_new = true;
@@ -170,7 +232,9 @@ impl Lifecycle {
     }
 
     fn on_call_ended(&mut self, verdict: Verdict) {
-        let Some(run) = &mut self.state.run else { return };
+        let Some(run) = &mut self.state.run else {
+            return;
+        };
         match verdict {
             Verdict::Refused(error) => {
                 self.forget_call();
@@ -183,7 +247,10 @@ impl Lifecycle {
                 }
             }
             Verdict::Failed(error) => {
-                self.retry_after(CALL_AGAIN_AFTER, &format!("the reboot call's outcome is unknown: {error}"));
+                self.retry_after(
+                    CALL_AGAIN_AFTER,
+                    &format!("the reboot call's outcome is unknown: {error}"),
+                );
             }
             _ => {
                 run.call = RebootCall::Accepted;
@@ -202,12 +269,26 @@ mod tests {
     use crate::policy::time::Uptime;
 
     fn start(stored: Option<State>, now: Uptime) -> Lifecycle {
-        Lifecycle::resume(stored, "host".into(), "boot".into(), Config::default().rules(), 0, now)
+        Lifecycle::resume(
+            stored,
+            "host".into(),
+            "boot".into(),
+            Config::default().rules(),
+            0,
+            now,
+        )
     }
 
     fn waiting_for_users() -> Lifecycle {
         let mut lifecycle = start(None, Uptime::default());
-        lifecycle.command(Command::Reboot { skip_gates: Vec::new() }, Uptime::default()).unwrap();
+        lifecycle
+            .command(
+                Command::Reboot {
+                    skip_gates: Vec::new(),
+                },
+                Uptime::default(),
+            )
+            .unwrap();
         (0..2).for_each(|_| lifecycle.step(Event::Verdict(Verdict::Done), Uptime::default()));
         lifecycle
     }
@@ -220,12 +301,18 @@ mod tests {
             lifecycle.step(Event::Verdict(Verdict::Done), now);
             lifecycle.state.run.unwrap().stage
         };
-        assert_eq!([stage_after(0), stage_after(60)], [Stage::Inspecting, Stage::Readmitting]);
+        assert_eq!(
+            [stage_after(0), stage_after(60)],
+            [Stage::Inspecting, Stage::Readmitting]
+        );
     }
 
     #[test]
     fn a_reason_that_quotes_a_server_is_cut_to_fit_the_status() {
-        for event in [Event::Waiting("é".repeat(100_000)), Event::Verdict(Verdict::Failed("é".repeat(100_000)))] {
+        for event in [
+            Event::Waiting("é".repeat(100_000)),
+            Event::Verdict(Verdict::Failed("é".repeat(100_000))),
+        ] {
             let mut lifecycle = waiting_for_users();
             lifecycle.step(event, Uptime::default());
             assert_eq!(lifecycle.reason(), "é".repeat(1000));

@@ -6,28 +6,42 @@ pub fn decide(me: &Holder, view: &View) -> Move {
     let Some(place) = &view.place else {
         return Move::JoinQueue;
     };
-    let behind = |waiter: &Waiter, on| Move::Wait { reason: format!("queued behind {}", waiter.name), on };
+    let behind = |waiter: &Waiter, on| Move::Wait {
+        reason: format!("queued behind {}", waiter.name),
+        on,
+    };
     // Only the first of each domain looks further, so a hand-off wakes few.
     if let Some(waiter) = &place.ahead_in_domain {
         return behind(waiter, Wake::Waiter(waiter.clone()));
     }
     if let Some(reason) = obstacle(me, view) {
-        return Move::Wait { reason, on: Wake::Group };
+        return Move::Wait {
+            reason,
+            on: Wake::Group,
+        };
     }
 
     let mut record = view.record.clone();
     if !in_open_batch(me, place, view) {
-        if let Some(waiter) = place.last_in_batch.as_ref().or(place.ahead_in_group.as_ref()) {
+        if let Some(waiter) = place
+            .last_in_batch
+            .as_ref()
+            .or(place.ahead_in_group.as_ref())
+        {
             return behind(waiter, Wake::GroupOrWaiter(waiter.clone()));
         }
-        record.batch = me.domain.clone().map(|domain| Batch { domain, through: view.revision });
+        record.batch = me.domain.clone().map(|domain| Batch {
+            domain,
+            through: view.revision,
+        });
     }
     record.holders.push(me.clone());
     Move::Write(view.write(record), LockOutcome::Held)
 }
 
 fn in_open_batch(me: &Holder, place: &Place, view: &View) -> bool {
-    let mine = |batch: &Batch| me.domain.as_ref() == Some(&batch.domain) && place.ticket <= batch.through;
+    let mine =
+        |batch: &Batch| me.domain.as_ref() == Some(&batch.domain) && place.ticket <= batch.through;
     view.record.batch.as_ref().is_some_and(mine)
 }
 
@@ -40,10 +54,17 @@ fn obstacle(me: &Holder, view: &View) -> Option<String> {
         Some("the group's limit is 0".to_owned())
     } else if holders.len() >= limit as usize {
         let names: Vec<_> = holders.iter().map(|holder| &*holder.name).collect();
-        Some(format!("waiting for a slot (limit {limit}), held by {}", names.join(", ")))
+        Some(format!(
+            "waiting for a slot (limit {limit}), held by {}",
+            names.join(", ")
+        ))
     } else if let Some(other) = holders.iter().find(|holder| holder.domain != me.domain) {
-        Some(format!("waiting for {}, which is in another domain", other.name))
+        Some(format!(
+            "waiting for {}, which is in another domain",
+            other.name
+        ))
     } else {
-        view.cooling_down.then(|| "waiting out lock.spacing after the last reboot".to_owned())
+        view.cooling_down
+            .then(|| "waiting out lock.spacing after the last reboot".to_owned())
     }
 }

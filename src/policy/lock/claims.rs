@@ -1,6 +1,8 @@
-//! Claims on shared resources, which span groups. Without them two holders could pass one gate together.
+//! Claims on shared resources, which span groups. Without them two holders could pass one gate
+//! together.
 //!
-//! A claim lasts as long as its slot, so it needs no lease and no release, and `unlock` ends it too.
+//! A claim lasts as long as its slot, so it needs no lease and no release, and `unlock` ends it
+//! too.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -48,8 +50,13 @@ pub enum ResourceKind {
 }
 
 impl ResourceKind {
-    const ALL: [Self; 5] =
-        [Self::EtcdCluster, Self::CephCluster, Self::Deployment, Self::ReplicaSet, Self::StatefulSet];
+    const ALL: [Self; 5] = [
+        Self::EtcdCluster,
+        Self::CephCluster,
+        Self::Deployment,
+        Self::ReplicaSet,
+        Self::StatefulSet,
+    ];
 
     /// Daemons of different versions compare what they store, so these must never change.
     fn stored_prefix(self) -> &'static str {
@@ -65,20 +72,38 @@ impl ResourceKind {
 
 impl Resource {
     pub fn new(kind: ResourceKind, name: String) -> Self {
-        Self { kind: Some(kind), name }
+        Self {
+            kind: Some(kind),
+            name,
+        }
     }
 }
 
 impl From<Resource> for String {
     fn from(resource: Resource) -> Self {
-        format!("{}{}", resource.kind.map_or("", ResourceKind::stored_prefix), resource.name)
+        format!(
+            "{}{}",
+            resource.kind.map_or("", ResourceKind::stored_prefix),
+            resource.name
+        )
     }
 }
 
 impl From<String> for Resource {
     fn from(stored: String) -> Self {
-        let as_kind = |kind: ResourceKind| Some(Self::new(kind, stored.strip_prefix(kind.stored_prefix())?.to_owned()));
-        ResourceKind::ALL.into_iter().find_map(as_kind).unwrap_or(Self { kind: None, name: stored })
+        let as_kind = |kind: ResourceKind| {
+            Some(Self::new(
+                kind,
+                stored.strip_prefix(kind.stored_prefix())?.to_owned(),
+            ))
+        };
+        ResourceKind::ALL
+            .into_iter()
+            .find_map(as_kind)
+            .unwrap_or(Self {
+                kind: None,
+                name: stored,
+            })
     }
 }
 
@@ -102,10 +127,12 @@ pub enum ClaimMove {
 }
 
 impl Claims {
-    /// Only claimants that still hold their slots may be in `self`. All of `me.resources` are taken, or none.
+    /// Only claimants that still hold their slots may be in `self`. All of `me.resources` are
+    /// taken, or none.
     pub fn decide(&self, me: &Claimant) -> ClaimMove {
         let mut others = self.holders.iter().filter(|other| other.token != me.token);
-        let contested = others.find_map(|other| Some((other.resources.intersection(&me.resources).next()?, other)));
+        let contested = others
+            .find_map(|other| Some((other.resources.intersection(&me.resources).next()?, other)));
         if let Some((resource, other)) = contested {
             return ClaimMove::Taken(resource.clone(), other.name.clone());
         }
@@ -119,7 +146,9 @@ impl Claims {
     }
 
     pub fn before(&self, token: &Token) -> impl Iterator<Item = &Claimant> {
-        self.holders.iter().take_while(move |other| other.token != *token)
+        self.holders
+            .iter()
+            .take_while(move |other| other.token != *token)
     }
 }
 
@@ -128,8 +157,16 @@ mod tests {
     use super::*;
 
     fn claimant(name: &str, resources: &[&str]) -> Claimant {
-        let resources = resources.iter().map(|resource| (*resource).to_owned().into()).collect();
-        Claimant { name: name.into(), token: name.into(), resources, ..Claimant::default() }
+        let resources = resources
+            .iter()
+            .map(|resource| (*resource).to_owned().into())
+            .collect();
+        Claimant {
+            name: name.into(),
+            token: name.into(),
+            resources,
+            ..Claimant::default()
+        }
     }
 
     #[test]
@@ -150,15 +187,30 @@ mod tests {
     #[test]
     fn a_resource_has_one_claimant_and_claimants_keep_their_order() {
         let mut claims = Claims::default();
-        for me in [claimant("a", &["ceph"]), claimant("b", &[]), claimant("a", &["etcd"])] {
-            let ClaimMove::Write(changed) = claims.decide(&me) else { panic!("{me:?}") };
+        for me in [
+            claimant("a", &["ceph"]),
+            claimant("b", &[]),
+            claimant("a", &["etcd"]),
+        ] {
+            let ClaimMove::Write(changed) = claims.decide(&me) else {
+                panic!("{me:?}")
+            };
             claims = changed;
         }
-        assert_eq!(claims.decide(&claimant("a", &["ceph", "etcd"])), ClaimMove::Held);
+        assert_eq!(
+            claims.decide(&claimant("a", &["ceph", "etcd"])),
+            ClaimMove::Held
+        );
         assert_eq!(
             claims.decide(&claimant("b", &["db", "etcd"])),
             ClaimMove::Taken("etcd".to_owned().into(), "a".into())
         );
-        assert_eq!([claims.before(&"a".into()).count(), claims.before(&"b".into()).count()], [0, 1]);
+        assert_eq!(
+            [
+                claims.before(&"a".into()).count(),
+                claims.before(&"b".into()).count()
+            ],
+            [0, 1]
+        );
     }
 }

@@ -15,7 +15,8 @@ pub struct Counter {
     pub holders: Option<Vec<HostId>>,
 }
 
-/// A limit of 0 is the only pause that locksmithd knows. This says why it was set, and what it replaced.
+/// A limit of 0 is the only pause that locksmithd knows. This says why it was set, and what it
+/// replaced.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PauseNote {
     pub group: Option<Pause>,
@@ -45,7 +46,11 @@ pub enum CounterMove {
 
 impl Default for Counter {
     fn default() -> Self {
-        Self { semaphore: 1, max: 1, holders: None }
+        Self {
+            semaphore: 1,
+            max: 1,
+            holders: None,
+        }
     }
 }
 
@@ -56,55 +61,86 @@ impl Counter {
 
     pub fn lock(&self, id: &HostId) -> Result<Self, Refusal> {
         // A counter that someone has edited may say more than the holders leave.
-        let free = self.semaphore.min(self.max.saturating_sub_unsigned(self.holders().len() as u64));
+        let free = self.semaphore.min(
+            self.max
+                .saturating_sub_unsigned(self.holders().len() as u64),
+        );
         if free <= 0 {
             return Err(Refusal::Full(free));
         }
         if self.holders().contains(id) {
             return Err(Refusal::Held);
         }
-        Ok(Self { semaphore: free - 1, ..self.with_holder(id) })
+        Ok(Self {
+            semaphore: free - 1,
+            ..self.with_holder(id)
+        })
     }
 
     pub fn unlock(&self, id: &HostId) -> Result<Self, Refusal> {
         let mut holders = self.holders().to_vec();
-        holders.remove(holders.iter().position(|holder| holder == id).ok_or(Refusal::NotHeld)?);
-        Ok(Self { semaphore: self.semaphore.saturating_add(1), max: self.max, holders: Some(holders) })
+        holders.remove(
+            holders
+                .iter()
+                .position(|holder| holder == id)
+                .ok_or(Refusal::NotHeld)?,
+        );
+        Ok(Self {
+            semaphore: self.semaphore.saturating_add(1),
+            max: self.max,
+            holders: Some(holders),
+        })
     }
 
     /// With a holder that the counter has lost, whether or not there is room for it.
     pub fn with_holder(&self, id: &HostId) -> Self {
         let mut holders = [self.holders(), std::slice::from_ref(id)].concat();
         holders.sort();
-        Self { semaphore: self.semaphore.saturating_sub(1), max: self.max, holders: Some(holders) }
+        Self {
+            semaphore: self.semaphore.saturating_sub(1),
+            max: self.max,
+            holders: Some(holders),
+        }
     }
 
     pub fn with_max(&self, max: i64) -> Self {
-        Self { semaphore: self.semaphore.saturating_add(max.saturating_sub(self.max)), max, ..self.clone() }
+        Self {
+            semaphore: self.semaphore.saturating_add(max.saturating_sub(self.max)),
+            max,
+            ..self.clone()
+        }
     }
 
     /// The same protocol as [`super::decide`], as far as a counter can carry it.
     pub fn decide(&self, goal: &Goal, me: &Holder, note: &PauseNote) -> CounterMove {
         use CounterMove::{Done, Wait, Write};
         let why = note.group.as_ref().or(note.fleet.as_ref());
-        let pause = (self.max <= 0).then(|| why.map_or("limited to 0".to_owned(), Pause::to_string));
+        let pause =
+            (self.max <= 0).then(|| why.map_or("limited to 0".to_owned(), Pause::to_string));
         match (goal, self.holders().contains(&me.id), pause) {
-            (Goal::Audit, held, _) => {
-                Done(LockOutcome::Found(held.then(|| Holder::tokenless(&me.id, Backend::V2)).into_iter().collect()))
-            }
+            (Goal::Audit, held, _) => Done(LockOutcome::Found(
+                held.then(|| Holder::tokenless(&me.id, Backend::V2))
+                    .into_iter()
+                    .collect(),
+            )),
             (Goal::Acquire, true, _) => Done(LockOutcome::Held),
             (Goal::Acquire, _, Some(pause)) => Wait(format!("the group is {pause}")),
-            (Goal::Acquire, ..) => {
-                self.lock(&me.id).map_or_else(|_| Wait(self.why_full()), |it| Write(it, LockOutcome::Held))
-            }
+            (Goal::Acquire, ..) => self
+                .lock(&me.id)
+                .map_or_else(|_| Wait(self.why_full()), |it| Write(it, LockOutcome::Held)),
             // Written even with no slot to free: that fences off an acquisition still on its way.
-            (Goal::Release | Goal::Withdraw, ..) => {
-                Write(self.unlock(&me.id).unwrap_or(self.clone()), LockOutcome::Freed)
-            }
+            (Goal::Release | Goal::Withdraw, ..) => Write(
+                self.unlock(&me.id).unwrap_or(self.clone()),
+                LockOutcome::Freed,
+            ),
             (_, false, _) => Done(LockOutcome::Lost),
-            (Goal::Pause(_), _, Some(pause)) if note.group.is_some() => Done(LockOutcome::Paused(pause)),
+            (Goal::Pause(_), _, Some(pause)) if note.group.is_some() => {
+                Done(LockOutcome::Paused(pause))
+            }
             (Goal::Pause(reason), ..) => CounterMove::Pause(Pause::by_holder(me, reason)),
-            (Goal::Commit | Goal::WatchSlotAndPause, _, Some(pause)) => Done(LockOutcome::Paused(pause)),
+            (Goal::Commit | Goal::WatchSlotAndPause, _, Some(pause)) => {
+                Done(LockOutcome::Paused(pause))
+            }
             // The same value again, which orders the reboot against a pause or an unlock.
             (Goal::Commit, ..) => Write(self.clone(), LockOutcome::Held),
             (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => Wait("holding a slot".to_owned()),
@@ -113,7 +149,11 @@ impl Counter {
 
     fn why_full(&self) -> String {
         let ids: Vec<_> = self.holders().iter().map(|id| &**id).collect();
-        format!("waiting for a slot in locksmith's semaphore (limit {}), held by {}", self.max, ids.join(", "))
+        format!(
+            "waiting for a slot in locksmith's semaphore (limit {}), held by {}",
+            self.max,
+            ids.join(", ")
+        )
     }
 }
 
@@ -142,6 +182,9 @@ mod tests {
     fn a_holder_of_the_last_slot_is_not_told_that_it_is_full() {
         let me = Holder::tokenless(&"a".into(), Backend::V2);
         let held = Counter::default().lock(&me.id).unwrap();
-        assert_eq!(held.decide(&Goal::Acquire, &me, &PauseNote::default()), CounterMove::Done(LockOutcome::Held));
+        assert_eq!(
+            held.decide(&Goal::Acquire, &me, &PauseNote::default()),
+            CounterMove::Done(LockOutcome::Held)
+        );
     }
 }

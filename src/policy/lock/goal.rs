@@ -12,7 +12,9 @@ pub enum PauseScope {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Goal {
     Acquire,
-    /// Marks the slot as committed, just before the reboot is requested. The write is a compare-and-swap, so a `pause` or an `unlock` that came first is always seen and stops the request.
+    /// Marks the slot as committed, just before the reboot is requested. The write is a
+    /// compare-and-swap, so a `pause` or an `unlock` that came first is always seen and stops the
+    /// request.
     Commit,
     Release,
     /// Leave the queue. A slot that an earlier boot won unawares is kept, to be verified.

@@ -32,7 +32,8 @@ impl Backend {
         self.has_v3()
     }
 
-    /// Whether leaving the queue is safe after a reboot, in which a slot may have been won unnoticed.
+    /// Whether leaving the queue is safe after a reboot, in which a slot may have been won
+    /// unnoticed.
     /// locksmith's semaphore does not say in which boot a slot was taken.
     pub fn can_withdraw_after_reboot(self) -> bool {
         self != Self::V2

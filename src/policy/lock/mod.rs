@@ -25,13 +25,25 @@ use super::ids::Token;
 /// `me` is this host as it would stand in the record.
 pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
     let held = view.record.holder(&me.token);
-    let paused = view.pause().map(|pause| LockOutcome::Paused(pause.to_string()));
+    let paused = view
+        .pause()
+        .map(|pause| LockOutcome::Paused(pause.to_string()));
     match (goal, held, paused) {
         (Goal::Audit, ..) => {
-            let same_id = view.record.holders.iter().filter(|holder| holder.id == me.id);
+            let same_id = view
+                .record
+                .holders
+                .iter()
+                .filter(|holder| holder.id == me.id);
             let found = LockOutcome::Found(same_id.cloned().collect());
             if me.backend == Backend::Both && !view.record.bridged {
-                return Move::Write(view.write(Record { bridged: true, ..view.record.clone() }), found);
+                return Move::Write(
+                    view.write(Record {
+                        bridged: true,
+                        ..view.record.clone()
+                    }),
+                    found,
+                );
             }
             Move::Done(found)
         }
@@ -46,9 +58,10 @@ pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move 
         (Goal::Commit | Goal::WatchSlotAndPause, _, Some(paused)) => Move::Done(paused),
         (Goal::Commit, Some(held), _) if held.committed => Move::Done(LockOutcome::Held),
         (Goal::Commit, ..) => commit(&me.token, view),
-        (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => {
-            Move::Wait { reason: "holding a slot".to_owned(), on: Wake::Group }
-        }
+        (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => Move::Wait {
+            reason: "holding a slot".to_owned(),
+            on: Wake::Group,
+        },
     }
 }
 
@@ -58,7 +71,13 @@ fn pause(me: &Holder, reason: &str, view: &View) -> Move {
         Move::Done(LockOutcome::Paused(pause.to_string()))
     } else {
         let outcome = LockOutcome::Paused(own.to_string());
-        Move::Write(view.write(Record { pause: Some(own), ..view.record.clone() }), outcome)
+        Move::Write(
+            view.write(Record {
+                pause: Some(own),
+                ..view.record.clone()
+            }),
+            outcome,
+        )
     }
 }
 
@@ -71,17 +90,25 @@ fn commit(token: &Token, view: &View) -> Move {
 }
 
 fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
-    let before_reboot = view.record.holder(&me.token).filter(|held| held.boot != me.boot);
-    if let Some(Holder { name, .. }) = before_reboot.filter(|held| held.name != me.name && !held.is_tokenless()) {
+    let before_reboot = view
+        .record
+        .holder(&me.token)
+        .filter(|held| held.boot != me.boot);
+    if let Some(Holder { name, .. }) =
+        before_reboot.filter(|held| held.name != me.name && !held.is_tokenless())
+    {
         // A disk cloned in mid-reboot knows the token, but not the name.
         return Move::Done(LockOutcome::Refused(format!(
-            "the slot was taken by {name}, but this host is {}; if it was renamed, run `rebootd unlock {name}`",
+            "the slot was taken by {name}, but this host is {}; if it was renamed, run `rebootd \
+             unlock {name}`",
             me.name
         )));
     }
     // Write even with no slot to free: that fences off an acquisition still on its way.
     let mut write = view.write(view.record.without(&me.token));
     write.cooldown = (before_reboot.is_some() && !spacing.is_zero()).then_some(spacing);
-    write.record.pace = before_reboot.map_or(view.record.pace, |held| view.record.pace.after(held, me.since));
+    write.record.pace = before_reboot.map_or(view.record.pace, |held| {
+        view.record.pace.after(held, me.since)
+    });
     Move::Write(write, LockOutcome::Freed)
 }

@@ -26,7 +26,8 @@ pub struct Record {
     /// An operator's override of the limit.
     pub max: Option<u32>,
     pub batch: Option<Batch>,
-    /// A host on both APIs has been in the group, so locksmith's semaphore is known to its operator.
+    /// A host on both APIs has been in the group, so locksmith's semaphore is known to its
+    /// operator.
     #[serde(default)]
     pub bridged: bool,
     #[serde(default)]
@@ -82,7 +83,8 @@ pub struct Pace {
     pub typical_millis: Option<u64>,
 }
 
-/// A holder's last word on what it is doing. For people only, and in a key of its own so that it wakes no waiter.
+/// A holder's last word on what it is doing. For people only, and in a key of its own so that it
+/// wakes no waiter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub phase: Phase,
@@ -96,9 +98,17 @@ pub struct Progress {
 
 impl Pace {
     pub fn after(self, held: &Holder, now: Timestamp) -> Self {
-        let took = u64::try_from(now.duration_since(held.since).as_millis()).ok().filter(|_| !held.is_tokenless());
-        let blended = self.typical_millis.zip(took).map(|(typical, took)| typical / 4 * 3 + took / 4);
-        Self { reboots: self.reboots.saturating_add(1), typical_millis: blended.or(took).or(self.typical_millis) }
+        let took = u64::try_from(now.duration_since(held.since).as_millis())
+            .ok()
+            .filter(|_| !held.is_tokenless());
+        let blended = self
+            .typical_millis
+            .zip(took)
+            .map(|(typical, took)| typical / 4 * 3 + took / 4);
+        Self {
+            reboots: self.reboots.saturating_add(1),
+            typical_millis: blended.or(took).or(self.typical_millis),
+        }
     }
 }
 
@@ -110,7 +120,8 @@ pub struct Batch {
     pub through: Revision,
 }
 
-/// The last time that a host paused the group for a loss. Other hosts can tell by it that they need not.
+/// The last time that a host paused the group for a loss. Other hosts can tell by it that they need
+/// not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
     /// It rises with each loss.
@@ -130,7 +141,15 @@ impl Holder {
     pub fn tokenless(id: &HostId, backend: Backend) -> Self {
         let name = id.to_string().into();
         let token = format!("{TOKENLESS}{id}").into();
-        Self { id: id.clone(), name, token, committed: true, max: u32::MAX, backend, ..Self::default() }
+        Self {
+            id: id.clone(),
+            name,
+            token,
+            committed: true,
+            max: u32::MAX,
+            backend,
+            ..Self::default()
+        }
     }
 
     pub fn is_tokenless(&self) -> bool {
@@ -147,11 +166,19 @@ impl Token {
 
 impl Pause {
     pub fn by_holder(holder: &Holder, reason: &str) -> Self {
-        Self { reason: Some(reason.to_owned()), by: holder.name.to_string(), since: holder.since, ..Self::default() }
+        Self {
+            reason: Some(reason.to_owned()),
+            by: holder.name.to_string(),
+            since: holder.since,
+            ..Self::default()
+        }
     }
 
     pub fn after_data_loss(host: &Holder, reason: &str) -> Self {
-        Self { after_data_loss: true, ..Self::by_holder(host, reason) }
+        Self {
+            after_data_loss: true,
+            ..Self::by_holder(host, reason)
+        }
     }
 }
 
@@ -168,7 +195,12 @@ impl Record {
 
     /// The operator's override, else the smallest `lock.max` of the holders and the candidate.
     pub fn limit(&self, candidate_max: u32) -> u32 {
-        let smallest = || self.holders.iter().map(|holder| holder.max).fold(candidate_max, u32::min);
+        let smallest = || {
+            self.holders
+                .iter()
+                .map(|holder| holder.max)
+                .fold(candidate_max, u32::min)
+        };
         self.max.unwrap_or_else(smallest)
     }
 }
@@ -176,6 +208,8 @@ impl Record {
 impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "paused by {}", self.by)?;
-        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+        self.reason
+            .iter()
+            .try_for_each(|reason| write!(f, ": {reason}"))
     }
 }

@@ -1,8 +1,9 @@
-//! Notices that etcd has lost data, as after a restore or a rebuild, and decides what a host does about it.
+//! Notices that etcd has lost data, as after a restore or a rebuild, and decides what a host does
+//! about it.
 //!
-//! Each host compares every read of its group with the last one. etcd's counters only ever rise, so one
-//! that has fallen shows a loss. Hosts that are down cannot speak for themselves, so the host that notices
-//! pauses the group unless it can be sure that no slot is missing.
+//! Each host compares every read of its group with the last one. etcd's counters only ever rise, so
+//! one that has fallen shows a loss. Hosts that are down cannot speak for themselves, so the host
+//! that notices pauses the group unless it can be sure that no slot is missing.
 
 use serde::{Deserialize, Serialize};
 
@@ -55,8 +56,18 @@ pub struct Repair {
 impl Position {
     /// The position after a write that applied at `revision`.
     pub fn after_write(self, revision: Revision) -> Self {
-        let created = if self.has_record() { self.created } else { revision };
-        Self { revision, created, modified: revision, writes: self.writes + 1, ..self }
+        let created = if self.has_record() {
+            self.created
+        } else {
+            revision
+        };
+        Self {
+            revision,
+            created,
+            modified: revision,
+            writes: self.writes + 1,
+            ..self
+        }
     }
 
     pub fn has_record(self) -> bool {
@@ -86,18 +97,28 @@ impl Snapshot {
 
     pub fn follows(&self, earlier: &Self) -> bool {
         let is_rewritten = self.position.modified != earlier.position.modified;
-        self.position.follows(earlier.position) && (is_rewritten || self.has_same_record_as(earlier))
+        self.position.follows(earlier.position)
+            && (is_rewritten || self.has_same_record_as(earlier))
     }
 }
 
-/// `None` if nothing shows a loss that this host has to act on. A missing slot is then an operator's `unlock`.
+/// `None` if nothing shows a loss that this host has to act on. A missing slot is then an
+/// operator's `unlock`.
 ///
 /// `history_differs` says that etcd's own history does not have what `before` saw.
-pub fn repair(before: Option<&Snapshot>, now: &Snapshot, history_differs: bool, role: Role<'_>) -> Option<Repair> {
+pub fn repair(
+    before: Option<&Snapshot>,
+    now: &Snapshot,
+    history_differs: bool,
+    role: Role<'_>,
+) -> Option<Repair> {
     let Some(before) = before else {
         // An unlock rewrites the record, and never deletes it.
         let Role::Holder(me) = role else { return None };
-        let repair = || Repair { put_back: Some(me.clone()), pause: Some(pause_reason(None)) };
+        let repair = || Repair {
+            put_back: Some(me.clone()),
+            pause: Some(pause_reason(None)),
+        };
         return (!now.position.has_record()).then(repair);
     };
     if now.recovery.count > before.recovery.count {
@@ -108,12 +129,25 @@ pub fn repair(before: Option<&Snapshot>, now: &Snapshot, history_differs: bool, 
         return None;
     }
 
-    let me = if let Role::Holder(me) = role { Some(me) } else { None };
+    let me = if let Role::Holder(me) = role {
+        Some(me)
+    } else {
+        None
+    };
     let is_other = |holder: &&Holder| me.is_none_or(|me| holder.token != me.token);
-    let lost_slots = before.holders.iter().filter(is_other).filter(|holder| now.slot_of(holder).is_none());
-    let lost_pauses = [(&before.pause, &now.pause), (&before.fleet_pause, &now.fleet_pause)];
-    let lost_pauses =
-        lost_pauses.into_iter().filter(|(_, now)| now.is_none()).filter_map(|(before, _)| before.as_ref());
+    let lost_slots = before
+        .holders
+        .iter()
+        .filter(is_other)
+        .filter(|holder| now.slot_of(holder).is_none());
+    let lost_pauses = [
+        (&before.pause, &now.pause),
+        (&before.fleet_pause, &now.fleet_pause),
+    ];
+    let lost_pauses = lost_pauses
+        .into_iter()
+        .filter(|(_, now)| now.is_none())
+        .filter_map(|(before, _)| before.as_ref());
     let lost = (lost_pauses.map(describe_pause))
         .chain(lost_slots.map(|holder| format!("the slot of {}", holder.name)))
         .chain((before.limit < now.limit).then(|| format!("the limit of {}", before.limit)));
@@ -122,14 +156,20 @@ pub fn repair(before: Option<&Snapshot>, now: &Snapshot, history_differs: bool, 
         // While the holders that it knows fill the limit, no other host can have gone.
         Role::Holder(_) => {
             let others_before = before.holders.iter().filter(is_other).count();
-            others_before + 1 < before.limit as usize || now.holders.iter().filter(is_other).count() > others_before
+            others_before + 1 < before.limit as usize
+                || now.holders.iter().filter(is_other).count() > others_before
         }
         // The group has stood still behind that slot, and the host is there to let it go on.
-        Role::Idle { finds_finished_slot: true } => false,
+        Role::Idle {
+            finds_finished_slot: true,
+        } => false,
         Role::Idle { .. } | Role::Waiter => true,
     };
     let put_back = me.and_then(|me| missing_slot(before, now, me));
-    Some(Repair { put_back, pause: (lost.is_some() || may_hide_a_slot).then(|| pause_reason(lost)) })
+    Some(Repair {
+        put_back,
+        pause: (lost.is_some() || may_hide_a_slot).then(|| pause_reason(lost)),
+    })
 }
 
 /// Another host has paused the group for this loss, and an operator may have resumed it since.
@@ -138,18 +178,28 @@ fn repair_after_another_host(before: &Snapshot, now: &Snapshot, me: &Holder) -> 
         return None;
     }
     let put_back = missing_slot(before, now, me);
-    let others = now.holders.iter().filter(|holder| holder.token != me.token).count();
+    let others = now
+        .holders
+        .iter()
+        .filter(|holder| holder.token != me.token)
+        .count();
     let is_over_limit = put_back.is_some() && now.pause.is_none() && others >= now.limit as usize;
     // The other host may not have known of it, and it may be the pause that stopped a bad update.
-    let lost_pause = before.pause.as_ref().filter(|pause| !pause.after_data_loss && now.pause.as_ref() != Some(pause));
-    let pause = (is_over_limit || lost_pause.is_some()).then(|| pause_reason(lost_pause.map(describe_pause)));
+    let lost_pause = before
+        .pause
+        .as_ref()
+        .filter(|pause| !pause.after_data_loss && now.pause.as_ref() != Some(pause));
+    let pause = (is_over_limit || lost_pause.is_some())
+        .then(|| pause_reason(lost_pause.map(describe_pause)));
     (put_back.is_some() || pause.is_some()).then_some(Repair { put_back, pause })
 }
 
 /// This host's slot as it last saw it, if the record lacks it or its commit.
 fn missing_slot(before: &Snapshot, now: &Snapshot, me: &Holder) -> Option<Holder> {
     let own = before.slot_of(me).unwrap_or(me);
-    let is_intact = now.slot_of(me).is_some_and(|held| held.committed || !own.committed);
+    let is_intact = now
+        .slot_of(me)
+        .is_some_and(|held| held.committed || !own.committed);
     (!is_intact).then(|| own.clone())
 }
 
@@ -158,24 +208,43 @@ fn describe_pause(pause: &Pause) -> String {
 }
 
 fn pause_reason(lost: Option<String>) -> String {
-    let lost = lost.map(|what| format!(", and no longer shows {what}")).unwrap_or_default();
-    format!("etcd has lost data, as after a restore or a rebuild{lost}; once every host is back, run `rebootd resume`")
+    let lost = lost
+        .map(|what| format!(", and no longer shows {what}"))
+        .unwrap_or_default();
+    format!(
+        "etcd has lost data, as after a restore or a rebuild{lost}; once every host is back, run \
+         `rebootd resume`"
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const IDLE: Role<'_> = Role::Idle { finds_finished_slot: false };
+    const IDLE: Role<'_> = Role::Idle {
+        finds_finished_slot: false,
+    };
 
     fn host(name: &str) -> Holder {
-        Holder { name: name.into(), token: name.into(), committed: true, ..Holder::default() }
+        Holder {
+            name: name.into(),
+            token: name.into(),
+            committed: true,
+            ..Holder::default()
+        }
     }
 
     /// The record after `writes` writes, with ten other writes to etcd before each.
     fn read(writes: i64, holders: &[&str]) -> Snapshot {
-        let position = (1..=writes).fold(Position::default(), |it, write| it.after_write(Revision(write * 10)));
-        Snapshot { position, holders: holders.iter().map(|name| host(name)).collect(), limit: 1, ..Snapshot::default() }
+        let position = (1..=writes).fold(Position::default(), |it, write| {
+            it.after_write(Revision(write * 10))
+        });
+        Snapshot {
+            position,
+            holders: holders.iter().map(|name| host(name)).collect(),
+            limit: 1,
+            ..Snapshot::default()
+        }
     }
 
     /// Whether it puts its slot back, and whether it pauses.
@@ -188,7 +257,10 @@ mod tests {
         for role in [Role::Holder(&host("a")), Role::Waiter, IDLE] {
             assert_eq!(acts(&read(5, &["a"]), &read(6, &[]), role), None);
         }
-        assert_eq!(repair(None, &read(6, &[]), false, Role::Holder(&host("a"))), None);
+        assert_eq!(
+            repair(None, &read(6, &[]), false, Role::Holder(&host("a"))),
+            None
+        );
     }
 
     #[test]
@@ -209,10 +281,21 @@ mod tests {
             at(|it| (it.revision, it.modified, it.writes) = (Revision(9000), Revision(40), 4)),
         ];
         for now in ways {
-            let reason = repair(Some(&read(5, &["a"])), &now, false, Role::Waiter).unwrap().pause.unwrap();
-            assert!(reason.contains("the slot of a") && reason.contains("rebootd resume"), "{now:?}");
+            let reason = repair(Some(&read(5, &["a"])), &now, false, Role::Waiter)
+                .unwrap()
+                .pause
+                .unwrap();
+            assert!(
+                reason.contains("the slot of a") && reason.contains("rebootd resume"),
+                "{now:?}"
+            );
         }
-        assert!(repair(Some(&read(5, &["a"])), &read(9, &[]), true, Role::Waiter).unwrap().pause.is_some());
+        assert!(
+            repair(Some(&read(5, &["a"])), &read(9, &[]), true, Role::Waiter)
+                .unwrap()
+                .pause
+                .is_some()
+        );
     }
 
     #[test]
@@ -223,32 +306,79 @@ mod tests {
         let holder = Role::Holder(&a);
         assert_eq!(acts(&before, &empty, holder), Some((true, false)));
         assert_eq!(acts(&before, &read(1, &["b"]), holder), Some((true, true)));
-        assert_eq!(acts(&Snapshot { limit: 2, ..before.clone() }, &empty, holder), Some((true, true)));
-        let halted = Snapshot { pause: Some(Pause::by_holder(&a, "unfit")), ..before.clone() };
+        assert_eq!(
+            acts(
+                &Snapshot {
+                    limit: 2,
+                    ..before.clone()
+                },
+                &empty,
+                holder
+            ),
+            Some((true, true))
+        );
+        let halted = Snapshot {
+            pause: Some(Pause::by_holder(&a, "unfit")),
+            ..before.clone()
+        };
         assert_eq!(acts(&halted, &read(4, &["a"]), holder), Some((false, true)));
-        assert!(repair(None, &empty, false, holder).is_some_and(|it| it.put_back.is_some() && it.pause.is_some()));
+        assert!(
+            repair(None, &empty, false, holder)
+                .is_some_and(|it| it.put_back.is_some() && it.pause.is_some())
+        );
     }
 
     #[test]
     fn a_loss_that_another_host_has_dealt_with_is_not_paused_for_again() {
         let a = host("a");
         let before = read(5, &["a"]);
-        let resumed = |holders| Snapshot { recovery: Recovery { count: 1, slots: Vec::new() }, ..read(9, holders) };
+        let resumed = |holders| Snapshot {
+            recovery: Recovery {
+                count: 1,
+                slots: Vec::new(),
+            },
+            ..read(9, holders)
+        };
         assert_eq!(acts(&before, &resumed(&[]), Role::Waiter), None);
-        assert_eq!(acts(&before, &resumed(&[]), Role::Holder(&a)), Some((true, false)));
-        assert_eq!(acts(&before, &resumed(&["b"]), Role::Holder(&a)), Some((true, true)));
+        assert_eq!(
+            acts(&before, &resumed(&[]), Role::Holder(&a)),
+            Some((true, false))
+        );
+        assert_eq!(
+            acts(&before, &resumed(&["b"]), Role::Holder(&a)),
+            Some((true, true))
+        );
 
-        let unlocked = Snapshot { recovery: Recovery { count: 1, slots: vec!["a".into()] }, ..read(9, &["b"]) };
+        let unlocked = Snapshot {
+            recovery: Recovery {
+                count: 1,
+                slots: vec!["a".into()],
+            },
+            ..read(9, &["b"])
+        };
         assert_eq!(acts(&before, &unlocked, Role::Holder(&a)), None);
     }
 
     #[test]
     fn the_pause_that_stopped_a_rollout_comes_back_beside_any_other() {
         let a = host("a");
-        let halted = Snapshot { pause: Some(Pause::by_holder(&a, "unfit")), ..read(5, &["a"]) };
-        let all_paused = Snapshot { fleet_pause: Some(Pause::default()), ..read(4, &["a"]) };
-        let recovery = Recovery { count: 1, slots: vec!["a".into()] };
-        let paused_by_b = Snapshot { pause: Some(Pause::after_data_loss(&host("b"), "")), recovery, ..read(9, &["a"]) };
+        let halted = Snapshot {
+            pause: Some(Pause::by_holder(&a, "unfit")),
+            ..read(5, &["a"])
+        };
+        let all_paused = Snapshot {
+            fleet_pause: Some(Pause::default()),
+            ..read(4, &["a"])
+        };
+        let recovery = Recovery {
+            count: 1,
+            slots: vec!["a".into()],
+        };
+        let paused_by_b = Snapshot {
+            pause: Some(Pause::after_data_loss(&host("b"), "")),
+            recovery,
+            ..read(9, &["a"])
+        };
         for now in [all_paused, paused_by_b] {
             let repair = repair(Some(&halted), &now, false, Role::Holder(&a)).unwrap();
             assert!(repair.pause.unwrap().contains("paused by a: unfit"));
@@ -257,10 +387,24 @@ mod tests {
 
     #[test]
     fn an_idle_host_pauses_unless_it_has_only_its_own_finished_slot_to_free() {
-        assert_eq!(acts(&read(5, &[]), &read(0, &[]), IDLE), Some((false, true)));
-        assert_eq!(acts(&read(5, &[]), &read(3, &[]), IDLE), Some((false, true)));
-        let returned = Role::Idle { finds_finished_slot: true };
-        assert_eq!(acts(&read(5, &[]), &read(3, &["a"]), returned), Some((false, false)));
-        assert_eq!(acts(&read(5, &["b"]), &read(3, &["a"]), returned), Some((false, true)));
+        assert_eq!(
+            acts(&read(5, &[]), &read(0, &[]), IDLE),
+            Some((false, true))
+        );
+        assert_eq!(
+            acts(&read(5, &[]), &read(3, &[]), IDLE),
+            Some((false, true))
+        );
+        let returned = Role::Idle {
+            finds_finished_slot: true,
+        };
+        assert_eq!(
+            acts(&read(5, &[]), &read(3, &["a"]), returned),
+            Some((false, false))
+        );
+        assert_eq!(
+            acts(&read(5, &["b"]), &read(3, &["a"]), returned),
+            Some((false, true))
+        );
     }
 }

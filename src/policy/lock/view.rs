@@ -80,7 +80,11 @@ impl View {
 
     /// The view after `write` has applied at `revision`.
     pub fn after(&self, write: &Write, revision: Revision) -> Self {
-        Self { record: write.record.clone(), position: self.position.after_write(revision), ..self.clone() }
+        Self {
+            record: write.record.clone(),
+            position: self.position.after_write(revision),
+            ..self.clone()
+        }
     }
 
     /// `known_recoveries` is the count that `me` last saw, which the loss may have taken too.
@@ -94,15 +98,33 @@ impl View {
             let operators = record.pause.filter(|pause| !pause.after_data_loss);
             record.pause = operators.or_else(|| Some(Pause::after_data_loss(me, reason)));
             // Only with a pause, or it would silence a host that knows of more than this one does.
-            record.recovery.count = record.recovery.count.max(known_recoveries.saturating_add(1));
-            record.recovery.slots = record.holders.iter().map(|holder| holder.token.clone()).collect();
+            record.recovery.count = record
+                .recovery
+                .count
+                .max(known_recoveries.saturating_add(1));
+            record.recovery.slots = record
+                .holders
+                .iter()
+                .map(|holder| holder.token.clone())
+                .collect();
         }
         self.write(record)
     }
 
     pub fn write(&self, record: Record) -> Write {
-        let tokens = self.record.holders.iter().map(|holder| holder.token.clone());
-        let frees = tokens.filter(|token| record.holder(token).is_none()).collect();
-        Write { unchanged: self.versions, record, cooldown: None, frees }
+        let tokens = self
+            .record
+            .holders
+            .iter()
+            .map(|holder| holder.token.clone());
+        let frees = tokens
+            .filter(|token| record.holder(token).is_none())
+            .collect();
+        Write {
+            unchanged: self.versions,
+            record,
+            cooldown: None,
+            frees,
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! When reboots are allowed: weekly windows, less blackout dates. The only decision that reads the wall clock.
+//! When reboots are allowed: weekly windows, less blackout dates. The only decision that reads the
+//! wall clock.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,7 +13,15 @@ use jiff::{Timestamp, ToSpan};
 
 use crate::policy::reason::Reason;
 
-const DAY_NAMES: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const DAY_NAMES: [&str; 7] = [
+    "monday",
+    "tuesday",
+    "wednesday",
+    "thursday",
+    "friday",
+    "saturday",
+    "sunday",
+];
 pub const MAX_WINDOW_LENGTH: Duration = Duration::from_hours(7 * 24);
 /// How far ahead an opening is looked for.
 const HORIZON_DAYS: usize = 400;
@@ -54,30 +63,59 @@ impl Schedule {
         self.windows.is_empty() && self.blackout.is_empty()
     }
 
-    /// The first stretch of allowed time with `margin` left in it, from `now` on. It starts at `now` if that is allowed.
+    /// The first stretch of allowed time with `margin` left in it, from `now` on. It starts at
+    /// `now` if that is allowed.
     pub fn opening(&self, now: Timestamp, margin: Duration) -> Option<Range<Timestamp>> {
         let mut open = self.joined_windows(now);
-        for blackout in self.blackout.iter().filter_map(|dates| dates.span(&self.timezone)) {
-            let around =
-                |it: Range<Timestamp>| [it.start..it.end.min(blackout.start), it.start.max(blackout.end)..it.end];
-            open = open.into_iter().flat_map(around).filter(|part| !part.is_empty()).collect();
+        for blackout in self
+            .blackout
+            .iter()
+            .filter_map(|dates| dates.span(&self.timezone))
+        {
+            let around = |it: Range<Timestamp>| {
+                [
+                    it.start..it.end.min(blackout.start),
+                    it.start.max(blackout.end)..it.end,
+                ]
+            };
+            open = open
+                .into_iter()
+                .flat_map(around)
+                .filter(|part| !part.is_empty())
+                .collect();
         }
-        let is_long_enough = |it: &Range<Timestamp>| it.start.checked_add(margin).is_ok_and(|needed| needed < it.end);
-        open.into_iter().map(|it| it.start.max(now)..it.end).find(is_long_enough)
+        let is_long_enough = |it: &Range<Timestamp>| {
+            it.start
+                .checked_add(margin)
+                .is_ok_and(|needed| needed < it.end)
+        };
+        open.into_iter()
+            .map(|it| it.start.max(now)..it.end)
+            .find(is_long_enough)
     }
 
     /// The error says when it opens next.
     pub fn allows(&self, now: Timestamp, margin: Duration) -> Result<(), Reason> {
         match self.opening(now, margin) {
             Some(opening) if opening.start == now => Ok(()),
-            Some(opening) => Err(Reason(format!("the next opening is {}", self.show(opening.start)))),
+            Some(opening) => Err(Reason(format!(
+                "the next opening is {}",
+                self.show(opening.start)
+            ))),
             None => Err(Reason::new("no window opens for long enough within a year")),
         }
     }
 
     pub fn show(&self, moment: Timestamp) -> String {
-        let zone = self.windows.iter().find_map(|window| window.timezone.as_ref()).unwrap_or(&self.timezone);
-        moment.to_zoned(zone.clone()).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
+        let zone = self
+            .windows
+            .iter()
+            .find_map(|window| window.timezone.as_ref())
+            .unwrap_or(&self.timezone);
+        moment
+            .to_zoned(zone.clone())
+            .strftime("%a %Y-%m-%d %H:%M %Z")
+            .to_string()
     }
 
     /// Windows that touch or overlap are one.
@@ -85,7 +123,11 @@ impl Schedule {
         if self.windows.is_empty() {
             return Vec::from_iter([now..Timestamp::MAX]);
         }
-        let mut all: Vec<_> = self.windows.iter().flat_map(|window| window.openings(now, &self.timezone)).collect();
+        let mut all: Vec<_> = self
+            .windows
+            .iter()
+            .flat_map(|window| window.openings(now, &self.timezone))
+            .collect();
         all.sort_by_key(|opening| opening.start);
         all.dedup_by(|next, joined| {
             let touches = next.start <= joined.end;
@@ -99,14 +141,25 @@ impl Schedule {
 }
 
 impl Window {
-    /// A start that the clocks skip moves on by as much. One that they repeat counts the first time.
-    fn openings<'a>(&'a self, now: Timestamp, default: &'a TimeZone) -> impl Iterator<Item = Range<Timestamp>> + 'a {
+    /// A start that the clocks skip moves on by as much. One that they repeat counts the first
+    /// time.
+    fn openings<'a>(
+        &'a self,
+        now: Timestamp,
+        default: &'a TimeZone,
+    ) -> impl Iterator<Item = Range<Timestamp>> + 'a {
         let zone = self.timezone.as_ref().unwrap_or(default);
-        let days = zone.to_datetime(now).date().saturating_sub(8.days()).series(1.day()).take(HORIZON_DAYS);
-        days.filter(|day| self.days.contains(day.weekday())).filter_map(|day| {
-            let start = zone.to_timestamp(day.to_datetime(self.start)).ok()?;
-            Some(start..start.checked_add(self.length).ok()?)
-        })
+        let days = zone
+            .to_datetime(now)
+            .date()
+            .saturating_sub(8.days())
+            .series(1.day())
+            .take(HORIZON_DAYS);
+        days.filter(|day| self.days.contains(day.weekday()))
+            .filter_map(|day| {
+                let start = zone.to_timestamp(day.to_datetime(self.start)).ok()?;
+                Some(start..start.checked_add(self.length).ok()?)
+            })
     }
 }
 
@@ -130,7 +183,11 @@ impl FromStr for Days {
         for dash in ["..", "–", " to ", " through "] {
             spelt = spelt.replace(dash, "-");
         }
-        let spelt = spelt.split('-').map(str::trim).collect::<Vec<_>>().join("-");
+        let spelt = spelt
+            .split('-')
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .join("-");
         let mut days = [false; 7];
         for term in spelt.split([',', ' ']).filter(|term| !term.is_empty()) {
             let (first, last) = match term {
@@ -139,26 +196,37 @@ impl FromStr for Days {
                 "weekends" | "weekend" => (5, 6),
                 _ => {
                     let (first, last) = term.split_once('-').unwrap_or((term, term));
-                    day(first).zip(day(last)).ok_or_else(|| anyhow!("{term:?} is not like \"Mon\" or \"Mon-Fri\""))?
+                    day(first)
+                        .zip(day(last))
+                        .ok_or_else(|| anyhow!("{term:?} is not like \"Mon\" or \"Mon-Fri\""))?
                 }
             };
-            (first..=last + if last < first { 7 } else { 0 }).for_each(|index| days[index % 7] = true);
+            (first..=last + if last < first { 7 } else { 0 })
+                .for_each(|index| days[index % 7] = true);
         }
-        if days.contains(&true) { Ok(Self(days)) } else { Err(anyhow!("no day is named")) }
+        if days.contains(&true) {
+            Ok(Self(days))
+        } else {
+            Err(anyhow!("no day is named"))
+        }
     }
 }
 
 /// One letter could be two days.
 fn day(word: &str) -> Option<usize> {
     let word = word.trim_end_matches('.');
-    DAY_NAMES
-        .iter()
-        .position(|name| (word.len() >= 2 && name.starts_with(word)) || word.strip_suffix('s') == Some(name))
+    DAY_NAMES.iter().position(|name| {
+        (word.len() >= 2 && name.starts_with(word)) || word.strip_suffix('s') == Some(name)
+    })
 }
 
 impl fmt::Display for Days {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = DAY_NAMES.iter().zip(self.0).filter(|(_, is_in)| *is_in).map(|(name, _)| &name[..3]);
+        let names = DAY_NAMES
+            .iter()
+            .zip(self.0)
+            .filter(|(_, is_in)| *is_in)
+            .map(|(name, _)| &name[..3]);
         f.write_str(&names.collect::<Vec<_>>().join(","))
     }
 }
@@ -166,7 +234,15 @@ impl fmt::Display for Days {
 impl Dates {
     fn span(self, zone: &TimeZone) -> Option<Range<Timestamp>> {
         let midnight = |day: Date| zone.to_timestamp(day.into()).ok();
-        Some(midnight(self.first)?..self.last.tomorrow().ok().and_then(midnight).unwrap_or(Timestamp::MAX))
+        Some(
+            midnight(self.first)?
+                ..self
+                    .last
+                    .tomorrow()
+                    .ok()
+                    .and_then(midnight)
+                    .unwrap_or(Timestamp::MAX),
+        )
     }
 }
 
@@ -174,12 +250,17 @@ impl FromStr for Dates {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let ends = ["..", " to ", "/"].iter().find_map(|between| text.split_once(between)).unwrap_or((text, text));
+        let ends = ["..", " to ", "/"]
+            .iter()
+            .find_map(|between| text.split_once(between))
+            .unwrap_or((text, text));
         let date = |end: &str| Date::strptime("%Y-%m-%d", end.trim()).ok();
         match date(ends.0).zip(date(ends.1)) {
             Some((first, last)) if first <= last => Ok(Self { first, last }),
             Some(_) => Err(anyhow!("{text:?} ends before it begins")),
-            None => Err(anyhow!("{text:?} is not like \"2026-12-24\" or \"2026-12-24..2027-01-02\"")),
+            None => Err(anyhow!(
+                "{text:?} is not like \"2026-12-24\" or \"2026-12-24..2027-01-02\""
+            )),
         }
     }
 }

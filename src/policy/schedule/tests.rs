@@ -7,8 +7,14 @@ use proptest::prelude::*;
 use super::*;
 
 /// With half-hour shifts, shifts at midnight, and a skipped day among them.
-const ZONES: [&str; 6] =
-    ["UTC", "Europe/Berlin", "America/Santiago", "Australia/Lord_Howe", "Pacific/Apia", "Asia/Kathmandu"];
+const ZONES: [&str; 6] = [
+    "UTC",
+    "Europe/Berlin",
+    "America/Santiago",
+    "Australia/Lord_Howe",
+    "Pacific/Apia",
+    "Asia/Kathmandu",
+];
 
 fn zone(name: &str) -> TimeZone {
     TimeZoneDatabase::bundled().get(name).unwrap()
@@ -16,12 +22,24 @@ fn zone(name: &str) -> TimeZone {
 
 fn berlin(days: &str, start: &str, hours: u64) -> Schedule {
     let length = Duration::from_hours(hours);
-    let window = Window { days: days.parse().unwrap(), start: start.parse().unwrap(), length, timezone: None };
-    Schedule { windows: vec![window], blackout: Vec::new(), timezone: zone("Europe/Berlin"), margin: Duration::ZERO }
+    let window = Window {
+        days: days.parse().unwrap(),
+        start: start.parse().unwrap(),
+        length,
+        timezone: None,
+    };
+    Schedule {
+        windows: vec![window],
+        blackout: Vec::new(),
+        timezone: zone("Europe/Berlin"),
+        margin: Duration::ZERO,
+    }
 }
 
 fn opening(schedule: &Schedule, now: &str, margin_hours: u64) -> [String; 2] {
-    let opening = schedule.opening(now.parse().unwrap(), Duration::from_hours(margin_hours)).unwrap();
+    let opening = schedule
+        .opening(now.parse().unwrap(), Duration::from_hours(margin_hours))
+        .unwrap();
     [opening.start, opening.end].map(|moment| schedule.show(moment))
 }
 
@@ -32,32 +50,70 @@ fn a_window_runs_past_midnight_and_the_weeks_end() {
         opening(&schedule, "2026-01-05T00:30+01:00", 0),
         ["Mon 2026-01-05 00:30 CET", "Mon 2026-01-05 02:00 CET"]
     );
-    assert_eq!(opening(&schedule, "2026-01-05T00:30+01:00", 2)[0], "Sun 2026-01-11 23:00 CET");
-    assert!(schedule.opening(Timestamp::UNIX_EPOCH, Duration::from_hours(4)).is_none());
+    assert_eq!(
+        opening(&schedule, "2026-01-05T00:30+01:00", 2)[0],
+        "Sun 2026-01-11 23:00 CET"
+    );
+    assert!(
+        schedule
+            .opening(Timestamp::UNIX_EPOCH, Duration::from_hours(4))
+            .is_none()
+    );
 }
 
 #[test]
 fn a_change_of_the_clocks_neither_skips_nor_doubles_a_window() {
     let schedule = berlin("daily", "02:30", 1);
-    assert_eq!(opening(&schedule, "2026-03-29T00:00Z", 0), ["Sun 2026-03-29 03:30 CEST", "Sun 2026-03-29 04:30 CEST"]);
-    assert_eq!(opening(&schedule, "2026-10-25T00:00Z", 0), ["Sun 2026-10-25 02:30 CEST", "Sun 2026-10-25 02:30 CET"]);
-    assert_eq!(opening(&schedule, "2026-10-25T01:30Z", 0)[0], "Mon 2026-10-26 02:30 CET");
+    assert_eq!(
+        opening(&schedule, "2026-03-29T00:00Z", 0),
+        ["Sun 2026-03-29 03:30 CEST", "Sun 2026-03-29 04:30 CEST"]
+    );
+    assert_eq!(
+        opening(&schedule, "2026-10-25T00:00Z", 0),
+        ["Sun 2026-10-25 02:30 CEST", "Sun 2026-10-25 02:30 CET"]
+    );
+    assert_eq!(
+        opening(&schedule, "2026-10-25T01:30Z", 0)[0],
+        "Mon 2026-10-26 02:30 CET"
+    );
 }
 
 #[test]
 fn a_blackout_cuts_a_window_at_midnight() {
-    let schedule =
-        Schedule { blackout: vec!["2026-12-24..2026-12-26".parse().unwrap()], ..berlin("daily", "22:00", 4) };
-    assert_eq!(opening(&schedule, "2026-12-23T22:00+01:00", 0)[1], "Thu 2026-12-24 00:00 CET");
-    assert_eq!(opening(&schedule, "2026-12-24T00:00+01:00", 0)[0], "Sun 2026-12-27 00:00 CET");
+    let schedule = Schedule {
+        blackout: vec!["2026-12-24..2026-12-26".parse().unwrap()],
+        ..berlin("daily", "22:00", 4)
+    };
+    assert_eq!(
+        opening(&schedule, "2026-12-23T22:00+01:00", 0)[1],
+        "Thu 2026-12-24 00:00 CET"
+    );
+    assert_eq!(
+        opening(&schedule, "2026-12-24T00:00+01:00", 0)[0],
+        "Sun 2026-12-27 00:00 CET"
+    );
 }
 
 #[test]
 fn days_read_alike_in_any_usual_spelling() {
-    for text in ["Mon-Fri", "monday - friday", "MO..FR", "weekdays", "Mon to Fri", "mon,Tues, Wed. thurs,Fridays"] {
-        assert_eq!(text.parse::<Days>().unwrap().to_string(), "mon,tue,wed,thu,fri", "{text}");
+    for text in [
+        "Mon-Fri",
+        "monday - friday",
+        "MO..FR",
+        "weekdays",
+        "Mon to Fri",
+        "mon,Tues, Wed. thurs,Fridays",
+    ] {
+        assert_eq!(
+            text.parse::<Days>().unwrap().to_string(),
+            "mon,tue,wed,thu,fri",
+            "{text}"
+        );
     }
-    assert_eq!("Fri-Mon".parse::<Days>().unwrap().to_string(), "mon,fri,sat,sun");
+    assert_eq!(
+        "Fri-Mon".parse::<Days>().unwrap().to_string(),
+        "mon,fri,sat,sun"
+    );
     for text in ["", "T", "Mon-", "1-5", "Mon-Wed-Fri", "Mondag"] {
         assert!(text.parse::<Days>().is_err(), "{text}");
     }
@@ -67,11 +123,21 @@ fn model_allows(schedule: &Schedule, now: Timestamp) -> bool {
     let today = |zone: &TimeZone| Zoned::new(now, zone.clone()).date();
     let in_window = |window: &Window| {
         let zone = window.timezone.as_ref().unwrap_or(&schedule.timezone);
-        let days = (-1..9).map(|back| today(zone) - back.days()).filter(|day| window.days.contains(day.weekday()));
-        let mut starts = days.map(|day| day.to_datetime(window.start).to_zoned(zone.clone()).unwrap().timestamp());
+        let days = (-1..9)
+            .map(|back| today(zone) - back.days())
+            .filter(|day| window.days.contains(day.weekday()));
+        let mut starts = days.map(|day| {
+            day.to_datetime(window.start)
+                .to_zoned(zone.clone())
+                .unwrap()
+                .timestamp()
+        });
         starts.any(|start| start <= now && now < start + window.length)
     };
-    let is_blacked_out = schedule.blackout.iter().any(|it| (it.first..=it.last).contains(&today(&schedule.timezone)));
+    let is_blacked_out = schedule
+        .blackout
+        .iter()
+        .any(|it| (it.first..=it.last).contains(&today(&schedule.timezone)));
     !is_blacked_out && schedule.windows.iter().any(in_window)
 }
 
@@ -80,14 +146,19 @@ fn any_zone() -> impl Strategy<Value = TimeZone> {
 }
 
 fn any_window() -> impl Strategy<Value = Window> {
-    (1..128_u8, 0..24_i8, 0..2_i8, 1..200_u64, prop::option::of(any_zone())).prop_map(
-        |(days, hour, half, length, timezone)| Window {
+    (
+        1..128_u8,
+        0..24_i8,
+        0..2_i8,
+        1..200_u64,
+        prop::option::of(any_zone()),
+    )
+        .prop_map(|(days, hour, half, length, timezone)| Window {
             days: Days(std::array::from_fn(|day| days >> day & 1 == 1)),
             start: jiff::civil::time(hour, half * 30, 0, 0),
             length: Duration::from_mins(length * 15),
             timezone,
-        },
-    )
+        })
 }
 
 proptest! {

@@ -33,18 +33,31 @@ impl Backstop {
         }
         let mut command = Command::new("/proc/self/exe");
         // systemd's final kill spares a process whose name starts with @.
-        command.arg0("@rebootd").args([COMMAND, &after.as_secs().to_string()]).args(awaits.iter().map(Pid::to_string));
+        command
+            .arg0("@rebootd")
+            .args([COMMAND, &after.as_secs().to_string()])
+            .args(awaits.iter().map(Pid::to_string));
         command.args((ending == Ending::PowerOff).then_some("--power-off"));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().map(Some).map(Self)
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn()
+            .map(Some)
+            .map(Self)
     }
 
     pub(super) fn disarm(self) -> io::Result<()> {
-        self.0.map_or(Ok(()), |mut child| child.kill().and_then(|()| child.wait().map(drop)))
+        self.0.map_or(Ok(()), |mut child| {
+            child.kill().and_then(|()| child.wait().map(drop))
+        })
     }
 }
 
 pub async fn stand_by(after: Duration, awaits: &[Pid], power_off: bool) -> io::Result<()> {
-    let _ignored = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let _ignored = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    );
     systemctl::require_shutdown().await?;
     // Opened now, as /proc may be gone by then.
     let mut sysrq = File::options().write(true).open("/proc/sysrq-trigger")?;

@@ -37,11 +37,19 @@ pub async fn prepare() -> io::Result<()> {
 pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
     telemetry::start();
     let Some(ending) = systemctl::ending().await? else {
-        log(NoticeKind::Teardown, "the host is not shutting down, so its storage is left alone");
+        log(
+            NoticeKind::Teardown,
+            "the host is not shutting down, so its storage is left alone",
+        );
         return Ok(());
     };
-    let Config { shutdown: settings, .. } = config::load(config_file).unwrap_or_else(|error| {
-        log(NoticeKind::BadConfig, &format!("shutting down with the default settings: {error}"));
+    let Config {
+        shutdown: settings, ..
+    } = config::load(config_file).unwrap_or_else(|error| {
+        log(
+            NoticeKind::BadConfig,
+            &format!("shutting down with the default settings: {error}"),
+        );
         Config::default()
     });
     // First of all, in case the teardown itself hangs.
@@ -49,7 +57,9 @@ pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
     let mut record = Record::begin();
     save(&record);
 
-    record.volumes = Teardown::new(&settings, &|step| log(NoticeKind::Teardown, &step)).run().await?;
+    record.volumes = Teardown::new(&settings, &|step| log(NoticeKind::Teardown, &step))
+        .run()
+        .await?;
     record.finished = true;
     log_record("this shutdown", &record);
     save(&record);
@@ -61,7 +71,11 @@ pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
     backstop?.disarm()?;
     if has(Fate::Held) {
         // The storage answers, so a service that is slow to stop gets its time.
-        let awaits: Vec<_> = record.volumes.iter().flat_map(|volume| volume.awaits.clone()).collect();
+        let awaits: Vec<_> = record
+            .volumes
+            .iter()
+            .flat_map(|volume| volume.awaits.clone())
+            .collect();
         Backstop::arm(ending, settings.backstop, &awaits)?;
     }
     Ok(())
@@ -75,6 +89,13 @@ fn save(record: &Record) {
 }
 
 fn log_record(which: &str, record: &Record) {
-    let kind = if record.is_clean() { NoticeKind::StorageReleased } else { NoticeKind::StorageNotReleased };
-    record.lines().iter().for_each(|line| log(kind, &format!("{which} {line}")));
+    let kind = if record.is_clean() {
+        NoticeKind::StorageReleased
+    } else {
+        NoticeKind::StorageNotReleased
+    };
+    record
+        .lines()
+        .iter()
+        .for_each(|line| log(kind, &format!("{which} {line}")));
 }

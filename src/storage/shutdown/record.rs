@@ -23,35 +23,66 @@ pub struct Record {
 
 impl Record {
     pub fn begin() -> Self {
-        Self { began: Timestamp::now(), finished: false, volumes: Vec::new() }
+        Self {
+            began: Timestamp::now(),
+            finished: false,
+            volumes: Vec::new(),
+        }
     }
 
     pub fn save(&self) -> io::Result<()> {
         let write = || {
-            Path::new(WRITTEN).parent().map(fs::create_dir_all).transpose()?;
+            Path::new(WRITTEN)
+                .parent()
+                .map(fs::create_dir_all)
+                .transpose()?;
             files::replace(Path::new(WRITTEN), &versioned::encode(self)?)
         };
         write().map_err(|error| io::Error::other(format!("cannot write {WRITTEN}: {error}")))
     }
 
     pub fn is_clean(&self) -> bool {
-        self.finished && self.volumes.iter().all(|volume| volume.fate == Fate::Released)
+        self.finished
+            && self
+                .volumes
+                .iter()
+                .all(|volume| volume.fate == Fate::Released)
     }
 
     /// Each continues a sentence that starts with "the shutdown".
     pub fn lines(&self) -> Vec<String> {
         if !self.finished {
-            return vec!["was cut short while releasing storage; writes may have been lost".to_owned()];
+            return vec![
+                "was cut short while releasing storage; writes may have been lost".to_owned(),
+            ];
         }
-        let released = self.volumes.iter().filter(|volume| volume.fate == Fate::Released).count();
-        let troubles = self.volumes.iter().filter_map(|VolumeOutcome { volume, fate, detail, .. }| {
-            let what = if *fate == Fate::Lost { "may have lost writes to" } else { "flushed but did not release" };
-            Some(format!("{what} {volume}: {}", detail.as_ref()?))
-        });
-        [format!("released {released} of {} network volume(s)", self.volumes.len())]
-            .into_iter()
-            .chain(troubles)
-            .collect()
+        let released = self
+            .volumes
+            .iter()
+            .filter(|volume| volume.fate == Fate::Released)
+            .count();
+        let troubles = self.volumes.iter().filter_map(
+            |VolumeOutcome {
+                 volume,
+                 fate,
+                 detail,
+                 ..
+             }| {
+                let what = if *fate == Fate::Lost {
+                    "may have lost writes to"
+                } else {
+                    "flushed but did not release"
+                };
+                Some(format!("{what} {volume}: {}", detail.as_ref()?))
+            },
+        );
+        [format!(
+            "released {released} of {} network volume(s)",
+            self.volumes.len()
+        )]
+        .into_iter()
+        .chain(troubles)
+        .collect()
     }
 }
 

@@ -1,4 +1,5 @@
-//! Keeps containers running until the teardown has ended, as CNI, CSI and Ceph daemons are among them.
+//! Keeps containers running until the teardown has ended, as CNI, CSI and Ceph daemons are among
+//! them.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -6,9 +7,8 @@ use std::{fs, io};
 use crate::host::systemctl;
 
 const SCOPE_PREFIXES: [&str; 3] = ["cri-containerd-", "crio-", "docker-"];
-const DROP_IN: &str = "# Written by rebootd-shutdown.service. Units stop in the reverse of this order.\n\
-                       [Unit]\n\
-                       Before=rebootd-shutdown.service\n";
+const DROP_IN: &str = "# Written by rebootd-shutdown.service. Units stop in the reverse of this \
+                       order.\n[Unit]\nBefore=rebootd-shutdown.service\n";
 /// Before this, a drop-in on a prefix can keep systemd from creating the scope at all.
 const OLDEST_SAFE_SYSTEMD: u32 = 252;
 
@@ -18,8 +18,9 @@ pub async fn order_after_teardown() -> io::Result<Option<String>> {
     let version = systemctl::version().await?;
     if version < OLDEST_SAFE_SYSTEMD {
         return Ok(Some(format!(
-            "systemd {version} cannot safely take drop-ins for container scopes ({OLDEST_SAFE_SYSTEMD} can), \
-             so at shutdown containers may stop before their storage is released"
+            "systemd {version} cannot safely take drop-ins for container scopes \
+             ({OLDEST_SAFE_SYSTEMD} can), so at shutdown containers may stop before their storage \
+             is released"
         )));
     }
     let mut changed = false;

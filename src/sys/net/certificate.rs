@@ -11,23 +11,35 @@ use super::Error;
 pub struct Certificate(pub(super) X509);
 
 impl Certificate {
-    /// There is at least one. Other blocks, such as keys, are passed over. `what` names `pem` in an error.
+    /// There is at least one. Other blocks, such as keys, are passed over. `what` names `pem` in an
+    /// error.
     pub fn all_in(what: &str, pem: &str) -> Result<Vec<Self>, Error> {
         assert_main_thread();
         match X509::stack_from_pem(pem.as_bytes()) {
-            Ok(found) if found.is_empty() => Err(Error::Credentials(format!("{what} holds no PEM CERTIFICATE"))),
+            Ok(found) if found.is_empty() => Err(Error::Credentials(format!(
+                "{what} holds no PEM CERTIFICATE"
+            ))),
             Ok(found) => Ok(found.into_iter().map(Self).collect()),
-            Err(stack) => Err(Error::Credentials(format!("{what} cannot be parsed: {}", first_reason(&stack)))),
+            Err(stack) => Err(Error::Credentials(format!(
+                "{what} cannot be parsed: {}",
+                first_reason(&stack)
+            ))),
         }
     }
 
     pub fn common_names(&self) -> impl Iterator<Item = String> {
-        self.0.subject_name().entries_by_nid(Nid::COMMONNAME).filter_map(|name| name.data().to_string().ok())
+        self.0
+            .subject_name()
+            .entries_by_nid(Nid::COMMONNAME)
+            .filter_map(|name| name.data().to_string().ok())
     }
 
     /// Its first and last moment.
     pub fn validity(&self) -> Option<(Timestamp, Timestamp)> {
-        Some((timestamp(self.0.not_before())?, timestamp(self.0.not_after())?))
+        Some((
+            timestamp(self.0.not_before())?,
+            timestamp(self.0.not_after())?,
+        ))
     }
 }
 
@@ -38,10 +50,18 @@ fn timestamp(time: &Asn1TimeRef) -> Option<Timestamp> {
 }
 
 pub(super) fn assert_main_thread() {
-    debug_assert_eq!(std::thread::current().name(), Some("main"), "OpenSSL has no locks in a static build");
+    debug_assert_eq!(
+        std::thread::current().name(),
+        Some("main"),
+        "OpenSSL has no locks in a static build"
+    );
 }
 
 /// Without the codes and the source lines that OpenSSL adds.
 pub(super) fn first_reason(stack: &ErrorStack) -> &'static str {
-    stack.errors().iter().find_map(openssl::error::Error::reason).unwrap_or("OpenSSL gives no reason")
+    stack
+        .errors()
+        .iter()
+        .find_map(openssl::error::Error::reason)
+        .unwrap_or("OpenSSL gives no reason")
 }

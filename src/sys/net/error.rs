@@ -16,9 +16,13 @@ pub enum Error {
 
 /// Whether TLS is to blame anywhere in the chain of causes.
 pub fn is_tls_failure(error: &(dyn std::error::Error + 'static)) -> bool {
-    let is_own = error.downcast_ref::<Error>().is_some_and(|error| !matches!(error, Error::Connection(_)));
+    let is_own = error
+        .downcast_ref::<Error>()
+        .is_some_and(|error| !matches!(error, Error::Connection(_)));
     // The `source` of an I/O error skips the error that it wraps.
-    let wrapped = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
+    let wrapped = error
+        .downcast_ref::<std::io::Error>()
+        .and_then(std::io::Error::get_ref);
     is_own
         || error.is::<openssl::ssl::Error>()
         || wrapped.is_some_and(|wrapped| is_tls_failure(wrapped))

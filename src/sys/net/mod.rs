@@ -1,4 +1,5 @@
-//! Opens connections. Kubernetes, etcd and plain HTTP share it, so all take the same certificates and proxies.
+//! Opens connections. Kubernetes, etcd and plain HTTP share it, so all take the same certificates
+//! and proxies.
 
 mod certificate;
 mod error;
@@ -40,22 +41,33 @@ impl Connector {
             Some("http") => None,
             _ => Some(Handshaker::new(&tls, protocol).await?),
         };
-        Ok(Self { proxy: Proxy::from_environment(&server, protocol), server, handshaker })
+        Ok(Self {
+            proxy: Proxy::from_environment(&server, protocol),
+            server,
+            handshaker,
+        })
     }
 
     pub async fn connect(&self) -> Result<Stream, Error> {
-        let Some(proxy) = &self.proxy else { return self.connect_directly().await };
+        let Some(proxy) = &self.proxy else {
+            return self.connect_directly().await;
+        };
         let through_proxy = async { self.secure(proxy.tunnel(&self.server).await?).await };
         first_connection(proxy, through_proxy, self.connect_directly()).await
     }
 
     pub async fn connect_directly(&self) -> Result<Stream, Error> {
-        self.secure(connect_directly(&self.server, None).await?).await
+        self.secure(connect_directly(&self.server, None).await?)
+            .await
     }
 
     async fn secure(&self, stream: Stream) -> Result<Stream, Error> {
         match &self.handshaker {
-            Some(handshaker) => handshaker.handshake(stream, self.server.host().unwrap_or_default()).await,
+            Some(handshaker) => {
+                handshaker
+                    .handshake(stream, self.server.host().unwrap_or_default())
+                    .await
+            }
             None => Ok(stream),
         }
     }
@@ -71,14 +83,18 @@ impl Connector {
 
 /// Prefers the proxy, and connects directly if that fails or is silent.
 ///
-/// Proxy variables are often set for a whole host, for its downloads, with no exception for the cluster.
+/// Proxy variables are often set for a whole host, for its downloads, with no exception for the
+/// cluster.
 pub async fn first_connection<T>(
     proxy: &Proxy,
     through_proxy: impl Future<Output = Result<T, Error>>,
     directly: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let both_failed = |proxied: Error, direct: Error| {
-        let message = format!("through the proxy {}: {proxied}; and directly: {direct}", proxy.address());
+        let message = format!(
+            "through the proxy {}: {proxied}; and directly: {direct}",
+            proxy.address()
+        );
         if is_tls_failure(&proxied) || is_tls_failure(&direct) {
             Error::Tls(message)
         } else {
@@ -93,7 +109,11 @@ pub async fn first_connection<T>(
     };
     match first {
         Either::Left((Ok(connection), _)) | Either::Right((Ok(connection), _)) => Ok(connection),
-        Either::Left((Err(proxied), directly)) => directly.await.map_err(|direct| both_failed(proxied, direct)),
-        Either::Right((Err(direct), proxied)) => proxied.await.map_err(|proxied| both_failed(proxied, direct)),
+        Either::Left((Err(proxied), directly)) => directly
+            .await
+            .map_err(|direct| both_failed(proxied, direct)),
+        Either::Right((Err(direct), proxied)) => proxied
+            .await
+            .map_err(|proxied| both_failed(proxied, direct)),
     }
 }

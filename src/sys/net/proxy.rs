@@ -32,21 +32,45 @@ impl Proxy {
         Self::from_variables(server, protocol, |name| std::env::var(name).ok())
     }
 
-    fn from_variables(server: &Uri, protocol: Protocol, variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
-        let first_set = |names: [&str; 2]| names.into_iter().filter_map(&variable).find(|value| !value.is_empty());
+    fn from_variables(
+        server: &Uri,
+        protocol: Protocol,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Option<Self> {
+        let first_set = |names: [&str; 2]| {
+            names
+                .into_iter()
+                .filter_map(&variable)
+                .find(|value| !value.is_empty())
+        };
         let host = server.host()?.trim_matches(['[', ']']);
-        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        if host == "localhost"
+            || host
+                .parse::<IpAddr>()
+                .is_ok_and(|address| address.is_loopback())
+        {
             return None;
         }
         let is_plain = server.scheme_str() == Some("http");
         // gRPC reads HTTPS_PROXY even without TLS.
-        let names = if is_plain && matches!(protocol, Protocol::Http1) { HTTP_VARIABLES } else { HTTPS_VARIABLES };
+        let names = if is_plain && matches!(protocol, Protocol::Http1) {
+            HTTP_VARIABLES
+        } else {
+            HTTPS_VARIABLES
+        };
 
         // Go also takes `host:port` and `*.domain`, which the matcher does not know.
-        let port = format!(":{}", server.port_u16().unwrap_or(if is_plain { 80 } else { 443 }));
+        let port = format!(
+            ":{}",
+            server.port_u16().unwrap_or(if is_plain { 80 } else { 443 })
+        );
         let exceptions = first_set(EXCEPTION_VARIABLES).unwrap_or_default();
-        let exceptions = exceptions.split(',').map(|entry| entry.trim().trim_start_matches("*."));
-        let exceptions: Vec<_> = exceptions.map(|entry| entry.strip_suffix(&port).unwrap_or(entry)).collect();
+        let exceptions = exceptions
+            .split(',')
+            .map(|entry| entry.trim().trim_start_matches("*."));
+        let exceptions: Vec<_> = exceptions
+            .map(|entry| entry.strip_suffix(&port).unwrap_or(entry))
+            .collect();
         // The matcher applies `*` to names only.
         if exceptions.contains(&"*") {
             return None;
@@ -55,14 +79,29 @@ impl Proxy {
     }
 
     fn unless_excepted(url: &str, exceptions: &str, server: &Uri) -> Option<Self> {
-        let url = if url.contains("://") { url.trim().to_owned() } else { format!("http://{}", url.trim()) };
-        let found = Matcher::builder().all(url).no(exceptions).build().intercept(server)?;
-        matches!(found.uri().scheme_str()?, "http" | "https" | "socks5" | "socks5h").then_some(Self(found))
+        let url = if url.contains("://") {
+            url.trim().to_owned()
+        } else {
+            format!("http://{}", url.trim())
+        };
+        let found = Matcher::builder()
+            .all(url)
+            .no(exceptions)
+            .build()
+            .intercept(server)?;
+        matches!(
+            found.uri().scheme_str()?,
+            "http" | "https" | "socks5" | "socks5h"
+        )
+        .then_some(Self(found))
     }
 
     /// Without its password.
     pub fn address(&self) -> &str {
-        self.0.uri().authority().map_or("", http::uri::Authority::as_str)
+        self.0
+            .uri()
+            .authority()
+            .map_or("", http::uri::Authority::as_str)
     }
 
     pub fn authorization(&self) -> Option<&http::HeaderValue> {
@@ -83,7 +122,9 @@ impl Proxy {
             return Ok(stream);
         }
         let handshaker = Handshaker::new(&Tls::default(), Protocol::Http1).await?;
-        handshaker.handshake(stream, proxy.host().unwrap_or_default()).await
+        handshaker
+            .handshake(stream, proxy.host().unwrap_or_default())
+            .await
     }
 
     /// A connection through the proxy to `server`.
@@ -93,21 +134,33 @@ impl Proxy {
             .map_err(|error| Error::Connection(error.to_string()))
     }
 
-    fn open_tunnel(&self, connection: Stream, server: Uri) -> BoxFuture<'static, anyhow::Result<Stream>> {
+    fn open_tunnel(
+        &self,
+        connection: Stream,
+        server: Uri,
+    ) -> BoxFuture<'static, anyhow::Result<Stream>> {
         let mut connection = Some(connection);
-        let connector = tower::service_fn(move |_| std::future::ready(connection.take().context("it is used twice")));
+        let connector = tower::service_fn(move |_| {
+            std::future::ready(connection.take().context("it is used twice"))
+        });
         if self.forwards_requests() {
             let mut tunnel = Tunnel::new(self.0.uri().clone(), connector);
             if let Some(authorization) = self.authorization() {
                 tunnel = tunnel.with_auth(authorization.clone());
             }
-            return tunnel.oneshot(server).map_err(|error| anyhow::anyhow!("{error}")).boxed();
+            return tunnel
+                .oneshot(server)
+                .map_err(|error| anyhow::anyhow!("{error}"))
+                .boxed();
         }
         let mut socks = SocksV5::new(self.0.uri().clone(), connector);
         if let Some((user, password)) = self.0.raw_auth() {
             socks = socks.with_auth(user.to_owned(), password.to_owned());
         }
-        socks.oneshot(server).map_err(|error| anyhow::anyhow!("{error}")).boxed()
+        socks
+            .oneshot(server)
+            .map_err(|error| anyhow::anyhow!("{error}"))
+            .boxed()
     }
 }
 
@@ -116,14 +169,23 @@ mod tests {
     use super::*;
 
     fn chosen(server: &str, protocol: Protocol, variables: &[(&str, &str)]) -> String {
-        let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
+        let variable = |name: &str| {
+            variables
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.to_string())
+        };
         let proxy = Proxy::from_variables(&server.parse().unwrap(), protocol, variable);
         proxy.map_or("direct".to_owned(), |proxy| proxy.address().to_owned())
     }
 
     #[test]
     fn each_scheme_has_its_variable_and_loopback_has_none() {
-        let variables = [("HTTP_PROXY", ""), ("http_proxy", "http://u:p@plain:1"), ("HTTPS_PROXY", "127.0.0.1:3128/")];
+        let variables = [
+            ("HTTP_PROXY", ""),
+            ("http_proxy", "http://u:p@plain:1"),
+            ("HTTPS_PROXY", "127.0.0.1:3128/"),
+        ];
         for (server, protocol, proxy) in [
             ("http://hooks.example", Protocol::Http1, "plain:1"),
             ("https://10.0.0.1:6443", Protocol::Http1, "127.0.0.1:3128"),
@@ -138,14 +200,33 @@ mod tests {
 
     #[test]
     fn exceptions_are_names_domains_networks_and_ports() {
-        let with = |server, list| chosen(server, Protocol::Http1, &[("https_proxy", "p:1"), ("NO_PROXY", list)]);
-        for list in ["*", "api.example", ".example", "*.example", "other, example", "api.example:6443"] {
+        let with = |server, list| {
+            chosen(
+                server,
+                Protocol::Http1,
+                &[("https_proxy", "p:1"), ("NO_PROXY", list)],
+            )
+        };
+        for list in [
+            "*",
+            "api.example",
+            ".example",
+            "*.example",
+            "other, example",
+            "api.example:6443",
+        ] {
             assert_eq!(with("https://api.example:6443", list), "direct", "{list}");
         }
         for list in ["", "ample", "api.example:443"] {
             assert_eq!(with("https://api.example:6443", list), "p:1", "{list}");
         }
         assert_eq!(with("https://10.1.2.3", "*"), "direct");
-        assert_eq!([with("https://10.1.2.3", "10.0.0.0/8"), with("https://11.1.2.3", "10.0.0.0/8")], ["direct", "p:1"]);
+        assert_eq!(
+            [
+                with("https://10.1.2.3", "10.0.0.0/8"),
+                with("https://11.1.2.3", "10.0.0.0/8")
+            ],
+            ["direct", "p:1"]
+        );
     }
 }

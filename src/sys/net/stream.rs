@@ -21,16 +21,24 @@ impl Connection for Stream {
 }
 
 /// `default_port` is for a scheme other than `http` and `https`.
-pub(super) async fn connect_directly(server: &Uri, default_port: Option<u16>) -> Result<Stream, Error> {
+pub(super) async fn connect_directly(
+    server: &Uri,
+    default_port: Option<u16>,
+) -> Result<Stream, Error> {
     let failed = |error: &dyn std::error::Error| Error::Connection(root_cause(error));
     let server = match default_port.filter(|_| server.port().is_none()) {
-        Some(port) => {
-            format!("tcp://{}:{port}", server.host().unwrap_or_default()).parse().map_err(|it| failed(&it))?
-        }
+        Some(port) => format!("tcp://{}:{port}", server.host().unwrap_or_default())
+            .parse()
+            .map_err(|it| failed(&it))?,
         None => server.clone(),
     };
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    Ok(Box::new(connector.oneshot(server).await.map_err(|error| failed(&error))?))
+    Ok(Box::new(
+        connector
+            .oneshot(server)
+            .await
+            .map_err(|error| failed(&error))?,
+    ))
 }

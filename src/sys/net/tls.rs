@@ -1,7 +1,8 @@
 //! The client's side of TLS.
 //!
-//! It is OpenSSL, as rebootd must take what kubectl, the kubelet and etcdctl take. rustls refuses several
-//! of those: X.509 v1 client certificates, P-521 keys, and a server's own certificate as the authority.
+//! It is OpenSSL, as rebootd must take what kubectl, the kubelet and etcdctl take. rustls refuses
+//! several of those: X.509 v1 client certificates, P-521 keys, and a server's own certificate as
+//! the authority.
 //!
 //! Only the main thread may call OpenSSL: for a static binary, its build leaves out all locking.
 
@@ -10,7 +11,9 @@ use std::pin::Pin;
 
 use hyper_openssl::SslStream;
 use openssl::pkey::PKey;
-use openssl::ssl::{Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslVerifyMode, SslVersion};
+use openssl::ssl::{
+    Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslVerifyMode, SslVersion,
+};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 use openssl::x509::{X509, X509VerifyResult};
 
@@ -66,19 +69,32 @@ impl Handshaker {
         if let Some((certificate, key)) = &settings.certificate_and_key {
             set_identity(&mut context, certificate, key)?;
         }
-        Ok(Self { context: context.build(), server_name: settings.server_name.clone() })
+        Ok(Self {
+            context: context.build(),
+            server_name: settings.server_name.clone(),
+        })
     }
 
     pub(super) async fn handshake(&self, stream: Stream, host: &str) -> Result<Stream, Error> {
-        let name = self.server_name.as_deref().unwrap_or(host).trim_matches(['[', ']']).trim_end_matches('.');
+        let name = self
+            .server_name
+            .as_deref()
+            .unwrap_or(host)
+            .trim_matches(['[', ']'])
+            .trim_end_matches('.');
         let mut session = Ssl::new(&self.context)?;
         // As in Go and in browsers, only the subject's alternative names count.
-        session.param_mut().set_hostflags(X509CheckFlags::NEVER_CHECK_SUBJECT | X509CheckFlags::NO_PARTIAL_WILDCARDS);
+        session.param_mut().set_hostflags(
+            X509CheckFlags::NEVER_CHECK_SUBJECT | X509CheckFlags::NO_PARTIAL_WILDCARDS,
+        );
         match name.parse::<IpAddr>() {
             Ok(address) => session.param_mut().set_ip(address)?,
-            // OpenSSL takes an empty name to mean any name, and one that starts with a dot any under it.
+            // OpenSSL takes an empty name to mean any name, and one that starts with a dot any
+            // under it.
             Err(_) if name.is_empty() || name.starts_with('.') => {
-                return Err(Error::Connection(format!("{name:?} is no name for a server")));
+                return Err(Error::Connection(format!(
+                    "{name:?} is no name for a server"
+                )));
             }
             Err(_) => {
                 session.param_mut().set_host(name)?;
@@ -86,15 +102,22 @@ impl Handshaker {
             }
         }
         let mut stream = SslStream::new(session, stream)?;
-        let Err(error) = Pin::new(&mut stream).connect().await else { return Ok(Box::new(stream)) };
+        let Err(error) = Pin::new(&mut stream).connect().await else {
+            return Ok(Box::new(stream));
+        };
         let is_verified = self.context.verify_mode().contains(SslVerifyMode::PEER);
-        Err(Error::Tls(match (stream.ssl().verify_result(), error.ssl_error()) {
-            (verdict, _) if is_verified && verdict != X509VerifyResult::OK => {
-                format!("the server's certificate is not accepted for {name}: {}", verdict.error_string())
-            }
-            (_, Some(stack)) => format!("the TLS handshake failed: {}", first_reason(stack)),
-            _ => format!("the TLS handshake failed: {error}"),
-        }))
+        Err(Error::Tls(
+            match (stream.ssl().verify_result(), error.ssl_error()) {
+                (verdict, _) if is_verified && verdict != X509VerifyResult::OK => {
+                    format!(
+                        "the server's certificate is not accepted for {name}: {}",
+                        verdict.error_string()
+                    )
+                }
+                (_, Some(stack)) => format!("the TLS handshake failed: {}", first_reason(stack)),
+                _ => format!("the TLS handshake failed: {error}"),
+            },
+        ))
     }
 }
 
@@ -109,37 +132,66 @@ async fn authorities(trust: &Trust) -> Result<Option<Vec<Certificate>>, Error> {
                 let problem = "this host has no root certificates; name a certificate authority";
                 return Err(Error::Credentials(problem.to_owned()));
             }
-            Ok(Some(roots.iter().filter_map(|root| X509::from_der(root).ok()).map(Certificate).collect()))
+            Ok(Some(
+                roots
+                    .iter()
+                    .filter_map(|root| X509::from_der(root).ok())
+                    .map(Certificate)
+                    .collect(),
+            ))
         }
     }
 }
 
-fn set_trust(context: &mut SslContextBuilder, authorities: Option<Vec<Certificate>>) -> Result<(), Error> {
+fn set_trust(
+    context: &mut SslContextBuilder,
+    authorities: Option<Vec<Certificate>>,
+) -> Result<(), Error> {
     let Some(authorities) = authorities else {
         context.set_verify(SslVerifyMode::NONE);
         return Ok(());
     };
     context.set_verify(SslVerifyMode::PEER);
     // As in Go, each certificate that was given is trusted, whether or not it signs itself.
-    context.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+    context
+        .verify_param_mut()
+        .set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
     for Certificate(authority) in authorities {
         context.cert_store_mut().add_cert(authority)?;
     }
     Ok(())
 }
 
-fn set_identity(context: &mut SslContextBuilder, certificate: &str, key: &str) -> Result<(), Error> {
-    let unusable = |what: &str, stack| Error::Credentials(format!("{what}: {}", first_reason(&stack)));
+fn set_identity(
+    context: &mut SslContextBuilder,
+    certificate: &str,
+    key: &str,
+) -> Result<(), Error> {
+    let unusable =
+        |what: &str, stack| Error::Credentials(format!("{what}: {}", first_reason(&stack)));
     let mut chain = Certificate::all_in("the client certificate", certificate)?.into_iter();
     if let Some(Certificate(own)) = chain.next() {
-        context.set_certificate(&own).map_err(|stack| unusable("the client certificate cannot be used", stack))?;
+        context
+            .set_certificate(&own)
+            .map_err(|stack| unusable("the client certificate cannot be used", stack))?;
     }
     for Certificate(issuer) in chain {
         context.add_extra_chain_cert(issuer)?;
     }
     // With a passphrase given, OpenSSL does not ask the terminal for one.
-    let key = PKey::private_key_from_pem_passphrase(key.as_bytes(), b"")
-        .map_err(|stack| unusable("the client key is not a private key in PEM without a passphrase", stack))?;
-    let matching = context.set_private_key(&key).and_then(|()| context.check_private_key());
-    matching.map_err(|stack| unusable("the client key does not belong to the client certificate", stack))
+    let key = PKey::private_key_from_pem_passphrase(key.as_bytes(), b"").map_err(|stack| {
+        unusable(
+            "the client key is not a private key in PEM without a passphrase",
+            stack,
+        )
+    })?;
+    let matching = context
+        .set_private_key(&key)
+        .and_then(|()| context.check_private_key());
+    matching.map_err(|stack| {
+        unusable(
+            "the client key does not belong to the client certificate",
+            stack,
+        )
+    })
 }

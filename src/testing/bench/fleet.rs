@@ -1,4 +1,5 @@
-//! Many hosts in one process, each with the real lifecycle and lock code and its own connection to etcd.
+//! Many hosts in one process, each with the real lifecycle and lock code and its own connection to
+//! etcd.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -38,8 +39,16 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
     let mut stored = None;
     let mut has_failed = false;
     for boot in 0_u128.. {
-        let context = Rc::new(Context::new(config.clone(), number.to_string().into(), boot.to_string().into()));
-        let entropy = u128::from_str_radix(&crate::sys::digest::sha256(&format!("{number} {boot}"))[..32], 16).unwrap();
+        let context = Rc::new(Context::new(
+            config.clone(),
+            number.to_string().into(),
+            boot.to_string().into(),
+        ));
+        let entropy = u128::from_str_radix(
+            &crate::sys::digest::sha256(&format!("{number} {boot}"))[..32],
+            16,
+        )
+        .unwrap();
         let mut host = Lifecycle::resume(
             stored.take(),
             context.host.clone(),
@@ -49,7 +58,13 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
             clock::now(),
         );
         if boot == 0 || tally.order.borrow().len() < TIMED {
-            host.command(Command::Reboot { skip_gates: Vec::new() }, clock::now()).unwrap();
+            host.command(
+                Command::Reboot {
+                    skip_gates: Vec::new(),
+                },
+                clock::now(),
+            )
+            .unwrap();
         }
         while !matches!(host.task(), Some(Task::Reboot(_))) {
             let event = match (host.task(), host.wake_at()) {
@@ -61,9 +76,18 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
                 (Some(task), _) => Event::Verdict(perform(&context, task, &tally).await),
             };
             host.step(event, clock::now());
-            let is_retrying = host.take_notices().iter().any(|notice| notice.kind == NoticeKind::Retrying);
-            if is_retrying && tally.order.borrow().len() >= TIMED && !std::mem::replace(&mut has_failed, true) {
-                tally.retries.borrow_mut().extend(host.wake_at().map(|wake| wake.since(clock::now())));
+            let is_retrying = host
+                .take_notices()
+                .iter()
+                .any(|notice| notice.kind == NoticeKind::Retrying);
+            if is_retrying
+                && tally.order.borrow().len() >= TIMED
+                && !std::mem::replace(&mut has_failed, true)
+            {
+                tally
+                    .retries
+                    .borrow_mut()
+                    .extend(host.wake_at().map(|wake| wake.since(clock::now())));
             }
         }
         while tally.is_stalled.get() {
@@ -88,7 +112,8 @@ async fn perform(context: &Rc<Context>, task: Task, tally: &Tally) -> Verdict {
         tally.holding.set(tally.holding.get().saturating_sub(1));
     }
     let sent = Instant::now();
-    let mut job = context.job(async |context, events| crate::daemon::tasks::run_task(context, task, events).await);
+    let mut job = context
+        .job(async |context, events| crate::daemon::tasks::run_task(context, task, events).await);
     let verdict = loop {
         if let Event::Verdict(verdict) = job.next().await {
             break verdict;
@@ -96,15 +121,21 @@ async fn perform(context: &Rc<Context>, task: Task, tally: &Tally) -> Verdict {
     };
     match (goal, &verdict) {
         (Goal::Acquire, Verdict::Lock(LockOutcome::Held)) => {
-            tally
-                .hand_offs
-                .borrow_mut()
-                .extend(tally.released.take().map(|(sent, answered)| (sent.elapsed(), answered.elapsed())));
+            tally.hand_offs.borrow_mut().extend(
+                tally
+                    .released
+                    .take()
+                    .map(|(sent, answered)| (sent.elapsed(), answered.elapsed())),
+            );
             tally.order.borrow_mut().push(token);
             tally.holding.set(tally.holding.get() + 1);
-            tally.most_holding.set(tally.most_holding.get().max(tally.holding.get()));
+            tally
+                .most_holding
+                .set(tally.most_holding.get().max(tally.holding.get()));
         }
-        (Goal::Release, Verdict::Lock(LockOutcome::Freed)) => tally.released.set(Some((sent, Instant::now()))),
+        (Goal::Release, Verdict::Lock(LockOutcome::Freed)) => {
+            tally.released.set(Some((sent, Instant::now())));
+        }
         _ => {}
     }
     verdict

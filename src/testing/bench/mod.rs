@@ -8,11 +8,16 @@ mod queue;
 
 pub fn main() {
     let words: Vec<_> = std::env::args().skip(1).collect();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["queue", endpoint, hosts, racks] => {
-            tokio::task::LocalSet::new()
-                .block_on(&runtime, queue::run(endpoint, hosts.parse().unwrap(), racks.parse().unwrap()));
+            tokio::task::LocalSet::new().block_on(
+                &runtime,
+                queue::run(endpoint, hosts.parse().unwrap(), racks.parse().unwrap()),
+            );
         }
         ["planning", folder] => planning::run(folder.as_ref()),
         _ => panic!("usage: rebootd-bench queue ENDPOINT HOSTS RACKS | planning FOLDER"),

@@ -1,4 +1,5 @@
-//! All hosts ask at once. Some hand-offs are timed, etcd is restarted, and then every host must get its turn, in order.
+//! All hosts ask at once. Some hand-offs are timed, etcd is restarted, and then every host must get
+//! its turn, in order.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -30,10 +31,19 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     };
     let lives = (0..hosts).map(start).collect();
     let counting = GetOptions::new().with_prefix().with_count_only();
-    while etcd.get(QUEUE, Some(counting.clone())).await.map_or(0, |it| it.count()) + 1 < (hosts as u64).cast_signed() {
+    while etcd
+        .get(QUEUE, Some(counting.clone()))
+        .await
+        .map_or(0, |it| it.count())
+        + 1
+        < (hosts as u64).cast_signed()
+    {
         sleep(POLL).await;
     }
-    println!("{hosts} hosts in {racks} racks ask at once, and are all queued after {:.1?}", began.elapsed());
+    println!(
+        "{hosts} hosts in {racks} racks ask at once, and are all queued after {:.1?}",
+        began.elapsed()
+    );
     sleep(Duration::from_secs(5)).await;
 
     time_hand_offs(endpoint, &mut etcd, &tally).await;
@@ -49,7 +59,8 @@ async fn time_hand_offs(endpoint: &str, etcd: &mut Client, tally: &Tally) {
     let requests_before = requests(endpoint).await;
     let mut writes = Vec::new();
     tally.is_stalled.set(false);
-    // One plain write in the middle of each reboot, so that it meets the same load as the hand-offs.
+    // One plain write in the middle of each reboot, so that it meets the same load as the
+    // hand-offs.
     while tally.order.borrow().len() < TIMED {
         if tally.order.borrow().len() > writes.len() {
             sleep(DOWNTIME / 2).await;
@@ -62,7 +73,11 @@ async fn time_hand_offs(endpoint: &str, etcd: &mut Client, tally: &Tally) {
     tally.is_stalled.set(true);
     let each = (requests(endpoint).await - requests_before - writes.len() as f64) / TIMED as f64;
     let (with_release, hand_offs): (Vec<_>, Vec<_>) = tally.hand_offs.take().into_iter().unzip();
-    for (what, samples) in [("a write", &writes), ("a hand-off", &hand_offs), ("with its release", &with_release)] {
+    for (what, samples) in [
+        ("a write", &writes),
+        ("a hand-off", &hand_offs),
+        ("with its release", &with_release),
+    ] {
         let median = quantile(samples, 50);
         let p99 = quantile(samples, 99);
         let ratio = median.div_duration_f64(quantile(&writes, 50));
@@ -74,9 +89,15 @@ async fn time_hand_offs(endpoint: &str, etcd: &mut Client, tally: &Tally) {
 /// While a host that holds the slot is down.
 async fn restart_etcd(etcd: &mut Client, tally: &Tally, lives: Vec<JoinHandle<()>>) {
     sleep(DOWNTIME * 8).await;
-    let in_order = GetOptions::new().with_prefix().with_keys_only().with_sort(SortTarget::Create, SortOrder::Ascend);
+    let in_order = GetOptions::new()
+        .with_prefix()
+        .with_keys_only()
+        .with_sort(SortTarget::Create, SortOrder::Ascend);
     let tickets = etcd.get(QUEUE, Some(in_order)).await.unwrap().take_kvs();
-    let waiting: Vec<_> = tickets.iter().map(|it| it.key_str().unwrap().rsplit('/').next().unwrap()).collect();
+    let waiting: Vec<_> = tickets
+        .iter()
+        .map(|it| it.key_str().unwrap().rsplit('/').next().unwrap())
+        .collect();
     let served = tally.order.borrow().len();
     tally.retries.take();
     // The lab acts on this line.
@@ -86,11 +107,18 @@ async fn restart_etcd(etcd: &mut Client, tally: &Tally, lives: Vec<JoinHandle<()
     }
     tally.is_stalled.set(false);
     let began = Instant::now();
-    futures::future::join_all(lives).await.into_iter().for_each(Result::unwrap);
-    assert!(tally.order.borrow()[served..] == waiting, "the waiters were not served in order");
+    futures::future::join_all(lives)
+        .await
+        .into_iter()
+        .for_each(Result::unwrap);
+    assert!(
+        tally.order.borrow()[served..] == waiting,
+        "the waiters were not served in order"
+    );
     let retries = tally.retries.borrow();
     println!(
-        "  after a restart of etcd, {} are served in order in {:.1?}; they first paused for {:.0?} to {:.0?}",
+        "  after a restart of etcd, {} are served in order in {:.1?}; they first paused for \
+         {:.0?} to {:.0?}",
         waiting.len(),
         began.elapsed(),
         quantile(&retries, 0),
@@ -100,8 +128,16 @@ async fn restart_etcd(etcd: &mut Client, tally: &Tally, lives: Vec<JoinHandle<()
 
 /// By etcd's own count, without the renewals of leases.
 async fn requests(endpoint: &str) -> f64 {
-    let page = format!("{endpoint}/metrics").parse::<Url>().unwrap().get().await.unwrap().body;
-    let counts = |line: &&str| line.starts_with("grpc_server_started_total") && !line.contains("LeaseKeepAlive");
+    let page = format!("{endpoint}/metrics")
+        .parse::<Url>()
+        .unwrap()
+        .get()
+        .await
+        .unwrap()
+        .body;
+    let counts = |line: &&str| {
+        line.starts_with("grpc_server_started_total") && !line.contains("LeaseKeepAlive")
+    };
     String::from_utf8_lossy(&page)
         .lines()
         .filter(counts)

@@ -5,8 +5,18 @@ use proptest::sample::{Index, select};
 
 use super::{check, seeds};
 
-const ODD_VALUES: [&str; 10] =
-    ["null", "0", "-1", "4294967295", "18446744073709551615", "1e308", "\"\"", "[]", "{}", "true"];
+const ODD_VALUES: [&str; 10] = [
+    "null",
+    "0",
+    "-1",
+    "4294967295",
+    "18446744073709551615",
+    "1e308",
+    "\"\"",
+    "[]",
+    "{}",
+    "true",
+];
 
 proptest! {
     #[test]

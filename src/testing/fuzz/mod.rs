@@ -1,6 +1,11 @@
-//! Feeds any bytes to a parser, and then uses what it accepted. `make fuzz` drives this with libFuzzer.
+//! Feeds any bytes to a parser, and then uses what it accepted. `make fuzz` drives this with
+//! libFuzzer.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a panic is how a fuzzer reports")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    reason = "a panic is how a fuzzer reports"
+)]
 
 #[cfg(test)]
 mod damage;
@@ -17,12 +22,22 @@ pub fn check(input: &[u8]) {
     } else if let Some((_, reopen)) = SAMPLES.get(usize::from(*pick) - TARGETS.len())
         && let Some(once) = reopen(bytes)
     {
-        assert_eq!(reopen(&once).as_ref(), Some(&once), "what opens must open again alike");
+        assert_eq!(
+            reopen(&once).as_ref(),
+            Some(&once),
+            "what opens must open again alike"
+        );
     }
 }
 
 /// One good input for each first byte.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let texts = TARGETS.iter().map(|(seed, _)| seed).chain(SAMPLES.iter().map(|(sample, _)| sample));
-    (0..).zip(texts).map(|(pick, text)| [&[pick], text.as_bytes()].concat()).collect()
+    let texts = TARGETS
+        .iter()
+        .map(|(seed, _)| seed)
+        .chain(SAMPLES.iter().map(|(sample, _)| sample));
+    (0..)
+        .zip(texts)
+        .map(|(pick, text)| [&[pick], text.as_bytes()].concat())
+        .collect()
 }

@@ -1,4 +1,5 @@
-//! Inputs that go further than their parser: into the settings, a teardown's plan, the lifecycle or the lock protocol.
+//! Inputs that go further than their parser: into the settings, a teardown's plan, the lifecycle or
+//! the lock protocol.
 
 use std::fs;
 use std::path::Path;
@@ -19,12 +20,24 @@ type Target = fn(&[u8]);
 
 /// Each with its seed.
 pub const TARGETS: [(&str, Target); 6] = [
-    (include_str!("../../../tests/fuzz/seeds/update.conf"), |bytes| load("etc/flatcar/update.conf", bytes)),
-    (include_str!("../../../tests/fuzz/seeds/drop-in.conf"), |bytes| {
-        load("etc/systemd/system/locksmithd.service.d/own.conf", bytes);
-    }),
-    (include_str!("../../../tests/fuzz/seeds/rebootd.toml"), |bytes| load("etc/rebootd.toml", bytes)),
-    (include_str!("../../../tests/fuzz/seeds/mountinfo"), plan_a_teardown),
+    (
+        include_str!("../../../tests/fuzz/seeds/update.conf"),
+        |bytes| load("etc/flatcar/update.conf", bytes),
+    ),
+    (
+        include_str!("../../../tests/fuzz/seeds/drop-in.conf"),
+        |bytes| {
+            load("etc/systemd/system/locksmithd.service.d/own.conf", bytes);
+        },
+    ),
+    (
+        include_str!("../../../tests/fuzz/seeds/rebootd.toml"),
+        |bytes| load("etc/rebootd.toml", bytes),
+    ),
+    (
+        include_str!("../../../tests/fuzz/seeds/mountinfo"),
+        plan_a_teardown,
+    ),
     (STATE, resume),
     (RECORD, decide),
 ];
@@ -32,13 +45,22 @@ pub const TARGETS: [(&str, Target); 6] = [
 /// What `rebootd config` prints for settings that load must load too, and say the same.
 fn load(file: &str, bytes: &[u8]) {
     let load = |file, bytes: &[u8]| config::load_with_origins(tree(&[(file, bytes)]).path(), None);
-    let Ok(loaded) = load(file, bytes) else { return };
+    let Ok(loaded) = load(file, bytes) else {
+        return;
+    };
     let schedule = &loaded.config.reboot_schedule();
-    let _ = (loaded.config.rules(), schedule.allows(Timestamp::constant(1_800_000_000, 0), Duration::from_hours(1)));
+    let _ = (
+        loaded.config.rules(),
+        schedule.allows(
+            Timestamp::constant(1_800_000_000, 0),
+            Duration::from_hours(1),
+        ),
+    );
     let printed = loaded.render();
     // A secret is masked, and what needs it would not load.
     if !printed.contains("********") {
-        let again = load("etc/rebootd.toml", printed.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{printed}"));
+        let again = load("etc/rebootd.toml", printed.as_bytes())
+            .unwrap_or_else(|error| panic!("{error}\n{printed}"));
         assert_eq!(again.config.group(), loaded.config.group(), "{printed}");
         assert_eq!(again.config.reboot_schedule(), *schedule, "{printed}");
     }
@@ -47,7 +69,10 @@ fn load(file: &str, bytes: &[u8]) {
 fn plan_a_teardown(mountinfo: &[u8]) {
     let root = tree(&[
         ("proc/1/mountinfo", mountinfo),
-        ("proc/1/stat", format!("1 (systemd) S{}", " 0".repeat(20)).as_bytes()),
+        (
+            "proc/1/stat",
+            format!("1 (systemd) S{}", " 0".repeat(20)).as_bytes(),
+        ),
         ("proc/1/cgroup", b"0::/init.scope"),
         ("sys/block/rbd0/dev", b"251:0"),
         ("sys/bus/rbd/devices/0/name", b"image"),
@@ -61,22 +86,47 @@ fn plan_a_teardown(mountinfo: &[u8]) {
 }
 
 fn resume(bytes: &[u8]) {
-    let Ok(state) = versioned::decode::<State>(bytes) else { return };
+    let Ok(state) = versioned::decode::<State>(bytes) else {
+        return;
+    };
     for boot in [state.boot.clone(), "a new one".into()] {
         let host = state.host.clone();
         let rules = Config::default().rules();
-        let mut lifecycle = Lifecycle::resume(Some(state.clone()), host, boot, rules, 0, Uptime::default());
+        let mut lifecycle =
+            Lifecycle::resume(Some(state.clone()), host, boot, rules, 0, Uptime::default());
         lifecycle.step(Event::Timer, lifecycle.wake_at().unwrap_or_default());
         let _ = (lifecycle.task(), lifecycle.watch(), lifecycle.reason());
     }
 }
 
 fn decide(bytes: &[u8]) {
-    let Ok(record) = versioned::decode::<Record>(bytes) else { return };
-    let token = record.holders.first().map_or_else(Token::default, |holder| holder.token.clone());
-    let view = View { record, place: Some(Place::default()), ..View::default() };
-    for (goal, token) in [(Goal::Acquire, Token::default()), (Goal::Commit, token.clone()), (Goal::Release, token)] {
-        lock::decide(&goal, &Holder { token, name: "node-1".into(), ..Holder::default() }, Duration::ZERO, &view);
+    let Ok(record) = versioned::decode::<Record>(bytes) else {
+        return;
+    };
+    let token = record
+        .holders
+        .first()
+        .map_or_else(Token::default, |holder| holder.token.clone());
+    let view = View {
+        record,
+        place: Some(Place::default()),
+        ..View::default()
+    };
+    for (goal, token) in [
+        (Goal::Acquire, Token::default()),
+        (Goal::Commit, token.clone()),
+        (Goal::Release, token),
+    ] {
+        lock::decide(
+            &goal,
+            &Holder {
+                token,
+                name: "node-1".into(),
+                ..Holder::default()
+            },
+            Duration::ZERO,
+            &view,
+        );
     }
 }
 

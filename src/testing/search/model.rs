@@ -65,7 +65,9 @@ pub struct Host {
 impl Host {
     /// Its next step, and any fault in its place, neither reads etcd nor writes it.
     fn works_alone(&self) -> bool {
-        self.daemon.task().is_some_and(|task| !matches!(task, Task::Lock(..) | Task::Reboot(_)))
+        self.daemon
+            .task()
+            .is_some_and(|task| !matches!(task, Task::Lock(..) | Task::Reboot(_)))
     }
 }
 
@@ -73,7 +75,10 @@ impl World {
     pub fn new(hosts: usize, limit: u32, faults: u32) -> Self {
         let host = |index| {
             let daemon = start(index, 0, None, Uptime::default());
-            let node = Node { ready: true, ..Node::default() };
+            let node = Node {
+                ready: true,
+                ..Node::default()
+            };
             let now = Uptime::default();
             Rc::new(Host {
                 daemon,
@@ -98,29 +103,52 @@ impl World {
             compares: true,
             prunes: true,
         };
-        (0..hosts).for_each(|index| world.command(index, Command::Reboot { skip_gates: Vec::new() }));
+        (0..hosts).for_each(|index| {
+            world.command(
+                index,
+                Command::Reboot {
+                    skip_gates: Vec::new(),
+                },
+            );
+        });
         world
     }
 
     pub fn is_finished(&self) -> bool {
-        self.hosts.iter().all(|host| host.boots == 1 && host.daemon.state().run.is_none())
+        self.hosts
+            .iter()
+            .all(|host| host.boots == 1 && host.daemon.state().run.is_none())
     }
 
     /// Revisions count only as far as they are still current, or equal states would never meet.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         let is_current = |write: &Write| write.unchanged == self.etcd.versions;
-        self.hosts
+        self.hosts.iter().for_each(|host| {
+            (
+                host.fingerprint,
+                host.write.as_ref().map(|it| is_current(&it.0)),
+            )
+                .hash(&mut hasher);
+        });
+        let late: Vec<_> = self
+            .late
             .iter()
-            .for_each(|host| (host.fingerprint, host.write.as_ref().map(|it| is_current(&it.0))).hash(&mut hasher));
-        let late: Vec<_> = self.late.iter().map(|(write, token)| (is_current(write), &write.record, token)).collect();
-        let queue: Vec<_> = self.etcd.queue.iter().map(|(_, waiter)| &waiter.token).collect();
+            .map(|(write, token)| (is_current(write), &write.record, token))
+            .collect();
+        let queue: Vec<_> = self
+            .etcd
+            .queue
+            .iter()
+            .map(|(_, waiter)| &waiter.token)
+            .collect();
         format!("{:?}", (&self.etcd.record, late, queue, self.faults_left)).hash(&mut hasher);
         hasher.finish()
     }
 
     pub fn successors(&self) -> Result<Vec<Self>, &'static str> {
-        // Steps that nobody else can see give the same result in any order, so one order stands for all.
+        // Steps that nobody else can see give the same result in any order, so one order stands for
+        // all.
         match (0..self.hosts.len()).find(|index| self.hosts[*index].works_alone()) {
             Some(index) if self.prunes => self.follow(self.choices_of(index).collect()),
             _ => self.follow(self.all_choices()),
@@ -129,23 +157,41 @@ impl World {
 
     /// Each with whether it is a fault.
     fn all_choices(&self) -> Vec<(Choice, bool)> {
-        let mut choices = vec![(Choice::TogglePause, !self.etcd.is_paused()), (Choice::LoseTickets, true)];
+        let mut choices = vec![
+            (Choice::TogglePause, !self.etcd.is_paused()),
+            (Choice::LoseTickets, true),
+        ];
         choices.extend((0..self.late.len()).map(|late| (Choice::Land(late), false)));
         choices.extend((0..self.hosts.len()).flat_map(|index| self.choices_of(index)));
         choices
     }
 
     fn choices_of(&self, index: usize) -> impl Iterator<Item = (Choice, bool)> {
-        let faults = [Choice::Kill, Choice::LoseReply, Choice::Cancel, Choice::ToggleCordon, Choice::RunOutOfTime];
-        let steps = [(Choice::Work(index), false), (Choice::Boot(index), !self.hosts[index].is_going_down)];
-        let patches =
-            (0..self.hosts[index].late_patches.len()).map(move |late| (Choice::LandPatch(index, late), false));
-        steps.into_iter().chain(patches).chain(faults.map(|fault| (fault(index), true)))
+        let faults = [
+            Choice::Kill,
+            Choice::LoseReply,
+            Choice::Cancel,
+            Choice::ToggleCordon,
+            Choice::RunOutOfTime,
+        ];
+        let steps = [
+            (Choice::Work(index), false),
+            (Choice::Boot(index), !self.hosts[index].is_going_down),
+        ];
+        let patches = (0..self.hosts[index].late_patches.len())
+            .map(move |late| (Choice::LandPatch(index, late), false));
+        steps
+            .into_iter()
+            .chain(patches)
+            .chain(faults.map(|fault| (fault(index), true)))
     }
 
     fn follow(&self, choices: Vec<(Choice, bool)>) -> Result<Vec<Self>, &'static str> {
         let follow = |(choice, is_fault): (Choice, bool)| {
-            let mut next = Self { faults_left: self.faults_left.checked_sub(is_fault.into())?, ..self.clone() };
+            let mut next = Self {
+                faults_left: self.faults_left.checked_sub(is_fault.into())?,
+                ..self.clone()
+            };
             Some(next.take(choice).map(|()| next))
         };
         choices.into_iter().filter_map(follow).collect()
@@ -170,7 +216,9 @@ impl World {
                 self.change(index, |host| drop(host.late_patches.remove(late)));
                 self.land_patch(index, patch)?;
             }
-            Choice::TogglePause => self.etcd.edit(|record| record.pause = record.pause.is_none().then(Pause::default)),
+            Choice::TogglePause => self
+                .etcd
+                .edit(|record| record.pause = record.pause.is_none().then(Pause::default)),
             Choice::LoseTickets => self.etcd.queue.clear(),
         }
         Ok(())
@@ -211,7 +259,9 @@ impl World {
     }
 
     pub fn run_out_of_time(&mut self, index: usize) {
-        let Some(wake) = self.hosts[index].daemon.wake_at() else { return };
+        let Some(wake) = self.hosts[index].daemon.wake_at() else {
+            return;
+        };
         self.step(index, |host| {
             host.now = wake;
             host.daemon.step(Event::Timer, wake);
@@ -223,12 +273,19 @@ impl World {
     }
 
     pub fn deliver(&mut self, index: usize, verdict: Verdict) {
-        self.step(index, |host| host.daemon.step(Event::Verdict(verdict), host.now));
+        self.step(index, |host| {
+            host.daemon.step(Event::Verdict(verdict), host.now);
+        });
     }
 
     /// It ends the task, whose request may be on its way.
     fn step(&mut self, index: usize, step: impl FnOnce(&mut Host)) {
-        self.late.extend(self.hosts[index].write.clone().map(|(write, token, _)| (write, token)));
+        self.late.extend(
+            self.hosts[index]
+                .write
+                .clone()
+                .map(|(write, token, _)| (write, token)),
+        );
         self.change(index, |host| {
             host.write = None;
             host.late_patches.extend(host.patch.take());
@@ -246,14 +303,33 @@ impl World {
             host.patch = None;
             host.late_patches = Vec::new();
         }
-        let requests = (host.write.as_ref().map(|(write, ..)| &write.record), &host.patch, &host.late_patches);
-        let text =
-            format!("{:?}", (&host.daemon, host.boots, requests, host.is_going_down, host.is_overruled, &host.node));
+        let requests = (
+            host.write.as_ref().map(|(write, ..)| &write.record),
+            &host.patch,
+            &host.late_patches,
+        );
+        let text = format!(
+            "{:?}",
+            (
+                &host.daemon,
+                host.boots,
+                requests,
+                host.is_going_down,
+                host.is_overruled,
+                &host.node
+            )
+        );
         // Moments count from now, or a host that retries for good would never repeat a state.
         let now = host.now.since(Uptime::default()).as_millis();
         for part in text.split("Uptime(") {
-            let moment = part.split_once(')').and_then(|(millis, rest)| Some((millis.parse::<u128>().ok()?, rest)));
-            moment.map_or((0, part), |(millis, rest)| (millis.saturating_sub(now), rest)).hash(&mut hasher);
+            let moment = part
+                .split_once(')')
+                .and_then(|(millis, rest)| Some((millis.parse::<u128>().ok()?, rest)));
+            moment
+                .map_or((0, part), |(millis, rest)| {
+                    (millis.saturating_sub(now), rest)
+                })
+                .hash(&mut hasher);
         }
         host.fingerprint = hasher.finish();
     }
@@ -264,11 +340,22 @@ pub fn boot(index: usize, boots: u32) -> BootId {
 }
 
 fn start(index: usize, boots: u32, before: Option<&Lifecycle>, now: Uptime) -> Lifecycle {
-    let rules =
-        Rules { mode: Mode::Locked(Group::default()), session_delay: Duration::ZERO, ..Config::default().rules() };
+    let rules = Rules {
+        mode: Mode::Locked(Group::default()),
+        session_delay: Duration::ZERO,
+        ..Config::default().rules()
+    };
     // Past any token that it has used.
-    let used = before.and_then(|it| it.state().run.as_ref().map(|run| &run.token).or(it.state().last_token.as_ref()));
-    let entropy = used.map_or(index as u128 * 1000, |token| u128::from_str_radix(token, 16).unwrap());
+    let used = before.and_then(|it| {
+        it.state()
+            .run
+            .as_ref()
+            .map(|run| &run.token)
+            .or(it.state().last_token.as_ref())
+    });
+    let entropy = used.map_or(index as u128 * 1000, |token| {
+        u128::from_str_radix(token, 16).unwrap()
+    });
     Lifecycle::resume(
         before.map(|it| it.state().clone()),
         index.to_string().into(),

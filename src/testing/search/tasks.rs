@@ -42,17 +42,39 @@ impl World {
             Some(Task::Inspect) => {
                 let baseline = Baseline::take(NodeRef::default(), &host.node, &[]);
                 let claim = ChangeRecord::on(&host.node);
-                Verdict::Inspected(Some(Inspection { baseline, changed_by: claim.map(|it| it.token) }.into()))
+                Verdict::Inspected(Some(
+                    Inspection {
+                        baseline,
+                        changed_by: claim.map(|it| it.token),
+                    }
+                    .into(),
+                ))
             }
             Some(Task::TakeNotes(_)) => Verdict::Noted(Notes::default()),
             Some(Task::Cordon(_, token)) => {
                 return self.send_patch(index, cordon::cordon(&host.node, &token, &Marks::new()));
             }
-            Some(Task::Uncordon(_, token)) => return self.send_patch(index, cordon::uncordon(&host.node, &token)),
-            Some(Task::Unmark { .. }) => return self.send_patch(index, cordon::unmark(&host.node, &Marks::new())),
-            Some(Task::Drain(baseline, ..) | Task::Check { drained: Some(baseline), .. }) => {
+            Some(Task::Uncordon(_, token)) => {
+                return self.send_patch(index, cordon::uncordon(&host.node, &token));
+            }
+            Some(Task::Unmark { .. }) => {
+                return self.send_patch(index, cordon::unmark(&host.node, &Marks::new()));
+            }
+            Some(
+                Task::Drain(baseline, ..)
+                | Task::Check {
+                    drained: Some(baseline),
+                    ..
+                },
+            ) => {
                 self.change(index, |host| host.is_overruled = false);
-                Verdict::Drain(drain::check(&Config::default().drain_rules(), &baseline, Scope::All, &host.node, &[]))
+                Verdict::Drain(drain::check(
+                    &Config::default().drain_rules(),
+                    &baseline,
+                    Scope::All,
+                    &host.node,
+                    &[],
+                ))
             }
             Some(_) => Verdict::Done,
         };
@@ -72,11 +94,15 @@ impl World {
             ..Holder::default()
         };
         match lock::decide(goal, &me, Duration::ZERO, &self.etcd.read(&token)) {
-            Move::Write(_, LockOutcome::Freed) if host.is_going_down => return Err("a slot is freed on the way down"),
+            Move::Write(_, LockOutcome::Freed) if host.is_going_down => {
+                return Err("a slot is freed on the way down");
+            }
             Move::Write(_, LockOutcome::Freed) if host.node.cordoned != host.cordoned_by_admin => {
                 return Err("a cordon is left");
             }
-            Move::Write(write, outcome) => self.change(index, |host| host.write = Some((write, token, outcome))),
+            Move::Write(write, outcome) => {
+                self.change(index, |host| host.write = Some((write, token, outcome)));
+            }
             Move::Done(outcome) => self.deliver(index, Verdict::Lock(outcome)),
             Move::JoinQueue => self.etcd.join(me),
             Move::Wait { .. } => {}
@@ -106,8 +132,12 @@ impl World {
 
     pub fn call_reboot(&mut self, index: usize) -> Result<Verdict, &'static str> {
         let host = &self.hosts[index];
-        let is_committed =
-            self.etcd.record.holders.iter().any(|slot| slot.committed && slot.boot == boot(index, host.boots));
+        let is_committed = self
+            .etcd
+            .record
+            .holders
+            .iter()
+            .any(|slot| slot.committed && slot.boot == boot(index, host.boots));
         if !is_committed || !(host.node.cordoned || host.is_overruled) || host.boots > 0 {
             return Err("a reboot without its slot, its cordon or its trigger");
         }
@@ -130,8 +160,14 @@ impl World {
         }
         self.change(index, |Host { node, .. }| {
             node.cordoned = patch.cordoned.unwrap_or(node.cordoned);
-            node.annotations.retain(|key, _| !patch.annotations.contains_key(key));
-            node.annotations.extend(patch.annotations.into_iter().filter_map(|(key, value)| Some((key, value?))));
+            node.annotations
+                .retain(|key, _| !patch.annotations.contains_key(key));
+            node.annotations.extend(
+                patch
+                    .annotations
+                    .into_iter()
+                    .filter_map(|(key, value)| Some((key, value?))),
+            );
         });
         Ok(())
     }

@@ -22,10 +22,15 @@ impl Member {
     pub fn new(boot: &BootId) -> Self {
         let agent = Pod {
             uid: "agent".into(),
-            owner: Owner::Resident(crate::policy::node::Resident::DaemonSet("the agent".to_owned())),
+            owner: Owner::Resident(crate::policy::node::Resident::DaemonSet(
+                "the agent".to_owned(),
+            )),
             ..Pod::default()
         };
-        let mut member = Self { pods: vec![agent], ..Self::default() };
+        let mut member = Self {
+            pods: vec![agent],
+            ..Self::default()
+        };
         member.schedule();
         (0..3).for_each(|_| member.run_kubelet(boot));
         member
@@ -60,8 +65,15 @@ impl Member {
             self.changes += 1;
             let uid = self.changes.to_string();
             let serves_storage = self.changes.is_multiple_of(3);
-            self.node.volumes_in_use.extend((!serves_storage).then(|| uid.clone()));
-            self.pods.push(Pod { uid: uid.into(), ready: true, serves_storage, ..Pod::default() });
+            self.node
+                .volumes_in_use
+                .extend((!serves_storage).then(|| uid.clone()));
+            self.pods.push(Pod {
+                uid: uid.into(),
+                ready: true,
+                serves_storage,
+                ..Pod::default()
+            });
         }
     }
 
@@ -84,12 +96,17 @@ impl Member {
         } else if let Some(index) = self.pods.iter().position(|pod| pod.terminating.is_some()) {
             self.pods.remove(index);
         } else {
-            self.node.volumes_in_use.retain(|volume| self.pods.iter().any(|pod| *pod.uid == *volume));
+            self.node
+                .volumes_in_use
+                .retain(|volume| self.pods.iter().any(|pod| *pod.uid == *volume));
         }
     }
 
     pub fn lease(&self) -> Lease {
-        Lease { renewed: self.renewals.to_string(), duration: Duration::from_secs(40) }
+        Lease {
+            renewed: self.renewals.to_string(),
+            duration: Duration::from_secs(40),
+        }
     }
 
     fn agent_runs_in(&self, boot: &BootId) -> bool {
@@ -104,7 +121,13 @@ impl Member {
             ..PodVolume::default()
         };
         let staying = &self.pods.iter().map(volume).collect();
-        baseline.volumes.holds(&Evidence { node: &self.node, pods: &self.pods, staying, host: &[], attachments: &[] })
+        baseline.volumes.holds(&Evidence {
+            node: &self.node,
+            pods: &self.pods,
+            staying,
+            host: &[],
+            attachments: &[],
+        })
     }
 
     pub fn has_clients(&self) -> bool {

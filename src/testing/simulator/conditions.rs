@@ -16,7 +16,14 @@ use crate::policy::lifecycle::Verdict;
 use crate::policy::reason::Reason;
 use crate::policy::schedule::{Schedule, Window};
 
-pub const ALL_HOOKS: [HookPoint; 6] = [BeforeDrain, AfterDrain, BeforeReboot, AfterReboot, AfterUncordon, OnAbort];
+pub const ALL_HOOKS: [HookPoint; 6] = [
+    BeforeDrain,
+    AfterDrain,
+    BeforeReboot,
+    AfterReboot,
+    AfterUncordon,
+    OnAbort,
+];
 
 #[derive(Default)]
 pub struct Conditions {
@@ -35,26 +42,49 @@ pub struct Conditions {
 
 impl Conditions {
     pub fn new(has_window: bool, admin_set_noout: bool) -> Self {
-        Self { has_window, noout: admin_set_noout, admin_set_noout, ..Self::default() }
+        Self {
+            has_window,
+            noout: admin_set_noout,
+            admin_set_noout,
+            ..Self::default()
+        }
     }
 
-    pub fn read(&self, checkpoint: Checkpoint, gate_context: &GateContext, now: Duration) -> Result<(), Reason> {
+    pub fn read(
+        &self,
+        checkpoint: Checkpoint,
+        gate_context: &GateContext,
+        now: Duration,
+    ) -> Result<(), Reason> {
         if self.has_window && !gate_context.waives("window") {
             read_window(now)?;
         }
-        let is_closed = self.local_gate_closed || (self.cluster_gate_closed && checkpoint != Checkpoint::Local);
-        if is_closed { Err(Reason::new("a gate is closed")) } else { Ok(()) }
+        let is_closed =
+            self.local_gate_closed || (self.cluster_gate_closed && checkpoint != Checkpoint::Local);
+        if is_closed {
+            Err(Reason::new("a gate is closed"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn run_hooks(&mut self, context: &HookContext) -> Verdict {
         let succeeds = self.failing_hook != Some(context.at);
-        self.hook_log.push((context.token.clone(), context.at, succeeds));
-        if succeeds { Verdict::Done } else { Verdict::Denied("a hook failed".to_owned()) }
+        self.hook_log
+            .push((context.token.clone(), context.at, succeeds));
+        if succeeds {
+            Verdict::Done
+        } else {
+            Verdict::Denied("a hook failed".to_owned())
+        }
     }
 
     /// Whether it succeeded the last time, or `None` if it has not run.
     pub fn hook(&self, token: &Token, at: HookPoint) -> Option<bool> {
-        self.hook_log.iter().rfind(|(run, point, _)| (run, *point) == (token, at)).map(|(.., succeeded)| *succeeded)
+        self.hook_log
+            .iter()
+            .rfind(|(run, point, _)| (run, *point) == (token, at))
+            .map(|(.., succeeded)| *succeeded)
     }
 }
 
@@ -64,9 +94,17 @@ fn read_window(now: Duration) -> Result<(), Reason> {
     let read = || {
         let days = "Thu".parse().unwrap();
         let length = Duration::from_hours(6 * 24);
-        let window = Window { start: time(0, 1, 0, 0), days, length, timezone: None };
-        Schedule { windows: vec![window], ..Config::default().reboot_schedule() }
-            .allows(Timestamp::UNIX_EPOCH + now, Duration::ZERO)
+        let window = Window {
+            start: time(0, 1, 0, 0),
+            days,
+            length,
+            timezone: None,
+        };
+        Schedule {
+            windows: vec![window],
+            ..Config::default().reboot_schedule()
+        }
+        .allows(Timestamp::UNIX_EPOCH + now, Duration::ZERO)
     };
     BY_MINUTE.with_borrow_mut(|known| known.entry(now.as_secs() / 60).or_insert_with(read).clone())
 }

@@ -24,13 +24,17 @@ impl Etcd {
     }
 
     pub fn read(&self, token: &Token) -> View {
-        let place = self.queue.iter().find(|(_, waiter)| waiter.token == *token).map(|(ticket, me)| Place {
-            ticket: *ticket,
-            ahead_in_domain: self.newest(ticket.0 - 1, Some(me.domain.as_ref())),
-            ahead_in_group: self.newest(ticket.0 - 1, None),
-            last_in_batch: (self.record.batch.as_ref())
-                .and_then(|batch| self.newest(batch.through.0, Some(Some(&batch.domain)))),
-        });
+        let place = self
+            .queue
+            .iter()
+            .find(|(_, waiter)| waiter.token == *token)
+            .map(|(ticket, me)| Place {
+                ticket: *ticket,
+                ahead_in_domain: self.newest(ticket.0 - 1, Some(me.domain.as_ref())),
+                ahead_in_group: self.newest(ticket.0 - 1, None),
+                last_in_batch: (self.record.batch.as_ref())
+                    .and_then(|batch| self.newest(batch.through.0, Some(Some(&batch.domain)))),
+            });
         View {
             revision: Revision(self.revision),
             record: self.record.clone(),
@@ -45,12 +49,22 @@ impl Etcd {
     #[expect(clippy::option_option, reason = "any domain, or one that may be none")]
     fn newest(&self, through: i64, lane: Option<Option<&Domain>>) -> Option<Waiter> {
         let in_lane = |waiter: &Holder| lane.is_none_or(|domain| domain == waiter.domain.as_ref());
-        let (_, waiter) = self.queue.iter().rfind(|(ticket, waiter)| ticket.0 <= through && in_lane(waiter))?;
-        Some(Waiter { key: waiter.token.to_string(), name: waiter.name.clone() })
+        let (_, waiter) = self
+            .queue
+            .iter()
+            .rfind(|(ticket, waiter)| ticket.0 <= through && in_lane(waiter))?;
+        Some(Waiter {
+            key: waiter.token.to_string(),
+            name: waiter.name.clone(),
+        })
     }
 
     pub fn join(&mut self, me: Holder) {
-        if self.queue.iter().all(|(_, waiter)| waiter.token != me.token) {
+        if self
+            .queue
+            .iter()
+            .all(|(_, waiter)| waiter.token != me.token)
+        {
             let ticket = self.next_revision();
             self.queue.push((ticket, me));
         }

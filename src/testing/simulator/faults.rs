@@ -74,8 +74,12 @@ const FAULTS: [(Fault, usize); 25] = [
     (Fault::Uncordon, 3),
 ];
 
-static LOTS: LazyLock<Vec<Fault>> =
-    LazyLock::new(|| FAULTS.iter().flat_map(|(fault, weight)| repeat_n(*fault, *weight)).collect());
+static LOTS: LazyLock<Vec<Fault>> = LazyLock::new(|| {
+    FAULTS
+        .iter()
+        .flat_map(|(fault, weight)| repeat_n(*fault, *weight))
+        .collect()
+});
 
 impl World {
     pub fn maybe_fault(&mut self) {
@@ -106,10 +110,14 @@ impl World {
             Fault::LostTickets => self.etcd.queue.clear(),
             Fault::LocalGate => host.conditions.local_gate_closed = begins,
             Fault::ClusterGate => host.conditions.cluster_gate_closed = begins,
-            Fault::FailingHook => host.conditions.failing_hook = begins.then(|| ALL_HOOKS[self.rng.usize(..6)]),
+            Fault::FailingHook => {
+                host.conditions.failing_hook = begins.then(|| ALL_HOOKS[self.rng.usize(..6)]);
+            }
             Fault::Rollback => host.conditions.rolls_back = begins,
             // To just before the window's close, or its opening.
-            Fault::ClockJump => self.clock = Duration::from_secs(if begins { 6 * 86_400 + 50 } else { 55 }),
+            Fault::ClockJump => {
+                self.clock = Duration::from_secs(if begins { 6 * 86_400 + 50 } else { 55 });
+            }
             Fault::Reload => host.deliver(Event::Reloaded(host.rules.clone().into())),
             Fault::Request if !host.disk_full => {
                 let skip_gates = begins.then(|| "window".into()).into_iter().collect();
@@ -119,18 +127,28 @@ impl World {
                 host.sentinel = None;
                 host.requested = false;
             }
-            Fault::Pause => self.etcd.edit(|record| record.pause = begins.then(Pause::default)),
+            Fault::Pause => self
+                .etcd
+                .edit(|record| record.pause = begins.then(Pause::default)),
             Fault::PauseAll => self.etcd.pause_fleet(begins.then(Pause::default)),
-            Fault::SetMax => self.etcd.edit(|record| record.max = begins.then(|| self.rng.u32(..3))),
+            Fault::SetMax => self
+                .etcd
+                .edit(|record| record.max = begins.then(|| self.rng.u32(..3))),
             Fault::Unlock => self.unlock(index),
             // On a cordoned Node, `kubectl cordon` leaves no trace.
             Fault::Cordon if host.member.node.cordoned => {
                 host.cordoned_by_admin = true;
-                host.member.edit(|node| drop(node.annotations.insert(KEEP_CORDON.to_owned(), "true".to_owned())));
+                host.member.edit(|node| {
+                    drop(
+                        node.annotations
+                            .insert(KEEP_CORDON.to_owned(), "true".to_owned()),
+                    );
+                });
             }
             Fault::Cordon => {
                 host.cordoned_by_admin = true;
-                host.member.edit(|node| (node.cordoned, node.cordoned_by_other) = (true, true));
+                host.member
+                    .edit(|node| (node.cordoned, node.cordoned_by_other) = (true, true));
             }
             Fault::Uncordon => {
                 host.cordoned_by_admin = false;
@@ -148,17 +166,27 @@ impl World {
     fn unlock(&mut self, index: usize) {
         let host = &mut self.hosts[index];
         host.overruled = true;
-        self.etcd.edit(|record| record.holders.retain(|holder| *holder.name != host.name));
+        self.etcd
+            .edit(|record| record.holders.retain(|holder| *holder.name != host.name));
     }
 
-    /// A host that halted, or was unlocked in mid-call, says in its status what an operator must do.
+    /// A host that halted, or was unlocked in mid-call, says in its status what an operator must
+    /// do.
     fn follow_advice(&mut self) {
         for host in self.hosts.iter_mut().filter(|host| host.power == Power::Up) {
-            let reason = host.daemon.as_ref().map(|daemon| daemon.reason()).unwrap_or_default();
-            if reason.starts_with("the slot was unlocked; a reboot") || reason.contains("the rollout is stopped") {
+            let reason = host
+                .daemon
+                .as_ref()
+                .map(|daemon| daemon.reason())
+                .unwrap_or_default();
+            if reason.starts_with("the slot was unlocked; a reboot")
+                || reason.contains("the rollout is stopped")
+            {
                 host.checks_waived = true;
                 host.command(Command::ForceCancel);
-                host.command(Command::Reboot { skip_gates: Vec::new() });
+                host.command(Command::Reboot {
+                    skip_gates: Vec::new(),
+                });
             }
         }
         if self.etcd.is_paused() {
@@ -175,9 +203,18 @@ impl World {
         }
         for index in 0..self.hosts.len() {
             use Fault::*;
-            for fault in [FullDisk, BrokenKubelet, SpentBudget, EtcdOutage, ApiOutage, Pause, PauseAll, SetMax]
-                .into_iter()
-                .chain([LocalGate, ClusterGate, FailingHook, Rollback, ClockJump])
+            for fault in [
+                FullDisk,
+                BrokenKubelet,
+                SpentBudget,
+                EtcdOutage,
+                ApiOutage,
+                Pause,
+                PauseAll,
+                SetMax,
+            ]
+            .into_iter()
+            .chain([LocalGate, ClusterGate, FailingHook, Rollback, ClockJump])
             {
                 self.strike(fault, index, false);
             }
@@ -191,7 +228,10 @@ impl World {
             if self.unfinished().is_none() {
                 break;
             }
-            if self.living().all(|host| host.disk.as_ref().is_some_and(|state| state.run.is_none())) {
+            if self
+                .living()
+                .all(|host| host.disk.as_ref().is_some_and(|state| state.run.is_none()))
+            {
                 // Only a backoff, or a day of being parked, is left to wait for.
                 self.pass(Duration::from_hours(1));
             }

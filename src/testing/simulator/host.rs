@@ -93,13 +93,26 @@ impl Host {
     pub fn as_holder(&self) -> Holder {
         let id = self.name.as_str().into();
         let name = self.name.as_str().into();
-        Holder { id, name, boot: self.boot.clone(), domain: self.domain.clone(), max: self.max, ..Holder::default() }
+        Holder {
+            id,
+            name,
+            boot: self.boot.clone(),
+            domain: self.domain.clone(),
+            max: self.max,
+            ..Holder::default()
+        }
     }
 
     pub fn start_daemon(&mut self, entropy: u128) {
         let id = self.name.as_str().into();
-        self.daemon =
-            Some(Lifecycle::resume(self.disk.clone(), id, self.boot.clone(), self.rules.clone(), entropy, self.uptime));
+        self.daemon = Some(Lifecycle::resume(
+            self.disk.clone(),
+            id,
+            self.boot.clone(),
+            self.rules.clone(),
+            entropy,
+            self.uptime,
+        ));
         self.scan();
     }
 
@@ -126,7 +139,10 @@ impl Host {
 
     pub fn scan(&mut self) {
         self.was_triggered |= self.sentinel.is_some();
-        let files = self.sentinel.iter().map(|stamp| ("/run/reboot-required".to_owned(), stamp.to_string()));
+        let files = self
+            .sentinel
+            .iter()
+            .map(|stamp| ("/run/reboot-required".to_owned(), stamp.to_string()));
         self.deliver(Event::Trigger(TriggerEvent::Files(files.collect())));
     }
 
@@ -142,7 +158,10 @@ impl Host {
 
     #[expect(clippy::needless_pass_by_value, reason = "as the lifecycle takes it")]
     pub fn command(&mut self, command: Command) -> bool {
-        let accepted = self.daemon.as_mut().is_some_and(|daemon| daemon.command(command.clone(), self.uptime).is_ok());
+        let accepted = self
+            .daemon
+            .as_mut()
+            .is_some_and(|daemon| daemon.command(command.clone(), self.uptime).is_ok());
         self.was_triggered |= accepted && matches!(command, Command::Reboot { .. });
         self.follow();
         accepted
@@ -150,13 +169,23 @@ impl Host {
 
     /// As the daemon does: store the intent, and only then act on it.
     fn follow(&mut self) {
-        let Some(daemon) = &mut self.daemon else { return };
+        let Some(daemon) = &mut self.daemon else {
+            return;
+        };
         if !self.disk_full {
-            self.checks_waived &= daemon.state().run.as_ref().is_none_or(|run| !run.stage.is_outbound());
+            self.checks_waived &= daemon
+                .state()
+                .run
+                .as_ref()
+                .is_none_or(|run| !run.stage.is_outbound());
             if self.disk.as_ref() != Some(daemon.state()) {
                 self.disk = Some(daemon.state().clone());
                 // An abort too, as a full disk can keep every state before it from being stored.
-                let before_reboot = daemon.state().run.as_ref().filter(|run| !run.is_verifying());
+                let before_reboot = daemon
+                    .state()
+                    .run
+                    .as_ref()
+                    .filter(|run| !run.is_verifying());
                 before_reboot.inspect(|run| self.baseline.clone_from(&run.baseline));
             }
         } else if self.disk.as_ref() != Some(daemon.state()) {

@@ -1,7 +1,9 @@
 //! Runs the real policy in a model world, with faults that a seed chooses.
 //!
-//! The promises are checked at every effect. Then the world heals, and every trigger must be answered.
-//! `SIM_SEEDS=N` runs more seeds, from `SIM_FIRST` if that is set. `SIM_SEED=N` prints the trace of one.
+//! The promises are checked at every effect. Then the world heals, and every trigger must be
+//! answered.
+//! `SIM_SEEDS=N` runs more seeds, from `SIM_FIRST` if that is set. `SIM_SEED=N` prints the trace of
+//! one.
 
 mod cluster;
 mod conditions;
@@ -45,15 +47,22 @@ fn simulate(seed: u64, bug: Option<Bug>) -> Result<World, Violation> {
 fn the_promises_hold_under_faults() {
     let (first, count) = match number("SIM_SEED") {
         Some(seed) => (seed, 1),
-        None => (number("SIM_FIRST").unwrap_or(0), number("SIM_SEEDS").unwrap_or(500)),
+        None => (
+            number("SIM_FIRST").unwrap_or(0),
+            number("SIM_SEEDS").unwrap_or(500),
+        ),
     };
     let [begun, reboots, failures] = [0; 3].map(AtomicU64::new);
     let take_seeds = || {
-        let indices = std::iter::repeat_with(|| begun.fetch_add(1, Relaxed)).take_while(|index| *index < count);
+        let indices = std::iter::repeat_with(|| begun.fetch_add(1, Relaxed))
+            .take_while(|index| *index < count);
         for seed in indices.map(|index| first + index) {
             match simulate(seed, None) {
                 Ok(world) => {
-                    reboots.fetch_add(world.hosts.iter().map(|host| host.planned_reboots).sum(), Relaxed);
+                    reboots.fetch_add(
+                        world.hosts.iter().map(|host| host.planned_reboots).sum(),
+                        Relaxed,
+                    );
                 }
                 Err(violation) => {
                     println!("SIM_SEED={seed}: {violation:?}");
@@ -66,12 +75,16 @@ fn the_promises_hold_under_faults() {
         }
     };
     thread::scope(|threads| {
-        (0..thread::available_parallelism().unwrap().get()).for_each(|_| drop(threads.spawn(take_seeds)));
+        (0..thread::available_parallelism().unwrap().get())
+            .for_each(|_| drop(threads.spawn(take_seeds)));
     });
     let reboots = reboots.into_inner();
     println!("{reboots} reboots in {count} seeds from {first}");
     assert_eq!(failures.into_inner(), 0, "seeds that broke a promise");
-    assert!(reboots >= count, "only {reboots} reboots: the faults leave nothing to check");
+    assert!(
+        reboots >= count,
+        "only {reboots} reboots: the faults leave nothing to check"
+    );
 }
 
 #[test]
@@ -83,7 +96,14 @@ fn seeds_that_once_failed_pass() {
 
 #[test]
 fn a_seed_always_gives_the_same_run() {
-    let states = || simulate(7, None).unwrap().hosts.into_iter().map(|host| host.disk).collect::<Vec<_>>();
+    let states = || {
+        simulate(7, None)
+            .unwrap()
+            .hosts
+            .into_iter()
+            .map(|host| host.disk)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(states(), states());
 }
 
@@ -98,6 +118,9 @@ fn planted_bugs_are_caught() {
         (Bug::UnfencedRelease, Promise::Progress),
     ] {
         let mut violations = (0..1000).filter_map(|seed| simulate(seed, Some(bug)).err());
-        assert!(violations.any(|violation| violation.promise == promise), "{bug:?} never broke {promise:?}");
+        assert!(
+            violations.any(|violation| violation.promise == promise),
+            "{bug:?} never broke {promise:?}"
+        );
     }
 }

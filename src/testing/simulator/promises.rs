@@ -18,12 +18,32 @@ impl World {
         let was = before.holder(writer);
         let is = after.holder(writer);
         if let (None, Some(new)) = (was, is) {
-            let limit = before.max.unwrap_or(before.holders.iter().chain([new]).map(|it| it.max).min().unwrap());
-            Promise::Limit.demands(before.holders.len() < limit as usize, "a slot was taken in a full group")?;
+            let limit = before.max.unwrap_or(
+                before
+                    .holders
+                    .iter()
+                    .chain([new])
+                    .map(|it| it.max)
+                    .min()
+                    .unwrap(),
+            );
+            Promise::Limit.demands(
+                before.holders.len() < limit as usize,
+                "a slot was taken in a full group",
+            )?;
             Promise::Limit.demands(!self.etcd.is_paused(), "a slot was taken in a paused group")?;
-            Promise::Limit.demands(before.holders.iter().all(|it| it.domain == new.domain), "two domains hold")?;
-            let mut runs = self.hosts.iter().filter_map(|host| host.disk.as_ref()?.run.as_ref());
-            Promise::Progress.demands(runs.any(|run| run.token == *writer), "a slot that its host has forgotten")?;
+            Promise::Limit.demands(
+                before.holders.iter().all(|it| it.domain == new.domain),
+                "two domains hold",
+            )?;
+            let mut runs = self
+                .hosts
+                .iter()
+                .filter_map(|host| host.disk.as_ref()?.run.as_ref());
+            Promise::Progress.demands(
+                runs.any(|run| run.token == *writer),
+                "a slot that its host has forgotten",
+            )?;
         }
         if is.is_some_and(|slot| slot.committed) && was.is_some_and(|slot| !slot.committed) {
             Promise::Order.demands(!self.etcd.is_paused(), "a host committed in a paused group")?;
@@ -33,24 +53,45 @@ impl World {
             "a host changed another's slot",
         )?;
         let keeps_pause = before.pause.is_none() || before.pause == after.pause;
-        Promise::Ownership.demands(keeps_pause && before.max == after.max, "an operator's order was undone")
+        Promise::Ownership.demands(
+            keeps_pause && before.max == after.max,
+            "an operator's order was undone",
+        )
     }
 
     pub fn check_reboot(&self, index: usize) -> Result<(), Violation> {
         let host = &self.hosts[index];
-        Promise::Progress.demands(host.was_triggered, "a reboot that no trigger of this boot asked for")?;
-        Promise::Order.demands(host.conditions.were_open, "a reboot past a closed gate or window")?;
+        Promise::Progress.demands(
+            host.was_triggered,
+            "a reboot that no trigger of this boot asked for",
+        )?;
+        Promise::Order.demands(
+            host.conditions.were_open,
+            "a reboot past a closed gate or window",
+        )?;
         let token = &host.disk.as_ref().unwrap().run.as_ref().unwrap().token;
         let mut due = host.rules.hooks.iter().filter(|at| at.is_outbound());
-        Promise::Order.demands(due.all(|at| host.conditions.hook(token, *at) == Some(true)), "a reboot past a hook")?;
+        Promise::Order.demands(
+            due.all(|at| host.conditions.hook(token, *at) == Some(true)),
+            "a reboot past a hook",
+        )?;
         // No check can see what an operator does after it.
         if host.overruled {
             return Ok(());
         }
         let is_committed = |slot: &Holder| slot.boot == host.boot && slot.committed;
-        Promise::Order.demands(self.etcd.record.holders.iter().any(is_committed), "a reboot with no committed slot")?;
-        Promise::Order.demands(!host.provider_left_early, "a storage provider left before its clients' volumes")?;
-        Promise::Order.demands(host.member.node.volumes_in_use.is_empty(), "a reboot with a volume in use")?;
+        Promise::Order.demands(
+            self.etcd.record.holders.iter().any(is_committed),
+            "a reboot with no committed slot",
+        )?;
+        Promise::Order.demands(
+            !host.provider_left_early,
+            "a storage provider left before its clients' volumes",
+        )?;
+        Promise::Order.demands(
+            host.member.node.volumes_in_use.is_empty(),
+            "a reboot with a volume in use",
+        )?;
         Promise::Order.demands(host.member.is_drained(), "a reboot of an undrained Node")
     }
 
@@ -58,26 +99,57 @@ impl World {
         let host = &self.hosts[index];
         let node = &host.member.node;
         let boot = host.boot.clone();
-        Promise::Ownership.demands(!node.cordoned || host.cordoned_by_admin, "a release left our cordon")?;
-        let Conditions { noout, admin_set_noout, .. } = host.conditions;
-        Promise::Ownership.demands(noout == admin_set_noout, "a release left noout other than it was")?;
-        let hook = |at| Some(host.conditions.hook(&slot.token, at)).filter(|_| host.rules.hooks.contains(&at));
+        Promise::Ownership.demands(
+            !node.cordoned || host.cordoned_by_admin,
+            "a release left our cordon",
+        )?;
+        let Conditions {
+            noout,
+            admin_set_noout,
+            ..
+        } = host.conditions;
+        Promise::Ownership.demands(
+            noout == admin_set_noout,
+            "a release left noout other than it was",
+        )?;
+        let hook = |at| {
+            Some(host.conditions.hook(&slot.token, at)).filter(|_| host.rules.hooks.contains(&at))
+        };
         if slot.boot == boot {
-            let began = host.conditions.hook(&slot.token, HookPoint::BeforeDrain).is_some();
-            Promise::Ownership
-                .demands(!began || hook(HookPoint::OnAbort) != Some(None), "an abort without its hooks")?;
-            return Promise::ProofOfReturn.demands(host.power == Power::Up, "a release on the way down");
+            let began = host
+                .conditions
+                .hook(&slot.token, HookPoint::BeforeDrain)
+                .is_some();
+            Promise::Ownership.demands(
+                !began || hook(HookPoint::OnAbort) != Some(None),
+                "an abort without its hooks",
+            )?;
+            return Promise::ProofOfReturn
+                .demands(host.power == Power::Up, "a release on the way down");
         }
         if host.checks_waived {
             return Ok(());
         }
-        let passed =
-            [HookPoint::AfterReboot, HookPoint::AfterUncordon].map(hook).iter().flatten().all(|it| *it == Some(true));
+        let passed = [HookPoint::AfterReboot, HookPoint::AfterUncordon]
+            .map(hook)
+            .iter()
+            .flatten()
+            .all(|it| *it == Some(true));
         Promise::ProofOfReturn.demands(passed, "a release past a hook")?;
         // The checks demand only what was healthy before the drain.
-        let Baseline { ready, residents, .. } = host.baseline.clone().unwrap_or(Baseline::presumed(NodeRef::default()));
-        Promise::ProofOfReturn.demands(!ready || (node.boot == boot && node.ready), "a release before Ready")?;
-        let restarted = residents.values().all(|before| *before != host.member.pods[0].containers);
+        let Baseline {
+            ready, residents, ..
+        } = host
+            .baseline
+            .clone()
+            .unwrap_or(Baseline::presumed(NodeRef::default()));
+        Promise::ProofOfReturn.demands(
+            !ready || (node.boot == boot && node.ready),
+            "a release before Ready",
+        )?;
+        let restarted = residents
+            .values()
+            .all(|before| *before != host.member.pods[0].containers);
         Promise::ProofOfReturn.demands(restarted, "a release before the agent ran again")
     }
 
@@ -87,7 +159,10 @@ impl World {
     }
 
     pub fn check_every_wait_has_a_reason(&self) -> Result<(), Violation> {
-        let mut daemons = self.hosts.iter().filter_map(|host| Some((host, host.daemon.as_ref()?)));
+        let mut daemons = self
+            .hosts
+            .iter()
+            .filter_map(|host| Some((host, host.daemon.as_ref()?)));
         let stalled = daemons.any(|(host, daemon)| {
             let at_rest = host.running.is_none() && host.wake_at.is_none();
             at_rest
@@ -111,14 +186,26 @@ impl World {
             let node = &host.member.node;
             let what = match &host.daemon {
                 None => "no daemon".to_owned(),
-                Some(daemon) if daemon.phase() != Phase::Idle => format!("{}: {}", daemon.phase(), daemon.reason()),
-                _ if host.sentinel.is_some() || host.requested => "a trigger is unanswered".to_owned(),
+                Some(daemon) if daemon.phase() != Phase::Idle => {
+                    format!("{}: {}", daemon.phase(), daemon.reason())
+                }
+                _ if host.sentinel.is_some() || host.requested => {
+                    "a trigger is unanswered".to_owned()
+                }
                 _ if node.cordoned != host.cordoned_by_admin => "the cordon is wrong".to_owned(),
-                _ if node.annotations.keys().any(|key| key != KEEP_CORDON) => "annotations are left".to_owned(),
+                _ if node.annotations.keys().any(|key| key != KEEP_CORDON) => {
+                    "annotations are left".to_owned()
+                }
                 _ => return None,
             };
             Some(format!("{}: {what}", host.name))
         });
-        unfinished.or_else(|| self.etcd.record.holders.first().map(|slot| format!("{} leaked a slot", slot.name)))
+        unfinished.or_else(|| {
+            self.etcd
+                .record
+                .holders
+                .first()
+                .map(|slot| format!("{} leaked a slot", slot.name))
+        })
     }
 }

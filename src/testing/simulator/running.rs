@@ -29,6 +29,13 @@ pub enum Effect {
 
 impl Running {
     pub fn new(task: Task) -> Self {
-        Self { task, next: None, answer: None, waits_since: None, drain: None, health: None }
+        Self {
+            task,
+            next: None,
+            answer: None,
+            waits_since: None,
+            drain: None,
+            health: None,
+        }
     }
 }

@@ -23,7 +23,9 @@ static DRAIN_RULES: LazyLock<drain::Rules> = LazyLock::new(|| Config::default().
 
 impl World {
     pub fn run_task(&mut self, index: usize) -> Result<(), Violation> {
-        let Some(mut running) = self.hosts[index].running.take() else { return Ok(()) };
+        let Some(mut running) = self.hosts[index].running.take() else {
+            return Ok(());
+        };
         let unreachable = match running.task {
             Task::Lock(..) => self.etcd.down,
             Task::Reboot(_) | Task::AwaitGates(..) | Task::Hooks(_) => false,
@@ -39,11 +41,16 @@ impl World {
             None => self.decide(index, &mut running)?,
         };
         let host = &mut self.hosts[index];
-        let scans_in = matches!(running.task, Task::Inspect | Task::Check { .. }).then(|| running.task.clone());
+        let scans_in = matches!(running.task, Task::Inspect | Task::Check { .. })
+            .then(|| running.task.clone());
         host.running = Some(running);
         if let Some(task) = scans_in {
             host.scan();
-            if host.running.as_ref().is_none_or(|running| running.task != task) {
+            if host
+                .running
+                .as_ref()
+                .is_none_or(|running| running.task != task)
+            {
                 return Ok(());
             }
         }
@@ -55,21 +62,39 @@ impl World {
 
     pub fn watch_slot(&mut self, index: usize) {
         let host = &mut self.hosts[index];
-        let watch = host.daemon.as_ref().and_then(|daemon| daemon.watch()).filter(|_| !self.etcd.down);
+        let watch = host
+            .daemon
+            .as_ref()
+            .and_then(|daemon| daemon.watch())
+            .filter(|_| !self.etcd.down);
         if let Some(Task::WatchGates(gate_context)) = &watch
-            && let Err(Reason(reason)) = host.conditions.read(Checkpoint::Local, gate_context, self.clock)
+            && let Err(Reason(reason)) =
+                host.conditions
+                    .read(Checkpoint::Local, gate_context, self.clock)
         {
             host.deliver(Event::Watched(Verdict::Denied(reason)));
         } else if let Some(Task::Lock(goal, _, token)) = watch {
             let view = self.etcd.read(&token);
-            if let Move::Done(change) = lock::decide(&goal, &Holder { token, ..host.as_holder() }, self.spacing, &view)
-            {
+            if let Move::Done(change) = lock::decide(
+                &goal,
+                &Holder {
+                    token,
+                    ..host.as_holder()
+                },
+                self.spacing,
+                &view,
+            ) {
                 host.deliver(Event::Watched(Verdict::Lock(change)));
             }
         }
     }
 
-    fn decide(&mut self, index: usize, running: &mut Running) -> Result<Option<Verdict>, Violation> {
+    #[expect(clippy::too_many_lines, reason = "one arm for each task")]
+    fn decide(
+        &mut self,
+        index: usize,
+        running: &mut Running,
+    ) -> Result<Option<Verdict>, Violation> {
         let host = &mut self.hosts[index];
         let node = &host.member.node;
         let pods = &host.member.pods;
@@ -78,7 +103,9 @@ impl World {
             None
         };
         Ok(match &running.task {
-            Task::Lock(goal, _, token) => return self.decide_lock(index, &goal.clone(), token.clone(), running),
+            Task::Lock(goal, _, token) => {
+                return self.decide_lock(index, &goal.clone(), token.clone(), running);
+            }
             Task::Inspect => Some(Verdict::Inspected(Some(Box::new(Inspection {
                 baseline: Baseline::take(NodeRef::default(), node, pods),
                 changed_by: ChangeRecord::on(node).map(|claim| claim.token),
@@ -86,7 +113,8 @@ impl World {
             Task::AwaitGates(checkpoint, gate_context) => {
                 match host.conditions.read(*checkpoint, gate_context, self.clock) {
                     Err(Reason(reason))
-                        if *checkpoint != Checkpoint::Local && reason.starts_with("the next opening") =>
+                        if *checkpoint != Checkpoint::Local
+                            && reason.starts_with("the next opening") =>
                     {
                         Some(Verdict::Denied(reason))
                     }
@@ -96,45 +124,80 @@ impl World {
             Task::WatchGates(_) => unreachable!("it runs only as a watch"),
             Task::TakeNotes(_) => {
                 let outgoing_version = Some(host.boot.to_string());
-                Some(Verdict::Noted(Notes { outgoing_version, sets_noout: !host.conditions.noout, ..Notes::default() }))
+                Some(Verdict::Noted(Notes {
+                    outgoing_version,
+                    sets_noout: !host.conditions.noout,
+                    ..Notes::default()
+                }))
             }
             Task::PrepareGates(_) | Task::CleanUpGates(_) => {
                 host.conditions.noout = matches!(running.task, Task::PrepareGates(_));
                 Some(Verdict::Done)
             }
             Task::Hooks(context) => Some(host.conditions.run_hooks(context)),
-            Task::CompareVersion(_) if host.conditions.rolls_back => Some(Verdict::Denied("rolled back".to_owned())),
-            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) if !self.healed && self.rng.bool() => None,
-            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) | Task::CompareVersion(_) | Task::AwaitRecovery(_) => {
-                Some(Verdict::Done)
+            Task::CompareVersion(_) if host.conditions.rolls_back => {
+                Some(Verdict::Denied("rolled back".to_owned()))
             }
+            Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) if !self.healed && self.rng.bool() => {
+                None
+            }
+            Task::AwaitLogouts(_)
+            | Task::AwaitWorkloads(_)
+            | Task::CompareVersion(_)
+            | Task::AwaitRecovery(_) => Some(Verdict::Done),
             Task::Recount(..) => Some(Verdict::Counted(crate::policy::node::local_replicas(pods))),
             Task::Cordon(_, token) => patch(cordon::cordon(node, token, &Marks::new())),
-            Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => {
-                patch(Patch { cordoned: Some(false), ..cordon::uncordon(node, token) })
-            }
+            Task::Uncordon(_, token) if self.bug == Some(Bug::ForeignUncordon) => patch(Patch {
+                cordoned: Some(false),
+                ..cordon::uncordon(node, token)
+            }),
             Task::Uncordon(_, token) => patch(cordon::uncordon(node, token)),
             Task::Unmark { .. } => patch(cordon::unmark(node, &Marks::new())),
-            Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => Some(Verdict::Done),
-            Task::AwaitVolumes(baseline, _) => host.member.holds(baseline).is_none().then_some(Verdict::Done),
+            Task::AwaitVolumes(..) if self.bug == Some(Bug::SkippedLastCheck) => {
+                Some(Verdict::Done)
+            }
+            Task::AwaitVolumes(baseline, _) => host
+                .member
+                .holds(baseline)
+                .is_none()
+                .then_some(Verdict::Done),
             Task::Drain(baseline, removal, scope) => self.drain(
                 index,
-                running
-                    .drain
-                    .get_or_insert_with(|| Drain::new(DRAIN_RULES.clone(), baseline.clone(), *removal, *scope)),
+                running.drain.get_or_insert_with(|| {
+                    Drain::new(DRAIN_RULES.clone(), baseline.clone(), *removal, *scope)
+                }),
             ),
-            Task::Check { gate_context, drained, volumes } => {
+            Task::Check {
+                gate_context,
+                drained,
+                volumes,
+            } => {
                 host.overruled = false;
-                let gates = host.conditions.read(Checkpoint::LastCheck, gate_context, self.clock);
+                let gates = host
+                    .conditions
+                    .read(Checkpoint::LastCheck, gate_context, self.clock);
                 host.conditions.were_open = gates.is_ok();
                 if let (Err(Reason(reason)), false) = (gates, self.bug == Some(Bug::IgnoredGate)) {
                     return Ok(Some(Verdict::Denied(reason)));
                 }
-                Some(match drained.as_ref().filter(|_| self.bug != Some(Bug::SkippedLastCheck)) {
-                    Some(baseline) if *volumes && host.member.holds(baseline).is_some() => Verdict::Attached,
-                    Some(baseline) => Verdict::Drain(drain::check(&DRAIN_RULES, baseline, Scope::All, node, pods)),
-                    None => Verdict::Done,
-                })
+                Some(
+                    match drained
+                        .as_ref()
+                        .filter(|_| self.bug != Some(Bug::SkippedLastCheck))
+                    {
+                        Some(baseline) if *volumes && host.member.holds(baseline).is_some() => {
+                            Verdict::Attached
+                        }
+                        Some(baseline) => Verdict::Drain(drain::check(
+                            &DRAIN_RULES,
+                            baseline,
+                            Scope::All,
+                            node,
+                            pods,
+                        )),
+                        None => Verdict::Done,
+                    },
+                )
             }
             Task::Reboot(_) => match running.answer.take() {
                 None => {
@@ -145,9 +208,13 @@ impl World {
             },
             Task::AwaitReturn(..) if self.bug == Some(Bug::EarlyRelease) => Some(Verdict::Done),
             Task::AwaitReturn(expected, settle) => {
-                let health =
-                    running.health.get_or_insert_with(|| Return::new(expected.clone(), host.boot.clone(), *settle));
-                health.observe(node, Some(host.member.lease()), pods, host.uptime).ok().map(|()| Verdict::Done)
+                let health = running.health.get_or_insert_with(|| {
+                    Return::new(expected.clone(), host.boot.clone(), *settle)
+                });
+                health
+                    .observe(node, Some(host.member.lease()), pods, host.uptime)
+                    .ok()
+                    .map(|()| Verdict::Done)
             }
         })
     }
@@ -159,12 +226,18 @@ impl World {
         token: Token,
         running: &mut Running,
     ) -> Result<Option<Verdict>, Violation> {
-        let me = Holder { token: token.clone(), ..self.hosts[index].as_holder() };
+        let me = Holder {
+            token: token.clone(),
+            ..self.hosts[index].as_holder()
+        };
         let view = self.etcd.read(&token);
-        let unfenced = self.bug == Some(Bug::UnfencedRelease) && view.record.holder(&token).is_none();
+        let unfenced =
+            self.bug == Some(Bug::UnfencedRelease) && view.record.holder(&token).is_none();
         match lock::decide(goal, &me, self.spacing, &view) {
             Move::Done(outcome) => return Ok(Some(Verdict::Lock(outcome))),
-            Move::Write(_, LockOutcome::Freed) if unfenced => return Ok(Some(Verdict::Lock(LockOutcome::Freed))),
+            Move::Write(_, LockOutcome::Freed) if unfenced => {
+                return Ok(Some(Verdict::Lock(LockOutcome::Freed)));
+            }
             Move::Write(write, outcome) => {
                 if let (LockOutcome::Freed, Some(slot)) = (&outcome, view.record.holder(&token)) {
                     self.check_release(index, slot)?;
@@ -187,11 +260,16 @@ impl World {
         for (pod, removal) in send {
             let allowed = removal == Removal::Delete || !member.budget_spent;
             if allowed && removal != Removal::DryRun {
-                host.provider_left_early |= pod.serves_storage && !host.overruled && member.has_clients();
+                host.provider_left_early |=
+                    pod.serves_storage && !host.overruled && member.has_clients();
                 member.terminate(&pod.uid);
             }
             let heard = self.healed || self.rng.u8(..10) > 0;
-            let answer = if allowed && heard { Ok(()) } else { Err(Reason::new("refused, or no answer")) };
+            let answer = if allowed && heard {
+                Ok(())
+            } else {
+                Err(Reason::new("refused, or no answer"))
+            };
             drain.answered(&pod.uid, removal, answer, host.uptime);
         }
         None

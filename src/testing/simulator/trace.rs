@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 
 pub fn number(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().expect(variable))
+    std::env::var(variable)
+        .ok()
+        .map(|text| text.parse().expect(variable))
 }
 
 pub fn trace(line: std::fmt::Arguments) {

@@ -19,6 +19,13 @@ pub struct Violation {
 
 impl Promise {
     pub fn demands(self, holds: bool, what: &str) -> Result<(), Violation> {
-        if holds { Ok(()) } else { Err(Violation { promise: self, what: what.to_owned() }) }
+        if holds {
+            Ok(())
+        } else {
+            Err(Violation {
+                promise: self,
+                what: what.to_owned(),
+            })
+        }
     }
 }

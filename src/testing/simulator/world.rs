@@ -122,9 +122,14 @@ impl World {
     }
 
     fn expire_leases(&mut self) {
-        let runs = self.hosts.iter().filter_map(|host| host.daemon.as_ref()?.state().run.as_ref());
+        let runs = self
+            .hosts
+            .iter()
+            .filter_map(|host| host.daemon.as_ref()?.state().run.as_ref());
         let live: Vec<_> = runs.map(|run| &run.token).collect();
-        self.etcd.queue.retain(|(_, waiter)| live.contains(&&waiter.token));
+        self.etcd
+            .queue
+            .retain(|(_, waiter)| live.contains(&&waiter.token));
         self.etcd.cooling_down = false;
     }
 
@@ -149,12 +154,18 @@ impl World {
         match effect {
             Effect::Join(waiter) => self.etcd.join(waiter),
             Effect::Write(write, token)
-                if write.unchanged == self.etcd.versions || self.bug == Some(Bug::SkippedCompare) =>
+                if write.unchanged == self.etcd.versions
+                    || self.bug == Some(Bug::SkippedCompare) =>
             {
                 self.check_write(&write.record, &token)?;
                 super::trace::trace(format_args!(
                     "host{sender} writes {:?}",
-                    write.record.holders.iter().map(|it| &*it.boot).collect::<Vec<_>>()
+                    write
+                        .record
+                        .holders
+                        .iter()
+                        .map(|it| &*it.boot)
+                        .collect::<Vec<_>>()
                 ));
                 self.etcd.apply(write, &token);
             }
