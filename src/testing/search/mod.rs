@@ -41,17 +41,36 @@ fn search(start: World) -> Result<Explored, &'static str> {
     }
 }
 
-#[test]
-fn no_order_of_events_breaks_a_promise() {
+/// The larger cases get fewer faults. Each case is a test of its own, so that they share the cores.
+fn assert_no_order_breaks_a_promise(hosts: usize, limit: u32, fewer_faults: u32) {
     let faults: u32 = std::env::var("SEARCH_FAULTS").map_or(1, |text| text.parse().unwrap());
-    let fewer = faults.saturating_sub(1);
-    for (hosts, limit, faults) in [(2, 1, faults), (2, 2, fewer), (3, 1, fewer), (3, 2, fewer)] {
-        let states = search(World::new(hosts, limit, faults)).unwrap().states;
-        println!("{hosts} hosts, limit {limit}, up to {faults} fault(s): {states} states");
-    }
+    let faults = faults.saturating_sub(fewer_faults);
+    let states = search(World::new(hosts, limit, faults)).unwrap().states;
+    println!("{hosts} hosts, limit {limit}, up to {faults} fault(s): {states} states");
 }
 
-/// It takes four faults to make an uncordon race a late cordon while the Node already has a claim.
+#[test]
+fn no_order_of_events_on_two_hosts_with_one_slot_breaks_a_promise() {
+    assert_no_order_breaks_a_promise(2, 1, 0);
+}
+
+#[test]
+fn no_order_of_events_on_two_hosts_with_two_slots_breaks_a_promise() {
+    assert_no_order_breaks_a_promise(2, 2, 1);
+}
+
+#[test]
+fn no_order_of_events_on_three_hosts_with_one_slot_breaks_a_promise() {
+    assert_no_order_breaks_a_promise(3, 1, 1);
+}
+
+#[test]
+fn no_order_of_events_on_three_hosts_with_two_slots_breaks_a_promise() {
+    assert_no_order_breaks_a_promise(3, 2, 1);
+}
+
+/// It takes four faults to make an uncordon race a late cordon while the Node already has a change
+/// record.
 #[test]
 fn no_order_of_many_faults_on_one_host_breaks_a_promise() {
     println!(
