@@ -41,7 +41,7 @@ impl GateScope {
         is_local: false,
         ..Self::OWN_NODE
     };
-    /// The health of things that have parts on this node.
+    /// The health of shared resources that have parts on this node.
     pub const WORKLOADS: Self = Self {
         drain_may_close: true,
         ..Self::CLUSTER

@@ -56,7 +56,7 @@ pub struct Teardown<'a> {
     /// The last moment to stop waiting for others, which leaves a grace period and time to flush.
     cut_off: Instant,
     /// From here on, a call that has not returned never will.
-    patience_ends: Instant,
+    clean_release_deadline: Instant,
     deadline: Instant,
     log: &'a dyn Fn(String),
     /// When each container's first process got its one SIGTERM.
@@ -77,8 +77,8 @@ impl<'a> Teardown<'a> {
         let grace = settings.grace_period;
         Self {
             grace,
-            cut_off: start + settings.patience().saturating_sub(grace) * 4 / 5,
-            patience_ends: start + settings.patience(),
+            cut_off: start + settings.clean_release_timeout().saturating_sub(grace) * 4 / 5,
+            clean_release_deadline: start + settings.clean_release_timeout(),
             deadline: start + settings.timeout,
             log,
             signalled: RefCell::default(),
@@ -91,10 +91,10 @@ impl<'a> Teardown<'a> {
             .plans_since(Instant::now())?
             .into_iter()
             .partition(|plan| plan.is_used_by_a_server());
-        let first = join_all(first.into_iter().map(|plan| self.see_through(plan))).shared();
+        let first = join_all(first.into_iter().map(|plan| self.release_or_force(plan))).shared();
         let last = join_all(last.into_iter().map(async |plan| {
             let _ = timeout_at(self.cut_off, first.clone()).await;
-            self.see_through(plan).await
+            self.release_or_force(plan).await
         }));
         let (first, last) = tokio::join!(first.clone(), last);
         Ok([first, last].concat())
@@ -130,10 +130,14 @@ impl<'a> Teardown<'a> {
         Ok(plans.into_iter().find(|plan| plan.base == old.base))
     }
 
-    async fn see_through(&self, mut plan: Rc<Plan>) -> VolumeOutcome {
+    async fn release_or_force(&self, mut plan: Rc<Plan>) -> VolumeOutcome {
         let volume = plan.name.clone();
         let mut progress = Progress::default();
-        let answered = timeout_at(self.patience_ends, self.release(&mut plan, &mut progress)).await;
+        let answered = timeout_at(
+            self.clean_release_deadline,
+            self.release(&mut plan, &mut progress),
+        )
+        .await;
         let (fate, detail) = match (answered, progress.flush_error) {
             (Err(_), _) => {
                 let why = format!("no answer while trying to {}", progress.doing);

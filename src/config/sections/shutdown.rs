@@ -29,7 +29,7 @@ pub struct Shutdown {
 
 impl Shutdown {
     /// The part of the timeout that is spent on a clean release. The rest is for last resorts.
-    pub fn patience(&self) -> Duration {
+    pub fn clean_release_timeout(&self) -> Duration {
         self.timeout
             .saturating_sub(Duration::from_secs(15).min(self.timeout / 4))
     }

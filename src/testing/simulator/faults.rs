@@ -86,7 +86,7 @@ impl World {
         if self.rng.u32(..self.calm) == 0 {
             let fault = LOTS[self.rng.usize(..LOTS.len())];
             let index = self.rng.usize(..self.hosts.len());
-            // A lasting fault is more often mended than begun, or nothing would ever get done.
+            // A lasting fault is ended more often than begun, or nothing would ever get done.
             let begins = self.rng.u8(..5) == 0;
             trace(format_args!("-- {fault:?} on host{index} ({begins})"));
             self.strike(fault, index, begins);
