@@ -1,4 +1,5 @@
-//! This host under its settings: its name, its Node, and the cluster as its credentials show it.
+//! Works out, from the settings, this host's name, its Node, and its client for cluster-wide
+//! requests.
 
 use crate::config::Config;
 use crate::host::identity;
@@ -7,7 +8,8 @@ use crate::policy::ids::{ClusterId, HostName};
 use crate::policy::lock::{Holder, Record};
 use crate::policy::node::NodeRef;
 
-/// What people call this host.
+/// Returns the name shown to people: the Node's name if a Node is found, and otherwise the
+/// hostname.
 pub async fn name(config: &Config) -> HostName {
     node(config)
         .await
@@ -16,10 +18,10 @@ pub async fn name(config: &Config) -> HostName {
         .map_or_else(identity::host_name, |node| node.name)
 }
 
-/// `None` if this host is no Kubernetes node.
+/// Finds this host's Node, or returns `None` if the host is not a Kubernetes node.
 pub async fn node(config: &Config) -> Result<Option<NodeRef>, kubernetes::Error> {
     match discovery::locate(&config.kubernetes, &identity::host_name()).await {
-        // The operator wants no drain, and has named no Node.
+        // A missing kubeconfig is acceptable when draining is off and the settings name no Node.
         Err(kubernetes::Error::NoKubeconfig(_))
             if !config.drain.enabled && config.kubernetes.node.is_none() =>
         {
@@ -29,7 +31,8 @@ pub async fn node(config: &Config) -> Result<Option<NodeRef>, kubernetes::Error>
     }
 }
 
-/// The API with the gates' own credentials, or else the kubelet's.
+/// Connects to the API with `gates.kubeconfig` if that is set, and otherwise with the kubelet's
+/// credentials.
 pub async fn cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Error> {
     let reference = match &config.gates.kubeconfig {
         Some(file) => NodeRef {
@@ -43,7 +46,8 @@ pub async fn cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Error> 
     NodeApi::connect(&reference).await
 }
 
-/// As [`cluster_api`], for a gate. In another cluster, a gate would find nothing that objects.
+/// Like [`cluster_api`], but also checks that the credentials reach this host's own cluster. A gate
+/// that read another cluster would find no reason to close.
 pub async fn own_cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Error> {
     let api = cluster_api(config).await?;
     let Some(node) = node(config)
@@ -54,7 +58,8 @@ pub async fn own_cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Err
     };
     let kubelets = NodeApi::connect(&node).await?;
     match tokio::join!(api.node_uid(&node.name), kubelets.node_uid(&node.name)) {
-        // A role that is narrower than the shipped one leaves no way to tell.
+        // A role narrower than the one in `conf/rbac.yaml` may not read Nodes, so the check is
+        // skipped.
         (Err(kubernetes::Error::NotPermitted(_)), _) => Ok(api),
         (Ok(one), Ok(other)) if one != other => Err(kubernetes::Error::OtherCluster),
         (one, other) => one.and(other).map(|_| api),
@@ -68,8 +73,8 @@ pub async fn cluster_id(config: &Config) -> Result<ClusterId, kubernetes::Error>
     }
 }
 
-/// The holders whose Nodes the API says do not exist. An API that cannot be asked says that of
-/// none.
+/// Returns the holders whose Nodes the API confirms are deleted. If the API cannot be asked, no
+/// holder counts as deleted.
 pub async fn deleted_holders<'a>(config: &Config, record: &'a Record) -> Vec<&'a Holder> {
     let mut deleted = Vec::new();
     for holder in record.holders.iter().filter(|holder| holder.kubernetes) {
@@ -87,12 +92,13 @@ async fn is_deleted(config: &Config, holder: &Holder) -> Result<bool, kubernetes
     {
         return Ok(false);
     }
-    // Clusters can share a lock, and this one has never had the Nodes of the others.
+    // Several clusters can share a lock, so a missing Node proves deletion only for a holder from
+    // this cluster.
     own_cluster_api(config).await?;
     Ok(holder.cluster == Some(cluster_id(config).await?))
 }
 
-/// `false` on a host that is no node.
+/// Whether this host's Node is cordoned. Returns `false` if the host is not a Kubernetes node.
 pub async fn is_cordoned(config: &Config) -> Result<bool, kubernetes::Error> {
     let Some(node) = node(config).await? else {
         return Ok(false);

@@ -1,4 +1,4 @@
-//! Certificates that have expired, or soon will.
+//! Checks for certificates that have expired, expire soon, or are not valid yet.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -13,13 +13,13 @@ const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Clone, Copy)]
 enum Role {
-    /// A chain, which ends when its first certificate does.
+    /// A client's certificate chain, which expires when its first certificate does.
     Client,
-    /// A bundle, which ends only with the last of its certificates.
+    /// A CA bundle, which stays usable until its longest-lived certificate expires.
     Authority,
 }
 
-/// The kubelet's and the gates', as far as they can be read.
+/// Returns the kubelet's kubeconfig and the gates' kubeconfig, skipping any that cannot be read.
 pub(super) async fn kubeconfigs(config: &Config) -> Vec<Kubeconfig> {
     let kubelets = this_host::node(config)
         .await
@@ -54,7 +54,7 @@ impl Findings {
             .flat_map(|etcd| &etcd.cert_file)
             .map(|file| (file, Role::Client));
         for (file, role) in authorities.chain(clients) {
-            // One that cannot be read has failed where it is used.
+            // An unreadable file is reported by the check that uses it.
             if let Ok(pem) = read_text(file) {
                 self.expiry(&file.display().to_string(), &pem, role);
             }

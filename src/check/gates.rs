@@ -1,4 +1,4 @@
-//! Whether the gates that are turned on could be read.
+//! Checks that the enabled gates can be read.
 
 use super::Findings;
 use super::lock::remedy;

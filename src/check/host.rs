@@ -1,4 +1,5 @@
-//! The units, logind, rival coordinators, and the programs that the settings name.
+//! Checks the host itself: the state file, rebootd's units, logind, Flatcar's updater, other reboot
+//! coordinators, and the programs that the settings name.
 
 use super::Findings;
 use crate::config::{Config, HookAction};

@@ -1,4 +1,4 @@
-//! The kubelet's credentials, and what a drain would do with them now.
+//! Checks the permissions of the kubelet's credentials, and makes a dry run of a drain.
 
 use futures::{StreamExt, stream};
 

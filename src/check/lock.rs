@@ -1,4 +1,4 @@
-//! Whether a slot could be taken.
+//! Checks that this host could take a slot from the configured lock.
 
 use std::time::Duration;
 
@@ -57,7 +57,8 @@ impl Findings {
             Err(error) => self.fail("etcd", &error, remedy(&error, &config.etcd)),
             Ok(None) => {}
         }
-        // Failover would hide a dead one until it is needed.
+        // Probe each endpoint separately, because failover would hide a dead one until it is
+        // needed.
         for endpoint in config
             .etcd
             .endpoints
@@ -84,7 +85,8 @@ impl Findings {
         }
     }
 
-    /// Both of the protocol's calls change something, so any answer to another must do.
+    /// Checks only that the server answers some request, because both FleetLock calls change the
+    /// lock's state.
     async fn fleet_lock(&mut self, config: &Config, group: &Group) {
         let probe = async {
             let server = FleetLock::of(

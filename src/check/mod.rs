@@ -1,4 +1,5 @@
-//! The preflight: tests what would otherwise fail in the night, and changes nothing.
+//! The preflight checks of `rebootd check`. They find problems that would otherwise appear only
+//! during an unattended reboot, and they change nothing.
 
 mod certificates;
 mod gates;

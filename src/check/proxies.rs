@@ -1,4 +1,4 @@
-//! Proxy settings that rebootd would pass over.
+//! Warns about proxy settings that rebootd cannot parse, and so ignores.
 
 use super::Findings;
 use super::certificates::kubeconfigs;
@@ -15,7 +15,7 @@ impl Findings {
             .filter_map(|it| Some((format!("proxy-url in {}", it.file), it.proxy_url?)));
         for (setting, url) in variables.chain(in_kubeconfigs) {
             if !url.is_empty() && Proxy::parse(&url).is_none() {
-                // The value is not repeated, as it may hold a password.
+                // The message omits the value, because it may contain a password.
                 let message = format!("{setting} is not the URL of a proxy, and is ignored");
                 self.warn(
                     "proxy",

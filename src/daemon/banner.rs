@@ -1,4 +1,4 @@
-//! The lifecycle in locksmith's words, for Flatcar's login banner.
+//! Translates the lifecycle's phase into locksmith's state names, for Flatcar's login banner.
 
 use crate::config::{Config, Strategy};
 use crate::host::coordinator::Banner;

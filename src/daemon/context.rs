@@ -1,5 +1,5 @@
-//! What every task shares: the settings, the clients and the published status. A reload makes a new
-//! one.
+//! The context that all tasks share: the settings, the clients and the published status. A reload
+//! that changes the settings creates a new context.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -23,7 +23,7 @@ pub struct Context {
     pub(super) etcd: Etcd,
     pub(super) status: Rc<StatusPublisher>,
     pub(super) lock_memory: Rc<LockMemory>,
-    /// The attempt for which the cordon has passed its dry run.
+    /// The token of the run whose cordon has already passed a dry run.
     pub(super) cordon_tried: RefCell<Token>,
 }
 
@@ -52,7 +52,8 @@ impl Context {
         }
     }
 
-    /// This host's Node, which the daemon remembers from now on.
+    /// Finds this host's Node and stores it on disk, so that the host still counts as a node if its
+    /// kubeconfig disappears.
     pub async fn find_node(&self) -> Result<Option<NodeRef>, kubernetes::Error> {
         let node = this_host::node(&self.config).await?;
         self.status

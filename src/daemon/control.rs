@@ -1,4 +1,5 @@
-//! The control socket: one line of JSON each way. Anyone may ask, and only root may command.
+//! The daemon's control socket. A request and its response are each one line of JSON. Any user may
+//! ask for the status, but only root may send commands.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -19,7 +20,7 @@ use crate::sys::files::optional;
 
 const SOCKET: &str = "/run/rebootd/control.sock";
 const MAX_LINE_LENGTH: u64 = 64 * 1024;
-/// These two bound what a client that says nothing can cost.
+/// This limit and `CLIENT_TIMEOUT` bound the resources that silent clients can tie up.
 const MAX_CLIENTS: usize = 64;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(20);
@@ -43,7 +44,7 @@ pub enum Response {
     Refused(String),
 }
 
-/// A client whose request is allowed, and waits for its response.
+/// A client whose request has been authorized, and which is waiting for the response.
 pub struct Client(UnixStream);
 
 impl Client {
@@ -53,7 +54,8 @@ impl Client {
     }
 }
 
-/// The caller must be the only daemon, as this replaces any socket that is there.
+/// Listens on the control socket. The caller must be the only daemon, because any existing socket
+/// is replaced.
 pub fn listen() -> io::Result<impl Stream<Item = (Request, Client)>> {
     Path::new(SOCKET)
         .parent()
@@ -66,7 +68,8 @@ pub fn listen() -> io::Result<impl Stream<Item = (Request, Client)>> {
     let connections = stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
     let requests = connections.map(async |accepted| {
         let Ok((client, _)) = accepted else {
-            // Out of descriptors, most likely, which asking again at once would not cure.
+            // The likely cause is a lack of file descriptors, which an immediate retry would not
+            // fix.
             tokio::time::sleep(CLIENT_TIMEOUT).await;
             return None;
         };
@@ -88,7 +91,7 @@ async fn admit(mut stream: UnixStream) -> Option<(Request, Client)> {
     None
 }
 
-/// `None` if no daemon is running.
+/// Sends a request to the daemon and returns its response, or `None` if no daemon is running.
 pub async fn ask(request: &Request) -> io::Result<Option<Response>> {
     let exchange = async {
         let mut stream = match UnixStream::connect(SOCKET).await {

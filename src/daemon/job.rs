@@ -1,4 +1,5 @@
-//! A running future and the events that it sends. Dropping the job drops both.
+//! A job pairs a running future with the events that it sends. Dropping the job cancels the future
+//! and discards its unread events.
 
 use futures::FutureExt;
 use futures::future::{Fuse, LocalBoxFuture};
@@ -17,7 +18,7 @@ pub struct EventSender(UnboundedSender<Event>);
 
 impl EventSender {
     pub fn send(&self, event: Event) {
-        // The receiver lives as long as the work that sends.
+        // Sending cannot fail, because the job owns both the receiver and the future that sends.
         let _ = self.0.send(event);
     }
 
@@ -45,7 +46,7 @@ impl Job {
         }
     }
 
-    /// Drives the work up to its next event. After the last, this waits for good.
+    /// Polls the future until it sends an event. After the last event, this never returns.
     pub async fn next(&mut self) -> Event {
         loop {
             tokio::select! {
@@ -58,7 +59,7 @@ impl Job {
     }
 }
 
-/// Holds the job for whatever is wanted now, if anything is.
+/// Holds at most one job, with a key that identifies the job's work.
 pub struct JobSlot<K>(Option<(K, Job)>);
 
 impl<K: Clone + PartialEq> JobSlot<K> {
@@ -68,7 +69,8 @@ impl<K: Clone + PartialEq> JobSlot<K> {
         self.0.as_ref().map(|(key, _)| key)
     }
 
-    /// Leaves the job running if it is still the wanted one.
+    /// Starts the job for `wanted`, cancelling any other. A job that already has that key keeps
+    /// running.
     pub fn run(&mut self, wanted: Option<K>, start: impl FnOnce(K) -> Job) {
         if self.key() != wanted.as_ref() {
             self.0 = wanted.map(|key| (key.clone(), start(key)));

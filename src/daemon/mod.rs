@@ -29,7 +29,8 @@ use crate::sys::clock;
 use crate::telemetry::{self, LogFields};
 use crate::{config, updates};
 
-/// By then, an idle host has sent its last Events and notices.
+/// How long an idle host keeps its Kubernetes clients, which is enough to send its last Events and
+/// notices.
 const IDLE_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -148,7 +149,8 @@ impl Daemon {
                 &format!("{error}; it is left as it is, and {limit}"),
             );
         }
-        // Before any task, as a stored trigger may have gone while the daemon was down.
+        // Scan the trigger files before any task starts, because a stored trigger's file may have
+        // been removed while the daemon was down.
         self.step(Event::Trigger(updates::files::scan(
             &self.context.config.trigger.files,
         )));
@@ -168,14 +170,15 @@ impl Daemon {
                 event = self.publisher.next() => self.step(event),
                 event = self.upkeep.next() => self.step(event),
                 event = updaters.next() => {
-                    // An updater makes its file before it reports the update, so the lifecycle must
-                    // learn of both in that order.
+                    // An updater creates its trigger file before it reports the update, so the
+                    // lifecycle must learn of the two in that order.
                     self.step(Event::Trigger(updates::files::scan(&self.context.config.trigger.files)));
                     self.step(event);
                 }
                 () = clock::sleep_until(self.lifecycle.wake_at()) => self.step(Event::Timer),
                 Some((request, client)) = requests.next() => client.respond(&self.answer(request)).await,
-                // From this loop, so that the watchdog notices if it hangs.
+                // The heartbeat is sent from this loop, so that systemd's watchdog notices if the
+                // loop hangs.
                 () = clock::sleep_until(heartbeat) => {
                     notify::alive();
                     heartbeat = next_heartbeat();
@@ -193,11 +196,11 @@ impl Daemon {
 
     fn step(&mut self, event: Event) {
         self.lifecycle.step(event, clock::now());
-        // The lifecycle has been told of a failure, and will retry.
+        // If saving fails, `follow_lifecycle` tells the lifecycle, which retries.
         let _ = self.follow_lifecycle();
     }
 
-    /// Stores the intent, and only then acts on it.
+    /// Saves the lifecycle's state, and only then starts or cancels jobs to match it.
     fn follow_lifecycle(&mut self) -> Result<(), store::Error> {
         let stage_of = |state: &State| state.run.as_ref().map(|run| run.stage);
         let before = self.store.saved().and_then(stage_of);

@@ -1,4 +1,4 @@
-//! The state file.
+//! Reads and writes the state file, and holds the file lock that allows only one daemon to run.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -28,7 +28,7 @@ pub fn read() -> Result<Option<State>, Error> {
     Ok(bytes.as_deref().map(versioned::decode).transpose()?)
 }
 
-/// The sole right to write the state, and so to be the daemon.
+/// Exclusive write access to the state file. Only the process that holds it may act as the daemon.
 pub struct Store {
     saved: Option<State>,
     _lock: File,
@@ -36,7 +36,7 @@ pub struct Store {
 
 impl Store {
     pub fn open() -> Result<Self, Error> {
-        // Not readable by others, as any reader could hold the lock.
+        // Other users must not be able to open the file, because any reader could take the lock.
         let open = || {
             File::options()
                 .create(true)
@@ -63,7 +63,8 @@ impl Store {
 
     pub fn save(&mut self, state: &State) -> Result<(), Error> {
         if self.saved.as_ref() != Some(state) {
-            // A write that fails late may have replaced the file all the same.
+            // A write that reports an error may still have replaced the file, so forget what was
+            // saved.
             self.saved = None;
             let write = || files::replace(Path::new(FILE), &versioned::encode(state)?);
             write().map_err(|error| Error::Io("write", error))?;

@@ -1,4 +1,4 @@
-//! Closed while Prometheus has an alert that counts.
+//! Closed while Prometheus has an active alert that passes the filters in the `alerts` settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -57,9 +57,9 @@ type Labels = BTreeMap<String, String>;
 struct Response {
     status: String,
     error: Option<String>,
-    /// How Thanos says that some of its stores did not answer.
+    /// Thanos sets this when some of its stores did not answer.
     warnings: Option<Vec<String>>,
-    /// How VictoriaMetrics says the same.
+    /// VictoriaMetrics sets this when its answer is incomplete.
     #[serde(default)]
     is_partial: bool,
     data: Option<Data>,
@@ -77,7 +77,8 @@ struct Sample {
     metric: Labels,
 }
 
-/// The name and state of each alert. It is a query, which Thanos and the like answer too.
+/// Returns the name and state of each alert. This uses the query API, which Thanos and similar
+/// servers also implement.
 pub async fn query(url: &Url) -> anyhow::Result<Vec<(String, String)>> {
     let alert = |mut labels: Labels| {
         let alert = labels.remove("alertname").zip(labels.remove("alertstate"));
@@ -90,7 +91,8 @@ pub async fn query(url: &Url) -> anyhow::Result<Vec<(String, String)>> {
         .collect()
 }
 
-/// Whether the server scrapes anything. A wrong tenant has no alerts, and so looks healthy.
+/// Whether the server scrapes any target. A query to the wrong tenant finds no alerts, and so looks
+/// healthy.
 pub async fn has_targets(url: &Url) -> anyhow::Result<bool> {
     Ok(!series(url, "count(up)").await?.is_empty())
 }
@@ -104,7 +106,8 @@ async fn series(url: &Url, expression: &str) -> anyhow::Result<Vec<Labels>> {
     whole_vector(&body).map_err(|why| anyhow!("{} {why:#}", url.origin()))
 }
 
-/// The error continues a sentence that starts with the server.
+/// Parses a query's response, and rejects a partial one. The caller prefixes any error with the
+/// server's address.
 fn whole_vector(body: &[u8]) -> anyhow::Result<Vec<Labels>> {
     let response: Response = serde_json::from_slice(body).context("is no Prometheus")?;
     if response.status != "success" {

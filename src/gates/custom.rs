@@ -17,8 +17,8 @@ impl Gate for CustomGate {
     }
 
     fn scope(&self) -> GateScope {
-        // rebootd cannot know what it looks at, so it is read at the last check only if
-        // `gates.recheck` names it.
+        // rebootd cannot know whether the drain affects a custom gate, so the gate is read at the
+        // last check only if `gates.recheck` names it.
         let scope = if self.0.local {
             GateScope::HOST
         } else {

@@ -1,7 +1,7 @@
 //! Closed while update_engine is applying an update.
 //!
-//! It creates `/run/reboot-required` before it has finished. And after a `ResetStatus`, it may be
-//! overwriting the very partition that would boot next.
+//! update_engine creates `/run/reboot-required` before it has finished. Also, after a `ResetStatus`
+//! call, it may be overwriting the partition that would boot next.
 
 use async_trait::async_trait;
 

@@ -1,4 +1,4 @@
-//! What a gate is, and what it may use.
+//! The trait that every gate implements, and the input that a gate is given.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -18,21 +18,23 @@ use crate::this_host;
 /// A gate that its settings turn off is open, and its other methods do nothing.
 #[async_trait(?Send)]
 pub trait Gate {
-    /// As `--skip-gate` and status spell it.
+    /// The gate's name, as used by `--skip-gate` and shown in the status.
     fn name(&self) -> &str;
 
     fn scope(&self) -> GateScope;
 
-    /// A gate that cannot be read is closed, so any error is a reason.
+    /// Returns `Ok` if the gate is open. A gate that cannot be read is closed, with the error as
+    /// the reason.
     async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult;
 
-    /// Whether `check` takes a claim. It then runs even when it is waived, so that other holders
-    /// keep clear.
+    /// Whether `check` claims a shared resource. If so, `check` runs even when the gate is waived,
+    /// so that other holders leave that resource alone.
     fn takes_claims(&self) -> bool {
         false
     }
 
-    /// Whether a holder gains nothing by waiting for it, and should give its slot back at once.
+    /// Whether the gate stays closed so long that a holder should give its slot back at once rather
+    /// than wait.
     fn stays_closed_for_long(&self) -> bool {
         false
     }
@@ -43,30 +45,31 @@ pub trait Gate {
         Ok(())
     }
 
-    /// Before the drain: notes what the methods below will need. It runs even if the gate is
-    /// waived.
+    /// Called before the drain, to record what the methods below will need. It runs even if the
+    /// gate is waived.
     async fn take_notes(&self, _input: &GateInput<'_>, _notes: &mut Notes) -> GateResult {
         Ok(())
     }
 
-    /// Before the cordon: makes a change that the reboot needs. It must be safe to repeat.
+    /// Called before the cordon, to make a change that the reboot needs. It must be safe to repeat.
     async fn prepare(&self, _config: &Config, _notes: &Notes) -> GateResult {
         Ok(())
     }
 
-    /// After the reboot: the slot is kept until this succeeds. It is called again and again on one
-    /// value.
+    /// Called after the reboot. The host keeps its slot until this succeeds. It is polled on the
+    /// same gate instance, so the gate may keep state between calls.
     async fn check_recovery(&self, _config: &Config, _notes: &Notes) -> GateResult {
         Ok(())
     }
 
-    /// Before the release, and after an abort: undoes `prepare`. It must be safe to repeat.
+    /// Called before the slot is released, and after an abort, to undo `prepare`. It must be safe
+    /// to repeat.
     async fn clean_up(&self, _config: &Config, _notes: &Notes) -> GateResult {
         Ok(())
     }
 
-    /// Undoes a `prepare` that got no answer and has taken effect after `clean_up`. Says what it
-    /// undid.
+    /// Undoes a `prepare` that got no answer and took effect after `clean_up`. Returns a
+    /// description of what it undid, if anything.
     async fn undo_late_preparation(&self, _config: &Config) -> Result<Option<String>, Closed> {
         Ok(None)
     }
@@ -97,9 +100,9 @@ pub struct GateInput<'a> {
 }
 
 impl GateInput<'_> {
-    /// Comes before a gate reads a shared resource, so that no other holder acts on the same
-    /// reading.
-    /// Returns every holder's claims, or none on a lock that has no claims.
+    /// Claims shared resources for this holder. A gate calls this before it reads a resource, so
+    /// that no other holder acts on the same reading. Returns every holder's claims, or none if the
+    /// lock does not support claims.
     pub async fn claim(&self, resources: BTreeSet<Resource>) -> Result<Claims, Closed> {
         let Some((group, token)) = &self.run.slot else {
             return Ok(Claims::default());

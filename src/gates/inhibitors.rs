@@ -31,7 +31,8 @@ impl Gate for InhibitorsGate {
     }
 }
 
-/// Whether logind, too, is to be told to ignore them.
+/// Whether inhibitor locks are ignored, in which case the reboot request tells logind to ignore
+/// them too.
 pub fn are_waived(input: &GateInput<'_>) -> bool {
     !input.config.gates.inhibitors || input.run.waives(NAME)
 }

@@ -60,7 +60,8 @@ impl<'a> GateSet<'a> {
         for settings in &config.custom_gates {
             gates.push(Box::new(custom::CustomGate(settings.clone())));
         }
-        // A host that its own gates hold back then asks no server.
+        // Put local gates first, so that a host that one of them blocks sends no request to a
+        // server.
         gates.sort_by_key(|gate| gate.scope().asks_a_server);
         Self { config, gates }
     }
@@ -121,7 +122,7 @@ impl<'a> GateSet<'a> {
         Ok(())
     }
 
-    /// What was undone, in words.
+    /// Undoes every gate's late preparation, and returns a message for each one undone.
     pub async fn undo_late_preparations(&self) -> Result<Vec<String>, Closed> {
         let mut undone = Vec::new();
         for gate in &self.gates {

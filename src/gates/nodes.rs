@@ -1,4 +1,5 @@
-//! Closed while too many nodes would be out with this one.
+//! Closed while rebooting this node would make more nodes unavailable than `gates.max_unavailable`
+//! allows.
 
 use std::collections::BTreeSet;
 
@@ -48,8 +49,9 @@ impl Gate for NodesGate {
     }
 }
 
-/// They may not have cordoned yet. The claims order the holders of all groups that have come to a
-/// gate.
+/// Returns the slot holders ahead of this host, which count as unavailable even if they have not
+/// cordoned their Nodes yet. The list of claims gives the order of the holders, in any group, that
+/// have reached a gate.
 async fn earlier_holders(input: &GateInput<'_>) -> Result<BTreeSet<HostName>, Closed> {
     let Some((group, token)) = &input.run.slot else {
         return Ok(BTreeSet::new());

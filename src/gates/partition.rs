@@ -1,6 +1,7 @@
 //! Closed until update_engine has marked the booted partition good.
 //!
-//! A new partition gets one try, so a reboot before that rolls the update back.
+//! A new partition gets one boot attempt, so rebooting before it is marked good rolls the update
+//! back.
 
 use anyhow::Context;
 use async_trait::async_trait;

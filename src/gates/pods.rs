@@ -33,7 +33,7 @@ impl Gate for PodsGate {
         closed_by(blocking.map(|pod| format!("{} matches gates.blocking_pods", pod.title())))
     }
 
-    /// Such a pod can run for days, so the pods are watched and not polled.
+    /// A blocking pod can run for days, so the pods are watched rather than polled.
     async fn await_change(&self, input: &GateInput<'_>) -> GateResult {
         let Some(node) = this_host::node(input.config).await? else {
             return Ok(());

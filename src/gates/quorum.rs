@@ -1,4 +1,5 @@
-//! Closed while an etcd cluster that has a member on this host could not do without it.
+//! Closed while an etcd cluster that has a member on this host would lose quorum without that
+//! member.
 
 use async_trait::async_trait;
 use futures::future::join_all;

@@ -29,7 +29,8 @@ impl Gate for SessionsGate {
     }
 }
 
-/// The lifecycle ends this wait at `gates.session_delay`.
+/// Warns logged-in users, and waits for them to log out. The lifecycle ends the wait after
+/// `gates.session_delay`.
 pub async fn await_logouts(input: &GateInput<'_>, waiting: impl Fn(String)) -> anyhow::Result<()> {
     if input.run.waives(SessionsGate.name()) {
         return Ok(());

@@ -25,7 +25,8 @@ impl Gate for WindowGate {
 
     async fn check(&self, input: &GateInput<'_>, checkpoint: Checkpoint) -> GateResult {
         let schedule = &input.config.reboot_schedule();
-        // The margin is there for the drain to use.
+        // The margin reserves time for the drain, so it does not apply at the last check, which
+        // follows the drain.
         let margin = if checkpoint == Checkpoint::LastCheck {
             Duration::ZERO
         } else {
@@ -39,7 +40,7 @@ impl Gate for WindowGate {
     }
 }
 
-/// For how long the open window still admits a host. `None` if none is open.
+/// Returns how much longer the open window admits a host, or `None` if no window is open.
 pub fn time_left(schedule: &Schedule) -> Option<Duration> {
     let now = Timestamp::now();
     let open = schedule

@@ -29,7 +29,7 @@ impl Gate for WorkloadsGate {
             return Ok(());
         };
         let mut here = local_replicas(&NodeApi::connect(&node).await?.pods().await?);
-        // After the drain, only the run still knows them.
+        // After the drain, the evicted workloads are known only from the run's stored state.
         here.extend(input.run.local_replicas.iter().cloned());
         admit(input, &here).await
     }
@@ -39,7 +39,8 @@ impl Gate for WorkloadsGate {
     }
 }
 
-/// The gate, for those of `here` that have come to the node since the host was admitted.
+/// Applies the gate to the workloads in `here` that have arrived on the node since the host passed
+/// its gates.
 pub async fn check_new_arrivals(input: &GateInput<'_>, here: &[LocalReplicas]) -> GateResult {
     let is_new = |share: &&LocalReplicas| {
         input
@@ -55,11 +56,12 @@ pub async fn check_new_arrivals(input: &GateInput<'_>, here: &[LocalReplicas]) -
     admit(input, &new).await
 }
 
-/// Whether the evicted workloads have all their replicas again, or cannot have them.
+/// Succeeds once the evicted workloads have all their replicas ready again, or if the Node is still
+/// cordoned.
 pub async fn check_evicted(config: &Config, local_replicas: &[LocalReplicas]) -> GateResult {
     if this_host::is_cordoned(config).await? {
-        // rebootd's own cordon is lifted by now, so it is an administrator's, and no pod can come
-        // back.
+        // rebootd has already lifted its own cordon, so this one is an administrator's, and no pod
+        // can come back.
         return Ok(());
     }
     are_whole(config, local_replicas).await
@@ -75,7 +77,8 @@ async fn admit(input: &GateInput<'_>, local_replicas: &[LocalReplicas]) -> GateR
                 .collect(),
         )
         .await?;
-    // Read again, as the last holder may have evicted between the first reading and the claim.
+    // Read again, because the previous holder may have evicted pods between the first read and the
+    // claim.
     are_whole(input.config, local_replicas).await
 }
 

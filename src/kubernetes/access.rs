@@ -1,4 +1,4 @@
-//! Asks the API what the credentials may do. That stores nothing.
+//! Asks the API what the credentials may do, with a SelfSubjectAccessReview, which stores nothing.
 
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,

@@ -1,4 +1,4 @@
-//! Single requests about one Node, each with a deadline.
+//! Makes individual API requests about one Node and its pods, each with a timeout.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -56,7 +56,7 @@ impl NodeApi {
             .and_then(convert::lease))
     }
 
-    /// Whether it applied, which it does not if the Node has changed since it was read.
+    /// Applies the patch. Returns `false` if the Node has changed since it was read.
     pub async fn patch(&self, patch: &Patch) -> Result<bool, Error> {
         let mut body = json!({"metadata": {
             "resourceVersion": patch.version,
@@ -90,7 +90,8 @@ impl NodeApi {
             .await
     }
 
-    /// By a dry run, which passes through admission and stores nothing.
+    /// Tries the patch as a dry run, which passes through admission and stores nothing. Returns the
+    /// refusal if it is permanent.
     async fn refusal_of(&self, body: Value) -> Result<Option<Error>, Error> {
         let params = PatchParams {
             dry_run: true,
@@ -110,7 +111,8 @@ impl NodeApi {
         }
     }
 
-    /// Names the pod's UID, so that a replacement of the same name is never hit.
+    /// Evicts or deletes the pod. Its UID is a precondition, so that a replacement with the same
+    /// name is never removed.
     pub async fn remove(
         &self,
         pod: &Pod,
@@ -144,8 +146,8 @@ impl NodeApi {
         .map(drop)
     }
 
-    /// Patches the Node under rebootd's name, by which `managedFields` tells its changes from
-    /// others'.
+    /// Patches the Node with rebootd as the field manager, so that `managedFields` distinguishes
+    /// rebootd's changes from others'.
     pub(super) async fn merge(&self, body: Value) -> kube::Result<core::Node> {
         let params = PatchParams {
             field_manager: Some(FIELD_MANAGER.to_owned()),
@@ -167,7 +169,8 @@ impl NodeApi {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    /// The kubelet may list pods in no other way, and a deleted pod's own URL answers 403.
+    /// Selects this Node's pods. The kubelet may list pods only with this selector, and gets a 403
+    /// if it asks for a deleted pod by name.
     pub(super) fn pod_selector(&self) -> String {
         format!("spec.nodeName={}", self.name)
     }
@@ -204,7 +207,7 @@ where
     }
 }
 
-/// A list that was asked for with no limit.
+/// Fetches a list that has no limit. A response with a continue token is rejected as incomplete.
 pub(super) async fn whole_list<K>(api: &Api<K>, params: &ListParams) -> Result<ObjectList<K>, Error>
 where
     K: Clone + Debug + DeserializeOwned,

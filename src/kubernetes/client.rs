@@ -27,11 +27,13 @@ struct Cached {
 }
 
 thread_local! {
-    /// By the kubeconfig's path. All requests are made on the event loop's thread.
+    /// The cached clients, keyed by kubeconfig path. A thread-local is enough because all requests
+    /// are made on the event loop's thread.
     static CLIENTS: RefCell<BTreeMap<String, Cached>> = RefCell::default();
 }
 
-/// Reads the files anew, as the kubelet rotates its certificate.
+/// Returns a client for the kubeconfig. The files are read on every call, because the kubelet
+/// rotates its certificate.
 pub async fn for_file(file: &str) -> Result<kube::Client, Error> {
     let path = file.to_owned();
     let kubeconfig = blocking::run(move || Kubeconfig::read(&path)).await?;
@@ -60,8 +62,8 @@ pub async fn for_file(file: &str) -> Result<kube::Client, Error> {
     Ok(client)
 }
 
-/// After a failure that a new connection or a new run of a plugin may cure, and when the host
-/// becomes idle.
+/// Drops the cached clients. This is called after a failure that a new connection or a new run of
+/// the exec plugin may fix, and when the host becomes idle.
 pub fn forget_clients() {
     CLIENTS.take();
 }
@@ -83,8 +85,8 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
 
     let connector = Connector::new(kubeconfig.server.clone(), tls, Protocol::Http1).await;
     let mut connector = connector.map_err(|error| kubeconfig.unusable(&error))?;
-    // One that cannot be parsed is passed over, as one that cannot be reached is. `check` reports
-    // it.
+    // A proxy URL that cannot be parsed is ignored, as an unreachable proxy is. `rebootd check`
+    // reports the bad URL.
     connector.proxy = kubeconfig
         .proxy_url
         .as_deref()
@@ -97,7 +99,7 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
 
     let mut config = kube::Config::new(kubeconfig.server.clone());
     config.auth_info = user;
-    // A token file is read here.
+    // Building the auth layer may read a token file, so it runs off the event loop.
     let layers = blocking::run(move || {
         Ok((
             config.base_uri_layer(),
@@ -108,7 +110,8 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
     let (base_uri, auth, headers) = layers
         .await
         .map_err(|error: kube::Error| kubeconfig.unusable(&error))?;
-    // kube's layer for retries is left out, as it would hide a budget's refusal for minutes.
+    // kube's retry layer is left out, because it would hide for minutes that a PodDisruptionBudget
+    // refuses an eviction.
     let service = ServiceBuilder::new()
         .map_request(|request: http::Request<Body>| {
             tracing::debug!(

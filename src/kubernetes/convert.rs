@@ -52,7 +52,8 @@ pub fn pod(pod: core::Pod) -> Pod {
     let metadata = pod.metadata;
     let spec = pod.spec.unwrap_or_default();
     let status = pod.status.unwrap_or_default();
-    // The scheduler's binding leaves no managed field, so a manager means that the pod came pinned.
+    // The scheduler's binding leaves no `managedFields` entry, so a manager of `nodeName` means
+    // that the pod was created with its node already set.
     let pinned = managers_of(&metadata, "nodeName").next().is_some();
     let containers = status.container_statuses.into_iter().flatten();
     let volumes = || spec.volumes.iter().flatten();
@@ -103,7 +104,8 @@ pub fn lease(lease: coordination::Lease) -> Option<Lease> {
     })
 }
 
-/// From the pod alone, as the kubelet may not read DaemonSets.
+/// Determines the owner from the pod's metadata alone, because the kubelet's credentials cannot
+/// read DaemonSets.
 fn owner(pod: &ObjectMeta) -> Owner {
     let namespace = pod.namespace.as_deref().unwrap_or_default();
     if pod
@@ -163,7 +165,8 @@ fn claim(pod: &ObjectMeta, volume: &core::Volume) -> Option<String> {
         .or_else(ephemeral)
 }
 
-/// Rook's Ceph daemons, Longhorn's managers, and any CSI controller, which its sidecars give away.
+/// Whether the pod is one of Rook's Ceph daemons, a Longhorn manager, or a CSI controller. CSI
+/// controllers are recognized by their sidecar images.
 fn serves_storage(pod: &ObjectMeta, spec: &core::PodSpec) -> bool {
     let label = |key: &str| pod.labels.as_ref().and_then(|labels| labels.get(key));
     let ceph_daemon = label("app").and_then(|app| app.strip_prefix("rook-ceph-"));
@@ -184,7 +187,7 @@ fn tolerates_cordon(toleration: &core::Toleration) -> bool {
     key && matches!(toleration.effect.as_deref(), None | Some("" | "NoSchedule"))
 }
 
-/// Who, by managedFields, set `spec.<field>`.
+/// Returns the managers that `managedFields` lists for `spec.<field>`.
 fn managers_of<'a>(object: &'a ObjectMeta, field: &str) -> impl Iterator<Item = &'a str> {
     let pointer = format!("/f:spec/f:{field}");
     let entries = object.managed_fields.iter().flatten();
@@ -202,7 +205,8 @@ fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or(0))
 }
 
-/// Where the sources that are not CSI keep the part of their ID that the Node's status repeats.
+/// For each in-tree (non-CSI) volume source, a JSON pointer to the part of its ID that also appears
+/// in the Node's status.
 const IN_TREE_IDS: [&str; 9] = [
     "/iscsi/iqn",
     "/fc/targetWWNs/0",

@@ -1,8 +1,8 @@
 //! Finds out whether this host is a Kubernetes node, which Node it is, and the kubeconfig that
 //! reaches it.
 //!
-//! A wrong "no" reboots a node with its pods on it. So a host counts as none only if nothing
-//! suggests otherwise.
+//! Mistaking a node for a plain host would reboot it without a drain. So a host counts as a plain
+//! host only if nothing suggests that it is a node.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -42,7 +42,7 @@ const KUBELET_FILES: [&str; 10] = [
     "/etc/systemd/system/multi-user.target.wants/k0sworker.service",
 ];
 
-/// `None` if this host is no node.
+/// Finds this host's Node, or returns `None` if the host is not a Kubernetes node.
 pub async fn locate(
     settings: &config::Kubernetes,
     host_name: &HostName,
@@ -69,8 +69,8 @@ pub async fn locate(
     }))
 }
 
-/// The kubeconfig, and the name that the kubelet was told to take. It reads `/proc` and several
-/// files.
+/// Finds the kubeconfig and the kubelet's `--hostname-override`. This may block, because it reads
+/// `/proc` and several files.
 fn search(settings: &config::Kubernetes) -> Result<Option<(Kubeconfig, Option<HostName>)>, Error> {
     let is_fully_configured = settings.kubeconfig.is_some() && settings.node.is_some();
     let kubelet = if is_fully_configured {
@@ -101,7 +101,8 @@ fn find_kubeconfig(kubelet: Option<&Kubelet>) -> Option<PathBuf> {
         .into_iter()
         .chain(last)
         .chain(USUAL_PLACES.map(PathBuf::from));
-    // A place that cannot be examined is no proof of absence, so reading it gets to fail.
+    // A path that cannot be examined may still exist, so it is chosen, and reading it reports the
+    // error.
     places.find(|file| may_exist(file) && !holds_kubelet_settings(file))
 }
 
@@ -137,8 +138,8 @@ fn may_exist(file: &Path) -> bool {
     !matches!(optional(file.symlink_metadata()), Ok(None))
 }
 
-/// With a token for credentials, only the kubelet's flags give the name, and the kubelet may be
-/// down.
+/// Returns the Node name last stored for this kubeconfig. With token credentials, only the
+/// kubelet's flags give the name, and the kubelet may be down.
 fn last_name_with(kubeconfig: &Kubeconfig) -> Option<HostName> {
     last_node()
         .filter(|last| last.kubeconfig == kubeconfig.file)
@@ -149,8 +150,8 @@ pub fn last_node() -> Option<NodeRef> {
     versioned::read(Path::new(LAST_NODE)).ok()?
 }
 
-/// Stores the Node, so that the host still counts as one when its kubeconfig is gone. `None`
-/// forgets it.
+/// Stores the Node, so that the host still counts as a node when its kubeconfig is gone. `None`
+/// deletes the stored Node.
 pub fn remember(node: Option<&NodeRef>) -> io::Result<()> {
     let written = match node {
         Some(node) if last_node().as_ref() == Some(node) => Ok(()),

@@ -1,4 +1,4 @@
-//! What `kubectl describe node` shows of a reboot.
+//! Writes the Events and annotations that `kubectl describe node` shows for a reboot.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -31,7 +31,7 @@ impl NodeApi {
     pub async fn post_event(&self, event: &NodeEvent<'_>) -> Result<(), Error> {
         let node = Some(self.name.to_string());
         let message = printable(event.message);
-        // The same name each time, so that a retry makes no second event.
+        // The name is deterministic, so that a retry does not create a second Event.
         let name = format!(
             "{}.{:x}.{}",
             self.name,
@@ -43,7 +43,8 @@ impl NodeApi {
                 name: Some(name),
                 ..ObjectMeta::default()
             },
-            // As the kubelet's own, which kubectl looks for: the Node's name stands in for its UID.
+            // Use the Node's name as its UID, as the kubelet's Events do, because kubectl looks for
+            // that.
             involved_object: core::ObjectReference {
                 kind: Some("Node".to_owned()),
                 name: node.clone(),

@@ -1,4 +1,5 @@
-//! Runs a kubeconfig's credential plugin. kube would run it on the event loop, with no timeout.
+//! Runs a kubeconfig's credential plugin. The `kube` crate would run it on the event loop, with no
+//! timeout.
 
 use std::time::Duration;
 
@@ -56,7 +57,8 @@ pub async fn run(plugin: &ExecConfig, kubeconfig: &Kubeconfig) -> Result<Credent
     })
     .await;
     let output = output.map_err(|why| failed(&format!("{why:#}")))?;
-    // client-go takes YAML, of which JSON is a part. The parser's message would quote the token.
+    // Parse as YAML, a superset of JSON, as client-go does. The parser's error is dropped because
+    // it would quote the token.
     let answer = serde_saphyr::from_slice::<ExecCredential>(&output)
         .ok()
         .map(|answer| answer.status);

@@ -1,7 +1,7 @@
 //! Reads a kubeconfig as kubectl and the kubelet do.
 //!
-//! kube's own reader refuses what installers write, such as a context with no name or base64 in
-//! several lines.
+//! The `kube` crate's parser rejects files that some installers write, such as those with an
+//! unnamed context or with base64 that spans several lines.
 
 use std::path::Path;
 
@@ -25,13 +25,15 @@ pub struct Kubeconfig {
     pub server: http::Uri,
     pub proxy_url: Option<String>,
     pub tls: Tls,
-    /// For its token, password and plugin. Its certificate and key are in `tls`.
+    /// The source of the user's token, password and exec plugin. The certificate and key are in
+    /// `tls`.
     pub user: AuthInfo,
-    /// What the cluster's entry holds for the user's plugin.
+    /// The extension in the cluster's entry that is passed to the user's exec plugin.
     pub plugin_settings: Option<Value>,
 }
 
-/// Go reads a list or a name that is missing or null as empty.
+/// The fields are optional because Kubernetes' Go parser treats a missing or null list or name as
+/// empty.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct Document {
@@ -42,7 +44,7 @@ struct Document {
     users: Option<Vec<Entry>>,
 }
 
-/// An item of any of the three lists.
+/// An item of `contexts`, `clusters` or `users`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
@@ -60,7 +62,7 @@ struct Context {
 }
 
 impl Kubeconfig {
-    /// It reads several files, and so may block.
+    /// Reads the kubeconfig and the files that it names. This may block.
     pub fn read(file: &str) -> Result<Self, Error> {
         Self::resolve(file).map_err(|error| Error::Kubeconfig {
             file: file.to_owned(),
@@ -118,7 +120,7 @@ impl Kubeconfig {
         })
     }
 
-    /// The NAME of a client certificate for `system:node:NAME`.
+    /// Returns NAME if the client certificate's common name is `system:node:NAME`.
     pub fn certified_name(&self) -> Result<Option<HostName>, Error> {
         let Some((pem, _)) = &self.tls.certificate_and_key else {
             return Ok(None);
@@ -136,14 +138,15 @@ impl Kubeconfig {
         }
     }
 
-    /// Whether a client that was made from `other` serves for this one too.
+    /// Whether a client built from `other` can be reused for this kubeconfig.
     pub fn is_same_as(&self, other: &Self) -> bool {
         (&self.server, &self.proxy_url, &self.tls) == (&other.server, &other.proxy_url, &other.tls)
             && fields_of(&self.user) == fields_of(&other.user)
     }
 }
 
-/// OKD keeps the kubelet's settings in the file where kubeadm keeps its kubeconfig.
+/// Whether the file is a KubeletConfiguration. OKD keeps one at the path where kubeadm keeps the
+/// kubelet's kubeconfig.
 pub fn holds_kubelet_settings(file: &Path) -> bool {
     Document::read(file)
         .is_ok_and(|document| document.kind.as_deref() == Some("KubeletConfiguration"))
@@ -156,7 +159,8 @@ impl Document {
         let first = serde_saphyr::read::<_, Self>(&mut bytes.as_slice())
             .next()
             .context("it is empty, or does not start with YAML")?;
-        // The parser's own message quotes the file, keys and all.
+        // Drop the parser's own message, because it quotes the file, which may contain private
+        // keys.
         first.map_err(|error| match error.location() {
             Some(place) => anyhow!("it is not a valid kubeconfig, at line {}", place.line()),
             None => anyhow!("it is not a valid kubeconfig"),
@@ -183,7 +187,8 @@ fn present(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }
 
-/// kube keeps secrets in types that can be written out, but not compared or read.
+/// Serializes the user, because the `kube` crate keeps secrets in types that can be serialized but
+/// not compared or read.
 fn fields_of(user: &AuthInfo) -> Value {
     serde_json::to_value(user).unwrap_or_default()
 }

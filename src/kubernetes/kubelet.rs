@@ -24,8 +24,7 @@ impl Kubelet {
             Some(String::from_utf8_lossy(&fs::read(process.join(name)).ok()?).into_owned())
         };
         // A kubeconfig can name a program that rebootd runs as root. So only the host's own kubelet
-        // counts:
-        // not a user's program of that name, and not one in a container or a pod.
+        // counts, and not a user's program of that name or a kubelet in a container or a pod.
         let program = fs::read_link(process.join("exe")).ok()?;
         if program
             .file_name()?

@@ -1,4 +1,5 @@
-//! Kubernetes. All but `cluster_wide` needs no more rights than the kubelet has.
+//! rebootd's client for the Kubernetes API. Every module except `cluster_wide` needs only the
+//! kubelet's permissions.
 
 mod access;
 mod api;
@@ -51,14 +52,16 @@ pub enum Error {
 }
 
 impl Error {
-    /// The API names the object that it lacks. It names none for a path that it does not serve.
+    /// Whether the API says that an object does not exist. Such a 404 names the object, unlike a
+    /// 404 for a path that the API does not serve.
     pub fn is_not_found(&self) -> bool {
         let names_an_object =
             |status: &kube::core::Status| status.details.iter().any(|it| !it.name.is_empty());
         matches!(self, Self::Refused(status) if status.reason == "NotFound" && names_an_object(status))
     }
 
-    /// Authorization, admission or validation said no, so asking again is of no use.
+    /// Whether authorization, admission or validation rejected the request, so that a retry would
+    /// not help.
     pub fn is_permanent(&self) -> bool {
         matches!(self, Self::NotPermitted(_))
             || [400, 403, 422].into_iter().any(|code| self.has_code(code))
@@ -78,7 +81,8 @@ impl From<kube::Error> for Error {
     }
 }
 
-/// Only the cause of a refused eviction names the budget.
+/// Describes a refusal. For an eviction, the cause is shown, because only the cause names the
+/// PodDisruptionBudget.
 fn explain(status: &kube::core::Status) -> String {
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     match causes.find(|cause| cause.reason == "DisruptionBudget") {

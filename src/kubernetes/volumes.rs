@@ -1,4 +1,5 @@
-//! Claims, PersistentVolumes and VolumeAttachments, as far as the credentials may read them.
+//! Reads PersistentVolumeClaims, PersistentVolumes and VolumeAttachments, as far as the credentials
+//! allow.
 
 use std::collections::BTreeSet;
 
@@ -59,7 +60,8 @@ impl NodeApi {
             .iter()
             .filter_map(|id| self.attachment_for(id))
             .collect();
-        // No field selector picks a node's, so every page is read and dropped.
+        // No field selector matches VolumeAttachments by node, so all of them are read, a page at a
+        // time.
         let all = self.all::<VolumeAttachment>();
         let listed = each(&all, ListParams::default().limit(PAGE), |attachment| {
             let name = attachment.metadata.name.unwrap_or_default();
@@ -104,7 +106,8 @@ impl NodeApi {
     }
 }
 
-/// To a kubelet, what has gone is forbidden. Any other refusal proves nothing, and stays an error.
+/// Returns `None` for a deleted object. To a kubelet, the API reports one as forbidden, with "no
+/// relationship found". Any other refusal proves nothing, and stays an error.
 fn unless_gone<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     match answer {
         Err(error) if error.is_not_found() => Ok(None),

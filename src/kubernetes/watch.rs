@@ -14,7 +14,8 @@ use super::api::request;
 use super::{Error, NodeApi, convert};
 use crate::policy::node::{Node, Pod};
 
-/// A connection that dies in silence goes unnoticed for no longer than this.
+/// A watch expires after this long, which bounds how long a silently dropped connection goes
+/// unnoticed.
 const LIFETIME: Duration = Duration::from_mins(1);
 
 pub struct NodeWatch {
@@ -98,8 +99,8 @@ impl NodeWatch {
 /// The objects as they were listed, and the changes since.
 type Watched<K> = (Vec<K>, LocalBoxStream<'static, watcher::Result<Event<K>>>);
 
-/// The watcher would recover from errors by itself. Its callers start anew instead, so that they
-/// never decide from a view that has stopped following the cluster.
+/// Lists the objects and starts watching them. kube's watcher could recover from errors by itself,
+/// but callers start a new watch instead, so that they never decide from a stale view.
 async fn list_and_watch<K>(api: Api<K>, fields: &str) -> Result<Watched<K>, Error>
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,

@@ -1,4 +1,4 @@
-//! What every kind of lock does for the daemon, and what it is given to do that.
+//! The trait that every kind of lock implements for the daemon, and the session that it works with.
 
 use async_trait::async_trait;
 
@@ -14,49 +14,50 @@ use crate::policy::lock::{Backend, Goal, Group, Holder, LockOutcome, Record};
 pub trait LockBackend {
     /// Acquires, commits, releases or watches a slot, as `goal` says.
     ///
-    /// It may be dropped at any point and run again, and a write that got no answer may have
-    /// applied.
+    /// The future may be dropped at any point and run again, and a write that got no answer may
+    /// have applied.
     async fn run(&self, goal: &Goal) -> anyhow::Result<LockOutcome>;
 
-    /// After the settings have come to name other addresses: whether the slot is to be found at
-    /// those too.
+    /// Whether this host's slot also exists at the configured server. This is called after the
+    /// server's addresses have changed in the settings.
     async fn has_slot(&self) -> anyhow::Result<bool>;
 }
 
-/// What a lock tells the daemon, and asks of it.
+/// The callbacks through which a lock reports to the daemon and queries it.
 #[async_trait(?Send)]
 pub trait Observer {
     fn waiting(&self, reason: String);
 
     fn notify(&self, kind: NoticeKind, message: String);
 
-    /// This host is the first waiter, and so reports on these holders.
+    /// Called when this host is first in the queue, which makes it responsible for reporting on
+    /// `holders`.
     fn is_first_behind(&self, holders: &[Holder]);
 
     /// Returns once one of the holders' Nodes is deleted.
     async fn await_deleted_holder(&self, record: &Record) -> Holder;
 }
 
-/// One host and one group, for the length of one task.
+/// The context of one lock task, for one host and one group.
 #[derive(Clone, Copy)]
 pub struct Session<'a> {
     pub config: &'a Config,
     pub etcd: &'a Etcd,
     pub group: &'a Group,
-    /// This host as it would stand in the record.
+    /// The entry that this host would have in the group's record as a holder.
     pub me: &'a Holder,
     pub memory: &'a LockMemory,
     pub observer: &'a dyn Observer,
 }
 
-/// These serve the backends that can tell when etcd has lost data. `api` is `V2` or `V3`, even on
-/// both.
+/// Helpers for the backends that can detect data loss in etcd. `api` is `V2` or `V3`, even for a
+/// group that uses both.
 impl Session<'_> {
     pub(super) fn last_read(&self, api: Backend) -> Option<LastRead> {
         self.memory.last_read(&self.source(api))
     }
 
-    /// `last`, unless it was of another lock than `now` is.
+    /// Returns `last`, unless it was read from a different lock than `now` was.
     pub(super) fn comparable(
         &self,
         api: Backend,
@@ -76,8 +77,8 @@ impl Session<'_> {
 
     /// Whether `now` has the slot of `me`, or continues the history of the last read.
     ///
-    /// The cluster's ID alone proves nothing, as all lone members with default settings have the
-    /// same.
+    /// The cluster ID alone proves nothing, because all single-member clusters with default
+    /// settings have the same ID.
     pub(super) fn is_same_lock(&self, api: Backend, me: &Holder, now: &Snapshot) -> bool {
         now.slot_of(me).is_some()
             || self
@@ -103,10 +104,11 @@ impl Session<'_> {
         }
     }
 
-    /// A slot of this host's from a reboot that it has finished, which only a restore can have
-    /// brought back.
+    /// Finds a slot from a reboot that this host has already finished. Only a restore of etcd can
+    /// have brought such a slot back.
     pub(super) fn finished_slot<'a>(&self, holders: &'a [Holder]) -> Option<&'a Holder> {
-        // A disk that was cloned in the middle of a reboot knows the token, but has another name.
+        // Compare the name too, because a host cloned in the middle of a reboot has the same ID and
+        // token.
         let is_own = |held: &&Holder| {
             held.id == self.me.id && held.name == self.me.name && held.token != self.me.token
         };
@@ -127,7 +129,8 @@ impl Session<'_> {
         self.observer.notify(NoticeKind::LockDataLost, message);
     }
 
-    /// Before a wait, which a reboot or a crash may end.
+    /// Reports the reason for a wait. The lock memory is saved first, because a reboot or a crash
+    /// may end the wait.
     pub(super) fn begin_waiting(&self, reason: String) {
         self.memory.save();
         self.observer.waiting(reason);

@@ -1,8 +1,9 @@
-//! A slot on etcd v3 and one on locksmith's semaphore, for the time of a move from one to the
-//! other.
+//! Holds a slot on both etcd v3 and locksmith's v2 semaphore, while a group migrates from one to
+//! the other.
 //!
-//! The v2 slot is held only within the v3 slot. One order for all hosts means no deadlock. Both
-//! halves may be repeated, so a task that is cut short between them leaks neither.
+//! A host holds the v2 slot only while it holds the v3 slot. All hosts lock in the same order, so
+//! they cannot deadlock. Both steps are safe to repeat, so a task that is interrupted between them
+//! leaks neither slot.
 
 use std::time::Duration;
 
@@ -41,7 +42,8 @@ impl LockBackend for BothBackend<'_> {
                 LockOutcome::Held => self.v3.run(goal).await,
                 other => Ok(other),
             },
-            // That slot is to be verified first, and its v2 half stays with it.
+            // A slot from an earlier boot is kept until the host has been verified, so its v2 half
+            // is kept too.
             Goal::Withdraw if self.holds_v3_from_an_earlier_boot().await? => {
                 self.v3.run(goal).await
             }
@@ -80,8 +82,8 @@ impl<'a> BothBackend<'a> {
         }
     }
 
-    /// v3 says whether the slot is unlocked. v2 is watched only so that a slot which etcd loses
-    /// there is put back.
+    /// Watches v2 only to restore the slot if etcd loses it there. The v3 record alone decides
+    /// whether the slot has been unlocked.
     async fn keep_v2_slot(&self) -> std::convert::Infallible {
         while self.v2.run(&Goal::WatchSlot).await.is_err() {
             tokio::time::sleep(WATCH_RETRY_DELAY).await;

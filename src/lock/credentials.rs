@@ -1,4 +1,5 @@
-//! TLS files and passwords. They are read for each connection, so rotation needs no reload.
+//! Loads the TLS files and passwords for lock servers. They are read for each connection, so
+//! rotating them needs no reload.
 
 use std::path::Path;
 

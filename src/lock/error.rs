@@ -36,7 +36,8 @@ pub enum Error {
     Encoding(#[from] serde_json::Error),
 }
 
-/// Why a request to etcd failed. Of several endpoints' causes, the greatest is the most telling.
+/// Why a request to etcd failed. The variants go from least to most informative, and the greatest
+/// is reported when several endpoints fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     /// No answer, no leader, or anything else that has no remedy of its own.

@@ -1,4 +1,4 @@
-//! A client for the FleetLock protocol, which has two calls and no way to look.
+//! A client for the FleetLock protocol, which can lock and unlock but cannot read the lock's state.
 
 use std::time::Duration;
 
@@ -21,7 +21,8 @@ use crate::sys::net::Tls;
 
 /// Some servers drain the node within the call.
 const TIMEOUT: Duration = Duration::from_mins(2);
-/// Zincati's, as servers find a host's Node by deriving its ID in the same way.
+/// This is Zincati's application ID, because servers find a host's Node by deriving its ID as
+/// Zincati does.
 const APPLICATION_ID: u128 = 0xde35106b_6ec2_4688_b63a_fddaa156679b;
 
 pub struct FleetLock<'a> {
@@ -32,7 +33,7 @@ pub struct FleetLock<'a> {
 
 pub enum Grant {
     Held,
-    /// Another host has the slot. The server's words.
+    /// Another host has the slot. The string is the server's message.
     Taken(String),
 }
 
@@ -47,7 +48,7 @@ struct Fault {
     value: String,
 }
 
-/// Runs the lock protocol as far as the two calls go.
+/// Runs the lock protocol within the limits of FleetLock's two calls.
 pub struct FleetLockBackend<'a>(pub Session<'a>);
 
 #[async_trait(?Send)]
@@ -64,8 +65,8 @@ impl LockBackend for FleetLockBackend<'_> {
         let server = FleetLock::of(settings, &group.name, &me.id)?;
         Ok(match goal {
             Goal::Acquire => {
-                // Half the interval and up to as much again, by the random token, so that a fleet
-                // spreads out.
+                // Wait between 0.5 and 1.5 times the interval, chosen by the random token, so that
+                // the hosts of a fleet do not retry together.
                 let jitter =
                     u32::from_str_radix(me.token.get(..2).unwrap_or_default(), 16).unwrap_or(0);
                 while let Grant::Taken(why) = server.lock().await? {
@@ -86,14 +87,14 @@ impl LockBackend for FleetLockBackend<'_> {
                 )),
             },
             Goal::Release | Goal::Withdraw => server.unlock().await.map(|()| LockOutcome::Freed)?,
-            // The slot that the host keeps is all that can stop the group.
+            // FleetLock has no pause, so the host can stop the group only by keeping its slot.
             Goal::Pause(reason) => LockOutcome::Paused(reason.clone()),
             Goal::Audit => LockOutcome::Found(Vec::new()),
             Goal::WatchSlot | Goal::WatchSlotAndPause => std::future::pending().await,
         })
     }
 
-    /// The protocol has no call that could tell.
+    /// Always false, because the protocol has no call that reads a slot.
     async fn has_slot(&self) -> anyhow::Result<bool> {
         Ok(false)
     }
@@ -115,7 +116,7 @@ impl<'a> FleetLock<'a> {
         })
     }
 
-    /// A holder may ask again.
+    /// Asks for a slot. The call is safe to repeat for a host that already holds one.
     pub async fn lock(&self) -> Result<Grant, Error> {
         let reply = self.call("/v1/pre-reboot").await?;
         // airlock says "failed_lock", with a 500, when it is full and when it loses a race.
@@ -124,15 +125,15 @@ impl<'a> FleetLock<'a> {
             .as_ref()
             .is_some_and(|fault| fault.kind == "failed_lock");
         match reply.answer.status {
-            // The protocol has no other yes. A 202, for one, says that nothing is decided yet.
+            // Only 200 grants a slot. A 202, for example, means that nothing is decided yet.
             StatusCode::OK if reply.is_plain() => Ok(Grant::Held),
             status if status == StatusCode::LOCKED || is_full => Ok(Grant::Taken(reply.describe())),
             _ => Err(Error::FleetLock(reply.describe())),
         }
     }
 
-    /// A server with one slot answers 423 while another host has it, which shows that this one does
-    /// not.
+    /// Releases the slot. A 423 counts as success: a server with one slot sends it while another
+    /// host holds that slot, which shows that this host does not.
     pub async fn unlock(&self) -> Result<(), Error> {
         let reply = self.call("/v1/steady-state").await?;
         match reply.answer.status {
@@ -142,7 +143,7 @@ impl<'a> FleetLock<'a> {
         }
     }
 
-    /// Whether anything answers there. It asks for no slot.
+    /// Checks that a server answers at the URL, without asking for a slot.
     pub async fn probe(&self) -> Result<(), Error> {
         let (url, tls) = self.server().await?;
         url.send(Request {
@@ -182,8 +183,8 @@ impl<'a> FleetLock<'a> {
 }
 
 impl Reply {
-    /// It reports no fault, and is no web page, which would come from something else, such as a
-    /// proxy's login form.
+    /// Whether the reply has no fault and is not a web page. A web page would come from something
+    /// other than the server, such as a proxy's login form.
     fn is_plain(&self) -> bool {
         self.fault.is_none() && !self.answer.body.trim_ascii_start().starts_with(b"<")
     }
@@ -196,7 +197,7 @@ impl Reply {
     }
 }
 
-/// systemd's application-specific ID, which does not give the machine ID away.
+/// Derives systemd's application-specific ID, which does not reveal the machine ID.
 fn derived_id(host: &HostId) -> Result<String, hmac::digest::InvalidLength> {
     let Ok(machine) = u128::from_str_radix(host, 16) else {
         return Ok(host.to_string());

@@ -1,7 +1,8 @@
 //! What this host remembers of its lock, so that it can tell when the lock's server has changed or
 //! lost data.
 //!
-//! It is apart from the state file, which an older daemon would rewrite without it.
+//! This is stored separately from the state file, because an older daemon would drop these fields
+//! when it rewrote that file.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -19,36 +20,36 @@ use crate::policy::lock::{Backend, Group};
 use crate::sys::{files, versioned};
 
 const FILE: &str = "/var/lib/rebootd/lock.json";
-/// No backup that anyone would restore is older than this many reboots.
+/// How many freed slots to remember. No backup worth restoring is older than this many reboots.
 const MAX_FINISHED: usize = 200;
 
 #[derive(Default)]
 pub struct LockMemory {
     content: RefCell<Content>,
     saved: RefCell<Content>,
-    /// A file that could not be read is never overwritten.
+    /// False until the file has been loaded, so that an unreadable file is never overwritten.
     may_save: Cell<bool>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Content {
     host: HostId,
-    /// At most one for each of etcd's two APIs.
+    /// The latest read of the lock, with at most one entry for each of etcd's two APIs.
     last_reads: Vec<LastRead>,
     slot: Option<(Token, Server)>,
-    /// The slots that this host has freed, which a restore can bring back.
+    /// The slots that this host has freed. Restoring an etcd backup can bring them back.
     finished: VecDeque<Token>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct LastRead {
     pub source: Source,
-    /// The attempt in which it was read.
+    /// The token of the run that made this read.
     pub run: Token,
     pub snapshot: Snapshot,
 }
 
-/// Which record a read was of.
+/// Identifies the record that was read.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     api: Backend,
@@ -58,7 +59,7 @@ pub struct Source {
     endpoints: Vec<String>,
 }
 
-/// The settings that reach a lock's server. A password that is written in the configuration is not
+/// The connection settings of a lock server. A password written inline in the configuration is not
 /// copied.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Server {
@@ -74,9 +75,10 @@ pub struct Server {
 }
 
 impl LockMemory {
-    /// `last_token` is that of the last attempt, which an older daemon may have made.
+    /// Loads the file. `last_token` is the token of the last run. It is marked as finished here,
+    /// because an older daemon may have made that run without recording it.
     pub fn open(&self, host: &HostId, last_token: Option<&Token>) -> io::Result<()> {
-        // What is stored under another machine ID came with a disk image.
+        // Ignore content stored under another machine ID, because it came from a cloned disk image.
         let stored =
             versioned::read::<Content>(Path::new(FILE))?.filter(|stored| stored.host == *host);
         self.content.replace(stored.unwrap_or_else(|| Content {
@@ -91,7 +93,8 @@ impl LockMemory {
         Ok(())
     }
 
-    /// A failure stops nothing: the host then goes by what it has in memory.
+    /// Writes the file if its content has changed. A failure is only logged, and the host continues
+    /// with what it has in memory.
     pub fn save(&self) {
         let content = self.content.borrow();
         if !self.may_save.get() || *content == *self.saved.borrow() {
@@ -146,7 +149,7 @@ impl LockMemory {
     }
 
     pub fn note_finished(&self, token: &Token) {
-        // Each of locksmithctl's slots has the same token.
+        // Skip the placeholder token, because all slots taken by locksmithctl share it.
         if !self.is_finished(token) && !token.is_placeholder() {
             let finished = &mut self.content.borrow_mut().finished;
             finished.push_back(token.clone());
@@ -156,8 +159,10 @@ impl LockMemory {
 }
 
 impl LastRead {
-    /// Other endpoints are an operator's move to a new lock, and no loss. But a host that has been
-    /// waiting for a holder in the attempt `run` must not forget that holder.
+    /// Whether a difference between this read and `now` could indicate data loss. If the two share
+    /// no endpoint, an operator has moved to a new lock, so they are not compared. The exception is
+    /// a holder that this host saw during `run` and that is missing from `now`, which the host must
+    /// not forget.
     pub fn is_comparable_with(&self, source: &Source, run: &Token, now: &Snapshot) -> bool {
         let misses_a_holder = self
             .snapshot
@@ -173,7 +178,7 @@ impl LastRead {
 }
 
 impl Source {
-    /// `api` is one of the two, even for a group on both.
+    /// `api` must be `V2` or `V3`, even for a group that uses both.
     pub fn new(api: Backend, group: &Group, endpoints: Vec<String>) -> Self {
         let is_unnamed = api == Backend::V2 && group.is_unnamed;
         Self {
@@ -214,7 +219,7 @@ impl Server {
         }
     }
 
-    /// `config`, with this server in the place of its own.
+    /// Returns a copy of `config` that connects to this server.
     pub fn applied_to(self, config: &Config) -> Config {
         let mut config = config.clone();
         let Config {

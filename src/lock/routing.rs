@@ -1,7 +1,7 @@
 //! Picks the backend and the server for a task.
 //!
-//! A holder deals with the server at which it took its slot, even after the settings have come to
-//! name another.
+//! A holder keeps using the server at which it took its slot, even if the settings have since
+//! changed to another server.
 
 use anyhow::anyhow;
 
@@ -62,12 +62,14 @@ async fn run_at_earlier_server(
     earlier: Server,
     goal: &Goal,
 ) -> anyhow::Result<LockOutcome> {
-    // The reboot can still be called off, and the other hosts will not look for its slot there.
+    // The reboot can still be called off, and should be, because hosts with the new settings will
+    // not see a slot at the old server.
     if *goal == Goal::WatchSlotAndPause {
         return Ok(LockOutcome::Moved);
     }
     if *goal == Goal::Release && session.group.backend == Backend::FleetLock {
-        // FleetLock cannot say whether the new URL is another name for the same server.
+        // Release at the new URL too, because FleetLock cannot tell whether it is another name for
+        // the same server.
         let _ = backend(session).run(goal).await;
     }
     let config = earlier.applied_to(session.config);
@@ -94,7 +96,8 @@ async fn run_unless_split(session: Session<'_>, goal: &Goal) -> anyhow::Result<L
     if matches!(goal, Goal::Acquire | Goal::Commit)
         && let Some(split) = split::find(session.etcd, session.group).await?
     {
-        // A holder gives way, or two that see each other would both wait for good.
+        // A holder gives up its slot. Otherwise, two holders that see each other would both wait
+        // forever.
         let is_waiter = *goal == Goal::Acquire;
         return Ok(if is_waiter {
             LockOutcome::Refused(format!("the group is {split}"))

@@ -1,6 +1,7 @@
-//! Hosts on v2 alone and on v3 alone share nothing. Each kind looks for the other, before it queues
-//! and again at its commit. Both write their own slot before they look, so two that race cannot
-//! both go.
+//! Detects a split group, in which some hosts use only etcd v2 and others only v3, so that they
+//! share no semaphore. Each host looks for users of the other API before it queues, and again when
+//! it commits. By the commit it has written its own slot, so two hosts that race cannot both
+//! reboot.
 
 use crate::lock::error::Error;
 use crate::lock::etcd::connection::Etcd;
@@ -9,12 +10,12 @@ use crate::lock::locksmith::Locksmith;
 use crate::policy::ids::HostId;
 use crate::policy::lock::{Backend, Group, Record};
 
-/// How the group is split, if it is.
+/// Returns a description of the split, or `None` if the group is not split.
 pub async fn find(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
     match group.backend {
         Backend::V2 => v3_holder(etcd, group).await,
         Backend::V3 => {
-            // On v3, locksmith's unnamed group and its group "default" are one.
+            // locksmith's unnamed group and its group "default" both map to the same group on v3.
             let unnamed = (&*group.name == "default").then(|| Group {
                 is_unnamed: true,
                 ..group.clone()
@@ -30,8 +31,9 @@ pub async fn find(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
     }
 }
 
-/// `None` if `other` is an API that this etcd does not offer to this host: it fails on either side
-/// of an answer from the host's own. etcd 2 has no v3, and a port that speaks only gRPC has no v2.
+/// Runs `other`, a request to the etcd API that this host does not use. Returns `None` if that API
+/// is unavailable to this host: etcd refuses it outright, or it fails both before and after `own`
+/// succeeds. etcd 2 has no v3, and a port that speaks only gRPC has no v2.
 async fn unless_absent<T>(
     other: impl AsyncFn() -> Result<T, Error>,
     own: impl Future<Output = Result<(), Error>>,
@@ -78,7 +80,8 @@ async fn v2_user(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
     if found.flatten().is_none() {
         return Ok(None);
     }
-    // A host on both holds v3 around v2, so one of these two reads shows it.
+    // A host that uses both APIs takes v3 before v2 and releases it after, so one of these two v3
+    // reads shows that host.
     let before = semaphore.read(None).await?.record;
     let counter = locksmith
         .peek()

@@ -11,7 +11,7 @@ use crate::policy::lock::{
     self, Backend, Goal, Holder, LockOutcome, Move, Revision, View, Wake, Write,
 };
 
-/// Holds one group's record and queue. It makes no decision.
+/// Stores one group's record and queue. All decisions are left to the policy.
 pub trait GroupStore {
     /// A linearizable read, with the place of `waiter` if it is in the queue.
     async fn read(&self, waiter: Option<&Holder>) -> Result<View, Error>;
@@ -28,15 +28,15 @@ pub trait GroupStore {
 
     async fn join_queue(&self, me: &Holder) -> Result<(), Error>;
 
-    /// Returns once `wake` may have changed since `view`, and keeps the place in the queue
-    /// meanwhile.
+    /// Returns once what `wake` selects may have changed since `view`. Meanwhile, it keeps `me` in
+    /// the queue.
     async fn watch(&self, me: &Holder, view: &View, wake: &Wake) -> Result<(), Error>;
 }
 
 pub struct StoreBackend<'a, S> {
     pub session: Session<'a>,
     pub store: S,
-    /// For a group that is on locksmith's semaphore too.
+    /// Set if the group also uses locksmith's semaphore.
     pub locksmith: Option<LocksmithBackend<'a>>,
 }
 
@@ -121,15 +121,16 @@ impl<S: GroupStore> StoreBackend<'_, S> {
         Ok(())
     }
 
-    /// Reads the group, and first puts right what a restore or a rebuild of the store has done to
-    /// it.
+    /// Reads the group, after repairing the effects of any restore or rebuild of the store.
     ///
-    /// `is_first` is for a task's first read, before which the store may have been away.
+    /// `is_first` marks a task's first read. The store may have been replaced before that read, so
+    /// its history is checked too.
     async fn read_and_repair(&self, goal: &Goal, is_first: bool) -> Result<View, Error> {
         let session = &self.session;
         let me = session.me;
         loop {
-            // Before the read, as another task may note a later one meanwhile.
+            // Fetch the previous read first, because another task may record a newer one while this
+            // read is in flight.
             let last = session.last_read(Backend::V3);
             let view = self
                 .store
@@ -192,7 +193,7 @@ impl<S: GroupStore> StoreBackend<'_, S> {
         view: &View,
         known_recoveries: u32,
     ) -> Result<(), Error> {
-        // locksmithd looks only there.
+        // Pause the v2 semaphore too, because locksmithd reads only that one.
         if let (Some(reason), Some(locksmith)) = (&repair.pause, &self.locksmith) {
             locksmith.pause_for_loss(reason).await?;
         }
@@ -209,8 +210,8 @@ impl<S: GroupStore> StoreBackend<'_, S> {
         Ok(())
     }
 
-    /// Whether the store's history has something else where `before` was. That shows a loss even
-    /// after new writes have raised every counter again.
+    /// Whether the store's history has a different record at the revision of `before`. This detects
+    /// data loss even after new writes have raised every counter again.
     async fn is_rewritten(&self, before: &Snapshot, now: &Snapshot) -> Result<bool, Error> {
         if !before.position.has_record() || now.position.modified <= before.position.modified {
             return Ok(false);
@@ -219,7 +220,8 @@ impl<S: GroupStore> StoreBackend<'_, S> {
         Ok(past.is_some_and(|past| !past.snapshot(0).has_same_record_as(before)))
     }
 
-    /// Whether it applied.
+    /// Writes by compare-and-swap, remembers the result as the latest read, and returns whether the
+    /// write applied.
     async fn swap(
         &self,
         view: &View,

@@ -60,7 +60,8 @@ async fn scan_and_await_change(files: &[PathBuf], report: impl Fn(TriggerEvent))
     let touches = WatchMask::ATTRIB | WatchMask::CLOSE_WRITE;
     let mut names = Vec::new();
     for file in files {
-        // Downwards from the root, so that a folder made meanwhile is either watched or reported.
+        // Add watches from the root down, so that a folder created meanwhile is either watched or
+        // reported by its parent's watch.
         let steps: Vec<_> = file
             .ancestors()
             .filter_map(|path| path.parent().zip(path.file_name()))
@@ -73,7 +74,7 @@ async fn scan_and_await_change(files: &[PathBuf], report: impl Fn(TriggerEvent))
             names.push((inotify.watches().add(folder, changes | touches)?, name));
         }
     }
-    // Only now, or a change could fall between the scan and the watch.
+    // Scan only after the watches are set, or a change between the two could be missed.
     report(scan(files));
 
     let mut events = inotify.into_event_stream([0; 1024])?;

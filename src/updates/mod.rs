@@ -15,7 +15,8 @@ use self::source::{Staged, UpdateSource};
 use crate::config::Config;
 use crate::host::identity;
 
-/// They have no settings, so their watches outlast a reload, during which a signal could be missed.
+/// Updaters have no settings, so their watches keep running across a reload. Restarting them could
+/// miss a D-Bus signal.
 const UPDATERS: [&dyn UpdateSource; 1] = [&update_engine::UpdateEngine];
 
 const TRIGGERS: [&dyn UpdateSource; 4] = [
@@ -44,7 +45,7 @@ pub async fn reread(config: &Config, observer: &dyn Observer) {
 /// Whether the next boot is to replace the running version.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Replacement {
-    /// No updater says.
+    /// No updater reports what is staged.
     Unknown,
     Nothing,
     /// The running version, which must be gone after the reboot.
@@ -58,8 +59,8 @@ pub async fn replacement() -> anyhow::Result<Replacement> {
             Staged::Unknown => {}
             Staged::Nothing => replacement = Replacement::Nothing,
             Staged::Version(incoming) => {
-                // An update to the same version is a reinstall, and no rollback could be told from
-                // it.
+                // An update to the same version is a reinstall, which cannot be told apart from a
+                // rollback.
                 let outgoing = identity::os_version()?.filter(|running| *running != incoming);
                 return Ok(outgoing.map_or(Replacement::Nothing, Replacement::Of));
             }

@@ -1,4 +1,4 @@
-//! What a source of reboots is.
+//! The trait that every source of reboots implements, and the observer that it reports to.
 
 use async_trait::async_trait;
 
@@ -8,16 +8,17 @@ use crate::policy::triggers::TriggerEvent;
 /// Something that asks for reboots: an updater, or a simpler trigger.
 #[async_trait(?Send)]
 pub trait UpdateSource {
-    /// Reports its state now, and after each change.
+    /// Reports the source's state at once, and again after each change.
     ///
     /// A source that its settings turn off reports that it is cleared, so that it leaves no stored
     /// trigger.
     async fn watch(&self, config: &Config, observer: &dyn Observer);
 
-    /// Reports its state once more before the drain and the reboot, if it can clear with no event.
+    /// Reports the source's state again before the drain and before the reboot. This is needed only
+    /// if the source can clear without an event.
     async fn reread(&self, _config: &Config, _observer: &dyn Observer) {}
 
-    /// What it has staged for the next boot.
+    /// Returns what the source has staged for the next boot.
     async fn staged(&self) -> anyhow::Result<Staged> {
         Ok(Staged::Unknown)
     }
@@ -25,13 +26,13 @@ pub trait UpdateSource {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Staged {
-    /// It is no updater, or it is not running.
+    /// The source is not an updater, or the updater is not running.
     Unknown,
     Nothing,
     Version(String),
 }
 
-/// Where a source reports to.
+/// Receives a source's reports.
 pub trait Observer {
     fn report(&self, event: TriggerEvent);
 

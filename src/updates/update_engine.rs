@@ -1,4 +1,5 @@
-//! Flatcar's updater. `crate::host::update_engine` speaks its protocol.
+//! Reports the updates that update_engine, Flatcar's updater, has staged.
+//! `crate::host::update_engine` implements its protocol.
 
 use async_trait::async_trait;
 

@@ -1,4 +1,5 @@
-//! The metrics. Alerts and dashboards read them, so none may change.
+//! Serves the Prometheus metrics. Alerts and dashboards depend on them, so existing metrics must
+//! not change.
 
 use crate::daemon::context::Context;
 use crate::daemon::job::EventSender;
@@ -15,7 +16,7 @@ pub async fn serve_metrics(context: &Context, events: &EventSender) {
         return;
     };
     let mut backoff = Backoff::default();
-    // The address may not be up yet.
+    // Retry, because the listen address may not be assigned to an interface yet.
     while let Err(error) = metrics::serve(address, || page(context)).await {
         if backoff.is_first() {
             events.notify(

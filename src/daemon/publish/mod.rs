@@ -1,6 +1,6 @@
 //! Publishes the daemon's status to the lock, the Node, metrics and webhooks.
 //!
-//! It only reads the lifecycle, so it can hold up no reboot.
+//! Publishing only reads the lifecycle's state, so it cannot delay a reboot.
 
 mod metrics;
 mod node;
@@ -15,7 +15,8 @@ use crate::lock;
 use crate::policy::lock::Progress;
 use crate::sys::backoff::Backoff;
 
-/// A drain's reason changes with every pod, and a hand-off should have etcd to itself.
+/// Progress is written after this delay, because a drain's status changes with every pod, and
+/// because the write should not compete for etcd with the handover of a slot.
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 
 pub async fn publish_status(context: &Context, events: &EventSender) {
@@ -29,7 +30,7 @@ pub async fn publish_status(context: &Context, events: &EventSender) {
     );
 }
 
-/// For `rebootd status` on other hosts.
+/// Writes this host's progress to etcd while it holds a slot, for `rebootd status` on other hosts.
 async fn publish_progress(context: &Context) {
     let mut snapshots = context.status.snapshot.subscribe();
     let mut backoff = Backoff::default();

@@ -1,4 +1,5 @@
-//! Events and the phase on the Node, so that `kubectl describe node` tells the story.
+//! Publishes Events and a phase annotation on the Node, so that `kubectl describe node` shows the
+//! progress of a reboot.
 
 use crate::daemon::context::Context;
 use crate::kubernetes::{NodeApi, NodeEvent};
@@ -57,7 +58,8 @@ pub async fn post_events(context: &Context) {
     }
 }
 
-/// Nothing is to be done off Kubernetes.
+/// Calls `tell` with the API for this host's Node. Does nothing if the host is not a Kubernetes
+/// node.
 async fn on_node(
     context: &Context,
     tell: impl AsyncFn(NodeApi) -> Result<(), crate::kubernetes::Error>,

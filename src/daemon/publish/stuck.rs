@@ -12,7 +12,8 @@ use crate::sys::clock::age;
 use crate::sys::text::span;
 use crate::telemetry::webhook::EventKind;
 
-/// A holder that is down cannot speak, so the first waiter speaks for it.
+/// Reports this host's own slot and, if this host is first in the queue, the slots that it waits
+/// for. A holder that is down cannot report itself.
 pub async fn watch_for_stuck_holders(context: &Context, events: &EventSender) {
     let mut ahead = context.status.holders_ahead.subscribe();
     let mut own = context.status.history_store.subscribe();
@@ -36,7 +37,8 @@ pub async fn watch_for_stuck_holders(context: &Context, events: &EventSender) {
     }
 }
 
-/// Each with its age. This host itself has no name here.
+/// Returns the token, host name and age of each slot that this host reports on. The name is `None`
+/// for this host's own slot.
 fn holders_in_sight(context: &Context) -> Vec<(Token, Option<HostName>, Duration)> {
     let own = context
         .status
@@ -79,7 +81,7 @@ fn report_stuck(
         ),
     };
     events.notify(NoticeKind::Stuck, message.clone());
-    // It is sent from memory all the same.
+    // If the notification cannot be stored, it is still sent from memory.
     let _ = context.status.announce(
         &context.config,
         EventKind::Stuck,

@@ -1,4 +1,4 @@
-//! Delivers bulletins to the webhooks.
+//! Delivers pending notifications to the webhooks.
 
 use futures::future::join_all;
 
@@ -21,7 +21,8 @@ pub async fn deliver_webhooks(context: &Context, events: &EventSender) {
     .await;
 }
 
-/// In order, and at least once.
+/// Delivers one webhook's notifications in order. Each is retried until the webhook accepts it or
+/// refuses it permanently, so it may arrive more than once.
 async fn deliver_to(context: &Context, webhook: &Webhook, events: &EventSender) {
     let mut history_store = context.status.history_store.subscribe();
     let id = webhook.id();
@@ -58,7 +59,7 @@ async fn deliver_to(context: &Context, webhook: &Webhook, events: &EventSender) 
             }
             Ok(()) => backoff.reset(),
         }
-        // If that cannot be stored, a restart sends it again.
+        // If the removal cannot be stored, the notification is sent again after a restart.
         let _ = context.status.amend(|history_store| {
             history_store.undelivered.retain(|other| *other != pending);
             true

@@ -1,4 +1,5 @@
-//! Changes the Node, deciding anew whenever someone else has changed it first.
+//! Cordons, labels and restores the Node. After a write conflict, the Node is read again and the
+//! patch is recomputed.
 
 use std::time::Duration;
 
@@ -11,12 +12,12 @@ use crate::policy::lifecycle::{NoticeKind, Verdict};
 use crate::policy::node::{Node, NodeRef};
 use crate::sys::backoff::Backoff;
 
-/// Short, as a Node that has registered anew takes pods as soon as it is Ready.
+/// This is short because a Node that has registered again accepts pods as soon as it is Ready.
 const MISSING_NODE_POLL: Duration = Duration::from_millis(500);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// Before the host takes a slot: warns of labels that will be refused, and returns a refusal of the
-/// cordon.
+/// Makes dry runs before the host takes a slot. Warns about labels that the API would refuse, and
+/// returns the API's refusal of the cordon, if any.
 pub async fn try_cordon(
     context: &Context,
     node: &NodeRef,
@@ -65,7 +66,8 @@ pub async fn unmark(
     undo(node, |node| cordon::unmark(node, &lasting)).await
 }
 
-/// Runs until it is dropped. The task beside it reports an API that fails.
+/// Cordons the Node again whenever it is deleted and registers again. Runs until it is dropped, and
+/// ignores API errors because the stage's own task reports them.
 pub async fn keep_cordon(context: &Context, node: &NodeRef, token: &Token, events: &EventSender) {
     let mut backoff = Backoff::between(MISSING_NODE_POLL, MAX_RETRY_DELAY);
     loop {
@@ -106,7 +108,7 @@ pub async fn patch(node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> anyhow::R
 
 pub async fn undo(node: &NodeRef, decide: impl Fn(&Node) -> Patch) -> anyhow::Result<Verdict> {
     match patch(node, decide).await {
-        // A deleted Node took our changes with it.
+        // The Node is deleted, so there is nothing left to undo.
         Err(error) if is_missing_node(&error) => Ok(Verdict::Done),
         other => other,
     }
@@ -116,7 +118,8 @@ fn is_missing_node(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kubernetes::Error::NoSuchNode(_)))
 }
 
-/// A label is optional, so one that the API refuses for good is left out with a warning.
+/// Returns the labels that the API allows. Labels are optional, so one that is permanently refused
+/// is left out with a warning.
 async fn permitted_labels(
     api: &NodeApi,
     labels: &Marks,

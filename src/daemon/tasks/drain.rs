@@ -1,4 +1,5 @@
-//! Drains the Node, with a look at it before and another just before the reboot.
+//! Drains the Node. Also records its state before the drain, and checks that it is still drained
+//! just before the reboot.
 
 use std::time::Duration;
 
@@ -85,7 +86,8 @@ pub async fn drain(
             },
             () = clock::sleep_until(wake) => {}
         }
-        // A decision looks at every pod, so one covers all the answers that have come.
+        // Each decision scans every pod, so collect all the responses that are ready before
+        // deciding again.
         while let Some(Some((pod, removal, answer))) = requests.next().now_or_never() {
             drain.answered(&pod, removal, answer.map_err(Reason), clock::now());
         }

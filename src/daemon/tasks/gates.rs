@@ -16,11 +16,11 @@ use crate::policy::notes::Notes;
 use crate::sys::backoff::Backoff;
 use crate::sys::clock;
 
-/// A waiter reads its gates this many times less often than a holder, as there may be thousands of
-/// waiters.
+/// A queued host reads its gates up to this many times less often than a slot holder does, because
+/// thousands of hosts may be queued.
 const QUEUE_SLOWDOWN: u32 = 20;
-/// Twice the time for which a `ceph` command tries to reach a monitor, should it outlive its
-/// wrapper.
+/// How long to keep looking for a preparation that takes effect late. This is twice as long as a
+/// `ceph` command tries to reach a monitor, in case the command outlives its wrapper.
 const LATEST_PREPARATION: Duration = Duration::from_mins(10);
 const LATE_PREPARATION_SLOWDOWN: u32 = 5;
 
@@ -41,7 +41,8 @@ pub async fn await_open(
             return Verdict::Denied(denial.to_string());
         }
         waiting(denial.to_string());
-        // An API that fails is asked less and less often, as every pending host is asking it.
+        // The backoff keeps growing while the API fails, because every pending host is calling that
+        // API.
         if checkpoint != Checkpoint::Local || denial.gate.await_change(&input).await.is_ok() {
             backoff.reset();
         }
@@ -50,7 +51,7 @@ pub async fn await_open(
     Verdict::Done
 }
 
-/// For a host in the queue. It returns when a local gate has closed.
+/// Polls the local gates while this host is queued, and returns when one of them has closed.
 pub async fn await_closed(context: &Context, run: &GateContext) -> Verdict {
     let config = &context.config;
     loop {
@@ -68,7 +69,7 @@ pub async fn await_closed(context: &Context, run: &GateContext) -> Verdict {
     }
 }
 
-/// Reads the gates once. `None` if they are open.
+/// Reads the gates once. Returns why a gate is closed, or `None` if all are open.
 pub async fn denial(
     context: &Context,
     checkpoint: Checkpoint,
@@ -144,7 +145,7 @@ pub async fn undo_late_preparations(context: &Context, events: &EventSender) {
     let until = clock::now() + LATEST_PREPARATION;
     loop {
         let is_last_look = clock::now() >= until;
-        // After a failure, it looks again.
+        // A failure is retried on the next pass, even after the deadline.
         if let Ok(undone) = gates.undo_late_preparations().await {
             if undone.is_empty() && is_last_look {
                 return events.send(Event::PreparationSettled);

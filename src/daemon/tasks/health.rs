@@ -1,4 +1,4 @@
-//! Waits for the Node to be back.
+//! Waits for the Node to be healthy again after the reboot.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::policy::health::Return;
 use crate::policy::lifecycle::Verdict;
 use crate::sys::clock;
 
-/// The kubelet may not watch its Lease, so the return is polled.
+/// The kubelet's credentials cannot watch its Lease, so the return checks poll.
 const RETURN_POLL: Duration = Duration::from_secs(1);
 
 pub async fn await_return(

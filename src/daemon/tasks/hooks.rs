@@ -1,4 +1,5 @@
-//! Runs the hooks of one point, in order. After a crash they run again from the first.
+//! Runs, in order, the hooks configured for one point of a reboot. After a crash, they run again
+//! from the first.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -21,18 +22,20 @@ use crate::this_host;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const ANNOTATION_POLL: Duration = Duration::from_secs(1);
-/// The Flatcar update operator's, so that checks written for it start here too.
+/// These labels are the Flatcar update operator's, so that checks written for that operator also
+/// start under rebootd.
 const BEFORE_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/before-reboot";
 const AFTER_LABEL: &str = "flatcar-linux-update.v1.flatcar-linux.net/after-reboot";
 
 const MAX_LOGGED_LINES: usize = 1000;
 const MAX_LOGGED_BYTES: usize = 128 << 10;
 
-/// Logs the start of one try's output, so that a hook that floods cannot fill the journal.
+/// Logs only the start of the output of one attempt at a hook, so that a noisy hook cannot fill the
+/// journal.
 struct OutputLog<'a> {
     hook: String,
     events: &'a EventSender,
-    /// The lines and bytes so far. `None` once the output is cut.
+    /// The number of lines and bytes logged so far, or `None` once the output has been truncated.
     logged: Cell<Option<(usize, usize)>>,
 }
 

@@ -18,7 +18,8 @@ use crate::policy::node::NodeRef;
 use crate::telemetry::status::StatusGuard;
 use crate::{kubernetes, this_host};
 
-/// For questions whose answers a host can queue without.
+/// The timeout for optional Kubernetes requests. The host joins the queue even if they get no
+/// answer.
 const API_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(
@@ -32,7 +33,8 @@ pub async fn run(
     let config = &context.config;
     let is_acquiring = *goal == Goal::Acquire;
     let (node, node_error) = match this_host::node(config).await {
-        // A host that could not drain has no use for a slot, but it may give one back.
+        // A host that cannot find its Node could not drain, so it must not take a slot. It may
+        // still release one.
         Err(error) if is_acquiring => return Err(error.into()),
         Err(error) => (None, Some(error)),
         Ok(node) => (node, None),
@@ -66,13 +68,15 @@ pub async fn run(
         observer: &observer,
     };
     match (lock::run(session, goal).await?, node_error) {
-        // Without its kubeconfig the host does not know its name, and is refused for that.
+        // Without its kubeconfig the host does not know its Node name, which makes the lock refuse
+        // it. Report the underlying error.
         (LockOutcome::Refused(_), Some(error)) => Err(error.into()),
         (outcome, _) => Ok(outcome),
     }
 }
 
-/// An API that does not answer refuses nothing. The gates wait for it.
+/// Tries the cordon as a dry run, and returns the API's refusal, if any. An unreachable API does
+/// not count as a refusal, because the gates wait for the API later.
 async fn refusal_of_cordon(
     context: &Context,
     node: &NodeRef,

@@ -1,4 +1,4 @@
-//! Turns each task of the lifecycle into work on the outside world.
+//! Performs the I/O for each task that the lifecycle asks for.
 
 mod cordon;
 mod drain;
@@ -35,7 +35,8 @@ pub async fn run_task(context: &Context, task: Task, events: &EventSender) {
     ));
 }
 
-/// A watch reports no failure, as no promise rests on it.
+/// Runs a background watch until it has a verdict. Failures are retried and not reported, because
+/// no guarantee depends on a watch.
 pub async fn run_watch(context: &Context, task: Task, events: &EventSender) {
     loop {
         match perform(context, task.clone(), events, drop).await {
@@ -131,7 +132,7 @@ async fn replacement(context: &Context, run: &GateContext) -> anyhow::Result<Rep
         return Ok(Replacement::Unknown);
     }
     match updates::replacement().await {
-        // That waiver is the way past an updater that does not answer.
+        // Waiving the `engine` gate lets an operator reboot a host whose updater does not respond.
         Err(_) if run.waives(engine::NAME) => Ok(Replacement::Unknown),
         answer => answer,
     }

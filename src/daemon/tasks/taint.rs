@@ -1,5 +1,5 @@
-//! Keeps new pods off a Node that is due. It is only a hint to the scheduler, so no reboot waits
-//! for it.
+//! Sets and removes the taint that keeps new pods off a Node that is due to reboot. The taint is
+//! only a hint to the scheduler, so no reboot waits for it.
 
 use crate::daemon::context::Context;
 use crate::daemon::job::EventSender;
@@ -20,11 +20,11 @@ pub async fn set_taint(context: &Context, wanted: bool, was_wanted: bool, events
     let mut backoff = Backoff::default();
     while let Err(error) = attempt().await {
         if !wanted && (matches!(error, kubernetes::Error::NoCredentials) || error.has_code(404)) {
-            // There is no Node to have it.
+            // There is no Node, so there is no taint to remove.
             break;
         }
         if !wanted && error.is_permanent() {
-            // The state still notes the taint, so the next start or reboot tries again.
+            // The stored state still records the taint, so the next start or reboot tries again.
             return events.notify(
                 NoticeKind::OptionalStepRefused,
                 format!("cannot remove the Node's taint: {error}"),

@@ -12,9 +12,10 @@ use crate::policy::volumes::{Attachment, Evidence, Inventory, PodVolume};
 use crate::storage::{self, MountWatch};
 use crate::sys::blocking;
 
-/// An unmap sends no event here, and the kubelet may not watch VolumeAttachments.
+/// Polling is needed because unmapping a block device sends no event here, and the kubelet's
+/// credentials cannot watch VolumeAttachments.
 const POLL: Duration = Duration::from_secs(1);
-/// Unmounts come in bursts, and each reading looks into every process.
+/// The shortest pause between checks. Unmounts come in bursts, and each check scans every process.
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn take_inventory(
@@ -56,7 +57,8 @@ pub(super) async fn await_release(
     Ok(())
 }
 
-/// Reads every source, and keeps from one reading to the next what need not be asked again.
+/// Reads the state of the volumes from the API and the host, and caches between checks what need
+/// not be fetched again.
 pub(super) struct Reader<'a> {
     api: &'a NodeApi,
     inventory: Inventory,

@@ -1,4 +1,4 @@
-//! Asks Ceph through its own command.
+//! Queries Ceph, and sets its `noout` flag, by running the `ceph` command.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,5 @@
-//! Closed while Ceph is unhealthy or needs this host's daemons. After the reboot, it must be whole
-//! again.
+//! Closed while Ceph is unhealthy or needs this host's daemons. After the reboot, the host keeps
+//! its slot until Ceph has recovered.
 
 mod command;
 mod rook;
@@ -21,7 +21,8 @@ const OWN_WARNING: &str = "OSD_FLAGS";
 
 #[derive(Default)]
 pub struct CephGate {
-    /// Rook's time stamp when it was first read after the reboot. No two clocks are compared.
+    /// Rook's `lastChecked` at the first read after the reboot. A different value proves a newer
+    /// check, with no need to compare clocks.
     first_seen: OnceCell<String>,
 }
 
@@ -40,8 +41,8 @@ impl Gate for CephGate {
         if !config.ceph.is_enabled() {
             return Ok(());
         }
-        // Hosts may know one cluster by its ID or by its namespace, so each claims every name that
-        // it knows.
+        // Some hosts know a cluster by its ID and others by its Rook namespace, so each host claims
+        // every name that it knows.
         let names = cluster_id(config)
             .await?
             .into_iter()
@@ -64,7 +65,7 @@ impl Gate for CephGate {
             .iter()
             .filter(|(code, _)| !tolerates(config, code) && !is_own(code));
         closed_by(objections.map(|(code, text)| format!("{code}: {text}")))?;
-        // Rook's disruption budgets stand in for this where there is no command.
+        // Without a `ceph` command, Rook's PodDisruptionBudgets take the place of `ok-to-stop`.
         match ceph {
             Some(ceph) => ceph.ok_to_stop().await,
             None => Ok(()),
@@ -122,7 +123,8 @@ impl Gate for CephGate {
         }
     }
 
-    /// Ceph has no conditional write, so a command that got no answer cannot be fenced off.
+    /// Clears a `noout` that took effect late. Ceph has no conditional write, so a command that got
+    /// no answer cannot be prevented from applying.
     async fn undo_late_preparation(&self, config: &Config) -> Result<Option<String>, Closed> {
         let Some(ceph) = Ceph::of(&config.ceph) else {
             return Ok(None);
@@ -136,13 +138,14 @@ impl Gate for CephGate {
 }
 
 impl CephGate {
-    /// Only a reading that is newer than the boot counts.
+    /// Checks Ceph's recovery through Rook. Only a status that Rook wrote after the boot counts.
     async fn rook_has_recovered(&self, config: &Config) -> GateResult {
         let status = rook::Status::read(config).await?;
         if *self.first_seen.get_or_init(|| status.last_checked.clone()) == status.last_checked {
             return Err("Rook has not checked Ceph since the boot".into());
         }
-        // A code of HEALTH_ stands for a warning of which Rook gives no details.
+        // When Rook gives no details, the overall health (such as `HEALTH_WARN`) is used as the
+        // code.
         let unclean = ["PG_AVAIL", "PG_DEGRADED", "OBJECT_", "OSD_DOWN", "HEALTH_"];
         let counts = |code: &str| {
             unclean.iter().any(|start| code.starts_with(start)) && !tolerates(config, code)
@@ -160,7 +163,8 @@ async fn has_recovered(ceph: &Ceph<'_>, notes: &CephNotes) -> GateResult {
     if map.osds.is_empty() {
         return Err("its map has no OSDs".into());
     }
-    // After a quick reboot, an OSD can still be marked up from before it.
+    // After a quick reboot, an OSD can still be marked up from before the reboot, so compare epochs
+    // too.
     let is_away =
         |osd: &&Osd| notes.osds.contains(&osd.id) && (osd.up == 0 || osd.up_from <= notes.epoch);
     closed_by(

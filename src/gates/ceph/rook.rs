@@ -1,4 +1,4 @@
-//! Ceph's health, as Rook copies it into its CephCluster about once a minute.
+//! Reads Ceph's health from the status of a CephCluster, which Rook updates about once a minute.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::gates::gate::Closed;
 use crate::this_host;
 
-/// Wide enough for clocks that differ.
+/// The age at which a status is stale. It is generous, to allow for clock skew.
 const OLDEST: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Deserialize)]
@@ -19,7 +19,7 @@ pub struct Status {
     #[serde(default)]
     details: BTreeMap<String, Detail>,
     pub last_checked: String,
-    /// Old versions of Rook do not give it.
+    /// Ceph's cluster ID. Old versions of Rook do not report it.
     pub fsid: Option<String>,
 }
 
@@ -45,7 +45,8 @@ impl Status {
         }
         let status: Self =
             serde_json::from_value(status).map_err(|_| "Rook has not reported Ceph's health")?;
-        // Rook's own failure to reach Ceph, which says nothing of its placement groups.
+        // An `error` entry means that Rook could not reach Ceph, so the state of the placement
+        // groups is unknown.
         match status.details.get("error") {
             Some(failure) => Err(Closed(format!(
                 "Rook cannot read Ceph's health: {}",
@@ -55,7 +56,8 @@ impl Status {
         }
     }
 
-    /// An operator that has stopped leaves its last word standing.
+    /// Rejects a stale status, because a Rook operator that has stopped leaves its last status in
+    /// place.
     pub fn recent(self) -> Result<Self, Closed> {
         match self.last_checked.parse::<Timestamp>() {
             Ok(checked) if Timestamp::now().duration_since(checked) < OLDEST => Ok(self),
@@ -68,7 +70,7 @@ impl Status {
 
     /// Each warning's message, by its code.
     pub fn warnings(self) -> BTreeMap<String, String> {
-        // Rook lists muted checks too.
+        // Rook also lists muted checks, so the details are ignored while the health is OK.
         if self.health == "HEALTH_OK" {
             return BTreeMap::new();
         }

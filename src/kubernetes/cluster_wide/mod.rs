@@ -1,4 +1,5 @@
-//! What lies beyond the kubelet's rights. It needs those in `conf/rbac.yaml`.
+//! Requests that the kubelet's credentials do not permit. They need the permissions in
+//! `conf/rbac.yaml`.
 
 mod nodes;
 mod rook;
@@ -10,7 +11,7 @@ use kube::api::{Api, ListParams};
 pub use self::workloads::Workload;
 use super::{Error, api};
 
-/// Small, as one page of whole objects is in memory at a time.
+/// The page size is small because a page of full objects is held in memory.
 const PAGE: u32 = 100;
 
 async fn each<K>(kind: &Api<K>, labels: &str, visit: impl FnMut(K)) -> Result<(), Error>

@@ -1,4 +1,4 @@
-//! The other Nodes.
+//! Reads the cluster's Nodes and its identity.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use crate::policy::ids::{ClusterId, HostName, NodeUid};
 use crate::policy::selector::Selector;
 
 impl NodeApi {
-    /// Whether each is available: Ready and not cordoned.
+    /// Maps each Node that matches `selector` to whether it is available, meaning Ready and not
+    /// cordoned.
     pub async fn nodes(&self, selector: &Selector) -> Result<BTreeMap<HostName, bool>, Error> {
         let mut nodes = BTreeMap::new();
         each(&self.all::<core::Node>(), &selector.to_string(), |node| {

@@ -1,4 +1,4 @@
-//! What Rook reports of Ceph.
+//! Reads the Ceph status that Rook publishes in its CephCluster objects.
 
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::Value;

@@ -1,4 +1,5 @@
-//! The taint on this host's Node, which a kubelet may not set.
+//! Sets and removes rebootd's taint on this host's Node. The kubelet's credentials cannot change
+//! taints.
 
 use k8s_openapi::api::core::v1 as core;
 use serde_json::json;
@@ -30,11 +31,11 @@ impl NodeApi {
         wide(self.merge(body)).await.map(drop)
     }
 
-    /// An addition that timed out may still land. Completing it first changes the Node, which
-    /// fences it off.
+    /// Removes the taint, even if an earlier request to add it timed out and may still apply.
+    /// Adding the taint first changes the Node's `resourceVersion`, so that the late request fails.
     pub async fn take_back_taint(&self) -> Result<(), Error> {
         match self.set_taint(true).await {
-            // An addition that is refused for good cannot land either.
+            // If adding the taint is permanently refused, the earlier request cannot apply either.
             Err(error) if !error.is_permanent() => Err(error),
             _ => self.set_taint(false).await,
         }

@@ -1,4 +1,4 @@
-//! How many replicas a workload has, and should have.
+//! Reads a workload's ready and desired replica counts.
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1 as core;
@@ -10,22 +10,23 @@ use crate::policy::lock::{Resource, ResourceKind};
 use crate::policy::node::{Controller, ControllerKind};
 use crate::policy::pacing::Replicas;
 
-/// A StatefulSet, a Deployment, or a ReplicaSet that belongs to none.
+/// A StatefulSet, a Deployment, or a ReplicaSet that no Deployment owns.
 pub struct Workload {
     pub resource: Resource,
     pub replicas: Replicas,
 }
 
 impl NodeApi {
-    /// `None` if it has been deleted.
+    /// Returns the workload that `controller` belongs to, or `None` if the workload has been
+    /// deleted.
     pub async fn workload(&self, controller: &Controller) -> Result<Option<Workload>, Error> {
         let Some((resource, desired, selector)) = self.outermost(controller).await? else {
             return Ok(None);
         };
         let selector = kube::core::Selector::try_from(selector)
             .map_err(|error| Error::Unreachable(error.to_string()))?;
-        // The pods themselves, as a controller's status lags, and may count one that is
-        // terminating.
+        // Count the pods directly, because a controller's status lags and may include a terminating
+        // pod.
         let mut ready = 0;
         each(
             &self.within::<core::Pod>(&controller.namespace),

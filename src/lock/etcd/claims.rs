@@ -1,4 +1,5 @@
-//! The one key that holds every group's claims.
+//! Reads and updates the etcd key that holds the claims of all groups. A claim reserves a shared
+//! resource, such as a workload or a Ceph cluster, for one slot holder.
 
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 
@@ -10,15 +11,15 @@ use crate::policy::lock::{ClaimMove, Claimant, Claims, Group, Record};
 use crate::sys::versioned;
 
 impl Semaphore {
-    /// Takes the claims of `me`. Returns the last move, which is no write, and the claims that are
-    /// live.
+    /// Tries to claim the resources of `me`. Returns the final decision, which is never
+    /// `ClaimMove::Write`, and the claims of the hosts that still hold slots.
     pub async fn claim(&self, group: &Group, me: &Claimant) -> Result<(ClaimMove, Claims), Error> {
         let key = &*self.keys.claims;
         loop {
             let (_, [entry]) = self.get(vec![TxnOp::get(key, None)]).await?;
             let mut claims: Claims = entry.as_ref().map(decode).transpose()?.unwrap_or_default();
-            // A token that has left its record never returns, so this stays true however late the
-            // write lands.
+            // Drop the claims of hosts that no longer hold a slot. A token that has left its
+            // group's record never returns, so this is correct however late the write applies.
             for claimant in std::mem::take(&mut claims.holders) {
                 let record = Keys::of(&Group {
                     name: claimant.group.clone(),

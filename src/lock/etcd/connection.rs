@@ -1,6 +1,7 @@
-//! Requests that fail over between endpoints.
+//! Sends etcd v3 requests, and fails over between endpoints.
 //!
-//! etcd-client's own balancing keeps sending to dead endpoints, so each gets its own client.
+//! etcd-client's own load balancing keeps sending to dead endpoints, so each endpoint gets its own
+//! client.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -21,13 +22,14 @@ use crate::sys::text::root_cause;
 /// etcd drops clients that ping more often than every five seconds.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The cluster. It holds no connection, so an idle host sends nothing.
+/// A handle to an etcd cluster. It holds no connection, so an idle host sends no traffic.
 #[derive(Clone)]
 pub struct Etcd {
     pub(in crate::lock) settings: config::Etcd,
     /// The endpoint to try first, shared so that a dead one costs its timeout only once.
     pub(in crate::lock) preferred: Rc<Cell<usize>>,
-    /// It outlives a connection, or every waiter would search the queue after a restart of etcd.
+    /// This host's place in the queue. It outlives a connection, or else every waiter would search
+    /// the queue after etcd restarts.
     pub(in crate::lock) memory: Rc<RefCell<Option<Memory>>>,
 }
 
@@ -81,7 +83,8 @@ impl Connection {
         if urls.is_empty() {
             return Err(Error::NoEndpoints);
         }
-        // After an open client comes a new login, which renews a token that has expired.
+        // Try the open client first, and then a new connection to each endpoint. A new connection
+        // logs in again, which replaces an expired auth token.
         let open = self
             .open
             .borrow()
@@ -171,8 +174,8 @@ async fn connect(
     if let Some((user, password)) = credentials.login {
         let options = options.clone().with_user(user, password);
         match Client::from_channel(Channel::Tonic(channel.clone()), Some(options)).await {
-            // etcdctl goes on too, so hosts can be given their passwords before
-            // `etcdctl auth enable`.
+            // Continue without a login, as etcdctl does, so that hosts can be given their passwords
+            // before `etcdctl auth enable`.
             Err(error) if describe(&error).contains("authentication is not enabled") => {}
             ended => return ended,
         }
@@ -190,8 +193,8 @@ fn describe(error: &etcd_client::Error) -> String {
     }
 }
 
-/// etcd gives most errors one gRPC code, so its own clients tell them apart by their fixed messages
-/// too.
+/// Classifies an error by its message. etcd gives most errors the same gRPC code, so its own
+/// clients also match on these fixed messages.
 pub(super) fn cause_of(error: &etcd_client::Error) -> Cause {
     match error {
         etcd_client::Error::GRpcStatus(status) => match status.message() {

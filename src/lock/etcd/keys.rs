@@ -32,7 +32,7 @@ impl Keys {
         format!("{}groups/", beside.prefix)
     }
 
-    /// From what follows that prefix in a key.
+    /// Extracts the group's name from the part of a key that follows the [`Self::groups`] prefix.
     pub fn group_in(rest: &str) -> GroupName {
         rest.split('/')
             .next()
@@ -55,7 +55,7 @@ impl Keys {
         )
     }
 
-    /// It names the last ticket to have joined a domain's lane.
+    /// Returns the key whose value names the newest ticket in a domain's queue.
     pub fn tail(&self, domain: Option<&Domain>) -> String {
         self.lane(domain).replacen(&self.queue, &self.tails, 1)
     }
@@ -65,7 +65,7 @@ impl Keys {
     }
 }
 
-/// Keeps a name to one segment of a key.
+/// Escapes a name so that it forms a single segment of a key.
 fn escape(name: &str) -> String {
     name.replace('%', "%25").replace('/', "%2F")
 }

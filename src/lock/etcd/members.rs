@@ -1,4 +1,4 @@
-//! The voting members of an etcd cluster, and whether each of them works.
+//! Lists the voting members of an etcd cluster, and probes their health.
 
 use std::net::{IpAddr, UdpSocket};
 
@@ -8,7 +8,7 @@ use super::connection::{Connection, Etcd, cause_of};
 use crate::config;
 use crate::lock::error::{Cause, Error};
 
-/// Entries that a member may have yet to apply.
+/// How many Raft entries a healthy member may have left to apply.
 const MAX_LAG: u64 = 1000;
 
 pub struct Membership {
@@ -29,7 +29,8 @@ impl Membership {
         let list = Connection::new(&Etcd::new(settings.clone()))
             .call(async |mut it| it.member_list().await)
             .await?;
-        // etcd's gRPC proxy lists itself, with no ID. That would show no member on this host.
+        // etcd's gRPC proxy lists only itself, with no ID. Trusting that list would hide a member
+        // on this host.
         let answering = list
             .header()
             .map_or(0, etcd_client::ResponseHeader::member_id);
@@ -44,14 +45,15 @@ impl Membership {
         let mut unplaced = None;
         for member in list.members().iter().filter(|member| !member.is_learner()) {
             let addresses = resolve(&[member.peer_urls(), member.client_urls()].concat()).await;
-            // One that has never started has no name.
+            // A member that has never started has no name.
             let name = if member.name().is_empty() {
                 format!("{:x}", member.id())
             } else {
                 member.name().to_owned()
             };
             unplaced = unplaced.or(addresses.is_empty().then(|| name.clone()));
-            // Every member may list loopback too. It counts only for one that lists nothing else.
+            // Any member may also list a loopback address, so loopback marks a member as local only
+            // if it lists no other address.
             let outer: Vec<_> = addresses
                 .iter()
                 .filter(|address| !address.is_loopback())
@@ -88,7 +90,8 @@ impl Membership {
 }
 
 impl Member {
-    /// It answers as itself, has a leader, has no alarm, and has caught up.
+    /// Checks that the member answers under its own ID, has a leader, has no alarm, and has caught
+    /// up.
     pub async fn probe(&self) -> anyhow::Result<()> {
         let connection = Connection::new(&Etcd::new(self.settings.clone()));
         let probe = async |mut client: etcd_client::Client| {
@@ -98,13 +101,13 @@ impl Member {
                 .header()
                 .is_none_or(|header| header.member_id() != self.id)
             {
-                // As an error, so that its next URL is tried.
+                // Return an error, so that the member's next URL is tried.
                 return Err(etcd_client::Error::InvalidArgs(
                     "another member answers there".to_owned(),
                 ));
             }
             match client.status().await {
-                // Some releases tell this only to root.
+                // Some etcd releases give a member's status only to the root user.
                 Err(error) if cause_of(&error) == Cause::PermissionDenied => Ok(None),
                 status => status.map(Some),
             }
@@ -147,7 +150,7 @@ fn is_local(address: &IpAddr) -> bool {
     let Ok(socket) = UdpSocket::bind((*address, 0)) else {
         return false;
     };
-    // Hosts that run keepalived may bind any address, but can route only from their own. No packet
-    // is sent.
+    // A host that runs keepalived may be able to bind any address, but can route only from its own.
+    // Connecting a UDP socket tests the route and sends no packet.
     socket.connect((*address, 9)).is_ok()
 }

@@ -48,7 +48,8 @@ impl GroupStore for Semaphore {
     }
 }
 
-/// Takes a holder's claims. On a lock that has none, nothing is contested.
+/// Claims shared resources for a holder. On a lock that does not support claims, this always
+/// succeeds.
 pub async fn claim(
     etcd: &Etcd,
     group: &Group,
@@ -69,7 +70,8 @@ pub async fn claim(
     Semaphore::new(etcd, group).claim(group, &me).await
 }
 
-/// In the order that they acquired. A lock that does not name its holders gives none.
+/// Returns the holders in the order in which they took their slots. The list is empty for a lock
+/// that does not record its holders' names.
 pub async fn named_holders(etcd: &Etcd, group: &Group) -> Result<Vec<Holder>, Error> {
     if !group.backend.names_its_holders() {
         return Ok(Vec::new());

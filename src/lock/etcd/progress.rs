@@ -9,7 +9,8 @@ use crate::policy::lock::Progress;
 use crate::sys::versioned;
 
 impl Semaphore {
-    /// Only while the slot is held, so that the key never outlives it.
+    /// Writes the progress key only while the slot is held, so that the key never outlives the
+    /// slot.
     pub async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error> {
         loop {
             let view = self.read(None).await?;

@@ -1,8 +1,9 @@
 //! Joins the queue, and finds a waiter's place in it.
 //!
-//! etcd reads every ticket to find the one ahead. So a waiter learns that one as it joins, and
-//! searches its domain only when that one has left unserved. Nobody can join in between, so what it
-//! remembers stays true.
+//! Each waiter has a ticket, which is a leased key in the queue. To find the ticket ahead of a
+//! given one, etcd must scan them all. So a waiter learns its predecessor when it joins, and
+//! searches its domain only if that predecessor leaves without getting a slot. No host can join
+//! between the two, so the remembered predecessor stays correct.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -26,7 +27,7 @@ impl Semaphore {
             TxnOp::put(self.ticket(me), &*me.name, leased.clone()),
             TxnOp::put(tail, self.ticket(me), leased),
         ];
-        // A repeat that lands late must not make an old ticket the tail.
+        // A retried request that applies late must not make an old ticket the tail of the queue.
         let is_new = Compare::version(self.ticket(me), CompareOp::Equal, 0);
         if let (ticket, [Some(last)]) =
             first_keys(&self.send(Txn::new().when([is_new]).and_then(steps)).await?)
@@ -44,7 +45,8 @@ impl Semaphore {
         }
     }
 
-    /// `remembered` is the ticket of [`Self::remembered_waiter`], if it is still there.
+    /// Finds the waiters ahead of `ticket`. `remembered` is the entry at the key from
+    /// [`Self::remembered_waiter`], if that key still exists.
     pub(in crate::lock) async fn place(
         &self,
         me: &Holder,
@@ -60,7 +62,8 @@ impl Semaphore {
             .filter(|ahead| ahead.create_revision() < ticket.0)
             .as_ref()
             .map(as_waiter);
-        // Only the first of a domain gets a slot.
+        // Only the first waiter of a domain gets a slot. So if the predecessor holds one, no other
+        // waiter in the domain is ahead.
         let was_served = |key: &str| {
             view.record
                 .holders
@@ -82,7 +85,8 @@ impl Semaphore {
             (None, Some(waiter)) => Ahead::InGroup(waiter.key.clone()),
             (None, None) => Ahead::Nobody,
         };
-        // An open batch can hold up only a waiter that nothing else does.
+        // An open batch matters only to a waiter with nobody ahead of it, so other waiters skip
+        // this read.
         let last_in_batch = match (&ahead, &view.record.batch) {
             (Ahead::Nobody, Some(Batch { domain, through })) => {
                 self.newest([under(&self.keys.lane(Some(domain)))], *through)
@@ -119,7 +123,8 @@ impl Semaphore {
         )
     }
 
-    /// In a group without domains, etcd has no ticket to read for this.
+    /// Finds the nearest earlier waiter in any other domain. In a group without domains, these key
+    /// ranges are empty, so etcd scans no tickets.
     async fn in_other_domains(
         &self,
         me: &Holder,
@@ -172,7 +177,7 @@ impl Semaphore {
     }
 }
 
-/// The keys in a folder. `0` is the character after its `/`.
+/// Returns the range of keys under a prefix that ends in `/`. In ASCII, `0` follows `/`.
 fn under(folder: &str) -> Range<String> {
     folder.to_owned()..format!("{}0", folder.strip_suffix('/').unwrap_or(folder))
 }

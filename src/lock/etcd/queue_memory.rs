@@ -3,7 +3,7 @@
 use crate::policy::ids::Token;
 use crate::policy::lock::Revision;
 
-/// What lay ahead of a ticket when its waiter last looked.
+/// Records which ticket (queue entry) was ahead of a waiter's own at the waiter's last read.
 #[derive(Clone)]
 pub struct Memory {
     pub token: Token,
@@ -13,9 +13,10 @@ pub struct Memory {
 
 #[derive(Clone)]
 pub enum Ahead {
-    /// The key of the nearest ticket in its own domain.
+    /// The key of the nearest earlier ticket in the waiter's own domain.
     InDomain(String),
-    /// It is the first of its domain, and this is the key of the nearest ticket in another.
+    /// The waiter is first in its domain. This is the key of the nearest earlier ticket in another
+    /// domain.
     InGroup(String),
     Nobody,
 }

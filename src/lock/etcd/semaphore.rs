@@ -1,4 +1,4 @@
-//! Reads and writes of one group, as the policy asks for them.
+//! Reads and writes one group's keys in etcd v3. The policy decides what to write.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use crate::sys::versioned;
 pub struct Semaphore {
     pub(in crate::lock) connection: Connection,
     pub(in crate::lock) keys: Keys,
-    /// The lease of this host's ticket, as last read.
+    /// The lease of this host's ticket (its key in the queue), as of the last read.
     pub(in crate::lock) ticket_lease: Cell<Option<i64>>,
 }
 
@@ -77,14 +77,15 @@ impl Semaphore {
         Ok(view)
     }
 
-    /// The first key that each of `gets` finds, all at one revision.
+    /// Runs `gets` in one transaction, so at one revision, and returns the first key that each
+    /// finds.
     pub(in crate::lock) async fn get<const N: usize>(
         &self,
         gets: Vec<TxnOp>,
     ) -> Result<(ResponseHeader, [Option<KeyValue>; N]), Error> {
         let asked = gets.len();
         let response = self.send(Txn::new().and_then(gets)).await?;
-        // A missing answer would read as a missing key, and so as a group with no holders.
+        // A missing response would look like a missing key, and so like a group with no holders.
         let header = response
             .header()
             .filter(|_| response.op_responses().len() == asked);
@@ -132,12 +133,13 @@ impl Semaphore {
             .await
     }
 
-    /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
+    /// Writes the record by compare-and-swap, and returns whether the write applied. A retry of a
+    /// write that did apply also returns `false`, so the caller must read again.
     pub async fn write(&self, write: &Write, writer: Option<&Holder>) -> Result<bool, Error> {
         Ok(self.write_at(write, writer).await?.is_some())
     }
 
-    /// As [`Self::write`], with the revision at which it applied.
+    /// Like [`Self::write`], but returns the revision at which the write applied.
     pub async fn write_at(
         &self,
         write: &Write,
@@ -157,7 +159,8 @@ impl Semaphore {
         if let Some(me) = writer {
             effects.push(TxnOp::delete(self.ticket(me), None));
             if let Some(spacing) = write.cooldown {
-                // A lease counts whole seconds from just before the release, so round up.
+                // A lease's TTL is in whole seconds and starts just before the release, so round
+                // up.
                 let leased = self.lease(spacing + Duration::from_secs(1)).await?;
                 effects.push(TxnOp::put(
                     format!("{}{}", self.keys.cooldowns, me.token),
@@ -179,7 +182,7 @@ impl Semaphore {
             .map(|header| Revision(header.revision())))
     }
 
-    /// Sets or lifts the pause of every group, if it is still as `view` saw it.
+    /// Sets or lifts the fleet-wide pause, unless that pause has changed since `view` was read.
     pub async fn write_fleet_pause(
         &self,
         pause: Option<&Pause>,

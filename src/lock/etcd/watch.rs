@@ -1,4 +1,5 @@
-//! Waits for a change in a group. A watch is only a wake-up: what changed is read afresh.
+//! Waits for a change in a group's keys. A watch event only wakes the caller, which then reads the
+//! group again.
 
 use etcd_client::{Client, WatchOptions, WatchStream};
 
@@ -8,7 +9,8 @@ use crate::lock::error::Error;
 use crate::policy::lock::{Holder, View, Wake};
 
 impl Semaphore {
-    /// Returns once `wake` may have changed since `view`. Keeps the place in the queue meanwhile.
+    /// Returns once the keys that `wake` selects may have changed since `view`. Meanwhile, it
+    /// renews the lease that keeps this host in the queue.
     pub async fn wait(&self, me: &Holder, view: &View, wake: &Wake) -> Result<(), Error> {
         let since = WatchOptions::new().with_start_revision(view.revision.0 + 1);
         let ticket = self.ticket(me);

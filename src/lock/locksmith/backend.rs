@@ -1,4 +1,4 @@
-//! Runs the lock protocol on locksmith's semaphore, as far as a counter can carry it.
+//! Runs the lock protocol on locksmith's semaphore, within the limits of a plain counter.
 
 use async_trait::async_trait;
 
@@ -104,7 +104,7 @@ impl<'a> LocksmithBackend<'a> {
             .await
     }
 
-    /// Reads the semaphore, and first puts right what a loss of etcd's data has done to it.
+    /// Reads the semaphore, after repairing the effects of any data loss in etcd.
     ///
     /// A slot from a finished reboot needs nothing here: on v2 a host takes over any slot under its
     /// ID.
@@ -136,7 +136,8 @@ impl<'a> LocksmithBackend<'a> {
                 return Ok(seen);
             };
 
-            // These are two writes. The pause goes first, as it is what keeps the other hosts back.
+            // The repair takes two writes. The pause goes first, because it stops other hosts from
+            // taking a slot.
             if let Some(reason) = &repair.pause {
                 self.pause_for_loss(reason).await?;
             }
@@ -155,7 +156,8 @@ impl<'a> LocksmithBackend<'a> {
         }
     }
 
-    /// The write has applied, so a failure here must not undo its outcome.
+    /// Records the semaphore's state after a successful write. Errors are ignored, because they
+    /// must not change the outcome of a write that has applied.
     async fn remember_own_write(&self) {
         if let Ok(Some(written)) = self.semaphore.peek().await {
             self.session

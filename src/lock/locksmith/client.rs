@@ -1,4 +1,4 @@
-//! The keys of etcd's v2 HTTP API, with failover between endpoints.
+//! A client for the keys API of etcd v2, which fails over between endpoints.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::sys::http::{Answer, Request, Url};
 const NOT_FOUND: u32 = 100;
 const COMPARE_FAILED: u32 = 101;
 const EXISTS: u32 = 105;
-/// After a watch that failed at once.
+/// The delay after a failed watch, so that the caller does not retry in a tight loop.
 const WATCH_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Client(Etcd);
@@ -54,7 +54,7 @@ enum Reply {
     },
 }
 
-/// Go's `url.QueryEscape`, which differs from a form's encoding in two characters.
+/// Escapes `text` as Go's `url.QueryEscape` does, which differs from form encoding for `~` and `*`.
 pub fn escape(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes())
         .collect::<String>()
@@ -67,13 +67,13 @@ impl Client {
         Self(etcd.clone())
     }
 
-    /// Through the quorum, as a stale read could pass for a slot that is not held.
+    /// Makes a quorum read, because a stale read could show a slot that is not held.
     pub async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
         self.call(Method::GET, key, "quorum=true", "", &[NOT_FOUND])
             .await
     }
 
-    /// Whether it was as expected.
+    /// Writes the key if `expect` holds, and returns whether it did.
     pub async fn put(&self, key: &str, value: &str, expect: Expect) -> Result<bool, Error> {
         let query = match expect {
             Expect::Absent => "prevExist=false".to_owned(),
@@ -99,7 +99,8 @@ impl Client {
             .map(drop)
     }
 
-    /// Only a wake-up: the read that follows finds any trouble.
+    /// Waits for the key to change. Errors are ignored, because the caller's next read reports
+    /// them.
     pub async fn watch(&self, key: &str, from: u64, limit: Duration) {
         let Some((_, url)) = self.0.in_turn().next() else {
             return;
@@ -121,7 +122,8 @@ impl Client {
         }
     }
 
-    /// `None` for one of the `expected` error codes.
+    /// Tries each endpoint in turn. Returns `None` if etcd answers with one of the `expected` error
+    /// codes.
     async fn call(
         &self,
         method: Method,
@@ -177,7 +179,7 @@ impl Client {
                 Ok(Reply::Fault { message, .. }) => {
                     return Err(Error::Request(Cause::Other, format!("{key}: {message}")));
                 }
-                // Each member has a flag of its own for v2, so another may serve it.
+                // v2 is enabled per member, so another endpoint may serve it.
                 Err(_) if self.0.settings.api.has_v2() => absent = Some(url),
                 Err(_) => return Err(Error::NoV2(url)),
             }
@@ -198,7 +200,8 @@ impl Client {
         })
     }
 
-    /// The outer error is this host's, and the inner one the endpoint's.
+    /// The outer error means that this host's credentials cannot be loaded. The inner error means
+    /// that the request to this endpoint failed.
     async fn send(
         &self,
         endpoint: &str,

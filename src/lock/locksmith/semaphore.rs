@@ -13,7 +13,7 @@ use crate::policy::lock::{
 use crate::sys::versioned::{self, Unreadable};
 
 const ROOT: &str = "/coreos.com/updateengine/rebootlock";
-/// A connection that dies in silence goes unnoticed for no longer than this.
+/// Bounds how long a silently dropped connection goes unnoticed.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Locksmith {
@@ -31,11 +31,11 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// v2 keeps `recovery` in a key of its own.
+    /// The caller supplies `recovery`, because v2 stores it in a separate key.
     pub fn snapshot(&self, recovery: Recovery) -> Snapshot {
         let index = i64::try_from(self.modified).unwrap_or(i64::MAX);
-        // v2 counts no writes, and `etcdctl set` gives a key a new creation index. So only this
-        // index tells.
+        // v2 does not count a key's writes, and `etcdctl set` gives a key a new creation index. So
+        // only the modification index can reveal data loss.
         let revision = Revision(index);
         let created = Revision(1);
         Snapshot {
@@ -111,7 +111,8 @@ impl Locksmith {
         format!("{}/semaphore", self.folder)
     }
 
-    /// In a key of its own, as locksmith drops fields that it does not know.
+    /// Returns the key for the details of a pause. They need a separate key because locksmith drops
+    /// fields that it does not know.
     fn note_key(&self) -> String {
         format!("{}/rebootd-pause", self.folder)
     }
@@ -138,7 +139,8 @@ impl Locksmith {
             .map(drop)
     }
 
-    /// Creates nothing.
+    /// Reads the semaphore, or returns `None` if its key is missing. Unlike [`Self::read`], this
+    /// never creates the key.
     pub async fn peek(&self) -> Result<Option<Reading>, Error> {
         let Some(Entry {
             value,
@@ -181,7 +183,7 @@ impl Locksmith {
         }))
     }
 
-    /// Creates a missing key, as locksmith does.
+    /// Reads the semaphore, and creates its key if that is missing, as locksmith does.
     pub async fn read(&self) -> Result<Reading, Error> {
         loop {
             if let Some(reading) = self.peek().await? {
@@ -197,7 +199,8 @@ impl Locksmith {
         }
     }
 
-    /// Whether it applied. `false` may also be a repeat of a write that did, so read again.
+    /// Writes the counter by compare-and-swap, and returns whether the write applied. A retry of a
+    /// write that did apply also returns `false`, so the caller must read again.
     pub async fn write(&self, counter: &Counter, seen: &Reading) -> Result<bool, Error> {
         self.client
             .put(
@@ -208,7 +211,8 @@ impl Locksmith {
             .await
     }
 
-    /// A write whose condition cannot hold, which etcd refuses differently if it is not permitted.
+    /// Tests for write permission with a write whose condition cannot hold. etcd returns a
+    /// different error if the write is not permitted.
     pub async fn probe_write(&self) -> Result<(), Error> {
         self.client
             .put(&self.key(), "", Expect::Index(u64::MAX))
@@ -235,12 +239,13 @@ impl Locksmith {
         self.client.delete(&self.note_key()).await
     }
 
-    /// Under a pause, it takes effect at the resume.
+    /// Sets the limit. If the group is paused, the new limit takes effect when it resumes.
     pub async fn set_max(&self, max: u32) -> Result<(), Error> {
         self.amend(|note| note.max = max.into()).await
     }
 
-    /// In an order that never loses the limit, wherever it is cut short.
+    /// Changes the pause or the limit. The writes are ordered so that the limit is never lost,
+    /// wherever they are interrupted.
     async fn amend(&self, change: impl Fn(&mut PauseNote)) -> Result<(), Error> {
         loop {
             let seen = self.read().await?;

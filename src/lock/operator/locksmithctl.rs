@@ -1,4 +1,5 @@
-//! A group as locksmithctl sees and changes it: a counter, with holders known only by their IDs.
+//! Implements locksmithctl's operations, which treat a group as a counter whose holders are known
+//! only by their IDs.
 
 use super::Operator;
 use crate::lock::error::Error;
@@ -6,7 +7,8 @@ use crate::policy::ids::HostId;
 use crate::policy::lock::{Counter, Holder, Record, View};
 
 impl Operator {
-    /// A slot by hand, past the queue: v3 and then v2, as daemons take them.
+    /// Takes a slot without queueing. It takes v3 first and then v2, in the same order as the
+    /// daemons.
     pub async fn lock(&self, holder: &Holder) -> Result<(), Error> {
         if let Some(semaphore) = &self.v3 {
             let mut is_repeat = false;
@@ -62,7 +64,7 @@ impl Operator {
         }
     }
 
-    /// As locksmith sets it: on v2, any number, and over a pause.
+    /// Sets the limit as locksmith does: on v2 it accepts any number, and overrides a pause.
     pub async fn set_counters_max(&self, max: i64) -> Result<(), Error> {
         let limit = u32::try_from(max.max(0)).unwrap_or(u32::MAX);
         self.update_record(|record| {

@@ -1,4 +1,5 @@
-//! What an operator does to a group, on each API that the group uses.
+//! Applies an operator's commands to a group, on each etcd API (v2, v3 or both) that the group
+//! uses.
 
 mod locksmithctl;
 mod overview;
@@ -48,7 +49,8 @@ impl Operator {
         view.record.limit(self.own_max)
     }
 
-    /// Both semaphores as one: every holder, the smaller limit and either pause.
+    /// Merges the v2 and v3 semaphores into one view, with all holders, the smaller limit, and a
+    /// pause from either.
     pub async fn view(&self) -> Result<View, Error> {
         self.require_etcd()?;
         let mut view = match &self.v3 {
@@ -112,7 +114,8 @@ impl Operator {
         Ok(())
     }
 
-    /// `None` goes by `lock.max`, which v2 can take only from this host.
+    /// Sets the group's limit. `None` restores `lock.max`. The v2 semaphore must store a number, so
+    /// it gets this host's value.
     pub async fn set_max(&self, max: Option<u32>) -> Result<(), Error> {
         self.require_etcd()?;
         self.update_record(|record| Ok(Record { max, ..record }))
@@ -123,9 +126,11 @@ impl Operator {
         }
     }
 
-    /// Whether it did, which it does not for a committed slot unless its host `may_be_down`.
+    /// Frees a holder's slot, and returns whether it did. A committed slot is freed only if
+    /// `may_be_down` is set.
     pub async fn free(&self, holder: &Holder, may_be_down: bool) -> Result<bool, Error> {
-        // Looked at again under the compare-and-swap, as the host may commit meanwhile.
+        // Check `committed` inside the compare-and-swap, because the host may commit in the
+        // meantime.
         let without = |record: Record| match record.holder(&holder.token) {
             Some(held) if held.committed && !may_be_down => Err(Error::Refused(Refusal::Held)),
             _ => Ok(record.without(&holder.token)),
@@ -139,13 +144,14 @@ impl Operator {
             .map(|()| true)
     }
 
-    /// Changes nothing, and fails where a write would.
+    /// Tests for write permission without changing anything.
     pub async fn probe_write(&self) -> Result<(), Error> {
         if let Some(Semaphore {
             connection, keys, ..
         }) = &self.v3
         {
-            // etcd checks the right to each operation of a transaction, whether or not it runs.
+            // etcd checks the permission for each operation of a transaction, even one that does
+            // not run.
             let puts =
                 [&keys.record, &keys.queue, &keys.claims].map(|key| TxnOp::put(&**key, "", None));
             let txn = Txn::new()

@@ -1,4 +1,5 @@
-//! What people want to know of a group, beyond what any decision reads.
+//! Reads the details of a group that are only for display, such as the queue and each holder's
+//! progress.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +19,7 @@ const MAX_NAMED_WAITERS: i64 = 1000;
 pub struct Overview {
     pub view: View,
     pub progress: BTreeMap<Token, Progress>,
-    /// Its head, in order.
+    /// The first waiters in the queue, in order.
     pub queue: Vec<HostName>,
     pub queued: usize,
 }
@@ -39,7 +40,8 @@ impl Operator {
         let (reports, _) = semaphore
             .list(&semaphore.keys.progress, GetOptions::new())
             .await?;
-        // One from a newer daemon may name a phase that this one lacks.
+        // Skip a report that cannot be decoded, because a newer daemon may name a phase that this
+        // version lacks.
         let report = |entry: &KeyValue| {
             Some((
                 text(entry.key()).rsplit('/').next()?.into(),
@@ -58,7 +60,8 @@ impl Operator {
         })
     }
 
-    /// One for each group that has ever held or awaited a slot, and for this host's own.
+    /// Returns an `Operator` for this host's group, and for each group in which a slot has ever
+    /// been held or awaited.
     pub async fn for_every_group(&self) -> Result<Vec<Self>, Error> {
         let mut groups = vec![self.group.clone()];
         if let Some(locksmith) = &self.v2 {
@@ -94,7 +97,7 @@ impl Operator {
 }
 
 impl Semaphore {
-    /// The keys under a prefix, and how many there are beyond any limit.
+    /// Returns the keys under a prefix, and their total count regardless of any limit in `options`.
     async fn list(
         &self,
         prefix: &str,
