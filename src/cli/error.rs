@@ -7,7 +7,8 @@ use crate::daemon::{self, store};
 use crate::sys::console::print_error;
 use crate::{config, lock};
 
-/// From sysexits.h. The unit does not restart on either, as only a person can fix them.
+/// Exit codes from sysexits.h. The unit does not restart on either, as only a person can fix the
+/// cause.
 const EX_DATAERR: u8 = 65;
 const EX_CONFIG: u8 = 78;
 

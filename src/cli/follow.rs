@@ -20,7 +20,8 @@ const API_TIMEOUT: Duration = Duration::from_secs(2);
 /// A daemon that is silent for this many polls has not merely restarted.
 const MAX_SILENT_POLLS: u32 = 120;
 
-/// Until the host goes down, or the attempt ends without that. Interrupting it cancels nothing.
+/// Sends `request` and prints progress until the host goes down or the attempt ends. Interrupting
+/// the command does not cancel the reboot.
 pub async fn follow(
     config: Option<&Config>,
     request: impl Future<Output = Result<(), Error>>,
@@ -28,7 +29,7 @@ pub async fn follow(
     let mut pods = Departures::default();
     let mut shown = String::new();
     let mut silence = 0;
-    // Before the request, as some pods are gone a moment after it.
+    // List the pods before the request, as some are gone a moment after it.
     if let Some(config) = config {
         pods.update(config).await;
     }
@@ -83,7 +84,8 @@ struct Departures {
 }
 
 impl Departures {
-    /// An API that does not answer shows in the daemon's own reason.
+    /// Prints the pods that are terminating or have gone. API errors are ignored, as the daemon's
+    /// own status reports them.
     async fn update(&mut self, config: &Config) {
         let list = async {
             NodeApi::connect(&this_host::node(config).await.ok()??)

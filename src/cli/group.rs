@@ -7,7 +7,7 @@ use crate::lock::Operator;
 use crate::policy::lock::{Pause, PauseScope};
 use crate::sys::console::print_line;
 
-/// Every waiter reads it, and shows it in one line.
+/// The limit for a pause's reason, which every waiter reads and shows on one line.
 const MAX_REASON_LENGTH: usize = 500;
 
 pub struct GroupCommand {

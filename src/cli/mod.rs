@@ -1,4 +1,4 @@
-//! Arguments in, and what people read out.
+//! The command line: parses the arguments, runs the command and prints its output.
 
 mod args;
 mod check;

@@ -17,7 +17,7 @@ pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Resul
                 .to_owned(),
         ));
     }
-    // First, as a daemon that is running would not come back from its restart.
+    // Check the settings first, as a running daemon would not survive its restart with bad ones.
     let loaded =
         config::load_with_origins(placement.root.as_deref().unwrap_or(Path::new("/")), None)?;
     if let Some(caveat) = loaded
@@ -85,7 +85,7 @@ pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> 
     Ok(())
 }
 
-/// The files as they were written, comments and all.
+/// The path on the new host and the verbatim text of each configuration file.
 fn settings(main: &Path) -> Result<Vec<(String, String)>, Error> {
     config::load_alone(main)?;
     let placed = |file: &std::path::PathBuf| {

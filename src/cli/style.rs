@@ -18,7 +18,7 @@ pub fn paint(text: &str, colour: Colour) -> String {
     format!("{style}{text}{style:#}")
 }
 
-/// From the top of the screen, clearing as it goes, so that nothing flickers.
+/// Redraws from the top of the screen and clears line by line, so that nothing flickers.
 pub fn redraw(lines: &[String]) -> io::Result<()> {
     write!(
         io::stdout(),

@@ -36,7 +36,7 @@ impl GroupCommand {
         Ok(())
     }
 
-    /// The server lists no holders, so `host` is the ID that it knows.
+    /// A FleetLock server cannot list its holders, so `host` must be the host's FleetLock ID.
     async fn unlock_on_fleet_lock(&self, host: &str, force: bool) -> Result<(), Error> {
         let warning = format!("FleetLock cannot say whether {host} holds a slot, or is rebooting");
         if !force && !confirm(&warning) {
@@ -133,7 +133,7 @@ fn left_behind(holder: &Holder) -> String {
     )
 }
 
-/// The name comes from etcd, and people paste these commands.
+/// Makes a name safe for a shell, as it comes from etcd and people paste the commands that hold it.
 fn shell_word(name: &str) -> String {
     name.chars()
         .map(|c| {

@@ -7,7 +7,7 @@ use super::settings::{Caveat, Config, Strategy};
 use crate::policy::lock::Backend;
 
 impl Loaded {
-    /// Those that follow from where a setting was written.
+    /// The caveats that follow from where a setting was written.
     pub(super) fn caveats_of_origin(&self, root: &Path) -> Vec<Caveat> {
         let mut caveats = Vec::new();
         let group_origin = self
@@ -29,7 +29,8 @@ impl Loaded {
                 is_unsafe: false,
             });
         }
-        // cloud-config writes them late in each boot, after rebootd has read its settings.
+        // cloud-config writes locksmith's settings under /run late in each boot, after rebootd has
+        // read its settings.
         let under_run = self.document.origins.iter().filter_map(|(key, origins)| {
             let origin = origins
                 .iter()

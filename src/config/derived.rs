@@ -1,4 +1,4 @@
-//! What follows from the settings, in the policy's terms.
+//! Converts the settings into the rules and types that `crate::policy` uses.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! The TOML of all layers so far, in which each key has been checked alone.
+//! The merged TOML of the configuration layers read so far. Each key has been validated on its own,
+//! but not against the others.
 
 use toml::{Table, Value};
 
@@ -30,8 +31,8 @@ impl Document {
             .is_some_and(|all| all.iter().all(|origin| origin.variable.is_none()))
     }
 
-    /// It fails only if something that a value refers to, such as the host's time zone, has changed
-    /// meanwhile.
+    /// Builds the typed settings. This fails only if something that a value refers to, such as the
+    /// host's time zone, has changed since the value was checked.
     pub fn to_config(&self) -> Result<Config, Error> {
         let config = keys::deserialize(self.table.clone());
         let mut config: Config =

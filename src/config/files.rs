@@ -1,4 +1,4 @@
-//! Finds and reads configuration files. One that cannot be read never passes for one that is
+//! Finds and reads configuration files. An unreadable file is an error, and never treated as
 //! absent.
 
 use std::path::{Path, PathBuf};
@@ -7,14 +7,14 @@ use std::{fs, io};
 use super::origin::{Error, Origin};
 use crate::sys::files::{MAX_TEXT_SIZE, optional, read_at_most};
 
-/// A dangling link is there, and so fails to read.
+/// Whether `path` exists. A dangling symlink counts, so that reading it reports an error.
 pub fn is_there(path: &Path) -> Result<bool, Error> {
     Ok(optional(path.symlink_metadata())
         .map_err(|error| unreadable(path, &error))?
         .is_some())
 }
 
-/// In name order, without hidden files.
+/// Lists the files in `folder` that have `extension`, in name order and without hidden files.
 pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
     if !is_there(folder)? {
         return Ok(Vec::new());
@@ -38,10 +38,10 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
     Ok(files)
 }
 
-/// Without its byte order mark.
+/// Reads a configuration file, and strips any byte order mark.
 pub fn read_bytes(file: &Path) -> Result<Vec<u8>, Error> {
     let content = read_at_most(file, MAX_TEXT_SIZE).map_err(|error| unreadable(file, &error))?;
-    // Or its settings would read as none at all.
+    // Reject UTF-16, which would otherwise read as a file with no settings.
     if content.contains(&0) {
         return Err(Origin::of(file).error("is not UTF-8 text: it has zero bytes, as UTF-16 does"));
     }

@@ -25,7 +25,8 @@ pub fn load_with_origins(root: &Path, file: Option<&Path>) -> Result<Loaded, Err
         return Err(problem);
     }
     let mut config = document.to_config()?;
-    // A server named here asks for a lock, and an old update.conf must not quietly say no.
+    // A server in rebootd's own files implies a lock, which a `reboot` strategy in an old
+    // update.conf must not silently turn off.
     let names_a_server = ["etcd.endpoints", "fleet_lock.url"]
         .iter()
         .any(|key| document.is_own(key));
@@ -43,7 +44,7 @@ pub fn load_with_origins(root: &Path, file: Option<&Path>) -> Result<Loaded, Err
     Ok(loaded)
 }
 
-/// A file for another host, so with nothing of this one's beneath it.
+/// Loads a file that is meant for another host, without any of this host's settings.
 pub fn load_alone(file: &Path) -> Result<Config, Error> {
     let mut document = Document::default();
     apply_own_files(&mut document, Path::new("/"), Some(file))?;
@@ -52,7 +53,7 @@ pub fn load_alone(file: &Path) -> Result<Config, Error> {
     Ok(config)
 }
 
-/// Whether or not a later file takes it back.
+/// Whether the file holds a password or a webhook URL, even one that a later file unsets.
 pub fn holds_a_secret(file: &Path) -> Result<bool, Error> {
     let mut document = Document::default();
     toml_file::apply(&mut document, file)?;
@@ -61,8 +62,8 @@ pub fn holds_a_secret(file: &Path) -> Result<bool, Error> {
         || config.webhooks.iter().any(|webhook| webhook.url.is_some()))
 }
 
-/// rebootd's own files alone, as locksmithctl has never read update.conf. It is on v2 unless the
-/// daemon is not.
+/// Loads only rebootd's own files, as locksmithctl does not read update.conf. It uses etcd v2
+/// unless the daemon is configured for another API.
 ///
 /// `flags` has the name, key and value of each setting from the command line, which beats the
 /// files.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-/// One for each key that is set, and one for each entry of a list.
+/// The origins by key: one for each key that is set, and one for each entry of a list.
 pub type Origins = BTreeMap<String, Vec<Origin>>;
 
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +19,7 @@ pub struct Error {
 pub struct Origin {
     pub file: PathBuf,
     pub line: Option<usize>,
-    /// For a setting of locksmith's.
+    /// The name of the environment variable, if the setting came from locksmith's configuration.
     pub variable: Option<String>,
 }
 

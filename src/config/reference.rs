@@ -103,7 +103,7 @@ fn describe_list<T: Entry>(schema: &Value) -> String {
 fn reference() -> String {
     let schema = schema();
     let mut names = keys::names::<Config>();
-    // It has a section of its own in the page.
+    // `strategy` has its own section in the page.
     names.retain(|name| name != "strategy");
     let section_of = |key: &str| key.split('.').next().unwrap().to_owned();
     let mut text = "## Keys\n".to_owned();

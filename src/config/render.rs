@@ -12,7 +12,8 @@ impl Loaded {
         let config = &self.config;
         let mut effective = config.clone();
         effective.strategy = Some(config.effective_strategy());
-        // Near locksmith, "default" would name another semaphore than no group does.
+        // Leave an unset group unset if locksmith is involved, as a group named "default" is a
+        // different semaphore there.
         let is_near_locksmith = config.etcd.api.has_v2() || self.document.has_locksmiths_lock;
         effective.lock.group = effective
             .lock
@@ -61,7 +62,7 @@ impl Loaded {
             let values = keys::values(entry);
             let mut lines = vec![format!("\n[[{}]]{}", T::LIST, self.comment(T::LIST, index))];
             lines.extend(values.iter().map(|(key, value)| line(key, value.as_ref())));
-            // It would not load without its secret, so the whole entry becomes a comment.
+            // An entry would not load with its secret masked, so the whole entry becomes a comment.
             if values
                 .iter()
                 .any(|(_, value)| value.as_ref().is_some_and(is_masked))
@@ -75,7 +76,7 @@ impl Loaded {
         all
     }
 
-    /// Nothing for a default.
+    /// A trailing comment that says where the key was set. It is empty for a default.
     fn comment(&self, key: &str, index: usize) -> String {
         let Some(Origin { file, variable, .. }) = self
             .document
@@ -100,7 +101,7 @@ fn is_masked(value: &toml::Value) -> bool {
 fn line(name: &str, value: Option<&toml::Value>) -> String {
     match value {
         None => format!("# {name} is not set"),
-        // As a comment, so that the output works where the secret still lies beneath it.
+        // Comment out a masked secret, so that the output still loads where another layer sets it.
         Some(value) if is_masked(value) => format!("# {name} = {value}"),
         Some(value) => format!("{name} = {value}"),
     }

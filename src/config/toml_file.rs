@@ -121,8 +121,8 @@ impl Source<'_> {
         for item in items {
             let start = self.at(item.span().start);
             let (entry, table) = self.read_entry::<T>(item.get_ref(), &start)?;
-            // So that the output of `rebootd config` can lie beneath the drop-ins that it came
-            // from.
+            // Skip duplicates, so that the output of `rebootd config` can be the main file beside
+            // the drop-ins that it came from.
             if !earlier.contains(&entry) {
                 list.push(table.into());
                 starts.push(start);
@@ -168,7 +168,7 @@ impl Source<'_> {
         Origin::at(self.file, breaks + 1)
     }
 
-    /// In the order that they were written.
+    /// The table's entries, in the order in which they were written.
     fn entries<'a, 'i>(
         &self,
         table: &'a DeTable<'i>,

@@ -1,4 +1,4 @@
-//! How a section says that its values cannot stand, alone or beside each other.
+//! Traits and helpers with which a section rejects invalid values or combinations of values.
 
 use std::time::Duration;
 

@@ -25,8 +25,8 @@ pub async fn connect_if_present() -> zbus::Result<Option<Connection>> {
     connect().await.map(Some)
 }
 
-/// `None` where the bus says that there is no such service or object. Any other failure proves
-/// nothing.
+/// Maps the bus's "no such service or object" errors to `None`. Any other failure stays an error,
+/// as it does not prove that the service is absent.
 pub fn unless_absent<T>(answer: zbus::Result<T>) -> zbus::Result<Option<T>> {
     let is_absent = |name: String| {
         [

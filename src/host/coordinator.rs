@@ -1,5 +1,5 @@
-//! The file by which Flatcar knows who coordinates its reboots. Its lock keeps locksmithd from
-//! starting.
+//! Manages `coordinator.conf`, the file that tells Flatcar which program coordinates its reboots.
+//! Holding the file's lock keeps locksmithd from starting.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read, Write};
@@ -9,7 +9,8 @@ use std::time::Duration;
 
 const FILE: &str = "/run/update-engine/coordinator.conf";
 const OWN_NAME: &str = "rebootd";
-/// The login banner holds the lock for a moment, and a rival that is being stopped for longer.
+/// Locking is retried, because the login banner holds the lock briefly, and another coordinator
+/// that is being stopped holds it for longer.
 const TRIES: u32 = 50;
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -23,7 +24,8 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// Only words of this program's own, as the login shell sources the file.
+/// The values for the login banner. They are fixed strings, because the login shell sources the
+/// file.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Banner {
     pub strategy: &'static str,
@@ -82,12 +84,13 @@ impl Coordinator {
     }
 }
 
-/// Another coordinator that is running.
+/// The name of another reboot coordinator that is running, if any.
 pub fn rival() -> Option<String> {
     holder_of(&File::open(FILE).ok()?).ok()?
 }
 
-/// Takes the lock if it is free. Any user can hold it, so that alone shows no rival.
+/// Takes the lock if it is free, and otherwise returns the coordinator that the file names. Any
+/// user can hold the lock, so a locked file that names rebootd yields `None`.
 fn holder_of(mut file: &File) -> io::Result<Option<String>> {
     match file.try_lock() {
         Ok(()) => Ok(None),

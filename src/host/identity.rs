@@ -1,4 +1,4 @@
-//! Who this host is, and which boot it is in.
+//! Reads this host's machine ID, boot ID, host name and OS version.
 
 use crate::policy::ids::{BootId, HostId, HostName};
 use crate::sys::files::{optional, read_text};
@@ -22,7 +22,7 @@ pub fn host_name() -> HostName {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
-/// What changes with an update of the operating system. `None` if the host gives no version.
+/// The OS version from `os-release`, which an update changes. `None` if the host gives no version.
 pub fn os_version() -> Result<Option<String>, Error> {
     let read = |file: &'static str| {
         optional(read_text(file)).map_err(|it| Error {

@@ -1,4 +1,4 @@
-//! Who and what on this host objects to a reboot.
+//! Asks logind for the shutdown inhibitors and user sessions that should delay a reboot.
 
 use std::fs::File;
 use std::io::Write;
@@ -10,7 +10,8 @@ use zbus::wire::OwnedObjectPath;
 
 use super::bus;
 
-/// The login itself may read the terminal.
+/// Terminal input this soon after a login does not count, as the login itself may read the
+/// terminal.
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 const MAX_IDLE_TIME: Duration = Duration::from_mins(30);
 
@@ -77,7 +78,8 @@ impl Logind {
         Ok(bus::unless_absent(answer)?.map(|_| Self(manager)))
     }
 
-    /// Those that block a shutdown. logind itself lets root past some, so they must be asked for.
+    /// Describes the inhibitors that block a shutdown. logind lets root bypass some of them, so
+    /// rebootd must check for itself.
     pub async fn inhibitors(&self) -> zbus::Result<Vec<String>> {
         let all = self.0.list_inhibitors().await?;
         let blocks = |(what, _, _, mode, ..): &Inhibitor| {
@@ -90,7 +92,7 @@ impl Logind {
             .collect())
     }
 
-    /// logind's own word: `yes`, `no`, `challenge` or `na`.
+    /// logind's answer to `CanReboot`: `yes`, `no`, `challenge` or `na`.
     pub async fn can_reboot(&self) -> zbus::Result<String> {
         self.0.can_reboot().await
     }
@@ -108,7 +110,7 @@ impl Logind {
                     session.state().await?,
                 ))
             };
-            // One that ends meanwhile has no properties.
+            // A session that has ended since it was listed has no properties.
             if let Some((terminal, class, state)) = bus::unless_absent(properties.await)?
                 && !terminal.is_empty()
                 && class.starts_with("user")
@@ -147,8 +149,8 @@ fn has_autologin() -> bool {
 }
 
 impl Session {
-    /// As `wall` does, which needs a utmp file that newer systems lack. A stalled terminal misses
-    /// it.
+    /// Writes a message to the session's terminal. `wall` is not used, as it needs a utmp file that
+    /// newer systems lack. A stalled terminal misses the message.
     pub fn tell(&self, message: &str) {
         let flags = (OFlags::NOCTTY | OFlags::NONBLOCK).bits().cast_signed();
         let terminal = File::options()

@@ -1,4 +1,4 @@
-//! The machine itself: its identity, its triggers, systemd and logind.
+//! Interfaces to the local machine: its identity, systemd, logind and update_engine.
 
 mod bus;
 pub mod coordinator;

@@ -1,4 +1,4 @@
-//! What the daemon tells systemd. Without systemd, all of it does nothing.
+//! Sends readiness, status and watchdog notifications to systemd. Without systemd, they do nothing.
 
 use std::time::Duration;
 

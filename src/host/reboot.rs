@@ -1,4 +1,4 @@
-//! Asks for the reboot, and tells a plain refusal from an outcome that is not known.
+//! Requests the reboot, and distinguishes a definite refusal from an unknown outcome.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use crate::config;
 
 /// Uses the kernel that `kexec --load` has staged, if there is one.
 const VIA_KEXEC: u64 = 0x02;
-/// From systemd 257, logind holds even root to block inhibitors without this. Older versions refuse
-/// the flag.
+/// From systemd 257, logind enforces block inhibitors even for root unless this flag is set. Older
+/// versions reject the flag.
 const SKIP_INHIBITORS: u64 = 0x10;
 
 const SYSTEMCTL_TIMEOUT: Duration = Duration::from_mins(1);
@@ -46,7 +46,7 @@ pub async fn reboot(settings: &config::Reboot, waives_inhibitors: bool) -> Resul
         }
     };
     match called {
-        // The shutdown that a call set off can be what makes it fail.
+        // The call may have failed because of the very shutdown that it started.
         Err(Error::Refused(why)) if is_shutting_down().await => Err(Error::Unknown(why)),
         other => other,
     }
@@ -57,7 +57,7 @@ async fn may_skip_boot_loader() -> bool {
     matches!(update_engine::update().await, Ok(None | Some(Update::None)))
 }
 
-/// Through logind, so that delay inhibitors such as the kubelet's get their time.
+/// Reboots through logind, so that delay inhibitors such as the kubelet's are honored.
 async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> {
     let bus = bus::connect()
         .await
@@ -97,9 +97,8 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
     })
 }
 
-/// logind asks polkit before it lets even root past an inhibitor, and refuses on a host that has no
-/// polkit.
-/// This is the job that it would have started.
+/// Starts the job that logind would have started. logind asks polkit before it lets even root
+/// bypass an inhibitor, and so refuses on a host that has no polkit.
 async fn start_reboot_target() -> Result<(), Error> {
     let arguments = [
         "start",

@@ -1,4 +1,4 @@
-//! Questions for systemd itself. They go through systemctl, which needs no bus.
+//! Queries and controls systemd through `systemctl`, which works without the system bus.
 
 use std::io;
 use std::path::Path;
@@ -66,10 +66,10 @@ pub async fn is_stopping() -> bool {
 }
 
 pub struct Unit {
-    /// And is not masked.
+    /// The unit is loaded and not masked.
     pub exists: bool,
     pub is_active: bool,
-    /// Or waits to be restarted.
+    /// The unit is starting, or waiting to be restarted.
     pub is_starting: bool,
     pub starts_at_boot: bool,
 }

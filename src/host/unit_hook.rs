@@ -9,7 +9,8 @@ use crate::sys::{blocking, process};
 /// A unit cannot be handed variables, so it may name this as its `EnvironmentFile`.
 const ENVIRONMENT_FILE: &str = "/run/rebootd/hook.env";
 
-/// Ends when its start job does. Dropping the future kills the unit's processes.
+/// Runs the unit, and returns when its start job ends. Dropping the future kills the unit's
+/// processes.
 pub async fn run(unit: &str, variables: &[(&str, String)]) -> anyhow::Result<()> {
     let quote = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"");
     let lines: String = variables
@@ -40,7 +41,7 @@ impl Drop for Starting<'_> {
         };
         blocking::start_cleanup(move || {
             for action in [["stop", "--no-block"], ["kill", "--signal=KILL"]] {
-                // The second fails if the first has ended the unit.
+                // The `kill` fails harmlessly if the `stop` has already ended the unit.
                 let _ = Command::new("systemctl")
                     .args(action)
                     .args(["--", &unit])

@@ -54,7 +54,7 @@ pub async fn watch(report: impl Fn(TriggerEvent)) -> Infallible {
     }
 }
 
-/// Asks the engine outright, as `ResetStatus` takes an update back without a signal.
+/// Queries the engine's status directly, as `ResetStatus` withdraws an update without a signal.
 pub async fn ask() -> Option<TriggerEvent> {
     get_status(&bus::connect().await.ok()?).await
 }
@@ -63,10 +63,10 @@ pub async fn ask() -> Option<TriggerEvent> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Update {
     None,
-    /// It is writing the other partition, or in a state that rebootd does not know. The engine's
-    /// name for that.
+    /// The engine is writing the other partition, or is in a state that rebootd does not know.
+    /// Holds the engine's name for the state.
     InProgress(String),
-    /// It waits for a reboot into this version, which is "0.0.0" after a restart of the engine.
+    /// The engine awaits a reboot into this version, which reads "0.0.0" after the engine restarts.
     Staged(String),
 }
 
@@ -101,7 +101,7 @@ pub async fn is_starting() -> std::io::Result<bool> {
     Ok(is_installed && systemctl::unit(UNIT).await?.is_starting)
 }
 
-/// The engine's signal, from this process.
+/// Emits update_engine's "need reboot" signal from this process.
 pub async fn send_need_reboot() -> zbus::Result<()> {
     let bus = bus::connect().await?;
     let status = (0_i64, 0_f64, NEED_REBOOT, "", 0_i64);
@@ -113,7 +113,8 @@ pub async fn send_need_reboot() -> zbus::Result<()> {
         &status,
     )
     .await?;
-    // The daemon asks the bus who sent it, which the bus knows only while the sender is there.
+    // Stay connected briefly. The daemon asks the bus who sent the signal, and the bus knows that
+    // only while the sender is connected.
     tokio::time::sleep(Duration::from_secs(1)).await;
     Ok(())
 }
@@ -159,7 +160,7 @@ async fn signalled(bus: &Connection, signal: &Message, status: Status) -> Option
             format!("uid {uid}")
         });
         tracing::warn!("ignoring a StatusUpdate signal from {who}; only root's count");
-        // It may have been the engine, just before a restart.
+        // The sender may have been the engine just before it restarted, so ask the engine.
         return get_status(bus).await;
     }
     let owner = bus_daemon.get_name_owner(ENGINE.try_into().ok()?).await;
@@ -181,7 +182,8 @@ async fn get_status(bus: &Connection) -> Option<TriggerEvent> {
 
 fn trigger_event(source: Source, (_, _, operation, ..): Status) -> TriggerEvent {
     if operation == NEED_REBOOT {
-        // Not the version, which a restarted engine forgets: that would undo a cancel.
+        // The stamp is empty rather than the version. A restarted engine forgets the version, and
+        // the changed stamp would raise a cancelled trigger again.
         TriggerEvent::Raised(source, Stamp::new())
     } else {
         TriggerEvent::Cleared(source)

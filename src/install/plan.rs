@@ -12,11 +12,12 @@ use super::{DAEMON, LOCKSMITHD, OPT_BINARY, OWN_BINARY, SHUTDOWN, units};
 const LOCAL_BINARY: &str = "/usr/local/bin/rebootd";
 const UNITS: &str = "/etc/systemd/system";
 const CONFIG: &str = "/etc/rebootd.toml";
-/// A link to nothing, whose presence says that the mask is rebootd's to lift.
+/// A symlink to /dev/null that records that rebootd masked locksmithd, and so may unmask it.
 const MASK_MARK: &str = "/var/lib/rebootd/masked-locksmithd";
 const NOTHING: &str = "/dev/null";
 
-/// A system under a folder. With none it is the running one, and systemd is told.
+/// The system to change, given by its root folder. `None` means the running system, which is the
+/// only case in which `systemctl` is run.
 struct Host<'a>(Option<&'a Path>);
 
 pub fn install(root: Option<&Path>) -> io::Result<Vec<Step>> {
@@ -70,7 +71,8 @@ pub fn install(root: Option<&Path>) -> io::Result<Vec<Step>> {
     steps.retain(|step| !step.is_done());
     let is_enabled = |name| is_there(&host.want(name)) || !is_there(&host.unit(name));
     steps.extend(host.systemctl(&[&["daemon-reload"]]));
-    // Never a restart of the shutdown unit. Its start writes the drop-ins for container scopes.
+    // Never restart the shutdown unit, as stopping it runs the teardown. Starting it writes the
+    // drop-ins for container scopes.
     steps.extend(
         host.systemctl(&[&["start", SHUTDOWN]])
             .into_iter()
@@ -115,7 +117,7 @@ pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
             .read_link()
             .is_ok_and(|it| it == Path::new(NOTHING));
     files.extend(unmasks.then(|| host.unit(LOCKSMITHD)));
-    // The daemon's unit last, as it is what a repeat goes by.
+    // Remove the daemon's unit last, as a repeated uninstall finds the installation by it.
     files.extend([host.path(MASK_MARK), binary, host.unit(DAEMON)]);
 
     let mut steps = host.systemctl(&[&["stop", DAEMON, SHUTDOWN]]);
@@ -153,7 +155,8 @@ impl<'a> Host<'a> {
         self.path(UNITS).join("multi-user.target.wants").join(name)
     }
 
-    /// By the unit, as a stray copy of the binary is no installation.
+    /// The binary that the installed unit runs. A stray copy of the binary does not count as an
+    /// installation.
     fn installed_binary(&self) -> Option<&'static str> {
         let unit = fs::read_to_string(self.unit(DAEMON)).ok()?;
         [OPT_BINARY, LOCAL_BINARY]
@@ -161,7 +164,8 @@ impl<'a> Host<'a> {
             .find(|binary| unit.contains(&format!("\nExecStart={binary} ")))
     }
 
-    /// An image's absolute links lead to this machine's own folders.
+    /// Fails if a step would write outside the root. An absolute symlink in an image would
+    /// otherwise lead to this machine's own folders.
     fn confine(&self, steps: Vec<Step>) -> io::Result<Vec<Step>> {
         let root = self.path("/").canonicalize()?;
         for path in steps.iter().filter_map(Step::path) {
@@ -181,7 +185,8 @@ impl<'a> Host<'a> {
         Ok(steps)
     }
 
-    /// Where it is already, else where /usr allows.
+    /// Where to install the binary: its current location, else /opt/bin on Flatcar or with a
+    /// read-only /usr or /usr/local, else /usr/local/bin.
     fn binary(&self) -> &'static str {
         let is_read_only = |folder| {
             rustix::fs::access(self.path(folder), Access::WRITE_OK) == Err(rustix::io::Errno::ROFS)
@@ -196,7 +201,8 @@ impl<'a> Host<'a> {
         )
     }
 
-    /// Units under /etc would hide every later version of the package.
+    /// Fails if a package provides rebootd, as units under /etc would override every later version
+    /// of it.
     fn refuse_if_packaged(&self) -> io::Result<()> {
         if is_there(&self.path("/usr/lib/systemd/system").join(DAEMON)) {
             Err(io::Error::other(
@@ -221,8 +227,8 @@ fn is_there(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// The example with every key commented out, so that it changes nothing, locksmith's settings
-/// included.
+/// The example configuration with every key commented out, so that it overrides nothing, not even
+/// locksmith's settings.
 fn starter_config() -> String {
     let line = |line: &str| {
         format!(

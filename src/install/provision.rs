@@ -1,4 +1,4 @@
-//! A Flatcar configuration that puts rebootd on a new host.
+//! Generates the Ignition or Butane configuration that installs rebootd on a new Flatcar host.
 
 use std::io;
 use std::path::Path;
@@ -29,7 +29,7 @@ impl Provision<'_> {
         config
     }
 
-    /// Flatcar's 1.0.0 is the variant that becomes Ignition 3.3.
+    /// Renders Butane in version 1.0.0 of the Flatcar variant, which translates to Ignition 3.3.
     pub fn butane(&self) -> io::Result<String> {
         let config = self.common(|text| json!({"inline": text}));
         // Folded lines would be hard to compare with the files that they came from.

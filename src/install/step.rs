@@ -47,8 +47,8 @@ impl Step {
     pub async fn perform(&self) -> io::Result<()> {
         let done = match self {
             Self::Systemctl(arguments) => return systemctl::run(arguments).await.map(drop),
-            // By a rename, so that a running daemon keeps its binary, and a shutdown meanwhile
-            // finds a whole one.
+            // Replace the file by a rename, so that a running daemon keeps its binary, and a
+            // concurrent shutdown finds a complete one.
             Self::Write {
                 file,
                 content,

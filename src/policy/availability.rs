@@ -1,4 +1,4 @@
-//! How many nodes may be out at once.
+//! Limits how many nodes may be unavailable at the same time.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -25,7 +25,7 @@ impl MaxUnavailable {
     ) -> Result<(), Reason> {
         let limit = match self {
             Self::Count(count) => count,
-            // At least one, or a small cluster would never reboot.
+            // The limit is at least one, or a small cluster would never reboot.
             Self::Percent(percent) => (total * percent / 100).max(1),
         };
         if out.len() <= limit {

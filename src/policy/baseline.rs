@@ -12,16 +12,18 @@ use super::node::{
 };
 use super::volumes::Inventory;
 
-/// The node before its drain. The return checks demand no more than this.
+/// The state of the node before its drain. The return checks require only what was healthy then.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Baseline {
     pub node: NodeRef,
     pub ready: bool,
     pub residents: Residents,
-    /// Pods that ignore a cordon. Any later one of that kind is a replacement, and stays.
+    /// The pods that ignore a cordon. Such a pod that arrives later may be a replacement, which the
+    /// drain leaves alone: see [`Self::is_replacement`].
     #[serde(rename = "cordon_proof")]
     pub pods_ignoring_cordon: BTreeSet<PodUid>,
-    /// Those of them that have no owner. An operator may recreate one all the same.
+    /// The pods in `pods_ignoring_cordon` that have no owner. A Kubernetes operator may still
+    /// recreate them.
     #[serde(default)]
     pub ownerless: Vec<PodLikeness>,
     /// Pods stuck terminating that the drain gave up on.
@@ -31,11 +33,11 @@ pub struct Baseline {
     pub volumes: Inventory,
 }
 
-/// What a pod that is made again keeps of the one before it.
+/// The properties by which a recreated pod is matched to the pod that it replaces.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodLikeness {
     namespace: String,
-    /// Without any part that the API made up.
+    /// The pod's `generateName` if it has one, and otherwise its name.
     name: String,
     labels: BTreeMap<String, String>,
 }
@@ -57,8 +59,8 @@ impl PodLikeness {
 }
 
 impl Baseline {
-    /// Something has put the pod here despite the cordon, and would do so again after each
-    /// eviction.
+    /// Whether something recreated the pod here despite the cordon, and so would do it again after
+    /// each eviction.
     pub fn is_replacement(&self, pod: &Pod) -> bool {
         let is_recreated = || {
             self.ownerless
@@ -87,7 +89,8 @@ impl Baseline {
         }
     }
 
-    /// The same, demanding nothing of pods.
+    /// Returns this baseline without its DaemonSet and static pods, so that only the Node is
+    /// checked.
     pub fn without_pods(self) -> Self {
         Self {
             residents: Residents::new(),
@@ -95,7 +98,7 @@ impl Baseline {
         }
     }
 
-    /// For a reboot that came before any baseline was taken: the Node must be Ready.
+    /// The baseline for a host that rebooted before one was taken. It requires only a Ready Node.
     pub fn presumed(node: NodeRef) -> Self {
         Self {
             node,
@@ -104,8 +107,9 @@ impl Baseline {
         }
     }
 
-    /// Adds what has become healthy since, and drops residents that have left. It also notes
-    /// containers that restarted, so that they cannot pass for the next boot's.
+    /// Adds what has become healthy since the baseline was taken, and drops DaemonSet and static
+    /// pods that have left. It also records restarted containers, so that they are not mistaken for
+    /// containers of the next boot.
     pub fn refreshed(&self, node: &Node, pods: &[Pod]) -> Self {
         let mut fresh = Self {
             ready: self.ready || node.ready,

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::ids::Token;
 use super::node::Node;
 
-/// Says what rebootd changed. It is written in the same patch as the changes.
+/// The annotation that records what rebootd changed. It is written in the same patch as the
+/// changes.
 pub const CHANGE_RECORD: &str = "rebootd/claim";
-/// Only for people, so it is no part of the change record.
+/// The annotation that shows the phase. It is informational, so the change record omits it.
 pub const PHASE: &str = "rebootd/phase";
 /// Lets an administrator take over a cordon that rebootd set.
 pub const KEEP_CORDON: &str = "rebootd/keep-cordon";
-/// Set to "true" while draining, as an empty node looks like one to remove.
+/// Annotations set to "true" while draining, because an autoscaler would remove an empty node.
 pub const AUTOSCALER_MARKS: [&str; 2] = [
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
@@ -31,12 +32,12 @@ pub struct ChangeRecord {
     cordon: bool,
     annotations: BTreeMap<String, TemporaryValue>,
     labels: BTreeMap<String, TemporaryValue>,
-    /// Counted so that each one changes the Node.
+    /// Counts the uncordons, so that every uncordon patch changes the Node. See [`uncordon`].
     #[serde(default)]
     uncordons: u32,
 }
 
-/// A value that rebootd set for a while.
+/// A label or annotation value that rebootd set, with the previous value to restore.
 #[derive(Debug, Serialize, Deserialize)]
 struct TemporaryValue {
     was: Option<String>,
@@ -49,7 +50,8 @@ impl ChangeRecord {
         serde_json::from_str(node.annotations.get(CHANGE_RECORD)?).ok()
     }
 
-    /// An earlier record comes from a patch of this run, or from a reboot whose state was lost.
+    /// Continues the record on the Node, if there is one. Such a record comes from an earlier patch
+    /// of this run, or from a reboot whose state was lost.
     fn continued(node: &Node, token: &Token) -> Self {
         Self {
             token: token.clone(),
@@ -101,10 +103,11 @@ pub fn cordon(node: &Node, token: &Token, labels: &Marks) -> Patch {
     patch.recording(&record)
 }
 
-/// Leaves the marks, as a node that is still empty would be removed with its slot held.
+/// Lifts rebootd's cordon but keeps its labels and annotations, because an autoscaler could
+/// otherwise remove the empty node while it holds a slot.
 ///
-/// It changes the Node even with no cordon to lift. A patch that timed out may still land, and only
-/// a change fences it.
+/// The patch changes the Node even if there is no cordon to lift. An earlier patch that timed out
+/// may still arrive, and only a new resourceVersion makes the API reject it.
 pub fn uncordon(node: &Node, token: &Token) -> Patch {
     let record = ChangeRecord::continued(node, token);
     let kept = node.flag(KEEP_CORDON).is_some();
@@ -121,8 +124,8 @@ pub fn uncordon(node: &Node, token: &Token) -> Patch {
     })
 }
 
-/// Restores what still has rebootd's value, drops the change record, and sets `lasting` labels for
-/// good.
+/// Restores each label and annotation that still has rebootd's value, removes the change record,
+/// and sets the `lasting` labels permanently.
 pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
     let record = ChangeRecord::on(node).unwrap_or_default();
     let mut patch = Patch {
@@ -139,8 +142,8 @@ pub fn unmark(node: &Node, lasting: &Marks) -> Patch {
     patch
 }
 
-/// Sets or takes back the label that starts a check, and clears the annotations with which it
-/// answers.
+/// Sets or restores the label that asks an external agent for a check, and clears the annotations
+/// in which the agent answers.
 pub fn ask_for_check(
     node: &Node,
     token: &Token,
@@ -161,7 +164,8 @@ pub fn ask_for_check(
             &node.labels,
         )
     };
-    // Answers are stale only before the question. After a crash they may already be the true ones.
+    // Keep the answers if the label is already set: after a crash, they may be the replies to this
+    // very request.
     let stale = answers.iter().filter(|_| !asking || !labels.is_empty());
     Patch {
         annotations: stale.map(|key| (key.clone(), None)).collect(),

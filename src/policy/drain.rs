@@ -15,11 +15,12 @@ use super::selector::Selector;
 use super::time::Uptime;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// Between any two retries, so that many refused pods cost the API no more than ten do.
+/// The minimum time between any two retries, so that many refused pods load the API no more than
+/// ten do.
 const RETRY_SPACING: Duration = Duration::from_millis(50);
-/// How long refused pods have the drain to themselves. A budget that is spent only for a moment
-/// then disturbs no other pod. It is short, as a budget may be waiting for those other pods to
-/// leave.
+/// How long the drain holds back other ready pods after an eviction is refused. A disruption budget
+/// that is exhausted only briefly then disturbs no other pod. The time is short, because a budget
+/// may be waiting for those other pods to leave.
 const REFUSED_PODS_FIRST_FOR: Duration = Duration::from_secs(10);
 const MAX_IN_FLIGHT: usize = 32;
 
@@ -30,12 +31,12 @@ pub struct Rules {
     pub stuck: Stuck,
     /// How long past its grace period a terminating pod counts as stuck.
     pub stuck_after: Duration,
-    /// Storage providers, beside the well-known ones.
+    /// Selectors for pods that provide storage, in addition to the well-known ones.
     pub providers: Vec<Selector>,
     pub pacing: pacing::Rules,
 }
 
-/// Storage providers stay until their clients' volumes are released.
+/// Which pods a drain removes. Storage providers stay until their clients' volumes are released.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
@@ -63,14 +64,14 @@ pub enum Stuck {
 pub enum Removal {
     DryRun,
     Evict,
-    /// Past any disruption budget, but with the pod's grace period.
+    /// Deletes the pod, which bypasses any disruption budget but honors the pod's grace period.
     Delete,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Move {
     Done(DrainOutcome),
-    /// Send these, then decide again on any answer, any change, or at `wake`.
+    /// Send these requests, then decide again on any answer, on any change, or at `wake`.
     Continue {
         send: Vec<(Pod, Removal)>,
         reason: String,
@@ -81,12 +82,12 @@ pub enum Move {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DrainOutcome {
     Empty {
-        /// Brought up to date.
+        /// The baseline, updated with the current state of the Node and its pods.
         baseline: Box<Baseline>,
         /// `Clients` if storage providers are still to go.
         of: Scope,
     },
-    /// Only from [`check`].
+    /// Pods that must leave are still on the node. Only [`check`] returns this.
     Occupied,
     Uncordoned,
 }
@@ -98,7 +99,7 @@ struct Progress {
     dry_run_passed: Option<bool>,
     refusal: Option<String>,
     retry_at: Uptime,
-    /// When it was first known to be leaving.
+    /// When the pod was first known to be leaving.
     leaving_since: Option<Uptime>,
 }
 
@@ -110,13 +111,14 @@ pub struct Drain {
     scope: Scope,
     progress: BTreeMap<PodUid, Progress>,
     last_retry: Uptime,
-    /// Set by the first refusal.
+    /// Until when refused pods have priority. The first refusal sets it.
     refused_first_until: Option<Uptime>,
-    /// The driver gives it the readings that it asks for, about once a second.
+    /// The driver gives the pacer the replica counts that it asks for, about once a second.
     pub pacer: Pacer,
 }
 
-/// The last look before a reboot, which evicts nothing.
+/// Tests whether the node is still cordoned and drained, without evicting anything. The last check
+/// before a reboot uses this.
 pub fn check(
     rules: &Rules,
     baseline: &Baseline,
@@ -159,7 +161,8 @@ fn must_leave(rules: &Rules, baseline: &Baseline, scope: Scope, pod: &Pod) -> bo
         && !baseline.abandoned.contains(&pod.uid)
 }
 
-/// For a pod that is here before the drain.
+/// Why the drain leaves a pod alone, or `None` if the pod must leave. This applies to pods that
+/// were on the node before the drain.
 pub fn why_it_stays(rules: &Rules, pod: &Pod) -> Option<&'static str> {
     match pod.owner {
         Owner::Resident(_) => Some("it is a DaemonSet's or a static pod"),
@@ -286,7 +289,9 @@ impl Drain {
         first_of(pods.iter().filter(blocks).map(describe))
     }
 
-    /// Pods that refuse a dry run go first, for as long as they have a head start.
+    /// Picks the next pods to send requests for. Every eviction is tried as a dry run first, and
+    /// while `refused_go_first` is set, pods whose dry run was refused go before the other ready
+    /// pods.
     fn wave<'a>(&self, mut pods: Vec<&'a Pod>, refused_go_first: bool) -> (Vec<&'a Pod>, Removal) {
         if self.removal == Removal::Delete {
             return (pods, Removal::Delete);
@@ -297,7 +302,8 @@ impl Drain {
             return (pods, Removal::DryRun);
         }
         if refused_go_first && pods.iter().any(|pod| passed(pod) == Some(false)) {
-            // An unready pod serves nobody, and may be what keeps the budget spent.
+            // An unready pod serves no traffic, and may be what keeps the disruption budget
+            // exhausted.
             pods.retain(|pod| passed(pod) == Some(false) || !pod.ready);
         }
         (pods, Removal::Evict)

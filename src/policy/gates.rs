@@ -9,20 +9,21 @@ use super::node::LocalReplicas;
 /// A point in a run at which gates are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Checkpoint {
-    /// Before the queue and in it. Only local gates are read.
+    /// Before and while the host waits in the queue. Only local gates are read.
     Local,
     /// With a slot, before anything is disturbed. Every gate is read.
     Admission,
-    /// Just before the commit. Gates that the drain itself may close are left out.
+    /// Just before the slot is committed. Gates that the drain itself may close are skipped, unless
+    /// `gates.recheck` names them.
     LastCheck,
 }
 
 /// What a gate looks at, which decides when it is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GateScope {
-    /// It concerns only this host, so it is read before the host has a slot too.
+    /// The gate concerns only this host, so it is also read before the host has a slot.
     pub is_local: bool,
-    /// It needs a server, so it is read after the gates that need none.
+    /// The gate queries a server, so it is read after the gates that do not.
     pub asks_a_server: bool,
     pub drain_may_close: bool,
 }
@@ -64,7 +65,7 @@ impl Checkpoint {
 pub struct GateContext {
     pub slot: Option<(Group, Token)>,
     pub waived: BTreeSet<GateName>,
-    /// The workloads that the host was admitted with.
+    /// The workloads whose replicas on this node were recorded in the baseline.
     pub local_replicas: Vec<LocalReplicas>,
 }
 

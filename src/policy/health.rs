@@ -1,4 +1,4 @@
-//! Whether a node is really back after a reboot.
+//! Decides whether a node and its DaemonSet and static pods are healthy again after a reboot.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::time::Uptime;
 /// The kubelet's heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
-    /// Compared only for change, as the clock may have jumped.
+    /// The Lease's renewal time. It is compared only for change, as the clock may have jumped.
     pub renewed: String,
     pub duration: Duration,
 }
@@ -54,7 +54,7 @@ impl Return {
         }
         let healthy_since = *self.healthy_since.get_or_insert(now);
         if self.expected.ready && self.kubelet_alive_until.is_none_or(|until| now > until) {
-            // Before the first renewal is seen, silence is no sign of ill health.
+            // Until the first renewal is seen, a missing renewal does not restart the settle time.
             if self.kubelet_alive_until.is_some() {
                 self.healthy_since = None;
             }
@@ -98,7 +98,8 @@ impl Return {
 
     fn pod_problem(&self, pods: &[Pod]) -> Option<String> {
         let ready = ready_residents(pods);
-        // A pod reads Ready until the kubelet says otherwise. New containers prove that it has.
+        // A pod keeps its Ready status from before the reboot until the kubelet updates it. New
+        // container IDs prove that the kubelet has done so.
         let missing = self.expected.residents.iter().filter(|(owner, before)| {
             ready
                 .get(*owner)

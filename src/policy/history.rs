@@ -1,4 +1,4 @@
-//! Past reboots, for people. No decision reads it.
+//! Records past reboot attempts for display. No decision depends on this history.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -16,7 +16,7 @@ const MAX_ENTRIES: usize = 200;
 pub struct History {
     /// Oldest first.
     pub entries: VecDeque<Entry>,
-    /// Of all time, as entries are dropped.
+    /// All-time counts, kept separately because old entries are dropped.
     pub totals: BTreeMap<AttemptOutcome, u64>,
     pub current: Option<Current>,
 }
@@ -27,7 +27,7 @@ pub struct Entry {
     pub cause: String,
     pub began: Timestamp,
     pub outcome: AttemptOutcome,
-    /// Why it was aborted, or came back unfit.
+    /// Why the attempt was aborted, or why the host failed its return checks.
     pub detail: Option<String>,
     pub from_version: Option<String>,
     pub to_version: Option<String>,
@@ -40,8 +40,8 @@ pub struct Current {
     pub entry: Entry,
     pub phase: Phase,
     pub phase_since: Timestamp,
-    /// When it had passed its gates. One that gives its slot back before then has disturbed
-    /// nothing.
+    /// When the run passed its gates. A run that gives up its slot before then has disturbed
+    /// nothing, and gets no entry.
     pub started: Option<Timestamp>,
 }
 
@@ -50,9 +50,9 @@ pub struct Current {
 pub enum AttemptOutcome {
     Rebooted,
     Aborted,
-    /// It came back unfit, and stopped the rollout.
+    /// The host failed its return checks, and stopped the rollout.
     Failed,
-    /// The daemon was killed at the very end.
+    /// The outcome was not recorded, because the daemon was killed just as the run ended.
     #[default]
     Unknown,
 }

@@ -1,4 +1,4 @@
-//! Where hooks run, and what they are told.
+//! The points in a run at which hooks run, and the context that they receive.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ pub struct HookContext {
     pub node: Option<NodeRef>,
     /// What asked for the reboot.
     pub cause: String,
-    /// Why it is being aborted.
+    /// Why the run is being aborted, if it is.
     pub abort: Option<String>,
 }
 

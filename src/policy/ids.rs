@@ -40,7 +40,7 @@ text_ids! {
     HostName;
     /// The kernel's random ID for one boot.
     BootId;
-    /// Proof of one acquisition. Only a host that knows it may free the slot.
+    /// Identifies one acquisition of a slot. Only a host that knows the token may free the slot.
     Token;
     /// A set of hosts that share a limit.
     GroupName;

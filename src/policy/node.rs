@@ -13,7 +13,7 @@ pub struct Node {
     /// The resourceVersion, which every patch names.
     pub version: String,
     pub cordoned: bool,
-    /// managedFields gives `spec.unschedulable` to someone other than rebootd.
+    /// Whether managedFields shows that a manager other than rebootd owns `spec.unschedulable`.
     pub cordoned_by_other: bool,
     pub annotations: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
@@ -25,7 +25,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// The value of an annotation that is a switch, unless that is "false".
+    /// The value of an on/off annotation, or `None` if it is absent or "false".
     pub fn flag(&self, key: &str) -> Option<&String> {
         self.annotations
             .get(key)
@@ -38,7 +38,7 @@ pub enum Owner {
     /// A controller that will make a replacement elsewhere.
     #[default]
     Controller,
-    /// Such a pod stays through the drain.
+    /// A DaemonSet or static pod, which stays through the drain.
     Resident(Resident),
     Nobody,
 }
@@ -111,7 +111,7 @@ impl fmt::Display for Controller {
 pub struct LocalReplicas {
     pub controller: Controller,
     pub pods: usize,
-    /// Those of one of its pods.
+    /// The labels of one of these pods.
     pub labels: BTreeMap<String, String>,
 }
 
@@ -141,25 +141,25 @@ pub struct Pod {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub owner: Owner,
-    /// Any object owns it, even one that is not marked as its controller.
+    /// Whether the pod has any owner reference, even one that is not marked as its controller.
     pub has_owner: bool,
-    /// The stem of its name, if the API made the rest up.
+    /// The pod's `generateName`, if the API generated its name from a prefix.
     pub generate_name: Option<String>,
-    /// Its owner, if that keeps replicas.
+    /// The pod's owner, if that is a ReplicaSet or a StatefulSet.
     pub controller: Option<Controller>,
-    /// It can arrive on a cordoned node: by a toleration, or by naming the node.
+    /// Whether the pod can arrive on a cordoned node, through a toleration or by naming the node.
     pub ignores_cordon: bool,
     pub ready: bool,
     pub finished: bool,
     /// Its grace period, once it is being deleted.
     pub terminating: Option<Duration>,
     pub containers: BTreeSet<String>,
-    /// The UID in the kubelet's paths, which for a static pod is not its mirror's.
+    /// The UID in the kubelet's paths. For a static pod, it differs from the mirror pod's UID.
     pub local_uid: PodUid,
     pub volume_claims: Vec<String>,
-    /// The IDs of the attachable volumes that it names without a claim.
+    /// The IDs of the attachable volumes that the pod declares inline, without a claim.
     pub inline_volumes: Vec<String>,
-    /// It is a well-known part of a storage system.
+    /// Whether the pod is a well-known part of a storage system.
     pub serves_storage: bool,
 }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// It is stored with the run. The lifecycle reads only the version, and the answers of its two
-/// methods.
+/// The notes are stored with the run. The lifecycle reads only `outgoing_version` and the results
+/// of the two methods below.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notes {
     /// The version that a staged update is to replace.
@@ -22,19 +22,19 @@ pub struct Notes {
 pub struct CephNotes {
     /// The epoch of the OSD map.
     pub epoch: u64,
-    /// This host's OSDs that were up in it.
+    /// This host's OSDs that were up in that epoch.
     pub osds: Vec<u32>,
     /// Placement groups that were not clean, under a tolerated warning.
     pub unclean: u64,
 }
 
 impl Notes {
-    /// A gate changes something before the drain, and undoes that before the release.
+    /// Whether a gate must change something before the drain, and undo it before the slot is freed.
     pub fn needs_preparation(&self) -> bool {
         self.sets_noout
     }
 
-    /// A gate guards something that must work again before the release.
+    /// Whether a system that a gate protects must recover before the slot is freed.
     pub fn needs_recovery(&self) -> bool {
         self.ceph.is_some() || self.in_quorum || self.checks_partition
     }

@@ -12,11 +12,11 @@ pub struct Rules {
     pub enabled: bool,
     /// The longest wait for one replacement.
     pub timeout: Duration,
-    /// Stands in for that wait where replacements cannot be seen.
+    /// A fixed wait that is used instead when the credentials may not read the replacements.
     pub pause: Duration,
 }
 
-/// A controller's pods on all nodes. One that is terminating is not ready.
+/// Counts of a controller's pods on all nodes. A terminating pod does not count as ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Replicas {
     pub ready: usize,
@@ -27,17 +27,17 @@ pub struct Replicas {
 pub enum Reading {
     /// The workload is gone, so no replacement is due.
     Deleted,
-    /// It shows no replacement.
+    /// The read failed, which counts as no replacement yet.
     Failed,
     Seen(Replicas),
-    /// The credentials may not look.
+    /// The credentials are not permitted to read the workload.
     Hidden,
 }
 
 /// One wait for a replacement.
 #[derive(Debug)]
 struct Wait {
-    /// The number of pods that were here when it began.
+    /// The number of the workload's pods that were on this node when the wait began.
     left: usize,
     since: Uptime,
     reading: Option<Reading>,
@@ -67,7 +67,8 @@ impl Pacer {
             .collect()
     }
 
-    /// A reading that began before the wait may still count the pod that has just left.
+    /// Records a reading, unless it began before the wait did: such a reading may still count the
+    /// pod that has just left.
     pub fn observe(&mut self, controller: &Controller, reading: Reading, began: Uptime) {
         if let Some(wait) = self
             .waits
@@ -99,10 +100,10 @@ impl Pacer {
                 .filter(|pod| pod.controller.as_ref() == Some(&share.controller));
             let (leaving, mut serving): (Vec<_>, Vec<_>) = own.partition(|pod| is_leaving(pod));
             let here = leaving.len() + serving.len();
-            // One that is not ready serves nobody, and goes at once.
+            // A pod that is not ready serves no traffic, so it may leave at once.
             let others_to_go = serving.iter().any(|pod| !pod.ready);
             serving.retain(|pod| pod.ready);
-            // Highest ordinal first, as a StatefulSet itself goes.
+            // The highest ordinal leaves first, which is the order that a StatefulSet itself uses.
             serving.sort_by_key(|pod| std::cmp::Reverse((pod.name.len(), &pod.name)));
 
             let free = match share.controller.kind {
@@ -116,7 +117,7 @@ impl Pacer {
                 ControllerKind::ReplicaSet if others_to_go || serving.len() > 1 => {
                     serving.len() - 1
                 }
-                // Of the pods that were here, the last is still counted, and one more must be.
+                // The last pod on this node still counts as ready, and one replacement must be too.
                 ControllerKind::ReplicaSet => {
                     usize::from(self.is_replaced(share, 1, share.pods - 2, now))
                 }

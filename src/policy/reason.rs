@@ -2,7 +2,7 @@
 
 pub(super) const MAX_LENGTH: usize = 1000;
 
-/// Why the answer is no. Nothing has failed, and no code may decide anything from the text.
+/// Why something must wait or was refused. It is not a failure, and no code may branch on the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Reason(pub String);

@@ -1,4 +1,4 @@
-//! The only time that decisions use.
+//! Defines [`Uptime`], the monotonic time that deadlines and retries use.
 
 use std::ops::Add;
 use std::time::Duration;

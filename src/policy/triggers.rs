@@ -1,4 +1,5 @@
-//! Why the host wants a reboot, and which of those wishes are already answered.
+//! Tracks the triggers that ask for a reboot, and which of them a reboot or a cancel has already
+//! answered.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +12,8 @@ const UPDATE_ENGINES_FILE: &str = "/run/reboot-required";
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
     UpdateEngine,
-    /// update_engine's signal, sent by another root process. The engine cannot take it back.
+    /// update_engine's signal, sent by another root process. update_engine cannot clear this
+    /// trigger.
     Signal,
     File(String),
     Command,
@@ -20,7 +22,7 @@ pub enum Source {
     Operator,
 }
 
-/// Tells one raising of a trigger from the next, such as a file's time.
+/// A value that distinguishes one occurrence of a trigger from the next, such as a file's time.
 pub type Stamp = String;
 
 /// What a watcher saw.
@@ -65,9 +67,9 @@ impl Triggers {
         }
     }
 
-    /// `ResetStatus` takes an update back and leaves its file. That file is then answered, unless
-    /// someone has touched it since. The files must have been observed before the engine's status
-    /// is.
+    /// update_engine's `ResetStatus` withdraws an update but leaves its sentinel file. That file
+    /// then counts as answered, unless someone has touched it since. The files must be observed
+    /// before the engine's status is.
     fn follow_update_engine(&mut self, trigger_event: &TriggerEvent) {
         let was_staged = self
             .0
@@ -106,7 +108,8 @@ impl Triggers {
         }
     }
 
-    /// Answers every trigger. One that persists counts again once its stamp changes.
+    /// Marks every trigger as answered. A trigger that stays raised counts again once its stamp
+    /// changes.
     pub fn dismiss(&mut self) {
         self.0
             .retain(|known| !matches!(known.source, Source::Operator | Source::Signal));

@@ -1,4 +1,5 @@
-//! Which volumes still hold a drained node, by every source there is.
+//! Decides which volumes a drained node has yet to release, from the host's mounts and devices, the
+//! Node's status and the VolumeAttachments.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,18 +13,19 @@ const VOLUMES_NAMED: usize = 20;
 /// A volume that a pod of this node uses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PodVolume {
-    /// `None` for one written into the pod itself.
+    /// `None` for a volume that is declared inline in the pod.
     pub persistent_volume: Option<String>,
     /// `namespace/name`.
     pub claim: Option<String>,
-    /// What the Node's status calls it, or for a volume that is not CSI a telling part of that.
+    /// The volume's name in the Node's status or, for a non-CSI volume, a distinctive part of that
+    /// name.
     pub id: Option<String>,
     /// The folder in which the kubelet stages it.
     pub staging: Option<String>,
 }
 
-/// What must be noted before the drain, as the kubelet may read a volume only while a pod here uses
-/// it.
+/// The node's volumes, recorded before the drain because the kubelet's credentials may read a
+/// volume only while a pod on this node uses it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inventory {
     pub pod_volumes: BTreeSet<PodVolume>,
@@ -31,7 +33,7 @@ pub struct Inventory {
     pub attached: BTreeSet<String>,
     /// Network storage that the kubelet had not mounted.
     pub hosts_own: BTreeSet<String>,
-    /// Storage that it had.
+    /// Storage that the kubelet had mounted.
     pub kubelets: BTreeSet<String>,
 }
 
@@ -41,7 +43,7 @@ pub struct HostVolume {
     pub kubelet_mounts: Vec<String>,
     /// The host has it mounted for a purpose of its own.
     pub used_by_host: bool,
-    /// Whose mount namespace still shows it.
+    /// The container or service whose mount namespace still has the volume.
     pub seen_by: Option<String>,
 }
 
@@ -125,15 +127,17 @@ impl Inventory {
         inventory
     }
 
-    /// A mapping that an earlier attempt gave up on has no mount left, but is not the host's own
-    /// for that.
+    /// Updates `ever_kubelets`, and removes its volumes from `hosts_own`. A device that an earlier
+    /// attempt failed to release has no kubelet mount left, but that does not make it the host's
+    /// own.
     pub fn recall(&mut self, ever_kubelets: &mut BTreeSet<String>) {
         ever_kubelets.extend(self.kubelets.iter().cloned());
         self.hosts_own
             .retain(|source| !ever_kubelets.contains(source));
     }
 
-    /// The Node drops a volume before its attachment goes, so each name is kept once seen.
+    /// Remembers each volume name in the Node's status, because the Node drops a volume before its
+    /// VolumeAttachment is deleted.
     pub fn note(&mut self, node: &Node) {
         self.attached.extend(
             node.volumes_in_use

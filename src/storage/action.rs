@@ -1,4 +1,5 @@
-//! Calls that can block in the kernel, beyond even SIGKILL. Each runs in a process of its own.
+//! Unmounts, flushes and device removals, which can block in the kernel where even SIGKILL has no
+//! effect. Each runs in its own child process.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -27,18 +28,19 @@ pub enum Action {
     Unmount(Target),
     DetachLoop(String),
     RemoveMapping(String),
-    /// Fails if anything still claims the device, even what no survey can see.
+    /// Fails if anything still holds the device exclusively, even a holder that a survey cannot
+    /// see.
     FlushDevice(String),
     Disconnect(String, Link),
 
-    /// Makes a file system give up on what it has not written.
+    /// Makes a file system fail its pending I/O, which discards unwritten data.
     FailIo(Target),
     Detach(Target),
     Sever(String, Link),
 }
 
-/// A mount in some namespace. Its path is looked up anew, so that no other mount is hit in its
-/// place.
+/// A mount in some namespace. Its path is looked up again by mount ID before each use, so that an
+/// action never hits a different mount.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pid: Pid,
@@ -71,7 +73,8 @@ impl Target {
             .cloned()
     }
 
-    /// Moves this process into the mount's namespace for good. A mount that has gone needs nothing.
+    /// Moves this process permanently into the mount's namespace, and runs `act` there. Does
+    /// nothing if the mount is gone.
     fn with(&self, act: impl FnOnce(&Mount) -> io::Result<()>) -> io::Result<()> {
         let Some(mount) = self.find() else {
             return Ok(());
@@ -100,7 +103,7 @@ fn leads_elsewhere(folder: impl AsFd, path: &Path, mount: &Mount) -> bool {
     })
 }
 
-/// `None` if it is covered.
+/// Opens the mount point, or returns `None` if another mount covers it.
 fn open_mount(mount: &Mount) -> io::Result<Option<File>> {
     Ok(Some(File::open(&mount.point)?).filter(|file| !leads_elsewhere(file, Path::new(""), mount)))
 }
@@ -178,7 +181,7 @@ impl Action {
             Self::Detach(target) => target.with(|mount| unmount_with(UnmountFlags::DETACH, mount)),
             Self::Sever(name, link) => sever(name, link),
         };
-        // What has gone already is released. The next survey has the last word.
+        // A mount or device that is already gone counts as released. The next survey verifies that.
         let is_gone = |error: &io::Error| {
             error.raw_os_error() == Some(rustix::io::Errno::NXIO.raw_os_error())
         };
@@ -201,7 +204,8 @@ fn disconnect(name: &str, link: &Link) -> io::Result<()> {
         Link::Nbd => ioctl::disconnect_nbd(&open_device(name, OFlags::empty())?),
         Link::Iscsi { session, .. } => {
             fs::write(format!("/sys/block/{name}/device/delete"), "1")?;
-            // A courtesy to the target. With its disks gone, a session can hold nothing up.
+            // Logging out is only a courtesy to the target, so errors are ignored. A session
+            // without disks cannot block the shutdown.
             let _ = Command::new("iscsiadm")
                 .args(["--mode=session", "--logout", "--sid", session])
                 .output();

@@ -21,7 +21,8 @@ impl DeviceNumber {
         })
     }
 
-    /// Only for a path on a file system in memory, as any other may block.
+    /// The number of the block device at `path`. The path must be on an in-memory file system, as
+    /// `stat` may block on any other.
     pub fn of_node(path: &Path) -> Option<Self> {
         let node = rustix::fs::stat(path).ok()?;
         let is_block =
@@ -47,12 +48,12 @@ pub enum Kind {
     Network(Link),
     /// dm-crypt, LVM or multipath, with its name under /dev/mapper.
     Mapper(String),
-    /// With its backing file.
+    /// A loop device, with the path of its backing file.
     Loop(PathBuf),
     Other,
 }
 
-/// What ties a device to its server.
+/// The connection between a network block device and its server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Link {
     Rbd {
@@ -80,7 +81,7 @@ pub fn read(sys: &Path) -> io::Result<BTreeMap<String, Device>> {
                 entry.file_name().to_string_lossy().into_owned(),
             )
         })?;
-        // One that vanishes meanwhile, or a hidden NVMe path, has no number.
+        // A disk that has just been removed, or a hidden NVMe path, has no device number.
         let Some(mut device) = describe(&disk, &name, kind(sys, &disk, &name)) else {
             continue;
         };

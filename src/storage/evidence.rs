@@ -1,4 +1,4 @@
-//! What the host itself shows of pods' volumes, for the wait after a drain.
+//! Lists the pod volumes that the host still has mounted or mapped, for the wait after a drain.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;

@@ -1,5 +1,5 @@
-//! Four kernel calls that have no file in sysfs. The tools that make them may exist only in a CSI
-//! container.
+//! The ioctls for four operations that sysfs does not offer. rebootd makes them itself, because the
+//! usual tools may exist only in a CSI container.
 
 #![expect(unsafe_code, reason = "an ioctl has no safe form")]
 

@@ -52,7 +52,7 @@ pub struct MountTable {
 }
 
 impl MountTable {
-    /// `process` is its folder in /proc.
+    /// Reads the mount table of a process. `process` is that process's folder in /proc.
     pub fn read(process: &Path) -> io::Result<Self> {
         Self::parse(&read_at_most(&process.join("mountinfo"), LONGEST)?)
     }
@@ -89,14 +89,15 @@ impl MountTable {
             .map(|index| &self.mounts[*index])
     }
 
-    /// The mount that a path lies in, by its text alone.
+    /// The mount that contains `path`, judged from the path's text without touching the file
+    /// system.
     pub fn containing(&self, path: &Path) -> Option<&Mount> {
         path.ancestors()
             .find_map(|folder| self.by_point.get(folder))
             .map(|index| &self.mounts[*index])
     }
 
-    /// The folder that `mount` covers, named alike in every namespace.
+    /// The folder that `mount` covers, as a device and a path that are the same in every namespace.
     pub fn location(&self, mount: &Mount) -> Option<(DeviceNumber, PathBuf)> {
         let parent = self.get(mount.parent)?;
         Some((

@@ -1,4 +1,4 @@
-//! What it takes to release each volume, in order.
+//! Plans the ordered steps that release each network volume.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -25,23 +25,25 @@ const STORAGE_SERVERS: [&str; 6] = [
 #[derive(Debug)]
 pub struct Plan {
     pub name: String,
-    /// Its lowest layer, which is the last to go, and so names it from one plan to the next.
+    /// The volume's lowest layer. It is removed last, so it identifies the volume across plans.
     pub(super) base: DeviceNumber,
-    /// A vital folder that it backs. Nothing is then planned.
+    /// A vital system folder that the volume backs. If this is set, no steps are planned.
     pub(super) backs: Option<&'static str>,
-    /// The processes of each container that uses it.
+    /// The processes of each container that uses the volume.
     pub(super) containers: Vec<Vec<Process>>,
-    /// While any uses it, it is only flushed.
+    /// The processes of each service that uses the volume. While there are any, the volume is
+    /// flushed but not removed.
     pub(super) services: Vec<Vec<Process>>,
-    /// Containers that only see it, once the host no longer does.
+    /// The containers that still have the volume in their mount namespace after the host has
+    /// unmounted it.
     pub(super) onlookers: Vec<Vec<Process>>,
     pub(super) flushes: Vec<Action>,
     pub(super) removals: Vec<Action>,
-    /// For when the server does not answer. These drop what is unwritten.
+    /// Forced actions for when the server does not answer. They discard unwritten data.
     pub(super) last_resorts: Vec<Action>,
 }
 
-/// `root` is `/`, or a captured tree.
+/// Plans the release of each volume. `root` is `/`, or a captured copy of /proc and /sys.
 pub fn plan(root: &Path) -> io::Result<Vec<Plan>> {
     let survey = Survey::take(root)?;
     let volumes = volumes::find(&survey);
@@ -85,7 +87,7 @@ impl Plan {
                 .cloned()
                 .collect()
         };
-        // A user's own mounts end with it.
+        // A workload that uses the volume is stopped, and the mounts in its namespace go with it.
         let outlives = |(namespace, _): &(&Namespace, &Mount)| {
             namespace.is_host() || !users.contains(&namespace.owner.workload)
         };
@@ -133,8 +135,8 @@ impl Plan {
                 plan.last_resorts
                     .push(Action::FailIo(Target::new(namespace, mount)));
             }
-            // The host's first, as most copies go with them. In each namespace, binds before their
-            // original.
+            // Unmount on the host first, as that propagates to most copies. Within each namespace,
+            // bind mounts go before their source.
             let mut in_order: Vec<_> = mounts(layer).rev().collect();
             in_order.sort_by_key(|(namespace, _)| namespace.owner.pid);
             for (namespace, mount) in in_order {
@@ -155,7 +157,7 @@ impl Plan {
                 Kind::Other => {}
             }
         }
-        // Only now, as one disconnect can take other disks of its session along.
+        // Disconnect last, as one disconnect can remove other disks of the same session.
         plan.removals.extend(disconnects);
         plan
     }
@@ -177,7 +179,8 @@ impl Plan {
         }
     }
 
-    /// Such a volume waits for the others, which its user may be serving.
+    /// Whether a storage server uses this volume. Such a volume is released after the others, as
+    /// the server may be serving them.
     pub(super) fn is_used_by_a_server(&self) -> bool {
         let mut processes = self.containers.iter().flatten();
         processes.any(|process| {

@@ -15,16 +15,16 @@ pub struct Process {
     pub namespace: PathBuf,
 }
 
-/// Named by its cgroup.
+/// The container or service that a process belongs to, named by its cgroup.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Workload {
-    /// Or another scope, such as a login session.
+    /// A container, or another systemd scope such as a login session.
     Container(String),
-    /// systemd stops it by its own rules, so rebootd never signals it.
+    /// A systemd service. systemd stops it by its own rules, so rebootd never signals it.
     Service(String),
 }
 
-/// In order of PID, without those that have ended.
+/// Lists the running processes in order of PID.
 pub fn read(proc: &Path) -> io::Result<Vec<Process>> {
     let mut processes: Vec<_> = procfs::pids(proc)?
         .filter_map(|pid| describe(&proc.join(format!("{pid}")), pid))
@@ -80,7 +80,7 @@ impl Workload {
                 .any(|run| run.len() == 64)
         };
         let is_unit = |step: &&str| step.ends_with(".scope") || step.ends_with(".service");
-        // The outermost, as a container may have cgroups of its own.
+        // Take the outermost match, as a container may have cgroups of its own.
         match (
             path.split('/').find(has_container_id),
             path.split('/').find(is_unit),

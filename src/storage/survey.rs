@@ -1,4 +1,4 @@
-//! One look at every mount namespace, process and block device.
+//! Takes a snapshot, called a survey, of every mount namespace, process and block device.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
@@ -9,7 +9,7 @@ use super::mountinfo::{Mount, MountTable};
 use super::processes::{self, Process};
 
 pub struct Namespace {
-    /// Its oldest process, through which it is entered.
+    /// The process with the lowest PID in the namespace, through which the namespace is entered.
     pub owner: Process,
     pub table: MountTable,
 }
@@ -18,7 +18,7 @@ pub struct Survey {
     /// `/`, or a captured tree.
     pub root: PathBuf,
     pub processes: Vec<Process>,
-    /// The host's comes first.
+    /// The host's namespace comes first.
     pub namespaces: Vec<Namespace>,
     pub devices: BTreeMap<String, Device>,
     names: HashMap<DeviceNumber, String>,
@@ -43,7 +43,7 @@ impl Survey {
                         owner: process.clone(),
                         table,
                     }),
-                    // It has ended since.
+                    // The process has ended since it was listed.
                     Err(error) if process.pid != 1 && error.raw_os_error().is_some() => continue,
                     Err(error) => return Err(error),
                 }
@@ -84,7 +84,7 @@ impl Survey {
         self.devices.get(self.names.get(&number)?)
     }
 
-    /// The host's mounts come first.
+    /// The mounts that hold a device or file system, with the host's mounts first.
     pub fn mounts_holding(
         &self,
         number: DeviceNumber,
@@ -98,7 +98,8 @@ impl Survey {
         })
     }
 
-    /// A raw block volume is a bind mount of its device's node.
+    /// The device that `mount` keeps in use. For a raw block volume, which is a bind mount of a
+    /// device node, that is the device that the node names.
     pub fn held_by(&self, mount: &Mount) -> DeviceNumber {
         let node = mount
             .root

@@ -1,4 +1,4 @@
-//! Carries out the plans side by side, under one deadline, until a survey finds nothing left.
+//! Releases all volumes concurrently, under one deadline, until a survey finds nothing left.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -36,7 +36,7 @@ pub struct VolumeOutcome {
     pub volume: String,
     pub fate: Fate,
     pub detail: Option<String>,
-    /// The services' processes that still use it.
+    /// The service processes that still use the volume.
     #[serde(skip)]
     pub awaits: Vec<Pid>,
 }
@@ -53,9 +53,11 @@ pub enum Fate {
 
 pub struct Teardown<'a> {
     grace: Duration,
-    /// The last moment to stop waiting for others, which leaves a grace period and time to flush.
+    /// When to stop waiting for services and other volumes. It leaves time for a grace period and a
+    /// flush.
     cut_off: Instant,
-    /// From here on, a call that has not returned never will.
+    /// After this, a call that has not returned counts as hung, and the volume is released by
+    /// force.
     clean_release_deadline: Instant,
     deadline: Instant,
     log: &'a dyn Fn(String),
@@ -100,7 +102,8 @@ impl<'a> Teardown<'a> {
         Ok([first, last].concat())
     }
 
-    /// Volumes that ask at about the same time share one survey.
+    /// Returns plans from a survey that began at or after `moment`. Volumes that ask at about the
+    /// same time share one survey.
     fn plans_since(&self, moment: Instant) -> io::Result<Vec<Rc<Plan>>> {
         if let Some((_, plans)) = self
             .plans
@@ -165,7 +168,8 @@ impl<'a> Teardown<'a> {
         }
     }
 
-    /// Keeps `plan` current, for the last resorts.
+    /// Releases a volume cleanly. Keeps `plan` current, as the caller needs it for a forced
+    /// release.
     async fn release(&self, plan: &mut Rc<Plan>, progress: &mut Progress) -> anyhow::Result<()> {
         let mut attempts = 0;
         loop {
@@ -243,7 +247,8 @@ impl<'a> Teardown<'a> {
         progress.doing = step;
     }
 
-    /// As a runtime does: SIGTERM to the first process, and after the grace period SIGKILL to all.
+    /// Stops a container as a runtime does: SIGTERM to its first process, and SIGKILL to all of its
+    /// processes after the grace period.
     async fn stop(&self, container: &[Process]) {
         let is_first =
             |process: &&Process| container.iter().all(|other| other.pid != process.parent);
@@ -302,7 +307,7 @@ async fn ended(container: &[Process]) {
     }
 }
 
-/// Returns when it was sent. A process that has ended needs none.
+/// Sends the signal and returns the time. Errors are ignored, as the process may have ended.
 fn signal(pid: Pid, signal: Signal) -> Instant {
     let _ = rustix::process::Pid::from_raw(pid).map(|pid| kill_process(pid, signal));
     Instant::now()

@@ -1,4 +1,5 @@
-//! Plans on `/proc` and `/sys` trees: `@ path` and its content, or `@ link -> target`.
+//! Tests release plans against `/proc` and `/sys` trees. A tree is text in which each entry is
+//! `@ path` followed by the file's content, or `@ link -> target`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -36,7 +37,7 @@ fn plans(tree: &str) -> BTreeMap<String, Vec<String>> {
         .collect()
 }
 
-/// In a mount namespace of its own.
+/// The tree entries for a process that has its own mount namespace.
 fn process(pid: u32, name: &str, cgroup: &str, mounts: &str) -> String {
     let stat = format!(
         "{pid} ({name}) S {}{}",

@@ -1,4 +1,5 @@
-//! Tells those that use a volume from those that merely see it.
+//! Finds the workloads that use a volume, as opposed to those that only have it in their mount
+//! namespace.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -7,12 +8,13 @@ use super::mountinfo::MountTable;
 use super::processes::{self, Process, Workload};
 use super::survey::Survey;
 
-/// They hold a device open to serve or watch it, and lose nothing when it goes.
+/// These programs hold a device open to serve or watch it, and lose nothing when it is removed.
 const DEVICE_KEEPERS: [&str; 4] = ["rbd-nbd", "multipathd", "systemd-udevd", "(udev-worker)"];
 
 pub type Users = HashMap<DeviceNumber, BTreeSet<Workload>>;
 
-/// The users of each of `layers`: it was mounted for them, or they hold something on it open.
+/// Finds the users of each of `layers`. A workload is a user if the layer was mounted for it, or if
+/// it holds something on the layer open.
 pub fn find(survey: &Survey, layers: &HashSet<DeviceNumber>) -> Users {
     let mut users = Users::new();
     let host = survey.host();
@@ -26,8 +28,8 @@ pub fn find(survey: &Survey, layers: &HashSet<DeviceNumber>) -> Users {
             .mounts_holding(layer)
             .filter(|(namespace, _)| !namespace.is_host())
         {
-            // A copy came along with a folder of the host's. The kubelet's may outlive its
-            // original.
+            // A mount that was inherited with a host folder is only a copy, and shows no use. A
+            // copy of a kubelet mount may outlive its original, so those are excluded by path.
             let is_copy = namespace
                 .table
                 .location(mount)

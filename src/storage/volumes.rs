@@ -10,13 +10,13 @@ use super::survey::Survey;
 /// Whatever backs these is never touched. The last two are where rebootd keeps its files.
 const VITAL: [&str; 5] = ["/", "/usr", "/var", "/etc", "/var/lib/rebootd"];
 
-/// Storage that is released as one, and apart from all other.
+/// A stack of devices and file systems that is released as a unit, independently of any other.
 #[derive(Debug)]
 pub struct Volume {
     pub name: String,
     /// Devices and file systems, each before those beneath it.
     pub layers: Vec<DeviceNumber>,
-    /// A vital folder that it backs.
+    /// The folder from `VITAL` that this volume backs, if any.
     pub backs: Option<&'static str>,
 }
 
@@ -49,7 +49,7 @@ pub fn find(survey: &Survey) -> Vec<Volume> {
     volumes.collect()
 }
 
-/// Lists what `start` leads to, and then `start`.
+/// Appends every layer that is reachable from `start` to `order`, and then `start` itself.
 fn walk(
     start: DeviceNumber,
     edges: &Edges,
@@ -66,7 +66,7 @@ fn walk(
     }
 }
 
-/// What talks to a server itself, with a name for people.
+/// The devices and file systems that talk directly to a server, each with a name for display.
 fn sources(survey: &Survey) -> BTreeMap<DeviceNumber, String> {
     let mut sources = BTreeMap::new();
     for device in survey.devices.values() {
@@ -102,7 +102,7 @@ fn stacking(survey: &Survey) -> Edges {
             above.entry(beneath).or_default().insert(device.number);
         }
     }
-    // btrfs has a number of its own, so only its source tells where it lies.
+    // A btrfs mount has its own device number, so only its source shows which device it is on.
     let pools = devices::btrfs_members(&survey.root.join("sys"));
     for mount in survey
         .namespaces
@@ -128,7 +128,7 @@ fn stacking(survey: &Survey) -> Edges {
     above
 }
 
-/// Which layers cannot be released apart, both ways.
+/// Links, in both directions, the layers that must be released together.
 fn ties(survey: &Survey, layers: &BTreeSet<DeviceNumber>, above: &Edges, vital: &Vital) -> Edges {
     let mut pairs = Vec::new();
     let mut connections = BTreeMap::new();
@@ -140,7 +140,8 @@ fn ties(survey: &Survey, layers: &BTreeSet<DeviceNumber>, above: &Edges, vital: 
                 .flatten()
                 .map(|upper| (layer, *upper)),
         );
-        // Everything is mounted within a vital file system, which stays, and so ties nothing.
+        // Every mount is nested in a vital file system, which is never released, so that nesting
+        // does not link layers.
         let on_host = survey
             .mounts_holding(layer)
             .filter(|(it, _)| it.is_host() && !vital.contains_key(&layer));

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 const CLEANUP_POLL: Duration = Duration::from_millis(5);
 
-/// Each with the time after which nothing waits for it.
+/// The running cleanups, each with the deadline after which nothing waits for it.
 static CLEANUPS: Mutex<Vec<(JoinHandle<()>, Instant)>> = Mutex::new(Vec::new());
 
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -26,7 +26,7 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     }
 }
 
-/// For a `Drop`, which cannot wait.
+/// Starts `work` on another thread without waiting, for use in `Drop`, which cannot await.
 pub fn start_cleanup(work: impl FnOnce() + Send + 'static) {
     let cleanup = (
         tokio::task::spawn_blocking(work),

@@ -11,7 +11,8 @@ pub fn now() -> Uptime {
     Uptime::default() + Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
-/// By the wall clock, and so only for people. Zero for a moment that is yet to come.
+/// The time since `since`, or zero if that is in the future. It uses the wall clock, so it is for
+/// display only.
 pub fn age(since: Timestamp) -> Duration {
     Timestamp::now()
         .duration_since(since)
@@ -19,7 +20,7 @@ pub fn age(since: Timestamp) -> Duration {
         .unwrap_or_default()
 }
 
-/// Waits for good if there is no such moment.
+/// Sleeps until `moment`, or forever if it is `None`.
 pub async fn sleep_until(moment: Option<Uptime>) {
     match moment {
         Some(moment) => tokio::time::sleep(moment.since(now())).await,

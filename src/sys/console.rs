@@ -1,4 +1,4 @@
-//! Lines for the terminal.
+//! Prints to stdout and stderr, with control characters in untrusted text escaped.
 
 use std::io::{self, Write};
 

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-/// For a setting, a key or an ID. A bundle of all public authorities takes a quarter of it.
+/// The size limit for a file with settings, a key or an ID. A bundle of all public certificate
+/// authorities takes a quarter of it.
 pub const MAX_TEXT_SIZE: u64 = 1 << 20;
 
 /// After a crash, `path` holds either its old content or all of `content`.
@@ -55,7 +56,7 @@ pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// Without its byte order mark.
+/// Reads a UTF-8 file of at most [`MAX_TEXT_SIZE`] bytes, and strips any byte order mark.
 pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     let text = String::from_utf8(read_at_most(path.as_ref(), MAX_TEXT_SIZE)?)
         .map_err(|_| io::Error::other("it is not UTF-8 text"))?;

@@ -19,7 +19,7 @@ pub const JSON: (&str, &str) = ("content-type", "application/json");
 
 const COMMON_HEADERS: [(&str, &str); 2] = [
     ("user-agent", concat!("rebootd/", env!("CARGO_PKG_VERSION"))),
-    // A proxy's stored answer could open a gate that has closed since.
+    // A response from a proxy's cache could open a gate that has closed since.
     ("cache-control", "no-cache"),
 ];
 
@@ -41,7 +41,7 @@ pub struct Answer {
 }
 
 impl Url {
-    /// Safe to log, which a path or query may not be.
+    /// The URL's scheme, host and port. They are safe to log, which a path or query may not be.
     pub fn origin(&self) -> String {
         format!(
             "{}://{}",
@@ -50,7 +50,7 @@ impl Url {
         )
     }
 
-    /// Adds to its path and to its query. The query that it has may name a tenant, so it stays.
+    /// Appends to the URL's path and query. The existing query is kept, as it may name a tenant.
     pub fn join(&self, path: &str, query: &str) -> anyhow::Result<Self> {
         let queries: Vec<_> = self
             .0
@@ -138,7 +138,8 @@ impl Url {
                 .map(|value| (PROXY_AUTHORIZATION, value.clone())),
         );
         let failed = |error: anyhow::Error| net::Error::Connection(root_cause(&*error));
-        // It stands if the server cannot be reached directly, as it may be the server's own.
+        // A response that looks like the proxy's refusal may be the server's own, so it is returned
+        // if the server cannot be reached directly.
         let refusal = RefCell::new(None);
         let through_proxy = async {
             let answer = exchange(proxy.connect().await?, forwarded)
@@ -167,7 +168,7 @@ impl Url {
     }
 }
 
-/// How proxies say that they will not, or cannot, reach a server.
+/// Whether this is a status that proxies use when they will not, or cannot, reach a server.
 fn may_be_from_a_proxy(status: StatusCode) -> bool {
     matches!(status.as_u16(), 403 | 407 | 502..=504)
 }
@@ -177,7 +178,8 @@ async fn exchange(
     request: http::Request<Full<bytes::Bytes>>,
 ) -> anyhow::Result<Answer> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-    // It ends when the sender and the body are dropped, and its errors reach them.
+    // The connection task ends when the sender and the body are dropped, and reports its errors
+    // through them.
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
     let body = match Limited::new(body, MAX_BODY_SIZE).collect().await {
@@ -206,8 +208,8 @@ impl Answer {
         }
     }
 
-    /// As [`Self::success`], for an answer that lets a reboot go on. 202 is no decision yet, and
-    /// 206 only a part.
+    /// Like [`Self::success`] but stricter, for a response that lets a reboot proceed. It rejects
+    /// 202, which is not yet a decision, and 206, which is only a partial response.
     pub fn complete_success(self) -> anyhow::Result<Vec<u8>> {
         match self.status {
             StatusCode::ACCEPTED | StatusCode::PARTIAL_CONTENT => Err(anyhow!(self.describe())),
@@ -215,7 +217,7 @@ impl Answer {
         }
     }
 
-    /// Its status, and the start of its first line.
+    /// The response's status, and the start of the first line of its body.
     pub fn describe(&self) -> String {
         let text = String::from_utf8_lossy(&self.body);
         let quote: String = text

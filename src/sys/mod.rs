@@ -1,4 +1,4 @@
-//! The few means that the other modules share.
+//! Shared utilities for files, clocks, networking, subprocesses and text.
 
 pub mod backoff;
 pub mod blocking;

@@ -14,25 +14,27 @@ use tokio::process::Command;
 use super::clock::within;
 use super::{blocking, procfs};
 
-/// Its descendants inherit this variable, even those that leave the process group.
+/// Marks the program's descendants, which inherit this variable even if they leave the process
+/// group.
 const TREE_VARIABLE: &str = "REBOOTD_INVOCATION";
 const MAX_LINE_LENGTH: u64 = 8 << 10;
 const MAX_OUTPUT_SIZE: usize = 16 << 20;
 const TOOL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_QUOTE_LENGTH: usize = 300;
-/// A daemon that it left behind may keep the pipes open for good.
+/// How long to read output after the program exits. A daemon that it left behind may keep the pipes
+/// open forever.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Ended {
     pub status: ExitStatus,
-    /// At most a line more than `MAX_OUTPUT_SIZE`.
+    /// Cut off at most one line past `MAX_OUTPUT_SIZE`.
     stdout: Vec<u8>,
     last_line_of_stdout: String,
     last_line_of_stderr: String,
 }
 
 impl Ended {
-    /// As [`Self::success`], for a program that prints a secret.
+    /// Like [`Self::success`], but the error never quotes stdout, which holds a secret.
     pub fn secret_output(self) -> anyhow::Result<Vec<u8>> {
         Self {
             last_line_of_stdout: String::new(),
@@ -41,7 +43,8 @@ impl Ended {
         .success()
     }
 
-    /// Its output, or else its exit status and last words.
+    /// Returns stdout if the program succeeded, and otherwise an error with its exit status and
+    /// last line of output.
     pub fn success(self) -> anyhow::Result<Vec<u8>> {
         let has_complained = !self.last_line_of_stderr.is_empty();
         let last_line = if has_complained {
@@ -105,7 +108,7 @@ pub async fn run(
     );
     // A retry must not run beside what is left of the last try.
     blocking::await_cleanups().await;
-    // Not its arguments, which may hold secrets.
+    // The arguments are not logged, as they may hold secrets.
     tracing::debug!("running {program}");
     let mut command = Command::new(program);
     command
@@ -185,7 +188,8 @@ impl Stream {
 }
 
 struct Tree {
-    /// `None` once it has ended by itself. What it then leaves running is its own affair.
+    /// `None` once the program has exited by itself. Anything that it left running is then not
+    /// killed.
     leader: Option<Pid>,
     invocation: String,
 }
@@ -193,12 +197,12 @@ struct Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         let Some(leader) = self.leader else { return };
-        // Stopped at once, and killed only after the search, which finds descendants by their
-        // parents.
+        // Send SIGSTOP at once, but SIGKILL only after the search, which needs the parents alive to
+        // find their descendants.
         let _ = kill_process_group(leader, Signal::STOP);
         let invocation = std::mem::take(&mut self.invocation);
         blocking::start_cleanup(move || {
-            // More than once, as one may fork while it is being found.
+            // Repeat, as a process may fork during the search.
             for _ in 0..3 {
                 for member in members(leader, &invocation)
                     .into_iter()

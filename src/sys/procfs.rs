@@ -24,7 +24,7 @@ pub fn all() -> impl Iterator<Item = (Pid, Stat)> {
         .filter_map(|pid| Some((pid, Stat::of(pid)?)))
 }
 
-/// Whether it has yet to let go of its files and mounts.
+/// Whether the process may still hold files and mounts, as even a zombie does while it has threads.
 pub fn is_running(pid: Pid) -> bool {
     Stat::of(pid).is_some_and(|stat| !stat.is_zombie || stat.threads > 1)
 }

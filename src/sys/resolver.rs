@@ -1,4 +1,4 @@
-//! Keeps name lookups within a static binary.
+//! Restricts a static binary's host name lookups to glibc's built-in sources, files and DNS.
 
 /// Static glibc would load the host's NSS modules, such as `myhostname`, and with them another
 /// glibc, and crash.

@@ -1,4 +1,4 @@
-//! Text for people.
+//! Escapes and formats text for display.
 
 use std::error::Error;
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// JSON may hold DEL and the C1 controls as they are, and a terminal would obey them.
+/// Escapes DEL and the C1 controls, which JSON allows unescaped and a terminal would interpret.
 pub fn inert_json(json: &str) -> String {
     let is_raw = |c: char| c.is_control() && c > '\x1f';
     json.chars()
@@ -30,7 +30,7 @@ pub fn inert_json(json: &str) -> String {
         .collect()
 }
 
-/// In its two largest units.
+/// Formats a duration in its two largest units.
 pub fn span(duration: Duration) -> String {
     let whole = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
     whole.split(' ').take(2).collect::<Vec<_>>().join(" ")

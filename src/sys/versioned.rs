@@ -9,9 +9,10 @@ use serde_json::{Map, Value};
 
 use super::files::{optional, read_at_most};
 
-/// Far above the history of a busy host, or the state of a node with thousands of pods.
+/// The size limit for a stored file. It is far above the history of a busy host, or the state of a
+/// node with thousands of pods.
 pub const LONGEST: u64 = 16 << 20;
-/// Raised only for a change that an older daemon must not read past.
+/// Raise this only for a change that must make an older daemon refuse the data.
 const VERSION: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]

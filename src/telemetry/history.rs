@@ -1,4 +1,5 @@
-//! The history file. No reboot waits for it, or fails with it.
+//! Stores the reboot history and undelivered webhooks. A failure here never blocks or fails a
+//! reboot.
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,7 +17,7 @@ const MAX_UNDELIVERED: usize = 100;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HistoryStore {
     pub history: History,
-    /// Kept here, as the reboot may come before the receiver has answered.
+    /// Webhooks are stored until delivered, as the host may reboot before the receiver answers.
     pub undelivered: VecDeque<PendingWebhook>,
 }
 

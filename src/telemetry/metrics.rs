@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tokio::net::TcpListener;
 
-/// These two bound what a client that says nothing can cost.
+/// These two limits bound the resources that idle clients can hold.
 const MAX_CLIENTS: usize = 16;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -80,7 +80,7 @@ fn options(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace("rebootd")
 }
 
-/// Ends only if it cannot listen.
+/// Serves `/metrics`. Returns only if it cannot listen on `address`.
 pub async fn serve(
     address: SocketAddr,
     page: impl Fn() -> prometheus::Result<String>,

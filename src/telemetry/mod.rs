@@ -74,7 +74,8 @@ pub struct LogFields {
     pub group: Option<GroupName>,
 }
 
-/// Whether it is a warning, and its name as a Kubernetes reason: `RebootdDrainTimedOut`.
+/// Returns whether the notice is a warning, and its Kubernetes Event reason, such as
+/// `RebootdDrainTimedOut`.
 pub fn as_kubernetes_event(kind: NoticeKind) -> (bool, String) {
     let (level, name, _) = catalog::entry(kind);
     let words = name.split('-').filter_map(|word| word.split_at_checked(1));

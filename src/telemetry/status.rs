@@ -1,5 +1,5 @@
-//! The daemon's status in memory. Its loop and its tasks write here, and `daemon::publish` passes
-//! it on.
+//! Holds the daemon's status in memory. The event loop and its tasks write here, and
+//! `daemon::publish` publishes the changes.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -25,14 +25,14 @@ const MAX_EVENTS: usize = 50;
 pub struct StatusPublisher {
     pub snapshot: Sender<Snapshot>,
     pub history_store: Sender<HistoryStore>,
-    /// For the Node.
+    /// The notices to publish as Kubernetes Events on the Node.
     pub events: Sender<VecDeque<(Notice, Timestamp)>>,
     pub closed_gate: Sender<Option<GateName>>,
     /// The group's holders, while this host is its first waiter.
     pub holders_ahead: Sender<Vec<Holder>>,
     /// The holders that have been reported as stuck.
     pub reported: Sender<Vec<Token>>,
-    /// As last found, since the event loop cannot wait for a search.
+    /// The Node name that was last found. It is cached, as the event loop cannot wait for a lookup.
     pub node_name: RefCell<Option<HostName>>,
     /// A history file that could not be read is never overwritten.
     may_save: Cell<bool>,
@@ -44,14 +44,14 @@ pub struct Snapshot {
     pub phase: Phase,
     pub phase_since: Timestamp,
     pub reason: String,
-    /// As far back as this daemon has run.
+    /// Since when a reboot has been wanted. This goes back no further than the daemon's start.
     pub wanted_since: Option<Timestamp>,
     pub aborts: u32,
-    /// One on etcd v3 that the host holds.
+    /// The slot that the host holds, if it is on etcd v3.
     pub slot: Option<(Group, Token)>,
 }
 
-/// Takes a task's word off the board when the task ends.
+/// Resets a status value that a task has set when that task ends.
 pub struct StatusGuard<'a, T: Default>(&'a Sender<T>);
 
 impl<T: Default> StatusGuard<'_, T> {
@@ -176,7 +176,7 @@ impl StatusPublisher {
         })
     }
 
-    /// `change` says whether it changed anything.
+    /// Applies `change` to the history and saves it. `change` returns whether it changed anything.
     pub fn amend(&self, change: impl FnOnce(&mut HistoryStore) -> bool) -> io::Result<()> {
         if self.history_store.send_if_modified(change) && self.may_save.get() {
             self.history_store.borrow().save()
@@ -262,8 +262,8 @@ fn in_words(milestone: &Milestone) -> (EventKind, String) {
     }
 }
 
-/// Whether it becomes a Kubernetes Event. Those that can come many times a second, or concern no
-/// reboot, do not.
+/// Whether a notice becomes a Kubernetes Event. Notices that can occur many times a second, or that
+/// concern no reboot, do not.
 fn is_for_node(kind: NoticeKind) -> bool {
     use NoticeKind::{Caveat, HookOutput, Reloaded, Retrying, Started, Waiting};
     !matches!(

@@ -1,4 +1,4 @@
-//! Notices for a chat room or a pager.
+//! Sends webhook notifications, for example to a chat room or a pager.
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ pub enum EventKind {
 
 pub enum Undelivered {
     Retry(String),
-    /// The receiver will never take it.
+    /// The receiver rejected the payload, and a retry would not help.
     Refused(String),
 }
 
@@ -47,14 +47,14 @@ pub async fn send(webhook: &Webhook, payload: &WebhookPayload) -> Result<(), Und
                 "{} ({}): {}",
                 payload.host, payload.group, payload.message
             ));
-            // Or a pod's name could mention a whole channel.
+            // Escape the text, or a pod's name could trigger a mention of a whole Slack channel.
             json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
         }
     };
     let answer = within(TIMEOUT, async { webhook.address()?.post(&body).await })
         .await
         .map_err(|error| Undelivered::Retry(format!("{error:#}")))?;
-    // Never its body, which may repeat the URL.
+    // The error omits the response body, which may repeat the secret URL.
     let why = format!("the answer is {}", answer.status);
     match answer.status.as_u16() {
         200..300 => Ok(()),

@@ -16,7 +16,8 @@ use crate::policy::ids::HostId;
 use crate::policy::lock::{Counter, Holder};
 use crate::sys::console::{print_error, print_line, print_verbatim};
 
-/// Flatcar's locksmithd is a link to locksmithctl, and so to this program once that is replaced.
+/// Flatcar's locksmithd is a symlink to locksmithctl, so rebootd can be run under this name once it
+/// replaces locksmithctl.
 pub const DAEMON_NAME: &str = "locksmithd";
 const BAD_USAGE: u8 = 2;
 const NO_CLIENT: &str = "Error initializing etcd client";
@@ -50,7 +51,7 @@ pub async fn run(arguments: Vec<String>) -> ExitCode {
     let arguments = match arguments {
         [dashes, rest @ ..] if dashes == "--" => rest,
         [flag, ..] if flag.starts_with('-') && flag != "-" => {
-            // Only the name, as the value may be a password.
+            // Print only the flag's name, as its value may be a password.
             let name = flag
                 .trim_start_matches('-')
                 .split('=')
@@ -72,7 +73,7 @@ pub async fn run(arguments: Vec<String>) -> ExitCode {
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// It succeeds, as locksmithd.service would restart on a failure.
+/// Runs in place of locksmithd. It exits with success, as locksmithd.service restarts on a failure.
 pub fn decline_to_be_the_daemon() -> ExitCode {
     print_error("locksmithd is replaced by rebootd.service; mask locksmithd.service");
     ExitCode::SUCCESS
@@ -126,7 +127,7 @@ fn print_status(counter: &Counter) {
 
 async fn lock(operator: &Operator, id: Option<&String>) -> anyhow::Result<()> {
     let id = machine_id(id)?;
-    // With this boot's ID, the daemon here leaves the slot alone until the next.
+    // Record this boot's ID, so that the local daemon leaves the slot alone until the next boot.
     let boot = identity::boot_id()
         .ok()
         .filter(|_| identity::host_id().is_ok_and(|own| own == id))
@@ -165,7 +166,8 @@ async fn lock_and_reboot(flags: &Flags) -> anyhow::Result<()> {
     }
 }
 
-/// A flag beats its variable, which beats rebootd's own files.
+/// Connects to etcd. A flag overrides its environment variable, which overrides rebootd's own
+/// files.
 async fn connect(flags: &Flags) -> anyhow::Result<(Operator, Counter)> {
     let mut given = Vec::new();
     for (flag, key) in flags::SETTINGS {

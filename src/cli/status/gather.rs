@@ -149,7 +149,8 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
 }
 
 fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) -> Holder {
-    // A host may go down between its commit and its next word.
+    // A host may go down between its commit and its next progress report, which makes the last
+    // report stale.
     let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.committed;
     let is_silent = slot.committed
         && !slot.is_tokenless()

@@ -39,7 +39,7 @@ pub struct Group {
     pub lock: bool,
     #[serde(rename = "via")]
     pub backend: Backend,
-    /// Why etcd could not be read. The fields below it then say nothing.
+    /// Why etcd could not be read. If this is set, the fields below it are meaningless.
     pub error: Option<String>,
     pub max: u32,
     pub max_overridden: bool,
@@ -76,9 +76,10 @@ pub struct Holder {
     /// `None` on etcd v2.
     pub since: Option<Timestamp>,
     pub committed: bool,
-    /// As far as this host's credentials can tell.
+    /// Whether the holder's Node was deleted, as far as this host's credentials can tell.
     pub node_deleted: bool,
-    /// These are its own last word, if it has given one. It may be down since.
+    /// This and the following fields come from the holder's last progress report, if it made one.
+    /// The holder may have gone down since.
     pub phase: Option<Phase>,
     pub phase_since: Option<Timestamp>,
     pub reason: Option<String>,

@@ -39,8 +39,8 @@ impl Rollout {
     }
 }
 
-/// What is left of each holder's typical time, and a whole one for each waiter, shared among the
-/// slots.
+/// Estimates the time left: the rest of each holder's typical time plus a full one for each waiter,
+/// divided among the slots.
 fn estimate(group: &Group) -> Option<Duration> {
     let typical = Duration::from_millis(group.pace.typical_millis?);
     let rests = group

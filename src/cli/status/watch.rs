@@ -11,8 +11,8 @@ use crate::sys::text::inert_json;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Until it is interrupted, or its reader leaves. Off a terminal it prints each status that differs
-/// from the last.
+/// Shows the status until interrupted, or until stdout is closed. If stdout is not a terminal, it
+/// prints each status that differs from the last.
 pub async fn watch(config: &Config, all: bool, json: bool) -> Result<(), Error> {
     let mut rollout = Rollout::default();
     let mut last = String::new();

@@ -29,7 +29,8 @@ const UPDATE_CONFS: [&str; 4] = [
 pub struct Variable {
     /// The error continues a sentence that starts with the name.
     pub value: Result<String, &'static str>,
-    /// It is spelt in a way that people mean and locksmithd misses, such as in lower case.
+    /// The variable is spelt so that locksmithd ignores it although the intent is clear, such as in
+    /// lower case.
     pub is_missed: bool,
     pub has_comment: bool,
     pub origin: Origin,
@@ -184,7 +185,8 @@ fn set(
         .trim()
         .to_uppercase();
     let is_missed = spelt.is_missed || name != spelt.name;
-    // Only "off" is safe to take at its word against a line that locksmithd does read.
+    // A misspelt line may override a line that locksmithd does read only if its value is "off",
+    // which is always safe.
     let overrides = variables
         .get(&name)
         .is_some_and(|earlier| !earlier.is_missed && earlier.value != value);
@@ -211,7 +213,8 @@ fn set(
     );
 }
 
-/// In name order. Of two with one name, only that in the higher folder counts.
+/// Lists the unit's drop-ins in name order. Of two with the same name, only the one in the folder
+/// with the higher priority counts.
 fn drop_ins(root: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut by_name = BTreeMap::new();
     for folder in UNIT_FOLDERS.iter().rev() {

@@ -18,14 +18,14 @@ const SWITCHES: [&str; 4] = ["debug", "version", "help", "h"];
 
 #[derive(Default)]
 pub struct Flags {
-    /// The last of each. A switch that is on has the value `true`.
+    /// The last value given for each flag. A switch that is on has the value `true`.
     pub given: BTreeMap<String, String>,
-    /// From the first word that is no flag.
+    /// The remaining words, starting with the first that is not a flag.
     pub rest: Vec<String>,
 }
 
 impl Flags {
-    /// The errors are Go's.
+    /// Parses the flags. The error messages match those of Go's `flag` package.
     pub fn parse(words: impl IntoIterator<Item = String>) -> anyhow::Result<Self> {
         let mut words = words.into_iter().peekable();
         let mut given = BTreeMap::new();

@@ -22,7 +22,8 @@ use crate::policy::schedule::{Days, MAX_WINDOW_LENGTH};
 
 pub const DEFAULT_ENDPOINTS: &str = "http://127.0.0.1:2379,http://127.0.0.1:4001";
 
-/// Bad values, by the key that they were for. One is an error only if no later layer sets that key.
+/// Invalid values, by the key that each was for. An invalid value is an error only if no later
+/// layer sets that key.
 pub type Problems = BTreeMap<&'static str, Error>;
 
 pub fn read(root: &Path) -> Result<(Document, Problems), Error> {
@@ -69,11 +70,12 @@ impl Layer {
         }
     }
 
-    /// A host that locksmithd would have locked for shares locksmith's semaphore.
+    /// Selects etcd v2 if locksmithd would have used a lock, so that the host shares locksmith's
+    /// semaphore.
     fn imply_v2(&mut self) -> Result<(), Error> {
         let config = self.document.to_config()?;
         let origins = &self.document.origins;
-        // Also after a bad strategy: whatever replaces it, the other hosts are on v2.
+        // An invalid strategy counts too: whatever replaces it, the other hosts are on v2.
         let locks =
             config.strategy == Some(Strategy::EtcdLock) || self.problems.contains_key("strategy");
         let Some(origin) = origins
@@ -155,7 +157,7 @@ fn complaint(origin: &Origin, why: &anyhow::Error, key: &str) -> Error {
     ))
 }
 
-/// For values that cannot hold a `#` of their own.
+/// Strips a trailing comment. Use it only for values that cannot contain a `#`.
 fn without_comment(variable: &Variable) -> anyhow::Result<&str> {
     let value = variable.value.as_deref().map_err(|why| anyhow!(*why))?;
     let value = [" #", "\t#"]
@@ -164,7 +166,7 @@ fn without_comment(variable: &Variable) -> anyhow::Result<&str> {
             value.split(start).next().unwrap_or_default()
         })
         .trim();
-    // The message must not quote it, as the second may be the password.
+    // The error must not quote the value, as a second setting on the line may be the password.
     let has_second = value
         .split_whitespace()
         .skip(1)

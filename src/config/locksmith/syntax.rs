@@ -9,9 +9,9 @@ pub struct Assignment {
     pub line: usize,
     pub name: String,
     pub value: String,
-    /// systemd would glue the comment after its quotes to the value.
+    /// A comment follows the quoted value, and systemd would append it to the value.
     pub has_comment: bool,
-    /// Its section is in a letter case that systemd does not know.
+    /// The section's name is in the wrong letter case, so systemd ignores this assignment.
     pub is_missed: bool,
 }
 
@@ -52,8 +52,8 @@ pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
     Ok(found)
 }
 
-/// Quoted parts, then an unquoted one in which quotes are plain characters. Also whether a comment
-/// followed, and the text after it.
+/// Parses a value: quoted parts, then an unquoted part in which quotes are plain characters.
+/// Returns the value, whether a comment followed it, and the remaining text.
 fn value(text: &str) -> Option<(String, bool, &str)> {
     let mut chars = text.chars();
     let mut value = String::new();

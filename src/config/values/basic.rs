@@ -36,7 +36,7 @@ impl PartialEq for Secret {
     }
 }
 
-/// An empty string unsets a value, which is how a drop-in takes one back.
+/// An empty string unsets a value, which is how a drop-in clears an earlier file's setting.
 impl<T: Setting> Setting for Option<T> {
     fn read(value: &Value) -> anyhow::Result<Self> {
         if value.as_str() == Some("") {

@@ -9,7 +9,7 @@ use http::uri::Authority;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
-    /// `None` leaves it to the presence of TLS files.
+    /// Whether the scheme is `https`. With no scheme, TLS is used if TLS files are configured.
     tls: Option<bool>,
     address: String,
 }

@@ -122,7 +122,7 @@ pub fn local_timezone() -> anyhow::Result<TimeZone> {
                 )
             })
         }
-        // That is how a host says UTC.
+        // A host without /etc/localtime is on UTC.
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(TimeZone::UTC),
         Err(_) => Err(anyhow!("{FILE} holds no time zone")),
     }

@@ -18,7 +18,7 @@ pub trait Setting: Sized {
     /// `None` if it is unset.
     fn show(&self) -> Option<Value>;
 
-    /// The usual way to write it. `read` may take more.
+    /// The JSON schema of the value's usual form. `read` may accept other forms too.
     fn schema() -> Schema {
         json_schema!({"type": "string"})
     }

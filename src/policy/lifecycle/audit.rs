@@ -1,4 +1,5 @@
-//! The look at the record on every start, for a slot that the state file does not mention.
+//! Searches the lock at startup for a slot that this host holds but its state file does not record,
+//! and resumes the run for that slot.
 
 use super::{
     Audit, DrainMode, Inspection, Lifecycle, NoticeKind, RebootCall, Run, Stage, Task, Verdict,

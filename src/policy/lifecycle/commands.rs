@@ -1,4 +1,4 @@
-//! What an operator may ask of the host.
+//! Handles an operator's `rebootd reboot` and `rebootd cancel` commands.
 
 use super::{Abort, Audit, Command, Lifecycle, NoticeKind, RebootCall, ReturnChecks, Stage};
 use crate::policy::ids::GateName;
@@ -6,7 +6,7 @@ use crate::policy::reason::Reason;
 use crate::policy::time::Uptime;
 use crate::policy::triggers::{Source, Stamp, TriggerEvent};
 
-/// What to tell the operator, either way.
+/// The message for the operator, whether the command is accepted or refused.
 type Answer = Result<&'static str, Reason>;
 
 impl Lifecycle {
@@ -63,7 +63,7 @@ impl Lifecycle {
             }
             Some(run) if run.stage.is_outbound() => Ok("a reboot is already under way"),
             Some(run) => {
-                // The operator has seen the failure, so it earns no backoff.
+                // The operator has seen the failure and wants a retry, so no backoff applies.
                 run.abort = run
                     .abort
                     .take()
@@ -113,7 +113,7 @@ impl Lifecycle {
         Ok(answer)
     }
 
-    /// The way out when etcd or the API is gone for good.
+    /// Skips a cleanup stage that keeps failing, for when etcd or the API is permanently gone.
     fn give_up_undoing(&mut self, stage: Stage) {
         if stage.frees_the_slot() {
             self.audit = Audit::ReadRecord;

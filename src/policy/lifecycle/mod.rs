@@ -69,12 +69,12 @@ enum Audit {
     ReadRecord,
     /// These slots are under this host's ID. The Node's change record may hold the token of one.
     ReadNode(Vec<Holder>),
-    /// With a warning about a slot that could not be proved ours.
+    /// The audit is over. Holds a warning if it found a slot that could not be proved ours.
     Done(Option<String>),
 }
 
 impl Lifecycle {
-    /// Picks up from `stored`. It does nothing new before its first [`Self::step`].
+    /// Resumes from the `stored` state. No new work starts before the first [`Self::step`].
     pub fn resume(
         stored: Option<State>,
         host: HostId,
@@ -92,7 +92,7 @@ impl Lifecycle {
             ..State::default()
         });
         let mut lifecycle = Self {
-            // A run in progress reads the record anyway.
+            // A run in progress reads the lock's record anyway, so it needs no audit.
             audit: if state.run.is_some() {
                 Audit::Done(None)
             } else {
@@ -166,8 +166,7 @@ impl Lifecycle {
     }
 
     /// A watch to run beside the task, so that `pause`, `unlock` and a closing gate take effect at
-    /// once.
-    /// Safety does not rest on it: the last check and the commit look at all three.
+    /// once. Safety does not depend on the watch, as the last check and the commit test all three.
     pub fn watch(&self) -> Option<Task> {
         let run = self.state.run.as_ref()?;
         let input = self.task_input(run);
@@ -193,7 +192,8 @@ impl Lifecycle {
                 run.token.clone(),
             ));
         }
-        // Once a run has taken its notes, it may need the same preparation itself.
+        // A run that has taken its notes may need the same gate preparation, so it must not be
+        // undone.
         let is_needed_by_no_run = run.is_none_or(|run| run.notes.is_none());
         (self.state.preparation_unconfirmed && is_needed_by_no_run)
             .then_some(Upkeep::UndoLatePreparation)
@@ -220,7 +220,7 @@ impl Lifecycle {
     }
 
     fn on_new_boot(&mut self, boot: BootId) {
-        // Even after a run, as `locksmithctl reboot` may have taken a slot beside it.
+        // Audit even if a run is stored, as `locksmithctl reboot` may have taken another slot.
         self.audit = Audit::ReadRecord;
         let state = &mut self.state;
         let called = state
@@ -241,8 +241,8 @@ impl Lifecycle {
             group.is_some_and(|group| !group.backend.can_withdraw_after_reboot());
         match state.run.as_ref().map(|run| run.stage) {
             None => {}
-            // This lock cannot say in which boot a slot was won, so the audit takes over any that
-            // was.
+            // This lock does not record in which boot a slot was acquired, so drop the run and let
+            // the audit adopt any slot that this host holds.
             Some(Stage::Queued | Stage::Withdrawing) if leaves_it_to_the_audit => state.run = None,
             Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
             Some(_) => self.begin_return_checks(),
@@ -265,7 +265,7 @@ impl Lifecycle {
                     self.notify(NoticeKind::Parked, self.reason());
                 }
             }
-            // A trigger that can clear is no loop.
+            // The trigger has cleared, so the host is not in a reboot loop.
             (true, None) => self.state.reboot_streak = 0,
             _ => {}
         }
@@ -289,7 +289,8 @@ impl Lifecycle {
         else {
             return;
         };
-        // After a call, the host may already be on its way into the update.
+        // Keep the noted version once a reboot was requested: the host may already be booting into
+        // the update.
         if let Some(notes) = run
             .notes
             .as_mut()
@@ -299,7 +300,8 @@ impl Lifecycle {
         }
     }
 
-    /// The task of the present stage has ended with an outcome that is not known.
+    /// Records that the current task ended with an unknown outcome. If it was preparing the gates,
+    /// its change may still take effect.
     fn note_interrupted_task(&mut self) {
         self.state.preparation_unconfirmed |= self
             .state
@@ -345,13 +347,13 @@ impl Lifecycle {
             self.state.aborts = 0;
             self.state.backoff = None;
         }
-        // What a task said ends with the task.
+        // Clear the reason for waiting once no task is running or due for a retry.
         if self.retry_at.is_none() && self.task().is_none() {
             self.waiting_for = None;
         }
     }
 
-    /// Once the local gates are open.
+    /// Starts a run. The caller has seen that the local gates are open.
     fn start_run(&mut self) {
         self.entropy = self.entropy.wrapping_add(1);
         let token = Token::from(format!("{:032x}", self.entropy));
@@ -416,7 +418,8 @@ impl Lifecycle {
         self.state.reboot_streak >= REBOOTS_TO_PARK && !self.state.triggers.by_operator()
     }
 
-    /// Takes back the intent to call, for a call known to have had no effect.
+    /// Restores the previous [`RebootCall`], for a reboot request that is known to have had no
+    /// effect.
     fn forget_call(&mut self) {
         if let (RebootStep::RebootCall(before), Some(run)) = (self.reboot_step, &mut self.state.run)
         {
@@ -429,7 +432,8 @@ impl Lifecycle {
     }
 }
 
-/// From the reboot call to the uncordon. Before that, the drain itself notices a missing cordon.
+/// Whether the cordon must be maintained, which holds from the accepted reboot call to the
+/// uncordon. Before that, the drain itself notices a missing cordon.
 fn must_stay_cordoned(run: &Run) -> bool {
     let is_going_down = run.stage == Stage::Rebooting && run.call == RebootCall::Accepted;
     let is_unproven = is_going_down || run.stage.row().section == Section::Checking;

@@ -1,4 +1,4 @@
-//! Something that happened, for the journal.
+//! Notable events that are logged to the journal.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {

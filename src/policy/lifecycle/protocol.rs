@@ -1,4 +1,4 @@
-//! What goes into the lifecycle, and what comes out.
+//! The lifecycle's interface to the driver: settings, events and commands in, and tasks out.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -37,9 +37,9 @@ pub struct Rules {
     pub settle: Duration,
     /// How long after an accepted call a host that is still up is reported.
     pub reboot_timeout: Duration,
-    /// The wait after a first abort. It doubles with the second.
+    /// The wait after the first failed attempt. It doubles after the second.
     pub backoff: Duration,
-    /// A trigger this soon after boot may be a loop.
+    /// A trigger this soon after boot may indicate a reboot loop.
     pub loop_window: Duration,
 }
 
@@ -73,7 +73,7 @@ pub enum OnTimeout {
 pub struct VolumeRules {
     pub timeout: Duration,
     pub on_timeout: OnVolumeTimeout,
-    /// A fixed wait after their release.
+    /// A fixed wait after the volumes are released.
     pub delay: Duration,
 }
 
@@ -102,10 +102,10 @@ pub enum Task {
     /// Count the replicas that are here, and pass the workloads gate for any that are new.
     Recount(GateContext, NodeRef),
     Drain(Baseline, Removal, Scope),
-    /// Wait for the volumes of the pods that have gone, and then this long.
+    /// Wait until the volumes of the evicted pods are released, and then for this duration.
     AwaitVolumes(Baseline, Duration),
-    /// Read the gates and triggers again, and if the Node was drained, its pods and perhaps its
-    /// volumes.
+    /// The last check before the reboot. Read the gates and triggers again. If the Node was
+    /// drained, also check its pods and, if `volumes` is set, its volumes.
     Check {
         gate_context: GateContext,
         drained: Option<Baseline>,
@@ -124,7 +124,7 @@ pub enum Task {
     AwaitReturn(Baseline, Duration),
 }
 
-/// Work beside the task, which puts right what has changed outside. No stage waits for it.
+/// Background work that corrects outside changes while the task runs. No stage waits for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Upkeep {
     /// Cordon the Node again if it is deleted and registers anew.
@@ -142,13 +142,13 @@ pub enum Verdict {
     Noted(Notes),
     Counted(Vec<LocalReplicas>),
     Drain(drain::DrainOutcome),
-    /// A gate, a hook or the version says no, for this reason.
+    /// A gate is closed, a hook failed or the version check failed, for this reason.
     Denied(String),
-    /// The last check found a volume.
+    /// The last check found a volume that is not yet released.
     Attached,
     /// The last check found a Node that should have been drained, and was not.
     Undrained,
-    /// The reboot call plainly had no effect.
+    /// The reboot call is known to have had no effect.
     Refused(String),
     /// The task may or may not have had its effect.
     Failed(String),
@@ -164,11 +164,11 @@ pub struct Inspection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Trigger(TriggerEvent),
-    /// From the task that is running.
+    /// The result of the running task.
     Verdict(Verdict),
     /// The task that is running says what it waits for.
     Waiting(String),
-    /// From the watch beside it.
+    /// The result of the watch that runs beside the task. See `Lifecycle::watch`.
     Watched(Verdict),
     /// Something for the journal, which changes nothing.
     Notice(Notice),
@@ -177,7 +177,7 @@ pub enum Event {
     Unsaved(String),
     /// The Node no longer has rebootd's taint.
     Untainted,
-    /// No gate's preparation can still be on its way.
+    /// No unanswered request to prepare a gate can still take effect.
     PreparationSettled,
     /// The last check's reading of [`Notes::outgoing_version`], as an update may be staged during
     /// the drain.
@@ -192,6 +192,6 @@ pub enum Command {
         skip_gates: Vec<GateName>,
     },
     Cancel,
-    /// Also after the reboot call, and in place of the return checks.
+    /// Like `Cancel`, but it also works after the reboot call, and can waive the return checks.
     ForceCancel,
 }

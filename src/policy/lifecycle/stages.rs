@@ -3,8 +3,7 @@
 //! A *run* is one attempt at a reboot. It starts once a trigger asks for a reboot and the local
 //! gates are open. It moves to a stage's `next` when the stage's task succeeds, and skips each
 //! stage that it does not need. A task that fails is retried. `transitions.rs` has the moves that
-//! leave this order:
-//! an abort, a new boot, and a halt.
+//! leave this order: an abort, a new boot, and a halt.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -34,9 +33,9 @@ pub(super) struct Row {
     pub is_needed: fn(&Run, &Rules) -> bool,
     /// `None` if the stage only waits.
     pub task: fn(&TaskInput) -> Option<Task>,
-    /// A stage with none waits for as long as it takes, and shows what for.
+    /// A stage without a deadline waits indefinitely, and reports what it is waiting for.
     pub deadline: Option<Deadline>,
-    /// What happens if a gate, a hook or the version says no.
+    /// What happens if a gate is closed, a hook fails or the version check fails.
     pub on_denied: OnDenied,
     pub next: Option<Stage>,
     /// What `rebootd cancel --force` answers, if it may give up on this stage's failing task.
@@ -47,7 +46,7 @@ pub(super) struct Row {
 pub(super) enum Section {
     /// On the way to the reboot. The run can abort until the reboot call is made.
     Outbound,
-    /// The host has yet to show that it is fit, so its Node stays cordoned.
+    /// The host has not yet proved healthy, so its Node stays cordoned.
     Checking,
     /// The host goes back into service.
     Restoring,
@@ -66,7 +65,7 @@ pub(super) enum OnDeadline {
     /// The wait was the purpose of the stage.
     Advance,
     WarnAndAdvance,
-    /// The gate that is still closed counts as a no.
+    /// A gate that is still closed counts as a denial, so the stage's `on_denied` applies.
     Deny,
     /// `drain.on_timeout` decides. Its values "delete" and "reboot" apply only while `Draining` is
     /// evicting pods. In any other stage, or at a second timeout, they abort the run.
@@ -96,7 +95,7 @@ pub(super) enum OnDenied {
 pub(super) enum RebootStep {
     Check,
     Commit,
-    /// It holds what was known of earlier calls, to go back to if this one has no effect.
+    /// Holds the previous [`RebootCall`], which is restored if this call has no effect.
     RebootCall(RebootCall),
 }
 
@@ -130,7 +129,7 @@ impl Stage {
                 next: Some(Self::Admitting),
                 force_cancel_reply: None,
             },
-            // With its slot, it reads every gate. Nothing has been disturbed yet.
+            // The host holds a slot and reads every gate. Nothing has been disturbed yet.
             Self::Admitting => Row {
                 section: Section::Outbound,
                 phase: Phase::Preparing,
@@ -169,8 +168,8 @@ impl Stage {
                 next: Some(Self::Inspecting),
                 force_cancel_reply: None,
             },
-            // It finds its Node, if it has one, and notes what is healthy there. The return checks
-            // demand no more.
+            // The host finds its Node, if it has one, and records what is healthy there. The return
+            // checks require no more than that.
             Self::Inspecting => Row {
                 section: Section::Outbound,
                 phase: Phase::Preparing,
@@ -274,8 +273,8 @@ impl Stage {
                 next: Some(Self::Draining),
                 force_cancel_reply: None,
             },
-            // The pods leave. Storage providers stay until `Detaching` has passed once, and then
-            // come back here.
+            // The pods are evicted. Storage providers stay until `Detaching` has passed once, and
+            // the run then returns here to evict them.
             Self::Draining => Row {
                 section: Section::Outbound,
                 phase: Phase::Draining,
@@ -333,9 +332,9 @@ impl Stage {
                 next: Some(Self::Rebooting),
                 force_cancel_reply: None,
             },
-            // It checks everything once more, commits its slot, and calls for the reboot. Only a
-            // new boot ID ends this stage, and leads to `Locating`. Its deadline starts when the
-            // call is accepted.
+            // The host checks everything once more, commits its slot, and requests the reboot. Only
+            // a new boot ID completes this stage, and leads to `Locating`. The deadline starts when
+            // the request is accepted.
             Self::Rebooting => Row {
                 section: Section::Outbound,
                 phase: Phase::Rebooting,
@@ -362,7 +361,7 @@ impl Stage {
                 next: Some(Self::Rebooting),
                 force_cancel_reply: None,
             },
-            // The way back starts here, after a reboot and after an abort alike. A host that
+            // The return to service starts here, after both a reboot and an abort. A host that
             // rebooted before `Inspecting` has yet to find its Node.
             Self::Locating => Row {
                 section: Section::Checking,
@@ -422,7 +421,7 @@ impl Stage {
                 next: Some(Self::Hooks(OnAbort)),
                 force_cancel_reply: None,
             },
-            // They run only if the run came as far as the before-drain hooks.
+            // These hooks run only if the run got as far as the before-drain hooks.
             Self::Hooks(OnAbort) => Row {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
@@ -436,8 +435,8 @@ impl Stage {
                 next: Some(Self::Uncordoning),
                 force_cancel_reply: None,
             },
-            // It is needed even with no cordon, as its change to the Node fences off a hook's late
-            // patch.
+            // This stage is needed even without a cordon: it changes the Node's resourceVersion, so
+            // that the API rejects a hook's delayed patch.
             Self::Uncordoning => Row {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
@@ -501,7 +500,7 @@ impl Stage {
                 next: Some(Self::AwaitingRecovery),
                 force_cancel_reply: None,
             },
-            // What the gates guard must work again.
+            // The systems that the gates protect (the boot partition, Ceph and etcd) must recover.
             Self::AwaitingRecovery => Row {
                 section: Section::Restoring,
                 phase: Phase::Verifying,
@@ -591,7 +590,7 @@ impl Stage {
                 next: None,
                 force_cancel_reply: Some(SLOT_GIVEN_UP),
             },
-            // The host has come back unfit, so no other host may get the same update.
+            // The host failed its return checks, so no other host may get the same update.
             Self::PausingGroup => Row {
                 section: Section::Checking,
                 phase: Phase::Verifying,
@@ -603,7 +602,7 @@ impl Stage {
                 next: Some(Self::Halted),
                 force_cancel_reply: None,
             },
-            // It keeps its slot until an operator frees it, or waives the return checks.
+            // The host keeps its slot until an operator frees it or waives the return checks.
             Self::Halted => Row {
                 section: Section::Checking,
                 phase: Phase::Verifying,
@@ -623,7 +622,7 @@ and `rebootd resume`",
         self.row().section == Section::Outbound
     }
 
-    /// It is the last stage of a run.
+    /// Whether this stage frees the slot, which makes it the last stage of a run.
     pub(super) fn frees_the_slot(self) -> bool {
         matches!(self, Self::Withdrawing | Self::Releasing)
     }
@@ -634,12 +633,12 @@ fn always(_: &Run, _: &Rules) -> bool {
 }
 
 impl Run {
-    /// Whether it can still be called off.
+    /// Whether the run can still be called off.
     pub fn is_revocable(&self) -> bool {
         self.stage.is_outbound() && self.call == RebootCall::NotMade
     }
 
-    /// Whether it is on the way back from a reboot, and not from an abort.
+    /// Whether the run is returning the host to service after a reboot, rather than after an abort.
     pub fn is_verifying(&self) -> bool {
         matches!(
             self.stage.row().section,
@@ -647,7 +646,7 @@ impl Run {
         ) && self.abort.is_none()
     }
 
-    /// Whether its present stage has anything to do.
+    /// Whether the run's current stage has anything to do.
     pub(super) fn needs_stage(&self, rules: &Rules) -> bool {
         (self.stage.row().is_needed)(self, rules)
     }

@@ -1,4 +1,4 @@
-//! What the lifecycle stores. It reaches the disk before the task that it leads to starts.
+//! The lifecycle's persistent state. Each change is written to disk before the next task starts.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,8 @@ pub struct State {
     /// Gates that an operator has waived for the next reboot.
     pub waived_gates: BTreeSet<GateName>,
     pub run: Option<Run>,
-    /// Lets the host free a slot that a restore of etcd brought back.
+    /// The token of the last finished run. It lets the host free a slot that reappears when etcd is
+    /// restored from a backup.
     pub last_token: Option<Token>,
     /// Failed attempts in a row.
     pub aborts: u32,
@@ -34,10 +35,11 @@ pub struct State {
     /// The host has used a lock or been a Kubernetes Node. It then reboots without a lock only if
     /// the settings say `strategy = "reboot"`.
     pub in_fleet: bool,
-    /// The Node may have rebootd's taint, which must go even if the setting does.
+    /// The Node may have rebootd's taint, which must be removed even if the setting is turned off.
     #[serde(default)]
     pub tainted: bool,
-    /// A gate's preparation had no answer, and may still take effect after it has been undone.
+    /// A request to prepare a gate got no answer, and may still take effect after it has been
+    /// undone.
     #[serde(default)]
     pub preparation_unconfirmed: bool,
     /// Storage that the kubelet has had mounted in this boot.
@@ -54,30 +56,30 @@ pub struct Backoff {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub token: Token,
-    /// What asked for it.
+    /// The trigger that asked for the reboot.
     pub cause: String,
     /// `None` without a lock.
     pub group: Option<Group>,
     pub stage: Stage,
     /// When the stage runs out of time.
     pub deadline: Option<Uptime>,
-    /// `None` off Kubernetes, and until the Node has been read.
+    /// `None` on a host that is not a Kubernetes Node, and until the Node has been read.
     pub baseline: Option<Baseline>,
     pub notes: Option<Notes>,
     /// `None` until the Node has been read, and for good if draining is off.
     pub drain: Option<DrainMode>,
-    /// Pods may have been evicted.
+    /// The run has reached `Cordoning`, so pods may have been evicted.
     pub has_cordoned: bool,
-    /// The pods that the drain is about, or has just removed.
+    /// Which pods the drain is removing, or has just removed.
     pub scope: Scope,
     /// `volumes.on_timeout = "reboot"` has taken effect.
     pub volumes_waived: bool,
     pub call: RebootCall,
     pub proof: ReturnChecks,
     pub abort: Option<Abort>,
-    /// Why the host came back unfit.
+    /// Why the host failed its return checks.
     pub failure: Option<String>,
-    /// The after-reboot hooks are behind it, and the Node may have pods again.
+    /// The run is past the after-reboot hooks, and the Node may have pods again.
     #[serde(default)]
     pub back_in_service: bool,
 }
@@ -146,15 +148,15 @@ pub enum RebootCall {
     Accepted,
 }
 
-/// How much of the return must be shown.
+/// Which return checks the host must pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ReturnChecks {
     #[default]
     Full,
-    /// An operator freed the slot, so only the uncordon is left to justify.
+    /// An operator freed the slot, so only the checks that precede the uncordon of the Node remain.
     NodeOnly,
-    /// `rebootd cancel --force`.
+    /// `rebootd cancel --force` waived all of the checks.
     Waived,
 }
 

@@ -1,4 +1,4 @@
-//! Where the host stands and what it waits for, in words.
+//! Derives the phase and the status message that users see from the lifecycle's state.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,13 +6,13 @@ use super::state::{RebootCall, ReturnChecks, Run, Stage, State};
 use super::{ABORTS_TO_PARK, Audit, Lifecycle};
 use crate::policy::phase::Phase;
 
-/// Where the reboot that is wanted now is heading.
+/// Whether the wanted reboot is making progress, which `rebootd reboot --wait` needs to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outlook {
     Proceeding,
     GoingDown,
-    /// None is wanted, or it has failed for now.
+    /// No reboot is wanted, or none may start at present.
     Stopped,
 }
 

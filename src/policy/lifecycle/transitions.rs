@@ -63,7 +63,7 @@ impl Lifecycle {
         self.waiting_for = None;
     }
 
-    /// A new boot while holding a slot, planned or not.
+    /// Starts the return checks after the host has rebooted during a run, planned or not.
     pub(super) fn begin_return_checks(&mut self) {
         let Some(run) = &mut self.state.run else {
             return;
@@ -128,7 +128,7 @@ impl Lifecycle {
 
     fn back_off(&mut self, cause: String) {
         self.state.aborts = self.state.aborts.saturating_add(1);
-        // The next attempt may be a day later, when nobody is watching.
+        // Waivers expire here, as the next attempt may be a day later, when nobody is watching.
         self.state.waived_gates.clear();
         self.notices.push(Notice::aborted(&cause));
         self.state.backoff = Some(Backoff {
@@ -148,7 +148,7 @@ impl Lifecycle {
         }
     }
 
-    /// The host came back unfit, so the rollout must stop here.
+    /// Stops the rollout, because the host failed a return check.
     pub(super) fn halt(&mut self, failure: String) {
         let Some(run) = &mut self.state.run else {
             return;
@@ -227,7 +227,7 @@ impl Lifecycle {
         }
     }
 
-    /// On to the storage providers, if any are left.
+    /// Goes back to drain the storage providers if any are left, and otherwise advances.
     pub(super) fn leave_detaching(&mut self) {
         match &self.state.run {
             Some(run) if run.scope == Scope::Clients && run.drain != Some(DrainMode::Waived) => {
@@ -245,7 +245,7 @@ impl Lifecycle {
         self.enter(Stage::Draining);
     }
 
-    /// Lowers what the return must show, and skips the present stage if that makes it moot.
+    /// Reduces the return checks to `proof`, and skips the current stage if it is no longer needed.
     pub(super) fn relax_return_checks(&mut self, proof: ReturnChecks) {
         let Some(run) = &mut self.state.run else {
             return;

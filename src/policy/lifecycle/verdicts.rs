@@ -1,4 +1,4 @@
-//! What follows from the way a task ended.
+//! Handles the verdict of each task, and picks the lifecycle's next step.
 
 use std::time::Duration;
 

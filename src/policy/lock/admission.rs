@@ -1,4 +1,4 @@
-//! Whose turn it is, and whether there is room.
+//! Decides whether a host may take a slot, from its place in the queue and the group's limit.
 
 use super::{Batch, Holder, LockOutcome, Move, Place, View, Waiter, Wake};
 
@@ -10,7 +10,7 @@ pub fn decide(me: &Holder, view: &View) -> Move {
         reason: format!("queued behind {}", waiter.name),
         on,
     };
-    // Only the first of each domain looks further, so a hand-off wakes few.
+    // Only the first waiter of each domain watches the group, so a freed slot wakes few hosts.
     if let Some(waiter) = &place.ahead_in_domain {
         return behind(waiter, Wake::Waiter(waiter.clone()));
     }

@@ -14,7 +14,7 @@ use crate::policy::ids::{GroupName, HostName, Token};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
-    /// In the order that they came to the gates, which is one order for all groups.
+    /// The claimants in the order in which they reached the gates. All groups share this one order.
     pub holders: Vec<Claimant>,
     #[serde(flatten)]
     pub later: LaterFields,
@@ -31,11 +31,11 @@ pub struct Claimant {
     pub later: LaterFields,
 }
 
-/// Something that several hosts run a part of, and that can spare only one of them at a time.
+/// A cluster or workload that spans several hosts, and tolerates the loss of only one at a time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub struct Resource {
-    /// `None` for a kind that a later version has added. `name` then has its whole spelling.
+    /// `None` for a kind that a later version added. `name` then holds the whole stored string.
     kind: Option<ResourceKind>,
     name: String,
 }
@@ -127,8 +127,8 @@ pub enum ClaimMove {
 }
 
 impl Claims {
-    /// Only claimants that still hold their slots may be in `self`. All of `me.resources` are
-    /// taken, or none.
+    /// Claims either all of `me.resources` or none of them. `self` must contain only claimants that
+    /// still hold their slots.
     pub fn decide(&self, me: &Claimant) -> ClaimMove {
         let mut others = self.holders.iter().filter(|other| other.token != me.token);
         let contested = others

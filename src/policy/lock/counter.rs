@@ -5,18 +5,19 @@ use serde::{Deserialize, Serialize};
 use super::{Backend, Goal, Holder, LockOutcome, Pause};
 use crate::policy::ids::HostId;
 
-/// The value of locksmith's key, in its field order. It drops any other field when it writes.
+/// The value of locksmith's key, in locksmith's field order. locksmith drops any other field when
+/// it writes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
-    /// The free slots. Negative after the limit was lowered under its holders.
+    /// The number of free slots. It is negative if the limit was set below the number of holders.
     pub semaphore: i64,
     pub max: i64,
     /// Sorted, as locksmith finds a holder by binary search. `None` until the first lock.
     pub holders: Option<Vec<HostId>>,
 }
 
-/// A limit of 0 is the only pause that locksmithd knows. This says why it was set, and what it
-/// replaced.
+/// Records why a group was paused, and the limit to restore. A pause is stored as a limit of 0,
+/// because locksmithd understands no other kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PauseNote {
     pub group: Option<Pause>,
@@ -24,7 +25,7 @@ pub struct PauseNote {
     pub max: i64,
 }
 
-/// In locksmith's words, which scripts match.
+/// Why a lock or unlock was refused. The messages are locksmith's, because scripts match on them.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("semaphore is at {0}")]
@@ -60,7 +61,7 @@ impl Counter {
     }
 
     pub fn lock(&self, id: &HostId) -> Result<Self, Refusal> {
-        // A counter that someone has edited may say more than the holders leave.
+        // A hand-edited counter may show more free slots than the limit and the holders allow.
         let free = self.semaphore.min(
             self.max
                 .saturating_sub_unsigned(self.holders().len() as u64),
@@ -92,7 +93,7 @@ impl Counter {
         })
     }
 
-    /// With a holder that the counter has lost, whether or not there is room for it.
+    /// Adds back a holder that the counter has lost, even if that exceeds the limit.
     pub fn with_holder(&self, id: &HostId) -> Self {
         let mut holders = [self.holders(), std::slice::from_ref(id)].concat();
         holders.sort();
@@ -111,7 +112,8 @@ impl Counter {
         }
     }
 
-    /// The same protocol as [`super::decide`], as far as a counter can carry it.
+    /// Follows the same protocol as [`super::decide`], as far as locksmith's counter can express
+    /// it.
     pub fn decide(&self, goal: &Goal, me: &Holder, note: &PauseNote) -> CounterMove {
         use CounterMove::{Done, Wait, Write};
         let why = note.group.as_ref().or(note.fleet.as_ref());
@@ -128,7 +130,8 @@ impl Counter {
             (Goal::Acquire, ..) => self
                 .lock(&me.id)
                 .map_or_else(|_| Wait(self.why_full()), |it| Write(it, LockOutcome::Held)),
-            // Written even with no slot to free: that fences off an acquisition still on its way.
+            // Write even with no slot to free, so that an acquisition still in flight fails its
+            // compare-and-swap.
             (Goal::Release | Goal::Withdraw, ..) => Write(
                 self.unlock(&me.id).unwrap_or(self.clone()),
                 LockOutcome::Freed,
@@ -141,7 +144,8 @@ impl Counter {
             (Goal::Commit | Goal::WatchSlotAndPause, _, Some(pause)) => {
                 Done(LockOutcome::Paused(pause))
             }
-            // The same value again, which orders the reboot against a pause or an unlock.
+            // Rewrite the same value, so that the compare-and-swap fails if a pause or an unlock
+            // came first.
             (Goal::Commit, ..) => Write(self.clone(), LockOutcome::Held),
             (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => Wait("holding a slot".to_owned()),
         }

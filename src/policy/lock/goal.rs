@@ -17,7 +17,8 @@ pub enum Goal {
     /// request.
     Commit,
     Release,
-    /// Leave the queue. A slot that an earlier boot won unawares is kept, to be verified.
+    /// Leave the queue. If the host acquired a slot in an earlier boot without noticing, it keeps
+    /// the slot and runs the return checks.
     Withdraw,
     /// Wait until the slot is taken away.
     WatchSlot,
@@ -30,7 +31,7 @@ pub enum Goal {
 }
 
 impl Goal {
-    /// Only a host that has taken a slot has this goal.
+    /// Whether this goal applies only to a host that has taken a slot.
     pub fn is_a_holders(&self) -> bool {
         !matches!(self, Self::Acquire | Self::Withdraw | Self::Audit)
     }

@@ -11,7 +11,7 @@ pub struct Group {
     pub name: GroupName,
     #[serde(rename = "via")]
     pub backend: Backend,
-    /// It is locksmith's ungrouped semaphore, which is not that of a group named "default".
+    /// Whether this is locksmith's ungrouped semaphore, which differs from a group named "default".
     pub is_unnamed: bool,
 }
 
@@ -27,14 +27,13 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// Whether it stores each holder's name, progress and claims.
+    /// Whether the backend stores each holder's name, progress and claims.
     pub fn names_its_holders(self) -> bool {
         self.has_v3()
     }
 
-    /// Whether leaving the queue is safe after a reboot, in which a slot may have been won
-    /// unnoticed.
-    /// locksmith's semaphore does not say in which boot a slot was taken.
+    /// Whether leaving the queue is safe after a reboot, before which a slot may have been acquired
+    /// unnoticed. locksmith's semaphore does not record in which boot a slot was taken.
     pub fn can_withdraw_after_reboot(self) -> bool {
         self != Self::V2
     }

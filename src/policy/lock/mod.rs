@@ -22,7 +22,7 @@ pub use self::record::{Batch, Holder, Pace, Pause, Progress, Record, Recovery, R
 pub use self::view::{Place, Versions, View, Waiter, Wake, Write};
 use super::ids::Token;
 
-/// `me` is this host as it would stand in the record.
+/// Picks the next move towards `goal`. `me` is the entry that this host would have in the record.
 pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
     let held = view.record.holder(&me.token);
     let paused = view
@@ -97,14 +97,15 @@ fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
     if let Some(Holder { name, .. }) =
         before_reboot.filter(|held| held.name != me.name && !held.is_tokenless())
     {
-        // A disk cloned in mid-reboot knows the token, but not the name.
+        // A host cloned from this disk in mid-reboot has the same token, but a different name.
         return Move::Done(LockOutcome::Refused(format!(
             "the slot was taken by {name}, but this host is {}; if it was renamed, run `rebootd \
              unlock {name}`",
             me.name
         )));
     }
-    // Write even with no slot to free: that fences off an acquisition still on its way.
+    // Write even with no slot to free, so that an acquisition still in flight fails its
+    // compare-and-swap.
     let mut write = view.write(view.record.without(&me.token));
     write.cooldown = (before_reboot.is_some() && !spacing.is_zero()).then_some(spacing);
     write.record.pace = before_reboot.map_or(view.record.pace, |held| {

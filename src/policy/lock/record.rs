@@ -26,8 +26,8 @@ pub struct Record {
     /// An operator's override of the limit.
     pub max: Option<u32>,
     pub batch: Option<Batch>,
-    /// A host on both APIs has been in the group, so locksmith's semaphore is known to its
-    /// operator.
+    /// A host with `etcd.api = "both"` has been in the group, so the group also uses locksmith's
+    /// semaphore.
     #[serde(default)]
     pub bridged: bool,
     #[serde(default)]
@@ -42,20 +42,20 @@ pub struct Record {
 pub struct Holder {
     pub id: HostId,
     pub name: HostName,
-    /// The boot in which it acquired.
+    /// The boot in which the holder acquired the slot.
     pub boot: BootId,
     pub token: Token,
     pub domain: Option<Domain>,
-    /// Its own `lock.max`.
+    /// The holder's own `lock.max`.
     pub max: u32,
     /// For people only. No decision reads it.
     pub since: Timestamp,
-    /// Its name is a Kubernetes Node's, which it may have cordoned.
+    /// Whether `name` is a Kubernetes Node, which the holder may have cordoned.
     pub kubernetes: bool,
-    /// The cluster of that Node. `None` if the holder could not ask, or is too old to say.
+    /// The cluster of that Node. `None` if the holder could not query it, or runs an older rebootd.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterId>,
-    /// It has passed its last check, and may be going down.
+    /// The holder has passed its last check, and may be going down.
     pub committed: bool,
     #[serde(default, rename = "via")]
     pub backend: Backend,
@@ -68,14 +68,14 @@ pub struct Pause {
     pub reason: Option<String>,
     pub by: String,
     pub since: Timestamp,
-    /// A host set it, as etcd had lost data.
+    /// A host set this pause because etcd had lost data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub after_data_loss: bool,
     #[serde(flatten)]
     pub later: LaterFields,
 }
 
-/// How the group's reboots have gone. For people only.
+/// The number and typical duration of the group's reboots, for display only.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pace {
     pub reboots: u64,
@@ -83,8 +83,8 @@ pub struct Pace {
     pub typical_millis: Option<u64>,
 }
 
-/// A holder's last word on what it is doing. For people only, and in a key of its own so that it
-/// wakes no waiter.
+/// A holder's latest progress report, for display only. It has its own key, so that an update wakes
+/// no waiter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub phase: Phase,
@@ -116,17 +116,18 @@ impl Pace {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
     pub domain: Domain,
-    /// Tickets up to this one belong to it.
+    /// Waiters whose queue ticket is at most this revision belong to the batch.
     pub through: Revision,
 }
 
-/// The last time that a host paused the group for a loss. Other hosts can tell by it that they need
-/// not.
+/// Records the last time that a host paused the group because etcd lost data, so that other hosts
+/// do not pause it again for the same loss.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
-    /// It rises with each loss.
+    /// Increases with each data loss.
     pub count: u32,
-    /// The slots that the record had then. One that has gone since was unlocked, and not lost.
+    /// The slots in the record at that time. If one of them is missing later, it was unlocked
+    /// rather than lost.
     pub slots: Vec<Token>,
 }
 
@@ -158,7 +159,7 @@ impl Holder {
 }
 
 impl Token {
-    /// It is that of [`Holder::tokenless`], and so proves nothing.
+    /// Whether this is a stand-in token from [`Holder::tokenless`], which proves no ownership.
     pub fn is_placeholder(&self) -> bool {
         self.starts_with(TOKENLESS)
     }

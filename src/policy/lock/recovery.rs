@@ -1,9 +1,9 @@
 //! Notices that etcd has lost data, as after a restore or a rebuild, and decides what a host does
 //! about it.
 //!
-//! Each host compares every read of its group with the last one. etcd's counters only ever rise, so
-//! one that has fallen shows a loss. Hosts that are down cannot speak for themselves, so the host
-//! that notices pauses the group unless it can be sure that no slot is missing.
+//! Each host compares every read of its group with the previous one. etcd's counters only ever
+//! rise, so a counter that has fallen shows a loss. Hosts that are down cannot restore their slots,
+//! so the host that notices pauses the group unless it can be sure that no slot is missing.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use crate::policy::reason::first_of;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub cluster: u64,
-    /// That of the whole cluster.
+    /// The revision of the whole etcd cluster.
     pub revision: Revision,
     /// Zero if there is no record.
     pub created: Revision,
@@ -47,7 +47,7 @@ pub enum Role<'a> {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Repair {
-    /// This host's own slot.
+    /// This host's own slot, if it must be written back to the record.
     pub put_back: Option<Holder>,
     /// The reason to pause the group with.
     pub pause: Option<String>,
@@ -74,7 +74,7 @@ impl Position {
         self.created != Revision::default()
     }
 
-    /// Whether one history can hold both.
+    /// Whether this position can come after `earlier` in an etcd history that has lost no data.
     fn follows(self, earlier: Self) -> bool {
         let record_follows = self.created == earlier.created
             && self.modified >= earlier.modified
@@ -153,13 +153,13 @@ pub fn repair(
         .chain((before.limit < now.limit).then(|| format!("the limit of {}", before.limit)));
     let lost = first_of(lost);
     let may_hide_a_slot = match role {
-        // While the holders that it knows fill the limit, no other host can have gone.
+        // If the known holders fill the limit, no other host can have taken a slot.
         Role::Holder(_) => {
             let others_before = before.holders.iter().filter(is_other).count();
             others_before + 1 < before.limit as usize
                 || now.holders.iter().filter(is_other).count() > others_before
         }
-        // The group has stood still behind that slot, and the host is there to let it go on.
+        // The stale slot has blocked the group, and this host is up and can free it.
         Role::Idle {
             finds_finished_slot: true,
         } => false,
@@ -184,7 +184,7 @@ fn repair_after_another_host(before: &Snapshot, now: &Snapshot, me: &Holder) -> 
         .filter(|holder| holder.token != me.token)
         .count();
     let is_over_limit = put_back.is_some() && now.pause.is_none() && others >= now.limit as usize;
-    // The other host may not have known of it, and it may be the pause that stopped a bad update.
+    // The other host may not have known of the earlier pause, which may have stopped a bad update.
     let lost_pause = before
         .pause
         .as_ref()
@@ -247,7 +247,7 @@ mod tests {
         }
     }
 
-    /// Whether it puts its slot back, and whether it pauses.
+    /// Returns whether the host restores its slot, and whether it pauses the group.
     fn acts(before: &Snapshot, now: &Snapshot, role: Role<'_>) -> Option<(bool, bool)> {
         repair(Some(before), now, false, role).map(|it| (it.put_back.is_some(), it.pause.is_some()))
     }

@@ -11,7 +11,7 @@ use crate::policy::ids::{HostName, Token};
 pub struct View {
     pub revision: Revision,
     pub record: Record,
-    /// `rebootd pause --all`.
+    /// The pause of all groups, which `rebootd pause --all` sets.
     pub fleet_pause: Option<Pause>,
     pub versions: Versions,
     pub position: Position,
@@ -48,7 +48,7 @@ pub struct Write {
     pub unchanged: Versions,
     pub record: Record,
     pub cooldown: Option<Duration>,
-    /// The slots that it ends.
+    /// The tokens of the slots that this write frees.
     pub frees: Vec<Token>,
 }
 
@@ -87,7 +87,8 @@ impl View {
         }
     }
 
-    /// `known_recoveries` is the count that `me` last saw, which the loss may have taken too.
+    /// Builds the write that applies `repair`. `known_recoveries` is the recovery count that `me`
+    /// last saw, because the stored count may have been lost too.
     pub fn repaired(&self, repair: &Repair, me: &Holder, known_recoveries: u32) -> Write {
         let mut record = self.record.clone();
         if let Some(own) = &repair.put_back {
@@ -97,7 +98,8 @@ impl View {
         if let Some(reason) = &repair.pause {
             let operators = record.pause.filter(|pause| !pause.after_data_loss);
             record.pause = operators.or_else(|| Some(Pause::after_data_loss(me, reason)));
-            // Only with a pause, or it would silence a host that knows of more than this one does.
+            // Raise the count only with a pause. Otherwise a host that knows of a greater loss
+            // would take it as handled, and not pause the group.
             record.recovery.count = record
                 .recovery
                 .count

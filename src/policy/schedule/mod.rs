@@ -31,9 +31,9 @@ pub struct Schedule {
     /// With none, any time is allowed.
     pub windows: Vec<Window>,
     pub blackout: Vec<Dates>,
-    /// For blackouts, and for windows that name none.
+    /// The time zone for blackouts, and for windows that have none of their own.
     pub timezone: TimeZone,
-    /// No drain starts with less than this left.
+    /// No drain starts with less than this time left in the window.
     pub margin: Duration,
 }
 
@@ -42,12 +42,13 @@ pub struct Window {
     /// The days on which it opens.
     pub days: Days,
     pub start: Time,
-    /// Elapsed time, so a change of the clocks neither adds nor takes an hour.
+    /// Measured in elapsed time, so a daylight saving change does not make the window longer or
+    /// shorter.
     pub length: Duration,
     pub timezone: Option<TimeZone>,
 }
 
-/// From Monday on.
+/// A set of weekdays, indexed from Monday.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Days([bool; 7]);
 
@@ -94,7 +95,7 @@ impl Schedule {
             .find(is_long_enough)
     }
 
-    /// The error says when it opens next.
+    /// Tests whether a reboot is allowed at `now`. The error says when the next window opens.
     pub fn allows(&self, now: Timestamp, margin: Duration) -> Result<(), Reason> {
         match self.opening(now, margin) {
             Some(opening) if opening.start == now => Ok(()),
@@ -118,7 +119,7 @@ impl Schedule {
             .to_string()
     }
 
-    /// Windows that touch or overlap are one.
+    /// Lists the windows' openings in order, merging those that touch or overlap.
     fn joined_windows(&self, now: Timestamp) -> Vec<Range<Timestamp>> {
         if self.windows.is_empty() {
             return Vec::from_iter([now..Timestamp::MAX]);
@@ -141,8 +142,8 @@ impl Schedule {
 }
 
 impl Window {
-    /// A start that the clocks skip moves on by as much. One that they repeat counts the first
-    /// time.
+    /// Lists this window's openings. A start time that a clock change skips moves later by the
+    /// length of the gap. A start time that occurs twice counts only the first time.
     fn openings<'a>(
         &'a self,
         now: Timestamp,
@@ -212,7 +213,7 @@ impl FromStr for Days {
     }
 }
 
-/// One letter could be two days.
+/// Parses the name of a day. It takes at least two letters, as one letter could mean two days.
 fn day(word: &str) -> Option<usize> {
     let word = word.trim_end_matches('.');
     DAY_NAMES.iter().position(|name| {

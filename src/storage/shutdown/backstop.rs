@@ -16,7 +16,7 @@ use crate::sys::procfs::{self, Pid};
 
 /// The hidden subcommand that leads to [`stand_by`].
 pub const COMMAND: &str = "shutdown-backstop";
-/// For each of sync and remount, which sysrq only starts.
+/// The wait after each of the sync and the remount, because sysrq starts them but does not wait.
 const LOCAL_DISK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// As long as systemd itself gives a whole shutdown.
@@ -25,10 +25,11 @@ const SERVICE_TIMEOUT: Duration = Duration::from_mins(30);
 pub struct Backstop(Option<Child>);
 
 impl Backstop {
-    /// The time counts from the end of the processes in `awaits`.
+    /// Starts the backstop process. The delay `after` counts from when the processes in `awaits`
+    /// end.
     pub(super) fn arm(ending: Ending, after: Duration, awaits: &[Pid]) -> io::Result<Self> {
         if ending == Ending::SoftReboot {
-            // It would outlive the shutdown, and strike a running system.
+            // The backstop would survive a soft reboot, and then reset the running system.
             return Ok(Self(None));
         }
         let mut command = Command::new("/proc/self/exe");

@@ -1,4 +1,5 @@
-//! `rebootd-shutdown.service`, which needs no daemon, etcd, API or valid configuration.
+//! Implements `rebootd-shutdown.service`, which releases network storage at shutdown. It needs no
+//! daemon, etcd, API or valid configuration.
 
 pub mod backstop;
 pub mod record;
@@ -19,7 +20,8 @@ fn log(kind: NoticeKind, message: &str) {
     telemetry::event(kind, message, &LogFields::default());
 }
 
-/// The unit's start: reports the last shutdown, and orders containers after the next.
+/// Runs when the unit starts. Reports the last shutdown, and makes systemd stop containers only
+/// after the next teardown.
 pub async fn prepare() -> io::Result<()> {
     telemetry::start();
     match record::take_over() {
@@ -33,7 +35,7 @@ pub async fn prepare() -> io::Result<()> {
     Ok(())
 }
 
-/// The unit's stop.
+/// Runs when the unit stops. Releases the network storage if the host is shutting down.
 pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
     telemetry::start();
     let Some(ending) = systemctl::ending().await? else {
@@ -52,7 +54,7 @@ pub async fn run(config_file: Option<&Path>) -> io::Result<()> {
         );
         Config::default()
     });
-    // First of all, in case the teardown itself hangs.
+    // Arm the backstop first, in case the teardown itself hangs.
     let backstop = Backstop::arm(ending, settings.timeout + settings.backstop, &[]);
     let mut record = Record::begin();
     save(&record);

@@ -49,7 +49,7 @@ impl Record {
                 .all(|volume| volume.fate == Fate::Released)
     }
 
-    /// Each continues a sentence that starts with "the shutdown".
+    /// The report's lines. Each continues a sentence that starts with "the shutdown".
     pub fn lines(&self) -> Vec<String> {
         if !self.finished {
             return vec![
@@ -91,7 +91,7 @@ pub fn last() -> io::Result<Option<Record>> {
     versioned::read(Path::new(REPORTED))
 }
 
-/// Makes a newly found record this boot's, and returns it.
+/// Moves the last shutdown's record, if there is one, to /run and returns it.
 pub(super) fn take_over() -> io::Result<Option<Record>> {
     let record = versioned::read(Path::new(WRITTEN))?;
     if record.is_some() {

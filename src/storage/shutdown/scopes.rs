@@ -9,11 +9,12 @@ use crate::host::systemctl;
 const SCOPE_PREFIXES: [&str; 3] = ["cri-containerd-", "crio-", "docker-"];
 const DROP_IN: &str = "# Written by rebootd-shutdown.service. Units stop in the reverse of this \
                        order.\n[Unit]\nBefore=rebootd-shutdown.service\n";
-/// Before this, a drop-in on a prefix can keep systemd from creating the scope at all.
+/// In older versions, a drop-in for a unit name prefix can keep systemd from creating the scope.
 const OLDEST_SAFE_SYSTEMD: u32 = 252;
 
-/// Written under /run at each boot, so that a rollback to an older systemd never meets them.
-/// Returns why not, if they were skipped.
+/// Writes the drop-ins that make container scopes stop after the teardown. They go under /run at
+/// each boot, so that an older systemd never sees them after a rollback. Returns a warning if they
+/// were skipped.
 pub async fn order_after_teardown() -> io::Result<Option<String>> {
     let version = systemctl::version().await?;
     if version < OLDEST_SAFE_SYSTEMD {

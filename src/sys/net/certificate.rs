@@ -11,8 +11,8 @@ use super::Error;
 pub struct Certificate(pub(super) X509);
 
 impl Certificate {
-    /// There is at least one. Other blocks, such as keys, are passed over. `what` names `pem` in an
-    /// error.
+    /// Parses every certificate in `pem`, and fails if there is none. Other blocks, such as keys,
+    /// are skipped. `what` names `pem` in an error.
     pub fn all_in(what: &str, pem: &str) -> Result<Vec<Self>, Error> {
         assert_main_thread();
         match X509::stack_from_pem(pem.as_bytes()) {
@@ -34,7 +34,7 @@ impl Certificate {
             .filter_map(|name| name.data().to_string().ok())
     }
 
-    /// Its first and last moment.
+    /// The certificate's `notBefore` and `notAfter` times.
     pub fn validity(&self) -> Option<(Timestamp, Timestamp)> {
         Some((
             timestamp(self.0.not_before())?,
@@ -57,7 +57,7 @@ pub(super) fn assert_main_thread() {
     );
 }
 
-/// Without the codes and the source lines that OpenSSL adds.
+/// The first reason in an error stack, without the codes and source lines that OpenSSL adds.
 pub(super) fn first_reason(stack: &ErrorStack) -> &'static str {
     stack
         .errors()

@@ -25,7 +25,7 @@ pub use self::tls::{Protocol, Tls, Trust};
 /// How long a proxy may be silent before a direct connection is tried beside it.
 pub const PROXY_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The way to one server.
+/// Opens connections to one server, with TLS and a proxy where they apply.
 #[derive(Clone)]
 pub struct Connector {
     server: Uri,
@@ -35,7 +35,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// With the proxy that the environment names for `server`.
+    /// Creates a connector that uses the proxy that the environment names for `server`.
     pub async fn new(server: Uri, tls: Tls, protocol: Protocol) -> Result<Self, Error> {
         let handshaker = match server.scheme_str() {
             Some("http") => None,
@@ -72,7 +72,7 @@ impl Connector {
         }
     }
 
-    /// As hyper and tonic take it.
+    /// Wraps the connector in the tower service that hyper and tonic expect.
     pub fn into_service(self) -> BoxCloneSyncService<Uri, Stream, Error> {
         BoxCloneSyncService::new(tower::service_fn(move |_| {
             let connector = self.clone();

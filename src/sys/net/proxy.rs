@@ -96,7 +96,7 @@ impl Proxy {
         .then_some(Self(found))
     }
 
-    /// Without its password.
+    /// The proxy's address, without its password.
     pub fn address(&self) -> &str {
         self.0
             .uri()
@@ -108,7 +108,7 @@ impl Proxy {
         self.0.basic_auth()
     }
 
-    /// Whether it speaks HTTP, and so takes a request for a plain URL with no tunnel.
+    /// Whether this is an HTTP proxy, which forwards a request for an `http` URL without a tunnel.
     pub fn forwards_requests(&self) -> bool {
         matches!(self.0.uri().scheme_str(), Some("http" | "https"))
     }

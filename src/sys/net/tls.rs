@@ -30,7 +30,7 @@ pub struct Tls {
     pub server_name: Option<String>,
 }
 
-/// Whose certificates a server may show.
+/// Which server certificates to trust.
 #[derive(Clone, Default, PartialEq)]
 pub enum Trust {
     #[default]
@@ -59,7 +59,7 @@ impl Handshaker {
         let authorities = authorities(&settings.trust).await?;
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
-        // Asynchronous writes are repeated from other addresses, and may be partial.
+        // An asynchronous write may be retried from a different buffer address, and may be partial.
         context.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
         context.set_alpn_protos(match protocol {
             Protocol::Http1 => b"\x08http/1.1",
@@ -89,8 +89,8 @@ impl Handshaker {
         );
         match name.parse::<IpAddr>() {
             Ok(address) => session.param_mut().set_ip(address)?,
-            // OpenSSL takes an empty name to mean any name, and one that starts with a dot any
-            // under it.
+            // OpenSSL would match an empty name to any host, and a name with a leading dot to any
+            // subdomain.
             Err(_) if name.is_empty() || name.starts_with('.') => {
                 return Err(Error::Connection(format!(
                     "{name:?} is no name for a server"
