@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 const PAUSE: Duration = Duration::from_millis(150);
 
 thread_local! {
-    static PATIENCE: Cell<Duration> = const { Cell::new(Duration::from_mins(2)) };
+    static TIMEOUT: Cell<Duration> = const { Cell::new(Duration::from_mins(2)) };
 }
 
 /// For the rest of this test, as an emulated machine is slow.
 pub fn set_patience(patience: Duration) {
-    PATIENCE.set(patience);
+    TIMEOUT.set(patience);
 }
 
 #[track_caller]
@@ -20,7 +20,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(
-            start.elapsed() < PATIENCE.get(),
+            start.elapsed() < TIMEOUT.get(),
             "gave up waiting until {what}"
         );
         // Asking takes from the machine that is being waited for.

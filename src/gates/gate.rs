@@ -52,12 +52,16 @@ pub trait Gate {
     }
 
     /// Called before the cordon, to make a change that the reboot needs. It must be safe to repeat.
+    ///
+    /// It is called only if [`Notes::needs_preparation`] is true.
     async fn prepare(&self, _config: &Config, _notes: &Notes) -> GateResult {
         Ok(())
     }
 
     /// Called after the reboot. The host keeps its slot until this succeeds. It is polled on the
     /// same gate instance, so the gate may keep state between calls.
+    ///
+    /// It is called only if [`Notes::needs_recovery`] is true.
     async fn check_recovery(&self, _config: &Config, _notes: &Notes) -> GateResult {
         Ok(())
     }

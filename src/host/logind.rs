@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::OFlags;
+use zbus::proxy::CacheProperties;
 use zbus::wire::OwnedObjectPath;
 
 use super::bus;
@@ -40,7 +41,6 @@ pub(super) trait Manager {
     fn preparing_for_shutdown(&self) -> zbus::Result<bool>;
 }
 
-// Each property is read once, so none is cached.
 #[zbus::proxy(
     interface = "org.freedesktop.login1.Session",
     default_service = "org.freedesktop.login1"
@@ -60,6 +60,14 @@ trait Session {
     fn timestamp(&self) -> zbus::Result<u64>;
 }
 
+/// Properties are never cached, because zbus fills its cache with a call that has no timeout.
+pub(super) async fn manager(bus: &zbus::Connection) -> zbus::Result<ManagerProxy<'static>> {
+    ManagerProxy::builder(bus)
+        .cache_properties(CacheProperties::No)
+        .build()
+        .await
+}
+
 pub struct Session {
     pub user: String,
     pub terminal: String,
@@ -73,7 +81,7 @@ impl Logind {
         let Some(bus) = bus::connect_if_present().await? else {
             return Ok(None);
         };
-        let manager = ManagerProxy::new(&bus).await?;
+        let manager = manager(&bus).await?;
         let answer = manager.preparing_for_shutdown().await;
         Ok(bus::unless_absent(answer)?.map(|_| Self(manager)))
     }
@@ -102,7 +110,11 @@ impl Logind {
         let all = self.0.list_sessions().await?;
         let mut sessions = Vec::new();
         for (_, _, user, _, object) in all {
-            let session = SessionProxy::new(self.0.inner().connection(), object).await?;
+            let session = SessionProxy::builder(self.0.inner().connection())
+                .path(object)
+                .cache_properties(CacheProperties::No)
+                .build()
+                .await?;
             let properties = async {
                 Ok((
                     session.tty().await?,

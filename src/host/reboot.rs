@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use super::bus;
-use super::logind::ManagerProxy;
+use super::logind;
 use super::update_engine::{self, Update};
 use crate::config;
 
@@ -62,7 +62,7 @@ async fn call_logind(kexec: bool, waives_inhibitors: bool) -> Result<(), Error> 
     let bus = bus::connect()
         .await
         .map_err(|error| Error::Refused(format!("no system bus: {error}")))?;
-    let logind = ManagerProxy::new(&bus)
+    let logind = logind::manager(&bus)
         .await
         .map_err(|error| Error::Refused(format!("logind: {error}")))?;
     tracing::debug!("asking logind for the reboot");
@@ -138,7 +138,7 @@ async fn run(program: &str, arguments: &[String], timeout: Duration) -> Result<(
 
 async fn is_shutting_down() -> bool {
     let ask = async {
-        ManagerProxy::new(&bus::connect().await?)
+        logind::manager(&bus::connect().await?)
             .await?
             .preparing_for_shutdown()
             .await

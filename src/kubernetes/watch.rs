@@ -6,11 +6,10 @@ use std::time::Duration;
 use futures::stream::{self, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1 as core;
-use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Resource};
+use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use serde::de::DeserializeOwned;
 
-use super::api::request;
+use super::api::{request, whole_list};
 use super::{Error, NodeApi, convert};
 use crate::policy::node::{Node, Pod};
 
@@ -52,12 +51,14 @@ impl NodeWatch {
         let ((nodes, node_events), (pods, pod_events)) =
             tokio::try_join!(list_and_watch(api.all(), &own_node), pods)?;
         let node_changes = node_events.map(|event| match event {
-            Ok(Event::Apply(node)) => Change::Node(convert::node(node)),
+            Some(WatchEvent::Modified(node)) => Change::Node(convert::node(node)),
             _ => Change::Expired,
         });
         let pod_changes = pod_events.map(|event| match event {
-            Ok(Event::Apply(pod)) => Change::Pod(convert::pod(pod)),
-            Ok(Event::Delete(pod)) => Change::PodGone(convert::pod(pod)),
+            Some(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => {
+                Change::Pod(convert::pod(pod))
+            }
+            Some(WatchEvent::Deleted(pod)) => Change::PodGone(convert::pod(pod)),
             _ => Change::Expired,
         });
         let expiry = stream::once(tokio::time::sleep(LIFETIME)).map(|()| Change::Expired);
@@ -96,28 +97,25 @@ impl NodeWatch {
     }
 }
 
-/// The objects as they were listed, and the changes since.
-type Watched<K> = (Vec<K>, LocalBoxStream<'static, watcher::Result<Event<K>>>);
+/// The listed objects, and the events since. An event is `None` where the watch broke or ended.
+type Watched<K> = (Vec<K>, LocalBoxStream<'static, Option<WatchEvent<K>>>);
 
-/// Lists the objects and starts watching them. kube's watcher could recover from errors by itself,
-/// but callers start a new watch instead, so that they never decide from a stale view.
+/// `kube::runtime::watcher` does not say when its watch has opened, and reopens one that ends with
+/// no pause. A drain must report a watch that is refused or hangs, and not decide from a stale
+/// list.
 async fn list_and_watch<K>(api: Api<K>, fields: &str) -> Result<Watched<K>, Error>
 where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    K: Clone + Debug + DeserializeOwned + 'static,
 {
-    let mut events = watcher(api, watcher::Config::default().fields(fields)).boxed_local();
-    let list = async {
-        let mut objects = Vec::new();
-        loop {
-            match events.next().await {
-                Some(Ok(Event::Init)) => objects.clear(),
-                Some(Ok(Event::InitApply(object))) => objects.push(object),
-                Some(Ok(Event::InitDone)) => return Ok(Some(objects)),
-                Some(Err(watcher::Error::InitialListFailed(error))) => return Err(error),
-                _ => return Ok(None),
-            }
-        }
-    };
-    let objects = request(list).await?.ok_or(Error::Incomplete)?;
-    Ok((objects, events))
+    let list = whole_list(&api, &ListParams::default().fields(fields)).await?;
+    let version = list.metadata.resource_version.unwrap_or_default();
+    let params = WatchParams::default().fields(fields).disable_bookmarks();
+    let events = request(api.watch(&params, &version)).await?;
+    Ok((
+        list.items,
+        events
+            .map(Result::ok)
+            .chain(stream::iter([None]))
+            .boxed_local(),
+    ))
 }

@@ -30,6 +30,8 @@ impl LockBackend for BothBackend<'_> {
         match goal {
             Goal::Acquire | Goal::Audit => match self.v3.run(goal).await? {
                 LockOutcome::Held => {
+                    // The holders that this host waited for on v3 are out of its way.
+                    self.session.observer.is_first_behind(&[]);
                     self.session
                         .memory
                         .note_server(&self.session.me.token, Server::of(self.session.config));

@@ -104,10 +104,10 @@ impl<S: GroupStore> StoreBackend<'_, S> {
     async fn reclaim(&self, gone: &Holder) -> Result<(), Error> {
         loop {
             let view = self.store.read(None).await?;
-            if self
-                .swap(&view, &view.write(view.record.without(&gone.token)), None)
-                .await?
-            {
+            // This read has not been checked for lost data, so it must not become the remembered
+            // one.
+            let write = view.write(view.record.without(&gone.token));
+            if self.store.swap(&write, None).await?.is_some() {
                 break;
             }
         }

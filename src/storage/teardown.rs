@@ -173,8 +173,8 @@ impl<'a> Teardown<'a> {
     async fn release(&self, plan: &mut Rc<Plan>, progress: &mut Progress) -> anyhow::Result<()> {
         let mut attempts = 0;
         loop {
-            // A container that only sees the volume is stopped only once unmounting within it has
-            // failed.
+            // A container that only sees the volume is stopped only on the last attempt, as
+            // unmounting within it is usually enough.
             self.stop_and_flush(plan, attempts + 1 == ATTEMPTS, progress)
                 .await;
             let (failure, pause) = if plan.services.is_empty() {

@@ -120,6 +120,19 @@ fn an_inhibitor_blocks_until_it_ends() {
 }
 
 #[test]
+fn a_logind_that_does_not_answer_closes_the_gate_with_a_reason() {
+    let lab = Lab::start();
+    let [host] = fleet(&lab, "");
+    host.run("systemctl start systemd-logind && systemctl kill --signal=STOP systemd-logind")
+        .ok();
+    host.raise_sentinel();
+    host.await_standing("pending", "gate inhibitors is closed");
+    assert_eq!(host.reboots(), 0);
+    host.run("systemctl kill --signal=CONT systemd-logind").ok();
+    host.await_reboots(1);
+}
+
+#[test]
 fn a_waived_inhibitor_is_waived_for_logind_too() {
     let lab = Lab::start();
     let [host] = fleet(&lab, "");
