@@ -55,7 +55,7 @@ in-machines:
 	$(CARGO_TEST) --test machines -- --test-threads=1 $(PICK)
 
 not-in-machines:
-	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- $(PICK)
+	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- --include-ignored $(filter-out --include-ignored,$(PICK))
 	$(CARGO_TEST) --test lab --test soak --no-fail-fast -- --test-threads=4 $(PICK)
 	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
 
@@ -74,7 +74,7 @@ soak: lab build
 # The simulator, the exhaustive search and the property tests, optimized and at length.
 simulate:
 	SIM_SEEDS=$${SIM_SEEDS:-1000000} SEARCH_FAULTS=$${SEARCH_FAULTS:-2} PROPTEST_CASES=$${PROPTEST_CASES:-100000} \
-		$(CARGO_TEST) $(addprefix --config profile.dev.package.rebootd.,$(OPTIMIZED)) --lib -- --nocapture $(ONLY)
+		$(CARGO_TEST) $(addprefix --config profile.dev.package.rebootd.,$(OPTIMIZED)) --lib -- --include-ignored --nocapture $(ONLY)
 
 # The corpus grows from run to run. An input that fails is left beside it.
 fuzz:
