@@ -186,6 +186,7 @@ impl Daemon {
                 () = clock::sleep_until(self.drop_clients_at) => {
                     self.drop_clients_at = None;
                     crate::kubernetes::forget_clients();
+                    crate::sys::heap::trim();
                 }
                 _ = hangup.recv() => self.reload(config_file),
                 _ = terminate.recv() => return Ok(()),

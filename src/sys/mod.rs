@@ -6,6 +6,7 @@ pub mod clock;
 pub mod console;
 pub mod digest;
 pub mod files;
+pub mod heap;
 pub mod http;
 pub mod net;
 pub mod process;
