@@ -98,7 +98,8 @@ impl Departures {
         let Ok(Some(pods)) = tokio::time::timeout(API_TIMEOUT, list).await else {
             return;
         };
-        let leaves = |pod: &Pod| drain::why_it_stays(&config.drain_rules(), pod).is_none();
+        let rules = config.drain_rules();
+        let leaves = |pod: &Pod| drain::why_it_stays(&rules, pod).is_none();
         let now: BTreeMap<_, _> = pods
             .into_iter()
             .filter(leaves)

@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 use toml::{Spanned, Table, Value};
 
@@ -84,7 +84,7 @@ impl Source<'_> {
                     );
                 }
                 _ => {
-                    set::<Config>(&mut document.table, "", &name, value, &origin)?;
+                    set::<Config>(&mut document.table, &known, "", &name, value, &origin)?;
                     document.note_origin(&name, &origin);
                 }
             }
@@ -142,10 +142,11 @@ impl Source<'_> {
         let written = item
             .as_table()
             .ok_or_else(|| start.error(format!("`{list}` must be written as [[{list}]]")))?;
+        let known = keys::names::<T>();
         let mut table = Table::new();
         let mut origins = Origins::new();
         for (key, origin, value) in self.entries(written) {
-            set::<T>(&mut table, &prefix, key, value, &origin)?;
+            set::<T>(&mut table, &known, &prefix, key, value, &origin)?;
             origins.insert(key.to_owned(), vec![origin]);
         }
         if let Some(key) = T::REQUIRED.iter().find(|key| !table.contains_key(**key)) {
@@ -207,17 +208,17 @@ fn holds_tables(value: &DeValue<'_>) -> bool {
             .is_some_and(|items| items.iter().any(|item| item.get_ref().is_table()))
 }
 
-/// Sets one key in the TOML of a `T`. `prefix` leads the key in messages.
-fn set<T: Default + Serialize + DeserializeOwned>(
+/// Sets one key in the TOML of a `T`, whose keys are `known`. `prefix` leads the key in messages.
+fn set<T: DeserializeOwned>(
     table: &mut Table,
+    known: &[String],
     prefix: &str,
     key: &str,
     value: &Spanned<DeValue<'_>>,
     origin: &Origin,
 ) -> Result<(), Error> {
-    let known = keys::names::<T>();
     if !known.iter().any(|name| name == key) {
-        let hint = nearest_key(key, &known);
+        let hint = nearest_key(key, known);
         return Err(origin.error(format!(
             "unknown key `{prefix}{key}`; did you mean `{prefix}{hint}`?"
         )));
