@@ -1,4 +1,5 @@
-//! A real Ceph cluster in memory: one monitor and at first one OSD, without authentication.
+//! Runs a real Ceph cluster that stores its data in memory and uses no authentication. The cluster
+//! starts with one monitor and one OSD.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,14 +12,14 @@ use crate::{Lab, Ran, eventually, servers};
 const FSID: &str = "5eb00d00-0000-4000-8000-000000000001";
 
 pub struct Ceph {
-    /// The monitor, as the kernel's clients name it.
+    /// This is the monitor's address, in the form that the kernel's Ceph clients expect.
     pub monitor: String,
     config: PathBuf,
     daemons: BTreeMap<String, Server>,
 }
 
 impl Ceph {
-    /// With a pool named `rbd`.
+    /// Starts a cluster that has a pool named `rbd`.
     pub fn start(lab: &Lab) -> Self {
         let address = lab.address();
         let folder = lab.path("ceph");
@@ -54,12 +55,12 @@ impl Ceph {
         ceph
     }
 
-    /// Under that host's name in the CRUSH map.
+    /// Starts a new OSD, and places it under `host` in the CRUSH map.
     pub fn add_osd(&mut self, host: &str) {
         let id = self.run("ceph osd create").ok();
         std::fs::create_dir(self.config.with_file_name(format!("osd{id}"))).unwrap();
-        // An OSD that places itself can ask before it knows the cluster's ID, and dies of the
-        // refusal.
+        // The OSD is added to the CRUSH map here. An OSD that adds itself may send the request
+        // before it knows the cluster's ID, and it exits when the monitor refuses.
         self.run(&format!(
             "ceph osd crush add osd.{id} 1 root=default host={host}"
         ))
@@ -68,7 +69,7 @@ impl Ceph {
         self.start_daemon("ceph-osd", &id);
     }
 
-    /// Gracefully, as memstore saves its content only then.
+    /// Stops a daemon gracefully, because memstore saves its data only on a clean exit.
     pub fn stop_daemon(&mut self, program: &str, id: &str) {
         self.daemons
             .remove(&format!("{program}.{id}"))
@@ -76,7 +77,8 @@ impl Ceph {
             .terminate();
     }
 
-    /// The words that run `ceph` on a host that has [`servers::share_with`] it.
+    /// Returns a command line, as a TOML array, that runs `ceph` on a host. The host must have been
+    /// passed to [`servers::share_with`].
     pub fn command_on_host(&self) -> String {
         format!(
             r#"["/usr/sbin/chroot", "/servers", "ceph", "--conf", {:?}]"#,
@@ -88,7 +90,8 @@ impl Ceph {
         self.start_daemon_on(None, program, id);
     }
 
-    /// The daemon reports that it runs on `host`, as one in a pod reports its Node.
+    /// Starts a daemon that reports `host` as its host name, just as a daemon in a pod reports the
+    /// name of its Node.
     pub fn start_daemon_on(&mut self, host: Option<&str>, program: &str, id: &str) {
         let mut command = servers::command(program);
         command
@@ -124,8 +127,8 @@ impl Ceph {
                 .args(line.split(' '))
                 .env("CEPH_CONF", &self.config))
         };
-        // Without authentication, `ceph` can ask before it knows the cluster's ID. Its command was
-        // then never sent.
+        // Without authentication, `ceph` may contact the monitor before it knows the cluster's ID,
+        // and be refused. The command itself was never sent in that case, so a retry is safe.
         let was_sent = |ran: &Ran| {
             !ran.stderr
                 .contains("EPERM: problem getting command descriptions")
@@ -136,7 +139,8 @@ impl Ceph {
             .unwrap_or_else(|| panic!("the monitor refuses `{line}`"))
     }
 
-    /// A new image with an empty ext4, which is quicker to make here than in an emulator.
+    /// Creates an rbd image with an empty ext4 file system. Formatting is faster here than in the
+    /// emulated machine.
     pub fn create_image(&self, name: &str) {
         let file = self.config.with_file_name(name).display().to_string();
         self.run(&format!("mke2fs -t ext4 -E lazy_itable_init=0 {file} 32M"))
@@ -145,7 +149,7 @@ impl Ceph {
             .ok();
     }
 
-    /// The image's content, in a file.
+    /// Exports an rbd image to a file, and returns the file's path.
     pub fn export(&self, name: &str) -> String {
         let file = self
             .config

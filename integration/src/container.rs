@@ -1,4 +1,4 @@
-//! A container that boots real systemd, and starts again when logind reboots it.
+//! Runs a container that boots real systemd, and restarts the container when logind reboots it.
 
 use std::fs;
 use std::io::{BufReader, Write};
@@ -16,11 +16,11 @@ use crate::machine::{Machine, Overlay, Power};
 use crate::process::run;
 use crate::{Lab, Ran};
 
-/// How systemd-nspawn ends when its container reboots.
+/// systemd-nspawn exits with this code when its container reboots.
 const REBOOTED: i32 = 133;
 
 pub struct Container {
-    /// Unique among all labs.
+    /// This ID is unique across all labs.
     id: String,
     pub address: Ipv4Addr,
     root: Overlay,
@@ -122,7 +122,8 @@ impl Machine for Container {
 
     fn enter(&self, command: &[&str]) -> Option<Ran> {
         let mut nsenter = Command::new("nsenter");
-        // A forking nsenter stops when shutdown stops its child, and then the container never ends.
+        // Without `--no-fork`, nsenter suspends itself when the shutdown suspends its child, and
+        // the container then never exits.
         nsenter.args([
             "--all",
             "--no-fork",
@@ -138,7 +139,7 @@ impl Machine for Container {
             .args(command)))
     }
 
-    /// Through its socket, as tests ask several times a second.
+    /// Queries the daemon's control socket directly, because tests poll several times a second.
     fn ask_daemon(&self) -> Option<String> {
         let mut daemon = UnixStream::connect(format!(
             "/proc/{}/root/run/rebootd/control.sock",
@@ -155,7 +156,7 @@ impl Machine for Container {
         ))
     }
 
-    /// Works while it is down too.
+    /// Reads the journal's files from outside, so this also works while the container is down.
     fn journalctl(&self, arguments: &[&str]) -> String {
         let mut command = Command::new("chroot");
         run(command

@@ -1,4 +1,5 @@
-//! FleetLock servers with one slot. Where `AIRLOCK_BIN` names the real airlock, it is that one.
+//! Provides FleetLock servers that have one slot. If `AIRLOCK_BIN` names the real airlock program,
+//! that program is used instead of the imitation of airlock.
 
 use std::process::Command;
 
@@ -15,7 +16,7 @@ pub struct FleetLock {
 }
 
 impl FleetLock {
-    /// It answers 500 when it is full.
+    /// Starts a server that answers a lock request with 500 while another host holds the slot.
     pub fn like_airlock(lab: &Lab) -> Self {
         let Some(program) = std::env::var_os("AIRLOCK_BIN") else {
             return Self::stand_in(lab, (500, "failed_lock"), (200, ""));
@@ -41,7 +42,8 @@ impl FleetLock {
         server
     }
 
-    /// It answers 423 to both calls while another host has the slot.
+    /// Starts a server that answers both lock and unlock with 423 while another host holds the
+    /// slot.
     pub fn like_poseidon(lab: &Lab) -> Self {
         Self::stand_in(lab, (423, "lock_held"), (423, "lock_held"))
     }

@@ -1,5 +1,5 @@
-//! An HTTP proxy. Only through it can the lab's servers be reached under the name
-//! [`HttpProxy::HIDDEN_NAME`].
+//! Provides an HTTP proxy. The name [`HttpProxy::HIDDEN_NAME`] reaches the lab's servers only
+//! through this proxy.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -16,7 +16,7 @@ pub struct HttpProxy {
 impl HttpProxy {
     pub const HIDDEN_NAME: &str = "hidden.invalid";
 
-    /// It refuses every other name with 403.
+    /// Starts a proxy that answers 403 to a request for any name other than [`Self::HIDDEN_NAME`].
     pub fn start(lab: &Lab) -> Self {
         let servers = lab.address();
         let listener = TcpListener::bind((lab.address(), lab.new_port())).unwrap();
@@ -34,7 +34,7 @@ impl HttpProxy {
         proxy
     }
 
-    /// The heads of the requests since the last call.
+    /// Returns the request line and headers of each request received since the last call.
     pub fn take_requests(&self) -> String {
         std::mem::take(&mut *self.heads.lock().unwrap()).concat()
     }

@@ -1,5 +1,5 @@
-//! A peer that follows locksmith's protocol. Where `LOCKSMITH_BIN` names the real program, that is
-//! the peer.
+//! Provides a peer that follows locksmith's protocol. If `LOCKSMITH_BIN` names the real program,
+//! that program acts as the peer.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,7 +11,8 @@ use crate::process::run;
 use crate::{Etcd, Host, Lab, Security, fetch};
 
 pub const KEY: &str = "/coreos.com/updateengine/rebootlock/semaphore";
-/// What locksmithd does to the file that says who coordinates.
+/// This command imitates locksmithd by writing and locking the file that names the host's reboot
+/// coordinator.
 const STAND_IN: &str = "/bin/sh -c 'mkdir -p /run/update-engine; cd /run/update-engine; \
     echo NAME=locksmithd >coordinator.conf; exec flock -n coordinator.conf sleep infinity'";
 
@@ -30,7 +31,7 @@ impl Locksmith {
         }
     }
 
-    /// Whether it got a slot.
+    /// Tries to take a slot for `id`, and returns whether that succeeded.
     pub fn lock(&self, id: &str) -> bool {
         self.change(&["lock", id], |counter| {
             let mut holders = holders_in(counter);
@@ -42,7 +43,8 @@ impl Locksmith {
         })
     }
 
-    /// By binary search, as locksmith, so it fails on a list that is not sorted.
+    /// Frees the slot of `id`. Like locksmith, this finds the holder by binary search, so it can
+    /// fail if the list of holders is not sorted.
     pub fn unlock(&self, id: &str) -> bool {
         self.change(&["unlock", id], |counter| {
             let mut holders = holders_in(counter);
@@ -102,7 +104,7 @@ impl Locksmith {
         .unwrap()
     }
 
-    /// The whole v2 store.
+    /// Returns every key and value in etcd's v2 store.
     pub fn keys(&self) -> BTreeMap<String, String> {
         let mut keys = BTreeMap::new();
         let mut nodes = vec![self.get("/?recursive=true")["node"].take()];
@@ -128,7 +130,8 @@ impl Locksmith {
         holders_in(&self.counter())
     }
 
-    /// Makes a host that is still off one of locksmith's, with rebootd installed but not enabled.
+    /// Sets up a host to run locksmithd, with rebootd installed but not enabled. The host must not
+    /// have booted yet.
     pub fn run_on(&self, host: &Host) {
         let program = real_program().map(|program| {
             host.write("/usr/lib/locksmith/locksmithd", "");

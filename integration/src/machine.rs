@@ -1,4 +1,4 @@
-//! What a host runs on, and the switch that keeps it running through its reboots.
+//! Defines the machine that a host runs on, and the supervisor that restarts it after each reboot.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,15 +12,15 @@ use crate::{Lab, Ran, eventually};
 
 pub trait Machine {
     fn create(lab: &Lab) -> Self;
-    /// Its files, for before it boots.
+    /// Returns the machine's root directory, where files can be placed before it boots.
     fn root(&self) -> &Path;
     fn power(&self) -> &Power;
     fn power_on(&self);
-    /// `None` while it is down.
+    /// Runs `command` inside the machine. Returns `None` while the machine is down.
     fn enter(&self, command: &[&str]) -> Option<Ran>;
     fn journalctl(&self, arguments: &[&str]) -> String;
 
-    /// The daemon's `phase: reason`. `None` while it is down.
+    /// Returns the daemon's status as `phase: reason`, or `None` while the daemon is down.
     fn ask_daemon(&self) -> Option<String>;
 
     fn console(&self) -> String {
@@ -45,7 +45,7 @@ struct State {
 }
 
 impl Power {
-    /// Runs `machine`, and again each time that it ends with the code of a reboot.
+    /// Runs `machine`, and restarts it whenever it exits with the code `rebooted`.
     pub(crate) fn switch_on(&self, mut machine: Command, root: &Path, rebooted: i32) {
         let state = Arc::clone(&self.state);
         let log = root.with_file_name("console.log");
@@ -100,13 +100,14 @@ impl Power {
         eventually("the machine is off", || self.is_off());
     }
 
-    /// When each boot began.
+    /// Returns the time at which each boot began.
     pub fn boots(&self) -> Vec<Instant> {
         self.state.lock().unwrap().boots.clone()
     }
 }
 
-/// A writable view of a cached root file system, in `folder`.
+/// An overlay mount gives a writable view of a cached root file system. The mount point and the
+/// changes are kept in the `folder` that is passed to `mount`.
 pub struct Overlay(pub(crate) PathBuf);
 
 impl Overlay {

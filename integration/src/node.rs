@@ -23,7 +23,7 @@ const KUBELET_UNIT: &str = "[Unit]\nWants=containerd.service\nAfter=containerd.s
                             ExecStart=/usr/bin/kubelet --kubeconfig=/etc/kubernetes/kubelet.conf \
                             --config=/etc/kubernetes/kubelet.json";
 
-/// Units of the root file system that would only slow a boot.
+/// These units of the root file system are masked, because they would only slow the boot.
 const MASKED: [&str; 6] = [
     "serial-getty@ttyS0.service",
     "getty-static.service",
@@ -60,7 +60,7 @@ impl Host<Vm> {
         );
         fs::copy(cached("bin/kubelet"), host.path("/usr/bin/kubelet")).unwrap();
         host.write("/etc/containerd/config.toml", CONTAINERD);
-        // Pods use the host's network, but the Node is not Ready without some plugin's file.
+        // Pods use the host's network, but the Node is not Ready until a CNI plugin is configured.
         host.write(
             "/etc/cni/net.d/lab.conf",
             r#"{"cniVersion": "0.4.0", "name": "lab", "type": "loopback"}"#,
@@ -78,7 +78,7 @@ impl Host<Vm> {
         host
     }
 
-    /// One image of busybox, which serves as sandbox and as workload.
+    /// Builds one busybox image, which serves as both the pod sandbox image and the workload image.
     fn build_image(&self) {
         let folder = self.path("/image");
         let build = "mkdir -p layer/bin && cp ../usr/bin/busybox layer/bin && chroot layer /bin/busybox --list |

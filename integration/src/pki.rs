@@ -1,4 +1,4 @@
-//! A certificate authority for one lab.
+//! Provides the certificate authority of one lab.
 
 use std::net::Ipv4Addr;
 use std::sync::Mutex;
@@ -15,7 +15,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
 };
 
-/// OpenSSL has no locks of its own in a static build, and tests run side by side.
+/// This mutex serializes calls to OpenSSL, because the static build has no locking of its own and
+/// tests run in parallel.
 static OPENSSL: Mutex<()> = Mutex::new(());
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -52,7 +53,8 @@ impl Authority {
         self.sign(&params)
     }
 
-    /// X.509 version 1, as MicroK8s issues, and with a P-521 key. rcgen makes neither.
+    /// Issues an X.509 version 1 certificate, as MicroK8s does, with a P-521 key. This uses
+    /// OpenSSL, because rcgen can generate neither.
     pub fn issue_unusual(&self, name: &str, group: &str) -> Identity {
         let _only_user = OPENSSL.lock().unwrap();
         let (mut certificate, key) = draft_with_p521(&[("CN", name), ("O", group)]);
@@ -111,7 +113,8 @@ fn finish(mut certificate: X509Builder, key: &PKey<Private>, signer: &PKey<Priva
 }
 
 impl Identity {
-    /// As `openssl req -x509` makes it, so marked as an authority. Its key is P-521.
+    /// Creates a self-signed certificate with a P-521 key. The certificate is marked as a CA, like
+    /// one that `openssl req -x509` creates.
     pub fn self_signed(address: Ipv4Addr) -> Self {
         let _only_user = OPENSSL.lock().unwrap();
         let (mut certificate, key) = draft_with_p521(&[("CN", "localhost")]);
@@ -126,7 +129,7 @@ impl Identity {
         finish(certificate, &key, &key)
     }
 
-    /// Both in one file, as the kubelet keeps them.
+    /// Returns the certificate and the key as one PEM file, which is how the kubelet stores them.
     pub fn bundle(&self) -> String {
         format!("{}{}", self.certificate, self.key)
     }

@@ -1,4 +1,4 @@
-//! Commands that end, and servers that run until they are dropped.
+//! Runs commands to completion, and runs servers until their handles are dropped.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ impl Ran {
         self.code == Some(0)
     }
 
-    /// The output of a command that must succeed.
+    /// Asserts that the command succeeded, and returns its trimmed standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert!(

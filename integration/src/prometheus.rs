@@ -1,4 +1,4 @@
-//! A real Prometheus, whose alerts are the rules that a test gives it.
+//! Runs a real Prometheus with the alerting rules that a test supplies.
 
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Each alert is a name, and how long it is pending before it fires.
+    /// Each entry of `alerts` gives an alert's name and how long it stays pending before it fires.
     pub fn start(lab: &Lab, alerts: &[(&str, &str)]) -> Self {
         let address = format!("{}:{}", lab.address(), lab.new_port());
         let rules = lab.write("rules.json", &rules(alerts, &[]));

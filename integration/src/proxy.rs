@@ -1,4 +1,5 @@
-//! Loses etcd's reply to the first sending of each write of a record, after the write has applied.
+//! Provides a proxy that forwards each write of a lock record to etcd, but drops the reply to the
+//! first attempt. The write therefore applies without the client knowing.
 
 use std::collections::HashSet;
 use std::io::{self, Read, Write};

@@ -8,7 +8,7 @@ use crate::Host;
 use crate::machine::Overlay;
 use crate::process::run;
 
-/// It sees every lab's folder under the same path as the tests do.
+/// Programs in this root file system see each lab's folder at the same path as the tests do.
 static ROOT: LazyLock<Overlay> = LazyLock::new(|| {
     let root = Overlay::mount("servers", Path::new("/run/servers"));
     for folder in ["dev", "proc", "sys", "run"] {
@@ -34,7 +34,8 @@ pub fn show(folder: &Path) {
     run(Command::new("mount").arg("--bind").arg(folder).arg(inside)).ok();
 }
 
-/// Shows that root at `/servers` on a container host that is still off.
+/// Mounts the servers' root file system at `/servers` in a container host. The host must not have
+/// booted yet.
 pub fn share_with(host: &Host) {
     host.machine.bind(&ROOT.0, "/servers");
 }

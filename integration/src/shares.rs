@@ -1,4 +1,4 @@
-//! Real NFS and iSCSI servers.
+//! Runs real NFS and iSCSI servers.
 
 use std::fs::File;
 use std::net::TcpStream;
@@ -9,7 +9,7 @@ use crate::lab::cached;
 use crate::process::{Server, run};
 use crate::{Lab, Ran, eventually, servers};
 
-/// NFS-Ganesha, exporting `/lab` over NFSv4.
+/// This NFS-Ganesha server exports `/lab` over NFSv4.
 pub struct Nfs {
     _server: Server,
     pub folder: TempDir,
@@ -17,7 +17,8 @@ pub struct Nfs {
 
 impl Nfs {
     pub fn start(lab: &Lab) -> Self {
-        // Ganesha cannot export tmpfs, which the lab's own folder is.
+        // The export is outside the lab's folder, which is on tmpfs, because Ganesha cannot export
+        // tmpfs.
         let address = lab.address();
         let folder = TempDir::with_prefix_in("nfs-", cached("")).unwrap();
         servers::show(folder.path());
@@ -45,7 +46,7 @@ impl Nfs {
     }
 }
 
-/// tgt, with one target that has one disk with an empty ext4.
+/// This tgt server has one iSCSI target, whose only disk holds an empty ext4 file system.
 pub struct Iscsi {
     pub disk: String,
     control_port: String,

@@ -1,4 +1,4 @@
-//! `systemd-analyze verify` on the shipped units.
+//! Runs `systemd-analyze verify` on the shipped units.
 
 use std::fs;
 use std::process::Command;
@@ -10,8 +10,8 @@ use crate::process::run;
 
 pub const SHIPPED_UNITS: [&str; 2] = ["rebootd.service", "rebootd-shutdown.service"];
 
-/// systemd's version, then each complaint about starting them beside `neighbours`, given by name
-/// and ordering.
+/// Returns systemd's version, followed by each problem that it finds with starting the shipped
+/// units together with `neighbours`. Each neighbour is a unit name and its ordering directives.
 pub fn verify_units(lab: &Lab, cached_root: &str, neighbours: &[(&str, &str)]) -> String {
     let root = Overlay::mount(
         cached_root,

@@ -1,4 +1,4 @@
-//! A virtual machine with a real kernel. QEMU emulates its processor, so it needs no KVM.
+//! Runs a virtual machine with a real kernel. QEMU emulates the processor, so KVM is not needed.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -25,7 +25,8 @@ pub struct Vm {
 }
 
 impl Vm {
-    /// Its address goes when the network stops, as one from DHCP does. Its shell lasts as long.
+    /// Returns the unit that sets up the machine's network and remote shell. Stopping the unit ends
+    /// the shell and removes the IP address, as happens to an address from DHCP.
     pub(crate) fn network_unit(&self) -> String {
         format!(
             "[Unit]\nWants=network.target\nBefore=network.target network-online.target\n\
@@ -39,7 +40,7 @@ impl Vm {
         )
     }
 
-    /// A file on its disk, once it is off.
+    /// Reads a file from the machine's disk image. The machine must be off.
     pub fn read_disk(&self, file: &str) -> String {
         run(Command::new("debugfs")
             .args(["-R", &format!("cat {file}")])
@@ -69,7 +70,8 @@ impl Machine for Vm {
         &self.power
     }
 
-    /// A power-off ends QEMU as a reboot does, and so starts it again unless it is to stay down.
+    /// QEMU exits in the same way for a power-off as for a reboot, so the machine restarts after
+    /// either unless the test has called `stay_down_after_shutdown`.
     fn power_on(&self) {
         let [disk, kernel] = ["disk", "kernel"].map(|name| self.root().with_file_name(name));
         if !disk.exists() {
@@ -81,7 +83,8 @@ impl Machine for Vm {
             .ok();
             fs::copy(cached("machine/vmlinuz"), &kernel).unwrap();
         }
-        // Ahead of the other tests, or its kubelet would miss its own deadlines.
+        // QEMU gets a higher CPU priority than the other tests, or the kubelet in the machine would
+        // miss its own deadlines.
         let mut qemu = servers::command("nice");
         qemu.args(["--adjustment=-10", "qemu-system-x86_64"]);
         qemu.args(
@@ -140,7 +143,8 @@ impl Machine for Vm {
         })
     }
 
-    /// Through systemd, and slowly, as asking takes from the one emulated core.
+    /// Reads the status from systemd after a pause, because each query takes CPU time from the
+    /// machine's single emulated core.
     fn ask_daemon(&self) -> Option<String> {
         std::thread::sleep(Duration::from_millis(500));
         let shown = self

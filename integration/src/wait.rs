@@ -1,4 +1,4 @@
-//! Waiting for a condition. The deadline only ends a test that has failed: no test measures speed.
+//! Waits for conditions. The timeout exists only to end a failed test, and no test measures speed.
 
 use std::cell::Cell;
 use std::thread::sleep;
@@ -10,7 +10,8 @@ thread_local! {
     static TIMEOUT: Cell<Duration> = const { Cell::new(Duration::from_mins(2)) };
 }
 
-/// For the rest of this test, as an emulated machine is slow.
+/// Sets the timeout of [`eventually`] for the rest of this test. Tests on an emulated machine need
+/// a longer timeout, because such a machine is slow.
 pub fn set_patience(patience: Duration) {
     TIMEOUT.set(patience);
 }
@@ -23,12 +24,13 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
             start.elapsed() < TIMEOUT.get(),
             "gave up waiting until {what}"
         );
-        // Asking takes from the machine that is being waited for.
+        // The interval grows, because polling takes CPU time from the machine being waited for.
         sleep(PAUSE.max(start.elapsed() / 50));
     }
 }
 
-/// Gives something that must not happen a few seconds to happen.
+/// Asserts that a condition stays true for a few seconds, which gives an unwanted event time to
+/// happen.
 #[track_caller]
 pub fn stays(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();

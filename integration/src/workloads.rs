@@ -1,7 +1,7 @@
-//! Kubernetes objects for tests. Each is named after its `app` label.
+//! Builds Kubernetes objects for tests. Each object is named after its `app` label.
 //!
-//! The kubelet stand-in reads three annotations: a pod takes `lab/start-seconds` to become ready
-//! and `lab/stop-seconds` to end, and is not ready while it has `lab/unready`.
+//! The fake kubelet reads three pod annotations. A pod takes `lab/start-seconds` to become ready
+//! and `lab/stop-seconds` to terminate, and is not ready while it has `lab/unready`.
 
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ pub fn daemon_set(app: &str) -> Value {
     controller("DaemonSet", app)
 }
 
-/// A pod that no controller would replace.
+/// Returns a bare pod, which no controller would replace.
 pub fn pod(app: &str, node: &str) -> Value {
     let Value::Object(mut pod) = template(app) else {
         unreachable!()
@@ -59,7 +59,7 @@ pub fn budget(app: &str, min_available: usize) -> Value {
     json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})
 }
 
-/// Sets one field, whose parent must exist.
+/// Sets the field at the JSON pointer `pointer`. The field's parent must exist.
 pub fn with(mut object: Value, pointer: &str, value: Value) -> Value {
     let (parent, field) = pointer.rsplit_once('/').unwrap();
     object.pointer_mut(parent).unwrap()[field] = value;

@@ -1,4 +1,4 @@
-//! The Ceph gate, through the real `ceph` command and through Rook's custom resource.
+//! Tests the Ceph gate, both with the real `ceph` command and with Rook's custom resource.
 
 use jiff::{Timestamp, ToSpan};
 use lab::{Ceph, Etcd, Host, Lab, eventually, servers, stays};
@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::setups::{HOLD, NODE, Nodes, assert_check_finds, await_holding, fleet};
 
-/// A lone host beside a lab cluster, whose standing warnings it tolerates. Also its configuration.
+/// Boots a single host that uses `ceph`, and returns the host and its configuration. The
+/// configuration tolerates the health warnings that the lab's Ceph cluster always has.
 fn host_beside(lab: &Lab, etcd: &Etcd, ceph: &mut Ceph) -> (Host, String) {
     ceph.start_daemon("ceph-mgr", "a");
     ceph.run("ceph osd pool application enable rbd rbd").ok();
@@ -187,7 +188,7 @@ fn rooks_status_admits_and_must_be_newer_than_the_boot() {
     host.await_reboots(1);
 }
 
-/// A script stands in for `ceph`, as a real monitor cannot be made to apply a command late on cue.
+/// A script replaces `ceph`, because a test cannot make a real monitor apply a command late.
 #[test]
 fn a_noout_that_applies_after_it_was_cleared_is_cleared_again() {
     const SCRIPT: &str = r#"#!/bin/sh

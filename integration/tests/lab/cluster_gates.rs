@@ -1,4 +1,5 @@
-//! Gates that a slot holder reads, under the rights of `conf/rbac.yaml`.
+//! Tests the gates that a host checks while it holds a slot, using the permissions that
+//! `conf/rbac.yaml` grants.
 
 use lab::workloads::{deployment, stateful_set, with};
 use lab::{Lab, Machine, Prometheus, Witness, eventually, stays};

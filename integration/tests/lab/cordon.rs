@@ -1,4 +1,4 @@
-//! rebootd lifts its own cordon, and nobody else's.
+//! Tests that rebootd uncordons a Node only if rebootd itself cordoned it.
 
 use crate::setups::{NODE, OneNode};
 

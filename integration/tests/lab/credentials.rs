@@ -1,4 +1,4 @@
-//! Kubeconfigs, certificates and proxies, side by side with kubectl and etcdctl.
+//! Tests rebootd's handling of kubeconfigs, certificates and proxies against kubectl and etcdctl.
 
 use std::process::Command;
 
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::setups::findings;
 
-/// In lines of 76 characters, as `base64` prints it.
+/// Encodes `text` in lines of 76 characters, as the `base64` command does.
 fn wrapped_base64(text: &str) -> String {
     let encoded = BASE64_STANDARD.encode(text);
     encoded
@@ -163,7 +163,7 @@ fn rebootd_takes_the_kubeconfigs_that_kubectl_takes_and_refuses_the_rest() {
         );
     }
 
-    // A host that reaches its API directly still does, whatever proxy is named.
+    // A host that can reach the API server directly must still reach it, whatever `HTTPS_PROXY` is.
     let config = format!(
         "strategy = 'reboot'\nkubernetes.kubeconfig = {:?}",
         lab.write("tried.conf", &usual)
@@ -184,7 +184,7 @@ fn rebootd_takes_the_kubeconfigs_that_kubectl_takes_and_refuses_the_rest() {
 #[test]
 fn etcd_takes_a_self_signed_certificate_on_both_sides_and_a_password_that_it_does_not_need() {
     let lab = Lab::start();
-    // Its start shows that etcdctl takes the same files.
+    // `start_with` waits for an etcdctl health check, which shows that etcdctl accepts these files.
     let etcd = Etcd::start_with(&lab, 1, Security::SelfSigned, &["--enable-v2"]);
     let file = lab.path("self-signed.pem");
     let key = lab.path("self-signed.key");

@@ -1,4 +1,4 @@
-//! Which pods go, which stay, and what happens when one will not.
+//! Tests which pods a drain evicts, which it leaves, and what happens when an eviction is blocked.
 
 use lab::workloads::{daemon_set, deployment, pod, with};
 use lab::{eventually, stays};
@@ -247,7 +247,8 @@ fn a_budget_that_waits_for_another_pod_and_pods_that_an_operator_recreates_do_no
     }
     node.block_in_drain();
 
-    // As Longhorn drops its budget once the volume's user has left.
+    // The budget allows the eviction only after the client pod has left. This imitates Longhorn,
+    // which removes its PodDisruptionBudget once the pod that uses the volume is gone.
     eventually("the other pods have left", || {
         node.cluster.ready_pods("client") == 0
     });

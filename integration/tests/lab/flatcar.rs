@@ -1,4 +1,4 @@
-//! Flatcar's conventions.
+//! Tests that rebootd follows Flatcar's conventions.
 
 use lab::{Etcd, Host, Lab, eventually, stays};
 
@@ -26,7 +26,7 @@ fn the_login_banner_follows_update_conf_and_the_phase() {
     assert_eq!(host.run(BANNER).ok(), "rebootd reboot rebooting");
 }
 
-/// Scripts stand in for Flatcar's two partition tools.
+/// Scripts replace Flatcar's two partition tools, `rootdev` and `cgpt`.
 #[test]
 fn noupdate_and_a_partition_that_is_not_yet_good_hold_the_reboot() {
     let lab = Lab::start();
@@ -53,7 +53,7 @@ fn noupdate_and_a_partition_that_is_not_yet_good_hold_the_reboot() {
     host.write("/successful", "0\n");
     host.await_standing("pending", "has not yet marked /dev/vda4 good");
     stays("the host is up", || host.reboots() == 0);
-    // The next partition starts out unmarked too.
+    // The partition that the host boots next is not yet marked good either.
     host.write(
         "/etc/tmpfiles.d/new-partition.conf",
         "f+ /successful - - - - 0\n",
@@ -68,7 +68,7 @@ fn noupdate_and_a_partition_that_is_not_yet_good_hold_the_reboot() {
     host.await_reboots(1);
 }
 
-/// Its next boot has the same version, as after a rollback.
+/// Boots a host that will report the same OS version after its next boot, as after a rollback.
 fn host_whose_update_will_fail(lab: &Lab, config: &str) -> Host {
     let host = Host::new(lab, "flatcar")
         .configured(config)

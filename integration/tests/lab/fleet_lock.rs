@@ -1,4 +1,4 @@
-//! `strategy = "fleet-lock"`.
+//! Tests `strategy = "fleet-lock"`.
 
 use lab::{FleetLock, Host, Kubernetes, Lab, eventually};
 

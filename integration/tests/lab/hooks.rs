@@ -1,4 +1,4 @@
-//! Hooks of each kind, at each point.
+//! Tests each kind of hook at each point of a reboot where hooks run.
 
 use lab::{Etcd, Host, Lab, Web, eventually, stays};
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! Finding and rereading the kubelet's credentials.
+//! Tests how rebootd finds and rereads the kubelet's credentials.
 
 use lab::stays;
 
@@ -101,7 +101,7 @@ fn a_node_that_lost_its_kubeconfig_can_still_leave_the_queue() {
 fn a_kubelet_with_a_kubeconfig_of_its_own_is_drained_and_stays_a_node_without_it() {
     let node = OneNode::start_with("", |host| {
         host.write("/opt/own.conf", &host.read("/etc/kubernetes/kubelet.conf"));
-        // As on OKD.
+        // OKD keeps a KubeletConfiguration at this path instead of a kubeconfig.
         host.write(
             "/etc/kubernetes/kubelet.conf",
             "kind: KubeletConfiguration\n",

@@ -1,4 +1,4 @@
-//! Gates that come before the queue.
+//! Tests the gates that a host must pass before it joins the queue for a slot.
 
 use jiff::{Timestamp, ToSpan};
 use lab::workloads::pod;
@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::setups::{HOLD, NODE, OneNode, await_holding, fleet};
 
-/// In a zone that the host has no file for, nine hours ahead of UTC all year.
+/// Returns the configuration of a reboot window that opens in `opens_in` seconds. The host has no
+/// zoneinfo file for the window's time zone, which is nine hours ahead of UTC all year.
 fn window(opens_in: i64, seconds: i64) -> String {
     let start = (Timestamp::now() + 9.hours() + opens_in.seconds())
         .strftime("%H:%M:%S")
@@ -145,7 +146,7 @@ fn a_waived_inhibitor_is_waived_for_logind_too() {
     host.await_reboots(1);
 }
 
-/// What the terminal shows goes to /screen.
+/// Starts a login session on a terminal whose output is recorded in `/screen`.
 fn log_in(host: &Host) {
     host.run("systemd-run script --flush --command 'tty >/terminal; sleep 999' /screen")
         .ok();
@@ -215,7 +216,7 @@ fn the_paused_annotation_and_a_blocking_pod_hold_one_node() {
         "pending",
         "gate paused is closed: the Node has rebootd/paused=true",
     );
-    // The kubelet would ask too.
+    // The kubelet also reads the Node, and its requests would be counted with rebootd's.
     node.host.run("systemctl stop kubelet").ok();
     let reads = || {
         let metrics = node.cluster.kubectl(&["get", "--raw=/metrics"]).ok();

@@ -1,4 +1,4 @@
-//! One semaphore with locksmith, and the way from v2 to v3.
+//! Tests sharing a semaphore with locksmith, and migrating from etcd's v2 API to v3.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -56,7 +56,7 @@ fn racing_with_locksmith_loses_no_write_and_leaks_no_slot() {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            // One sorts before the hosts' IDs, and one after.
+            // One of these IDs sorts before the hosts' IDs, and the other sorts after them.
             for id in ["0", "z"]
                 .iter()
                 .cycle()
@@ -107,7 +107,7 @@ fn hosts_on_both_and_on_v3_share_one_limit_and_wait_for_a_holder_on_v2_alone() {
     new.raise_sentinel();
     new.await_standing("queued", "held by on-both");
 
-    // A pause that only v2 knows of is not lost on the way to v3.
+    // A pause that is stored only in v2 must also stop a host that has migrated to v3.
     lab.workstation(&(peer.etcd.config() + "etcd.api = 'v2'"), &["pause"])
         .ok();
     release(&both);
@@ -198,7 +198,7 @@ fn the_migration_guide_leads_from_locksmith_to_v3() {
     host.run("rebootd run")
         .fails_with(1, "locksmithd holds /run/update-engine/coordinator.conf");
 
-    // The slot that locksmithd took for the last reboot.
+    // This simulates the slot that locksmithd took for the last reboot.
     assert!(peer.lock(&host.id()));
     host.run(replace).ok();
     host.await_standing("verifying", "after-reboot hook");

@@ -1,4 +1,4 @@
-//! The binary under locksmith's name.
+//! Tests the rebootd binary when it is invoked as `locksmithctl`.
 
 use std::process::Command;
 
@@ -12,7 +12,8 @@ fn locksmithctl(lab: &Lab, endpoints: &str, arguments: &[&str]) -> Ran {
         .args(arguments))
 }
 
-/// The transcript is what flatcar/locksmith 5b2275e printed, with the keys after each command.
+/// The transcript records what flatcar/locksmith at commit 5b2275e printed for each command, and
+/// the etcd keys after that command.
 #[test]
 fn it_replays_the_real_programs_transcript() {
     let lab = Lab::start();
@@ -167,7 +168,8 @@ fn on_a_host_that_is_on_v3_it_is_too_and_the_daemon_frees_its_slot_after_the_reb
         "Old-Max: 1\nMax: 2"
     );
 
-    // With the daemon in the queue too, where its domain keeps it.
+    // `locksmithctl reboot` must also work while the daemon is queued. The daemon stays queued
+    // because its lock domain differs from the current holder's.
     host.write("/etc/rebootd.toml.d/z.toml", "lock.domain = 'rack'");
     host.run("systemctl restart rebootd && rebootd reboot").ok();
     host.await_standing("queued", "another domain");

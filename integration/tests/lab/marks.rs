@@ -1,4 +1,4 @@
-//! Labels, the taint, and a reboot that the Node's annotation asks for.
+//! Tests the Node's labels and taint, and reboots that are requested by a Node annotation.
 
 use lab::workloads::deployment;
 use lab::{eventually, stays};
@@ -87,8 +87,9 @@ fn a_waiting_node_is_tainted_where_the_credentials_allow() {
 
     host.run("rebootd pause && rebootd reboot").ok();
     eventually("it is tainted again", || taints().len() == 2);
-    // To rebootd, this looks like an addition that is still on its way. Only a change to the taints
-    // is sure to fence it.
+    // Once the taint is removed here, rebootd cannot tell whether its request to add the taint is
+    // still in flight. Only a change to the taints is sure to make such a late request fail, so
+    // rebootd must add the taint again and then remove it.
     let untaint = [
         "taint",
         "node",

@@ -1,4 +1,4 @@
-//! What an operator reads: status, check, history, Events, metrics and webhooks.
+//! Tests the output that an operator reads: status, check, history, Events, metrics and webhooks.
 
 use lab::workloads::{daemon_set, deployment};
 use lab::{Etcd, Host, Lab, Machine, Prometheus, Security, Web, eventually, fetch};
@@ -193,7 +193,7 @@ fn check_names_each_fault_with_its_fix_and_changes_nothing() {
     sick.fails_with(1, "6 check(s) failed");
 }
 
-/// The role is that of `docs/security.md`.
+/// The least-privileged etcd role in this test is the one that `docs/security.md` describes.
 #[test]
 fn check_tells_a_role_that_may_only_read_from_the_least_that_works() {
     let lab = Lab::start();

@@ -1,11 +1,11 @@
-//! Hosts that are members of an etcd cluster.
+//! Tests reboots of hosts that are members of an etcd cluster.
 
 use lab::{Etcd, Host, Lab, Security, eventually};
 
 use crate::setups::{HOLD, await_holding, fleet, release};
 
-/// Hosts that each run a member of one real etcd. `config` gets a host's name and the cluster's
-/// endpoints.
+/// Boots hosts that each run a member of one real etcd cluster. `config` receives a host's name and
+/// the cluster's endpoints, and returns that host's rebootd configuration.
 fn members<const N: usize>(lab: &Lab, config: impl Fn(&str, &str) -> String) -> [Host; N] {
     let hosts: [Host; N] = std::array::from_fn(|index| Host::new(lab, &format!("m{index}")));
     let url = |host: &Host, port: u16| format!("http://{}:{port}", host.machine.address);

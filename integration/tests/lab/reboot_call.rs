@@ -1,4 +1,4 @@
-//! Calls that are refused, and calls that come to nothing.
+//! Tests reboot calls that are refused, and calls that are accepted but leave the host running.
 
 use lab::{Etcd, Lab, stays};
 

@@ -1,4 +1,4 @@
-//! Kills, power cuts, outages and damaged state.
+//! Tests recovery from a killed daemon, power cuts, outages and damaged state.
 
 use lab::{Etcd, Host, Lab, Machine, eventually, stays};
 
@@ -137,7 +137,7 @@ fn clones_with_one_machine_id_do_not_share_a_slot() {
     clone.raise_sentinel();
     clone.await_standing("queued", "held by host-0");
 
-    // This one was imaged in mid-reboot, and so knows the token.
+    // This clone was imaged during a reboot, so its state file contains the original's slot token.
     let twin = Host::new(&lab, "twin").configured(&etcd.config());
     for file in &["/etc/machine-id", "/var/lib/rebootd/state.json"] {
         twin.write(file, &original.read(file));

@@ -1,4 +1,4 @@
-//! The daemon as systemd and its operators meet it.
+//! Tests how the daemon behaves as a service, towards both systemd and operators.
 
 use lab::{Etcd, Lab, eventually, stays};
 

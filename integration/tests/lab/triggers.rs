@@ -1,4 +1,4 @@
-//! What asks for a reboot, and what takes the wish back.
+//! Tests what requests a reboot, and what withdraws the request.
 
 use lab::{Etcd, Host, Lab, Machine, eventually, stays};
 
@@ -127,7 +127,7 @@ fn a_command_and_a_maximum_uptime_ask_too() {
     host.run("rm /flag").ok();
     host.await_standing("idle", "");
 
-    // A container shares its machine's uptime.
+    // A container reports the uptime of the machine that it runs on, so the limit is based on that.
     let uptime: f64 = host.run("cut -d' ' -f1 /proc/uptime").ok().parse().unwrap();
     host.write(
         "/etc/rebootd.toml.d/z.toml",

@@ -1,4 +1,4 @@
-//! A slot is freed only when its host is really back.
+//! Tests that a slot is freed only after its host has rebooted and is working again.
 
 use lab::workloads::daemon_set;
 use lab::{Etcd, Host, Kubernetes, Lab, Machine, stays};
@@ -21,7 +21,7 @@ fn a_stale_ready_does_not_free_the_slot() {
         node.holds_slot() && node.cluster.is_cordoned(NODE)
     });
 
-    // The right boot ID is not enough either, with no kubelet to renew the Lease.
+    // The correct boot ID is not enough either, because no kubelet is renewing the Lease.
     let boot = node.host.run("cat /proc/sys/kernel/random/boot_id").ok();
     let patch = format!(r#"{{"status": {{"nodeInfo": {{"bootID": "{boot}"}}}}}}"#);
     node.cluster
@@ -111,7 +111,7 @@ fn a_host_that_never_returns_stops_the_rollout_until_unlock() {
     let advice = unlock(&["lost", "--force"]).ok();
     next.await_reboots(1);
 
-    // The advice works as it is printed.
+    // The kubectl commands that `unlock` suggests must work exactly as printed.
     let commands: Vec<_> = advice
         .lines()
         .filter_map(|line| line.trim().strip_prefix("kubectl "))

@@ -1,5 +1,5 @@
-//! The wait after the drain, layer by layer. The test plays the CSI driver and the attach
-//! controller.
+//! Tests the wait for each storage layer to release a volume after the drain. The tests act as the
+//! CSI driver and the attach/detach controller.
 
 use std::process::Command;
 
@@ -42,8 +42,8 @@ fn set_status(node: &OneNode, in_use: &[&str], attached: &[&str]) {
         .ok();
 }
 
-/// Runs `controller` with a volume that is attached, staged and published. Returns those two
-/// mounts.
+/// Runs `controller` with a volume that is attached, staged and published. Returns the paths of the
+/// published mount and the staged mount, in that order.
 fn run_with_volume(node: &OneNode, controller: Value) -> [String; 2] {
     let app = controller["metadata"]["name"].as_str().unwrap().to_owned();
     let volume = format!("pv-{app}");

@@ -1,4 +1,4 @@
-//! One whole reboot by rebootd, on a real node.
+//! Tests a complete reboot that rebootd coordinates on a Kubernetes node in a virtual machine.
 
 use lab::{Etcd, Machine};
 

@@ -1,4 +1,4 @@
-//! Every kind of storage, and every layer on top, in one shutdown.
+//! Tests that one shutdown releases every kind of network storage and every layer stacked on it.
 
 use lab::workloads::with;
 use lab::{Iscsi, Machine, Nfs, eventually};
@@ -12,8 +12,8 @@ const VOLUMES: [&str; 9] = [
     "rbd-a", "crypt", "lvm", "nbd", "cephfs", "fuse", "nfs", "iscsi", "nvme",
 ];
 
-/// The real kubelet hands a local volume to a pod as a raw block device, with a loop device to pin
-/// it.
+/// Returns a local volume, a claim and a pod that uses `device` as a raw block device. The real
+/// kubelet keeps such a device open with a loop device.
 fn raw_block_user(device: &str) -> [Value; 3] {
     let here = json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]}]);
     let object = |kind: &str, spec: Value| {
@@ -89,7 +89,8 @@ fn every_kind_is_released() {
     site.host
         .run(&format!("echo {LAST_WORDS} >/mnt/loop.last"))
         .ok();
-    // An upgrade tears nothing down, so all ten are still there for the shutdown.
+    // Reinstalling rebootd, as an upgrade does, releases nothing, so all ten volumes are still
+    // attached at the shutdown.
     site.host
         .run("rebootd install && ls /run/systemd/system/cri-containerd-.scope.d/rebootd.conf")
         .ok();
@@ -125,7 +126,8 @@ fn every_kind_is_released() {
     assert_clean_with_last_words(&iscsi.disk, "iscsi");
     assert_clean_with_last_words(nfs.folder.path().join("image").to_str().unwrap(), "loop");
 
-    // The rest can be read only through the node, where the pod mounts them again.
+    // The remaining volumes can be read only from the node, where the writer pod mounts them again
+    // after the next boot.
     site.cluster
         .kubectl(&["delete", "pods", "raw", "onlooker", "--force"])
         .ok();
@@ -142,7 +144,8 @@ fn every_kind_is_released() {
             site.host.run(&read).stdout.trim() == LAST_WORDS
         });
     }
-    // Not the root disk, on which the NVMe target keeps its file open to the end.
+    // The root disk is excluded, because the NVMe target keeps its backing file there open until
+    // the machine goes down.
     let kernel = site.host.machine.journalctl(&["--dmesg", "--grep=EXT4-fs"]);
     let of_volumes: Vec<_> = kernel
         .lines()

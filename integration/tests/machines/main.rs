@@ -1,5 +1,5 @@
-//! Shutdown with a real kernel, kubelet, containerd and storage servers. `make test-all` runs the
-//! ignored ones too.
+//! Tests shutdown with a real kernel, kubelet, containerd and storage servers. `make test-all` runs
+//! these tests, including any that are marked as ignored.
 
 mod cycle;
 mod kinds;

@@ -1,4 +1,4 @@
-//! A plain shutdown of an undrained node that writes to kernel rbd.
+//! Tests an ordinary shutdown of an undrained node whose pod is writing to a kernel rbd device.
 
 use std::time::{Duration, Instant};
 
@@ -28,7 +28,7 @@ fn without_the_unit_the_host_hangs() {
 
 #[test]
 fn with_the_unit_the_host_reboots_and_nothing_is_lost() {
-    // It must need no valid configuration, and so no daemon.
+    // The shutdown unit must work without a valid configuration, and therefore without the daemon.
     let site = writing_site("0s", |site| {
         site.host.write("/etc/rebootd.toml.d/bad.toml", "nonsense");
     });

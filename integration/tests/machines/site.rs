@@ -1,4 +1,5 @@
-//! One real node with Ceph beside it, and pods that write until they are told to stop.
+//! Provides a Kubernetes node in a virtual machine, a Ceph cluster, and pods that write to their
+//! volumes until they receive SIGTERM.
 
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use serde_json::{Value, json};
 pub const NODE: &str = "vm";
 pub const LAST_WORDS: &str = "written after SIGTERM";
 
-/// Fields drop in this order.
+/// The field order matters: fields are dropped in this order, so the host stops before the servers
+/// that it uses, and the lab is removed last.
 pub struct Site {
     pub host: Host<Vm>,
     pub cluster: Kubernetes,
@@ -18,7 +20,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// The node is still off.
+    /// Starts the servers and creates the node, but does not power the node on.
     pub fn new(kubelet_shutdown_grace: &str) -> Self {
         lab::set_patience(Duration::from_mins(8));
         let lab = Lab::start();
@@ -49,7 +51,7 @@ impl Site {
         }
     }
 
-    /// `how` is `reboot` or `poweroff`, with no drain.
+    /// Starts a shutdown without draining the node. `how` is `reboot` or `poweroff`.
     pub fn begin_shutdown(&self, how: &str) {
         self.host.machine.power().stay_down_after_shutdown();
         self.host
@@ -111,7 +113,8 @@ impl Site {
     }
 }
 
-/// `disk` is a file that holds the ext4 of `volume`.
+/// Asserts that `volume` was cleanly unmounted and contains [`LAST_WORDS`]. `disk` is a file that
+/// holds the volume's ext4 file system.
 #[track_caller]
 pub fn assert_clean_with_last_words(disk: &str, volume: &str) {
     let tool = |program: &str, arguments: &[&str]| {
@@ -138,8 +141,8 @@ pub fn shell_pod(app: &str, script: &str) -> Value {
     )
 }
 
-/// Keeps each volume dirty with no file held open, and writes [`LAST_WORDS`] to each 3 s after
-/// SIGTERM.
+/// Returns a pod that keeps dirty data on each volume without holding a file open. The pod writes
+/// [`LAST_WORDS`] to each volume 3 s after SIGTERM.
 pub fn writer(volumes: &[&str]) -> Value {
     let each = |command: &str| format!("for v in {}; do {command}; done", volumes.join(" "));
     let work = each("echo busy >>/$v/$v.log");
@@ -161,8 +164,8 @@ pub fn writer(volumes: &[&str]) -> Value {
     )
 }
 
-/// Like a monitoring pod, it has private copies of the host's mounts. It notes whether it outlived
-/// every rbd device.
+/// Returns a pod that has private copies of the host's mounts, as a monitoring pod does. On SIGTERM
+/// it records how many rbd devices remain, which shows whether it outlived them all.
 pub fn onlooker() -> Value {
     let script = "trap 'ls /sys/bus/rbd/devices | wc -l >/host/var/rbd-left-at-sigterm; exit' \
                   TERM; sleep 999999 & wait";

@@ -1,8 +1,8 @@
-//! The shipped units, as each supported systemd reads them.
+//! Tests how each supported version of systemd interprets the shipped units.
 
 use lab::{Host, Lab, verify_units};
 
-/// As they ship upstream, or as near as ordering goes.
+/// These units run alongside rebootd's. Their ordering matches or approximates the upstream units.
 const NEIGHBOURS: [(&str, &str); 6] = [
     (
         "containerd.service",
