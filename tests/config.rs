@@ -137,6 +137,14 @@ fn ordinary_forms_read_alike() {
 }
 
 #[test]
+fn a_bare_date_is_no_name() {
+    assert_eq!(
+        complaint("lock.group = 2026-01-01"),
+        "rebootd: main.toml:1: `lock.group` must be a string in quotes, but its type is datetime\n"
+    );
+}
+
+#[test]
 fn drop_ins_apply_in_name_order_and_can_unset() {
     let printed = read(&[
         (

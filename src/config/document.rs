@@ -34,7 +34,7 @@ impl Document {
     /// Builds the typed settings. This fails only if something that a value refers to, such as the
     /// host's time zone, has changed since the value was checked.
     pub fn to_config(&self) -> Result<Config, Error> {
-        let config = keys::deserialize(self.table.clone());
+        let config = keys::deserialize(&self.table);
         let mut config: Config =
             config.map_err(|why| Origin::of("/etc".as_ref()).error(format!("a setting {why}")))?;
         if !config.etcd.prefix.ends_with('/') {

@@ -50,15 +50,14 @@ pub fn names<T: Default + Serialize>() -> Vec<String> {
 pub fn set<T: DeserializeOwned>(table: &mut Table, key: &str, value: Value) -> anyhow::Result<()> {
     let mut alone = Table::new();
     insert(&mut alone, key, value.clone());
-    deserialize::<T>(alone)?;
+    deserialize::<T>(&alone)?;
     insert(table, key, value);
     Ok(())
 }
 
-pub fn deserialize<T: DeserializeOwned>(table: Table) -> anyhow::Result<T> {
-    table
-        .try_into()
-        .map_err(|error: toml::de::Error| anyhow!("{}", error.message()))
+pub fn deserialize<T: DeserializeOwned>(table: &Table) -> anyhow::Result<T> {
+    // `Table::try_into` would turn a date into a string, and so accept it as a name.
+    toml::from_str(&table.to_string()).map_err(|error| anyhow!("{}", error.message()))
 }
 
 fn insert(table: &mut Table, key: &str, value: Value) {

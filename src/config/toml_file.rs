@@ -116,7 +116,7 @@ impl Source<'_> {
         }
         let earlier: Vec<T> = list
             .iter()
-            .filter_map(|entry| entry.clone().try_into().ok())
+            .filter_map(|entry| keys::deserialize(entry.as_table()?).ok())
             .collect();
         for item in items {
             let start = self.at(item.span().start);
@@ -152,7 +152,7 @@ impl Source<'_> {
         if let Some(key) = T::REQUIRED.iter().find(|key| !table.contains_key(**key)) {
             return Err(start.error(format!("`{prefix}{key}` is missing")));
         }
-        let entry: T = keys::deserialize(table.clone()).map_err(|why| start.error(why))?;
+        let entry: T = keys::deserialize(&table).map_err(|why| start.error(why))?;
         entry
             .validate()
             .map_err(|invalid| locate(&invalid, &prefix, &origins, start))?;
