@@ -115,7 +115,9 @@ pub async fn run(
         .args(arguments)
         .envs(variables.iter().cloned())
         .env(TREE_VARIABLE, &invocation)
-        .env_remove("NOTIFY_SOCKET");
+        // The unit sets these two for the daemon alone.
+        .env_remove("NOTIFY_SOCKET")
+        .env_remove("GLIBC_TUNABLES");
     command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
