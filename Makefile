@@ -38,8 +38,9 @@ ifneq ($(and $(filter-out $(ARM64),$(CARGO_BUILD_TARGET)),$(wildcard $(shell rus
 	packaging/dist.sh dist aarch64 $(CARGO_TARGET_DIR)/$(ARM64)/release/rebootd $(BUILT)/release/rebootd
 endif
 
+# `make demo LOCK=kubernetes` keeps the lock in the Kubernetes API.
 demo: lab
-	$(SANDBOX) $(BUILT)/debug/examples/demo
+	$(SANDBOX) $(BUILT)/debug/examples/demo $(LOCK)
 
 # `make test ONLY=drain` runs the tests with that word in their names.
 test: lab
@@ -57,7 +58,8 @@ in-machines:
 not-in-machines:
 	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- --include-ignored $(filter-out --include-ignored,$(PICK))
 	$(CARGO_TEST) --test lab --test soak --no-fail-fast -- --test-threads=4 $(PICK)
-	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo)
+	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo etcd)
+	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo kubernetes)
 
 # The last commit, as `cargo install` builds it for a user: with none of the flags above.
 from-git:
@@ -69,7 +71,7 @@ bench: lab build
 	ulimit -n $$(ulimit -Hn); REBOOTD_LAB_PREFER=$(BUILT)/release $(SANDBOX) $(BUILT)/debug/examples/bench $(ONLY)
 
 soak: lab build
-	REBOOTD_LAB_PREFER=$(BUILT)/release SOAK_REBOOTS=$${SOAK_REBOOTS:-1000} $(CARGO_TEST) --test soak -- --nocapture
+	REBOOTD_LAB_PREFER=$(BUILT)/release SOAK_REBOOTS=$${SOAK_REBOOTS:-1000} $(CARGO_TEST) --test soak -- --nocapture --test-threads=1 $(ONLY)
 
 # The simulator, the exhaustive search and the property tests, optimized and at length.
 simulate:

@@ -1,7 +1,7 @@
 //! Works out, from the settings, this host's name, its Node, and its client for cluster-wide
 //! requests.
 
-use crate::config::Config;
+use crate::config::{Config, KubeconfigSource};
 use crate::host::identity;
 use crate::kubernetes::{self, NodeApi, discovery};
 use crate::policy::ids::{ClusterId, HostName};
@@ -31,19 +31,15 @@ pub async fn node(config: &Config) -> Result<Option<NodeRef>, kubernetes::Error>
     }
 }
 
-/// Connects to the API with `gates.kubeconfig` if that is set, and otherwise with the kubelet's
-/// credentials.
+/// Connects to the API with a workstation's credentials, else with `gates.kubeconfig`, else with the
+/// kubelet's.
 pub async fn cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Error> {
-    let reference = match &config.gates.kubeconfig {
-        Some(file) => NodeRef {
-            name: name(config).await,
-            kubeconfig: file.to_string_lossy().into_owned(),
-        },
-        None => node(config)
-            .await?
-            .ok_or(kubernetes::Error::NoCredentials)?,
-    };
-    NodeApi::connect(&reference).await
+    let of_gates = config.gates.kubeconfig.as_ref().map(KubeconfigSource::file);
+    if let Some(source) = config.kubernetes.chosen_cluster.clone().or(of_gates) {
+        return NodeApi::connect_with(&source, name(config).await).await;
+    }
+    let node = node(config).await?;
+    NodeApi::connect(&node.ok_or(kubernetes::Error::NoCredentials)?).await
 }
 
 /// Like [`cluster_api`], but also checks that the credentials reach this host's own cluster. A gate
@@ -84,12 +80,8 @@ pub async fn deleted_holders<'a>(config: &Config, record: &'a Record) -> Vec<&'a
 }
 
 async fn is_deleted(config: &Config, holder: &Holder) -> Result<bool, kubernetes::Error> {
-    if cluster_api(config)
-        .await?
-        .node_uid(&holder.name)
-        .await?
-        .is_some()
-    {
+    let api = cluster_api(config).await?;
+    if api.node_uid(&holder.name).await?.is_some() {
         return Ok(false);
     }
     // Several clusters can share a lock, so a missing Node proves deletion only for a holder from

@@ -137,6 +137,28 @@ fn ordinary_forms_read_alike() {
 }
 
 #[test]
+fn a_lock_in_kubernetes_or_kured_is_refused_unless_it_is_whole() {
+    for (content, cause) in [
+        (
+            "strategy = 'kubernetes-lock'\nkubernetes.enabled = false",
+            "needs kubernetes.lock_kubeconfig",
+        ),
+        ("kubernetes.lock_namespace = 'default'", "for rebootd alone"),
+        ("kured.daemonset = 'kured'", "like \"kube-system/kured\""),
+        (
+            "strategy = 'kubernetes-lock'\nkured.daemonset = 'a/b'",
+            "needs kured.kubeconfig",
+        ),
+        (
+            "kured = { daemonset = 'a/b', kubeconfig = '/k' }",
+            "needs a lock of rebootd's own",
+        ),
+    ] {
+        assert!(complaint(content).contains(cause), "{content}");
+    }
+}
+
+#[test]
 fn a_bare_date_is_no_name() {
     assert_eq!(
         complaint("lock.group = 2026-01-01"),

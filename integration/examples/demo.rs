@@ -1,6 +1,9 @@
 //! Updates five hosts at once, and shows rebootd rolling the reboots through them.
 //!
 //! It fails unless each host reboots once, within its group's limit and the application's budget.
+//!
+//! With the argument `kubernetes`, the lock is in the Kubernetes API, no host has a route to any
+//! etcd, and the API goes down with the first control-plane host.
 
 use std::io::{IsTerminal, stdout};
 use std::time::Instant;
@@ -14,20 +17,31 @@ const REPLICAS: usize = 5;
 const BUDGET: usize = 4;
 
 fn main() {
-    println!("Starting etcd and a Kubernetes control plane");
+    let is_in_kubernetes = match std::env::args().nth(1).as_deref() {
+        None | Some("etcd") => false,
+        Some("kubernetes") => true,
+        Some(other) => panic!("LOCK must be etcd or kubernetes, not {other}"),
+    };
+    println!("Starting a Kubernetes control plane");
     let lab = Lab::start();
-    let etcd = Etcd::start(&lab, 3);
-    let cluster = Kubernetes::start(&lab);
+    // Without its cache, the API can resume the watches that check this run after it restarts.
+    let mut cluster = Kubernetes::start_with(&lab, "--watch-cache=false");
+    let etcd = (!is_in_kubernetes).then(|| Etcd::start(&lab, 3));
+    let lock = etcd.as_ref().map_or_else(
+        || {
+            println!("$ rebootd provision --format kubernetes | kubectl apply -f -");
+            cluster.provision_lock();
+            "strategy = \"kubernetes-lock\"\n".to_owned()
+        },
+        Etcd::config,
+    );
 
     println!("Booting five hosts in two groups, each group with one slot");
     let names = GROUPS.iter().flat_map(|(group, size)| {
         (1..=*size).map(move |number| (group, format!("{group}-{number}")))
     });
     let boot = |(group, name): (&&str, String)| {
-        let config = format!(
-            "{}lock.group = {group:?}\nhealth.settle = \"2s\"\n",
-            etcd.config()
-        );
+        let config = format!("{lock}lock.group = {group:?}\nhealth.settle = \"2s\"\n");
         Host::new(&lab, &name)
             .configured(&config)
             .in_cluster(&lab, &cluster)
@@ -54,7 +68,7 @@ fn main() {
 
     println!("Marking all five as updated\n");
     hosts.iter().for_each(Host::apply_update);
-    follow(&hosts, &cluster);
+    follow(&hosts, &mut cluster, is_in_kubernetes.then(|| &hosts[0]));
 
     println!();
     for host in &hosts {
@@ -66,7 +80,10 @@ fn main() {
             "Most {group} nodes out at once: {} (limit 1)",
             cordons.most(group)
         );
-        assert_eq!((cordons.most(group), etcd.holders(group).len()), (1, 0));
+        let holders = etcd
+            .as_ref()
+            .map_or_else(|| cluster.holders(group), |etcd| etcd.holders(group));
+        assert_eq!((cordons.most(group), holders.len()), (1, 0));
     }
     println!(
         "Most nodes out at once, across both groups: {}",
@@ -79,12 +96,22 @@ fn main() {
     assert!(cordons.most("") == GROUPS.len() && replicas.fewest() >= BUDGET);
 }
 
-/// A table that redraws itself on a terminal, else a line for each change.
-fn follow(hosts: &[Host], cluster: &Kubernetes) {
+/// A table that redraws itself on a terminal, else a line for each change. The API goes down
+/// when `runs_the_api` reboots.
+fn follow(hosts: &[Host], cluster: &mut Kubernetes, mut runs_the_api: Option<&Host>) {
     let start = Instant::now();
     let mut shown: Vec<String> = Vec::new();
     for finished in 1..=hosts.len() {
         eventually("the next host is back", || {
+            if let Some(host) = runs_the_api.take_if(|host| host.reboots() > 0) {
+                cluster.stop_api();
+                println!("The API server went down with {}", host.name);
+                let reason = host.await_standing("verifying", "cannot be reached");
+                println!("{:<10} {reason}", host.name);
+                cluster.restart_api();
+                println!("The API server is back");
+                shown.clear();
+            }
             let row = |host: &Host| {
                 format!(
                     "{:<10} {}",

@@ -112,13 +112,13 @@ for part; do
         take_turn
         packages mmdebstrap debian-archive-keyring systemd-container iproute2
         as_root mkdir -p "$cache"
-        root container trixie systemd,systemd-sysv,dbus,iproute2,procps,libpam-systemd,etcd-server,etcd-client
+        root container trixie systemd,systemd-sysv,dbus,iproute2,procps,libpam-systemd,etcd-server,etcd-client,curl
         kubernetes
         ignition
         ;;
     servers)
         take_turn
-        root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs,prometheus
+        root servers trixie qemu-system-x86,ceph-mon,ceph-osd,ceph-mgr,ceph-mds,ceph-common,tgt,nfs-ganesha,nfs-ganesha-vfs,e2fsprogs,prometheus,cloud-init
         root bookworm bookworm systemd
         ;;
     machines)

@@ -1,6 +1,7 @@
 //! A real etcd cluster.
 
 use std::io::{BufRead, BufReader};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
@@ -38,7 +39,23 @@ impl Etcd {
     }
 
     pub fn start_with(lab: &Lab, size: usize, security: Security, flags: &[&str]) -> Self {
-        let url = |scheme| format!("{scheme}://{}:{}", lab.address(), lab.new_port());
+        Self::start_at(lab, lab.address(), size, security, flags)
+    }
+
+    /// Starts one member on a loopback address, to which no host has a route.
+    pub fn start_out_of_reach(lab: &Lab) -> Self {
+        let address = Ipv4Addr::new(127, lab.address().octets()[1], 0, 1);
+        Self::start_at(lab, address, 1, Security::Plain, &[])
+    }
+
+    fn start_at(
+        lab: &Lab,
+        address: Ipv4Addr,
+        size: usize,
+        security: Security,
+        flags: &[&str],
+    ) -> Self {
+        let url = |scheme| format!("{scheme}://{address}:{}", lab.new_port());
         let scheme = if security == Security::Plain {
             "http"
         } else {
@@ -188,7 +205,7 @@ impl Etcd {
                             .decode(entry["value"].as_str().unwrap())
                             .unwrap();
                         let revision = entry["mod_revision"].as_i64().unwrap();
-                        see(revision, str::from_utf8(&value).unwrap());
+                        see(revision, &String::from_utf8_lossy(&value));
                         next = revision + 1;
                     }
                 }

@@ -62,6 +62,18 @@ impl Host {
         self
     }
 
+    /// Gives it the credentials of a kubelet for the lock alone, so that it has no Node to drain.
+    pub fn with_lock_credentials(self, lab: &Lab, cluster: &Kubernetes) -> Self {
+        let file =
+            cluster.kubeconfig_for(lab, &format!("system:node:{}", self.name), "system:nodes");
+        self.write("/etc/lock.conf", &fs::read_to_string(file).unwrap());
+        self.write(
+            "/etc/rebootd.toml.d/lock.toml",
+            "kubernetes.lock_kubeconfig = '/etc/lock.conf'",
+        );
+        self
+    }
+
     pub fn with_update_engine(self) -> Self {
         self.install("examples/update_engine", "/usr/bin/update_engine");
         let policy =

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
@@ -11,7 +12,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::lab::{cached, shipped};
+use crate::lab::{built, cached, shipped};
 use crate::process::{Server, run};
 use crate::{Etcd, Lab, Ran, eventually};
 
@@ -19,17 +20,36 @@ const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,disruptio
 
 pub struct Kubernetes {
     pub url: String,
-    admin: PathBuf,
+    /// The kubeconfig of an administrator.
+    pub admin: PathBuf,
     pub(crate) client: kube::Client,
     pub(crate) runtime: Runtime,
     api_server: Server,
     controllers: [Server; 2],
-    _etcd: Etcd,
+    /// Where the API server keeps its data, unless the test has its own. No host can reach it.
+    own_etcd: Option<Etcd>,
 }
 
 impl Kubernetes {
     pub fn start(lab: &Lab) -> Self {
-        let etcd = Etcd::start(lab, 1);
+        Self::start_with(lab, "")
+    }
+
+    /// Starts a cluster, and sets up rebootd's lock in it as the README says.
+    pub fn start_with_lock(lab: &Lab) -> Self {
+        let cluster = Self::start(lab);
+        cluster.provision_lock();
+        cluster
+    }
+
+    pub fn start_with(lab: &Lab, api_flags: &str) -> Self {
+        let etcd = Etcd::start_out_of_reach(lab);
+        let mut cluster = Self::start_on(lab, &etcd, api_flags);
+        cluster.own_etcd = Some(etcd);
+        cluster
+    }
+
+    pub fn start_on(lab: &Lab, etcd: &Etcd, api_flags: &str) -> Self {
         let address = lab.address();
         let port = lab.new_port();
         let identity = lab.authority.issue("admin", "system:masters", address);
@@ -58,8 +78,8 @@ impl Kubernetes {
                  --service-account-key-file={pem} --service-account-signing-key-file={key}
                  --service-account-issuer={url} --service-cluster-ip-range=192.168.0.0/24
                  --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
-                 --disable-admission-plugins=ServiceAccount --allow-privileged",
-                etcd.urls[0],
+                 --disable-admission-plugins=ServiceAccount --allow-privileged {api_flags}",
+                etcd.urls.join(","),
                 authority.display()
             ),
         );
@@ -104,8 +124,56 @@ impl Kubernetes {
             runtime,
             api_server,
             controllers,
-            _etcd: etcd,
+            own_etcd: None,
         }
+    }
+
+    pub fn provision_lock(&self) {
+        let objects = self.rebootd(&["provision", "--format", "kubernetes"]).ok();
+        let file = self.admin.with_extension("yaml");
+        std::fs::write(&file, objects).unwrap();
+        self.kubectl(&["apply", "--validate=strict", "-f", file.to_str().unwrap()])
+            .ok();
+    }
+
+    /// The `rebootd` command on a workstation that has only the administrator's kubeconfig.
+    pub fn rebootd(&self, arguments: &[&str]) -> Ran {
+        run(Command::new(built("rebootd"))
+            .arg("--kubeconfig")
+            .arg(&self.admin)
+            .args(arguments))
+    }
+
+    /// The names in a group's record, read without rebootd.
+    pub fn holders(&self, group: &str) -> Vec<String> {
+        self.names_in(group, "record", "holders")
+    }
+
+    /// The waiters that a group's queue lists, read without rebootd.
+    pub fn waiters(&self, group: &str) -> Vec<String> {
+        self.names_in(group, "queue", "waiters")
+    }
+
+    fn names_in(&self, group: &str, key: &str, list: &str) -> Vec<String> {
+        let path = format!("/api/v1/namespaces/rebootd/configmaps/group-{group}");
+        let object = match self.runtime.block_on(self.send("GET", &path, &Value::Null)) {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Vec::new(),
+            found => found.unwrap(),
+        };
+        let value: Value = serde_json::from_str(object["data"][key].as_str().unwrap()).unwrap();
+        let entries = value[list].as_array().unwrap().iter();
+        entries
+            .map(|it| it["name"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    /// A kubeconfig on this machine for a certificate with this name and group.
+    pub fn kubeconfig_for(&self, lab: &Lab, name: &str, group: &str) -> PathBuf {
+        let identity = lab.authority.issue(name, group, lab.address());
+        let encoded = |pem: &str| BASE64_STANDARD.encode(pem);
+        let cluster = json!({"server": self.url, "certificate-authority-data": encoded(&lab.authority.pem())});
+        let user = json!({"client-certificate-data": encoded(&identity.certificate), "client-key-data": encoded(&identity.key)});
+        lab.write(&format!("{name}.conf"), &kubeconfig_of(&cluster, &user))
     }
 
     /// The files with which a kubelet reaches this cluster, where kubeadm puts them.
@@ -154,8 +222,30 @@ impl Kubernetes {
         self.kubectl_with(&self.admin, arguments)
     }
 
+    /// The kubectl program, with no flags.
+    pub fn bare_kubectl() -> Command {
+        Command::new(cached("bin/kubectl"))
+    }
+
+    /// Starts `kubectl proxy`, which serves the API over plain HTTP with the rights of `kubeconfig`.
+    /// Returns its address, and what keeps it running.
+    pub fn plain_proxy(lab: &Lab, kubeconfig: &Path) -> (String, impl Sized + use<>) {
+        let (address, port) = (lab.address(), lab.new_port());
+        let mut command = Self::bare_kubectl();
+        command
+            .arg("--kubeconfig")
+            .arg(kubeconfig)
+            .args(["proxy", "--accept-hosts=.*"]);
+        command.args([format!("--address={address}"), format!("--port={port}")]);
+        let server = Server::start(command, lab.path("kubectl-proxy.log"));
+        eventually("kubectl proxy listens", || {
+            std::net::TcpStream::connect((address, port)).is_ok()
+        });
+        (format!("{address}:{port}"), server)
+    }
+
     pub fn kubectl_with(&self, kubeconfig: &Path, arguments: &[&str]) -> Ran {
-        let mut command = Command::new(cached("bin/kubectl"));
+        let mut command = Self::bare_kubectl();
         command
             .arg("--kubeconfig")
             .arg(kubeconfig)
@@ -294,11 +384,18 @@ pub(crate) fn is_serving(pod: &Pod) -> bool {
 }
 
 fn kubeconfig(server: &str, authority: &str, bundle: &str) -> String {
+    kubeconfig_of(
+        &json!({"server": server, "certificate-authority": authority}),
+        &json!({"client-certificate": bundle, "client-key": bundle}),
+    )
+}
+
+fn kubeconfig_of(cluster: &Value, user: &Value) -> String {
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": authority}}],
-        "users": [{"name": "me", "user": {"client-certificate": bundle, "client-key": bundle}}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "me", "user": user}],
         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "me"}}],
         "current-context": "lab",
     });

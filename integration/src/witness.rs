@@ -55,11 +55,15 @@ impl Witness {
                 .collect();
             record(&objects);
             loop {
-                let mut events = api
+                // The API may be down. An expired version ends the witness below.
+                let Ok(events) = api
                     .watch(&WatchParams::default().labels(&labels), &version)
                     .await
-                    .unwrap()
-                    .boxed();
+                else {
+                    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+                    continue;
+                };
+                let mut events = events.boxed();
                 while let Some(Ok(event)) = events.next().await {
                     let (object, exists) = match event {
                         WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),

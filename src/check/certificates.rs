@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Findings;
-use crate::config::Config;
+use crate::config::{Config, KubeconfigSource};
 use crate::kubernetes::Kubeconfig;
 use crate::sys::files::read_text;
 use crate::sys::net::Certificate;
@@ -19,22 +19,19 @@ enum Role {
     Authority,
 }
 
-/// Returns the kubelet's kubeconfig and the gates' kubeconfig, skipping any that cannot be read.
+/// Returns every kubeconfig that rebootd uses, skipping any that cannot be read.
 pub(super) async fn kubeconfigs(config: &Config) -> Vec<Kubeconfig> {
-    let kubelets = this_host::node(config)
-        .await
-        .ok()
-        .flatten()
-        .map(|node| node.kubeconfig);
-    let files = kubelets.into_iter().chain(
-        config
-            .gates
-            .kubeconfig
-            .iter()
-            .map(|file| file.display().to_string()),
-    );
-    files
-        .filter_map(|file| Kubeconfig::read(&file).ok())
+    let node = this_host::node(config).await.ok().flatten();
+    let kubelets = node.map(|node| KubeconfigSource::file(node.kubeconfig));
+    let others = [
+        &config.gates.kubeconfig,
+        &config.kubernetes.lock_kubeconfig,
+        &config.kured.kubeconfig,
+    ];
+    let others = others.into_iter().flatten().map(KubeconfigSource::file);
+    let sources = kubelets.into_iter().chain(others);
+    sources
+        .filter_map(|it| Kubeconfig::read(&it).ok())
         .collect()
 }
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Findings;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Strategy};
 use crate::host::identity;
-use crate::lock::{Cause, Error, Etcd, FleetLock, Operator, split};
+use crate::lock::{Cause, Error, FleetLock, Operator, kured};
 use crate::policy::lifecycle::Mode;
 use crate::policy::lock::Group;
 use crate::sys::clock::within;
@@ -19,21 +19,51 @@ impl Findings {
             Mode::Locked(group) if !group.backend.is_readable() => {
                 self.fleet_lock(config, &group).await;
             }
-            Mode::Locked(group) => self.etcd(config, &group).await,
+            Mode::Locked(_) if config.effective_strategy() == Strategy::KubernetesLock => {
+                self.group("lock", config, &Operator::new(config)).await;
+            }
+            Mode::Locked(_) => self.etcd(config).await,
             _ => {}
+        }
+        match kured::probe(config).await {
+            Some(Ok(concurrency)) => {
+                self.ok(
+                    "kured",
+                    format!("may share kured's lock, with a concurrency of {concurrency}"),
+                );
+            }
+            Some(Err(error)) => self.fail(
+                "kured",
+                error,
+                "check kured.daemonset, and that kured.kubeconfig may get and patch that DaemonSet",
+            ),
+            None => {}
         }
     }
 
-    async fn etcd(&mut self, config: &Config, group: &Group) {
-        let operator = Operator::new(config);
-        let view = match async { operator.probe_write().await.and(operator.view().await) }.await {
+    /// Returns whether the group can be read and written.
+    async fn group(&mut self, subject: &'static str, config: &Config, operator: &Operator) -> bool {
+        let group = &operator.group;
+        let view = match async {
+            operator.probe_write().await?;
+            operator.view().await
+        }
+        .await
+        {
             Ok(view) => view,
-            Err(error) => return self.fail("etcd", &error, remedy(&error, &config.etcd)),
+            Err(Error::Kubernetes { problem, remedy }) => {
+                self.fail(subject, problem, remedy);
+                return false;
+            }
+            Err(error) => {
+                self.fail(subject, &error, remedy(&error, &config.etcd));
+                return false;
+            }
         };
         let taken = view.record.holders.len();
         let limit = operator.limit(&view);
         self.ok(
-            "etcd",
+            subject,
             format!(
                 "may read and write group {}, with {taken} of {limit} slot(s) taken",
                 group.name
@@ -41,12 +71,20 @@ impl Findings {
         );
         if let Some(pause) = view.pause() {
             self.warn(
-                "etcd",
+                subject,
                 format!("the group is {pause}"),
                 "`rebootd resume`, when it is time",
             );
         }
-        match split::find(&Etcd::new(config.etcd.clone()), group).await {
+        true
+    }
+
+    async fn etcd(&mut self, config: &Config) {
+        let operator = Operator::new(config);
+        if !self.group("etcd", config, &operator).await {
+            return;
+        }
+        match operator.split().await {
             Ok(Some(split)) => {
                 self.fail(
                     "etcd",
@@ -135,7 +173,7 @@ pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
             "list the members' own URLs in an [[etcd_cluster]], in place of quorum.enabled"
                 .to_owned()
         }
-        Error::Record { .. } => "upgrade rebootd here, or repair that key".to_owned(),
+        Error::Record { .. } => "upgrade rebootd here, or repair that value".to_owned(),
         Error::Request(Cause::PermissionDenied, _) => {
             format!(
                 "etcdctl role grant-permission ROLE --prefix readwrite {}",

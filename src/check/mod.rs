@@ -81,7 +81,7 @@ impl Findings {
         let has_used_a_lock =
             crate::daemon::store::read().is_ok_and(|state| state.is_some_and(|it| it.in_fleet));
         let is_in_fleet = has_used_a_lock || !matches!(this_host::node(config).await, Ok(None));
-        let choose = "set etcd.endpoints or fleet_lock.url, or strategy = \"reboot\"";
+        let choose = "set etcd.endpoints or fleet_lock.url, or set strategy to \"kubernetes-lock\" or \"reboot\"";
         match config.rules().mode {
             Mode::Off => self.warn(
                 "config",

@@ -18,6 +18,36 @@ pub struct Arguments {
 
     #[command(subcommand)]
     pub command: Command,
+
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+/// Flags that name a fleet's lock, for a machine that has no settings of its own.
+#[derive(Args)]
+#[command(next_help_heading = "From a workstation")]
+pub struct Connection {
+    /// The lock is in the cluster of this kubeconfig
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The lock is in the cluster of this context
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The lock's namespace, in place of kubernetes.lock_namespace
+    #[arg(long, short, global = true, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// The lock is in the etcd with these URLs, which commas separate
+    #[arg(long, global = true, value_name = "URLS", conflicts_with = "namespace", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub endpoints: Option<String>,
+    /// etcd's certificate authority
+    #[arg(long, global = true, value_name = "FILE")]
+    pub cacert: Option<PathBuf>,
+    /// A client certificate for etcd
+    #[arg(long, global = true, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, global = true, value_name = "FILE")]
+    pub key: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -29,6 +59,9 @@ pub enum Command {
         /// Read the files of the system under this folder
         #[arg(long, value_name = "DIR")]
         root: Option<PathBuf>,
+        /// Instead, translate the settings in this manifest of kured's DaemonSet; "-" is stdin
+        #[arg(long, value_name = "FILE", conflicts_with = "root")]
+        from_kured: Option<PathBuf>,
     },
     /// Show what this host and its group are doing
     Status {
@@ -130,7 +163,8 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Print a Flatcar configuration that installs rebootd, with the settings of --config
+    /// Print what installs rebootd on a new host, with the settings of --config, or what sets up the
+    /// lock in Kubernetes
     Provision {
         /// The form to print
         #[arg(long, ignore_case = true)]
@@ -149,6 +183,26 @@ pub enum Command {
         #[arg(long)]
         power_off: bool,
     },
+}
+
+impl Command {
+    /// The others act on the machine that they run on, which a workstation's user does not intend.
+    pub fn works_from_a_workstation(&self) -> bool {
+        matches!(
+            self,
+            Self::Status { .. }
+                | Self::Pause { .. }
+                | Self::Resume { .. }
+                | Self::SetMax { .. }
+                | Self::Unlock { .. }
+                | Self::Provision { .. }
+                | Self::Config {
+                    from_kured: Some(_),
+                    ..
+                }
+                | Self::Completions { .. }
+        )
+    }
 }
 
 #[derive(Args)]
@@ -172,13 +226,15 @@ pub struct Placement {
 pub enum Format {
     Butane,
     Ignition,
+    CloudInit,
+    Kubernetes,
 }
 
 #[derive(Args)]
 pub struct Source {
     /// Where the host fetches the binary
-    #[arg(long, value_parser = url)]
-    pub url: String,
+    #[arg(long, value_parser = url, required_if_eq_any = [("format", "butane"), ("format", "ignition"), ("format", "cloud-init")])]
+    pub url: Option<String>,
     /// That binary's SHA-512, if it is not this one
     #[arg(long, value_name = "HEX", value_parser = sha512)]
     pub sha512: Option<String>,

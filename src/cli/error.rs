@@ -5,12 +5,14 @@ use std::process::ExitCode;
 
 use crate::daemon::{self, store};
 use crate::sys::console::print_error;
-use crate::{config, lock};
+use crate::{config, kubernetes, lock};
 
 /// Exit codes from sysexits.h. The unit does not restart on either, as only a person can fix the
 /// cause.
 const EX_DATAERR: u8 = 65;
 const EX_CONFIG: u8 = 78;
+/// The code with which clap exits.
+const BAD_ARGUMENTS: u8 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,6 +26,9 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("{0}")]
     Refused(String),
+    /// The arguments do not fit together, in a way that the parser cannot see.
+    #[error("{0}")]
+    Usage(&'static str),
 }
 
 /// Prints the error, and gives the exit code.
@@ -35,10 +40,16 @@ pub fn fail(error: &Error) -> ExitCode {
     match error {
         Error::Config(_)
         | Error::Daemon(daemon::Error::Config(_))
-        | Error::Lock(lock::Error::NoEndpoints | lock::Error::Credentials { .. }) => {
-            EX_CONFIG.into()
-        }
+        | Error::Lock(
+            lock::Error::NoEndpoints
+            | lock::Error::Credentials { .. }
+            | lock::Error::Kubernetes {
+                problem: kubernetes::Error::Kubeconfig { .. } | kubernetes::Error::NoLockCredentials,
+                ..
+            },
+        ) => EX_CONFIG.into(),
         Error::Daemon(daemon::Error::Store(store::Error::Unreadable(_))) => EX_DATAERR.into(),
+        Error::Usage(_) => BAD_ARGUMENTS.into(),
         _ => ExitCode::FAILURE,
     }
 }

@@ -1,4 +1,4 @@
-//! Commands on a group. They go straight to etcd, so they need no daemon.
+//! Commands on a group. They go straight to the lock, so they need no daemon.
 
 use crate::cli::error::Error;
 use crate::config::Config;
@@ -48,15 +48,15 @@ impl GroupCommand {
         } else {
             format!("group {} is paused", self.operator.group.name)
         });
-        for holder in self
-            .operator
-            .view()
-            .await?
-            .record
-            .holders
-            .iter()
-            .filter(|holder| holder.committed)
-        {
+        let mut holders = Vec::new();
+        if all {
+            for operator in self.operator.for_every_group().await? {
+                holders.extend(operator.view().await?.record.holders);
+            }
+        } else {
+            holders = self.operator.view().await?.record.holders;
+        }
+        for holder in holders.iter().filter(|holder| holder.committed) {
             let has = if holder.is_tokenless() {
                 "may have"
             } else {

@@ -12,6 +12,7 @@ mod shutdown;
 mod status;
 mod style;
 mod unlock;
+mod workstation;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ use clap::{CommandFactory, Parser};
 use self::args::{Arguments, Command, Scope};
 use self::error::{Error, fail};
 use self::group::GroupCommand;
+use self::workstation::{PLUGIN_NAME, Settings};
 use crate::daemon;
 use crate::daemon::control::{self, Request, Response};
 use crate::policy::lifecycle;
@@ -47,8 +49,8 @@ pub fn main() -> ExitCode {
     let code = match words.next().unwrap_or_default().rsplit('/').next() {
         Some(locksmithctl::NAME) => runtime.block_on(locksmithctl::run(words.collect())),
         Some(locksmithctl::DAEMON_NAME) => locksmithctl::decline_to_be_the_daemon(),
-        _ => runtime
-            .block_on(dispatch(Arguments::parse()))
+        name => runtime
+            .block_on(dispatch(Arguments::parse(), name == Some(PLUGIN_NAME)))
             .map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS),
     };
     runtime.block_on(crate::sys::blocking::await_cleanups());
@@ -57,15 +59,21 @@ pub fn main() -> ExitCode {
     code
 }
 
-async fn dispatch(
-    Arguments {
-        config: file,
-        command,
-    }: Arguments,
-) -> Result<(), Error> {
-    let file = file.as_deref();
+async fn dispatch(arguments: Arguments, is_plugin: bool) -> Result<(), Error> {
+    let file = arguments.config.as_deref();
+    let settings = Settings {
+        file,
+        connection: &arguments.connection,
+        is_plugin,
+    };
+    if settings.is_workstation() && !arguments.command.works_from_a_workstation() {
+        return Err(Error::Usage(
+            "that command concerns the machine that it runs on, so run it on the host, as `rebootd` \
+             and with no flag that names a lock",
+        ));
+    }
     let load = |scope: Scope| {
-        let mut config = config::load(file)?;
+        let mut config = settings.load()?;
         if let Some(name) = scope
             .group
             .filter(|name| config.lock.group.as_deref() != Some(name))
@@ -76,9 +84,13 @@ async fn dispatch(
         Ok::<_, Error>(config)
     };
     let group = |scope| load(scope).map(GroupCommand::new);
-    match command {
+    match arguments.command {
         Command::Run => Ok(daemon::run(file).await?),
-        Command::Config { root } => {
+        Command::Config {
+            from_kured: Some(manifest),
+            ..
+        } => setup::translate_kured(&manifest),
+        Command::Config { root, .. } => {
             print_verbatim(
                 &config::load_with_origins(root.as_deref().unwrap_or(Path::new("/")), file)?
                     .render(),
@@ -115,7 +127,7 @@ async fn dispatch(
         }
         Command::Install(placement) => setup::install(&placement, file).await,
         Command::Uninstall { placement, force } => setup::uninstall(&placement, force).await,
-        Command::Provision { format, source } => setup::provision(format, source, file),
+        Command::Provision { format, source } => setup::provision(format, &source, &settings),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "rebootd", &mut script);

@@ -1,14 +1,16 @@
-//! `rebootd install`, `uninstall` and `provision`.
+//! `rebootd install`, `uninstall`, `provision` and `config --from-kured`.
 
 use std::path::Path;
 
 use super::args::{Format, Placement, Source};
+use super::workstation::Settings;
 use crate::cli::error::Error;
 use crate::config;
 use crate::daemon::store;
 use crate::install::provision::{Provision, own_sha512};
-use crate::install::{self, Step};
+use crate::install::{self, Step, from_kured, manifests};
 use crate::sys::console::{print_json, print_line, print_verbatim};
+use crate::sys::files::read_text;
 
 pub async fn install(placement: &Placement, config_file: Option<&Path>) -> Result<(), Error> {
     if config_file.is_some() {
@@ -71,17 +73,41 @@ async fn carry_out(steps: Vec<Step>, placement: &Placement) -> Result<(), Error>
     Ok(())
 }
 
-pub fn provision(format: Format, source: Source, config_file: Option<&Path>) -> Result<(), Error> {
-    let sha512 = source.sha512.map_or_else(own_sha512, Ok)?;
-    let provision = Provision {
-        url: &source.url,
-        sha512,
-        settings: config_file.map(settings).transpose()?.unwrap_or_default(),
+pub fn provision(format: Format, source: &Source, given: &Settings<'_>) -> Result<(), Error> {
+    let for_host = || {
+        if given.connection.namespace.is_some() || given.connection.endpoints.is_some() {
+            return Err(Error::Usage(
+                "a new host takes its settings only from the file of --config",
+            ));
+        }
+        Ok(Provision {
+            url: source.url.as_deref().unwrap_or_default(),
+            sha512: source.sha512.clone().map_or_else(own_sha512, Ok)?,
+            settings: given.file.map(settings).transpose()?.unwrap_or_default(),
+        })
     };
     match format {
-        Format::Ignition => return Ok(print_json(&provision.ignition())?),
-        Format::Butane => print_verbatim(&provision.butane()?),
+        Format::Ignition => print_json(&for_host()?.ignition())?,
+        Format::Butane => print_verbatim(&for_host()?.butane()?),
+        Format::CloudInit => print_verbatim(&for_host()?.cloud_init()?),
+        Format::Kubernetes => {
+            let config = given.load_for_workstation()?;
+            print_verbatim(&manifests::for_lock(&config.kubernetes.lock_namespace)?);
+        }
     }
+    Ok(())
+}
+
+pub fn translate_kured(manifest: &Path) -> Result<(), Error> {
+    let file = if manifest == Path::new("-") {
+        Path::new("/dev/stdin")
+    } else {
+        manifest
+    };
+    let translate = || from_kured::translate(&read_text(file)?);
+    let settings =
+        translate().map_err(|why| Error::Refused(format!("{}: {why:#}", manifest.display())))?;
+    print_verbatim(&settings);
     Ok(())
 }
 

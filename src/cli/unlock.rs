@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use super::group::GroupCommand;
 use crate::cli::error::Error;
-use crate::lock::FleetLock;
+use crate::lock::{FleetLock, kured};
 use crate::policy::cordon::{AUTOSCALER_MARKS, CHANGE_RECORD, PHASE};
 use crate::policy::lock::{Holder, Record};
 use crate::sys::console::print_line;
@@ -33,7 +33,8 @@ impl GroupCommand {
             holder.name, self.operator.group.name
         ));
         left_behind(&holder).lines().for_each(print_line);
-        Ok(())
+        let in_kured = kured::release_for(&self.config, &holder).await;
+        in_kured.map_err(|error| Error::Refused(format!("{error:#}")))
     }
 
     /// A FleetLock server cannot list its holders, so `host` must be the host's FleetLock ID.
@@ -133,7 +134,7 @@ fn left_behind(holder: &Holder) -> String {
     )
 }
 
-/// Makes a name safe for a shell, as it comes from etcd and people paste the commands that hold it.
+/// Makes a name safe for a shell, as it comes from the lock and people paste the commands that hold it.
 fn shell_word(name: &str) -> String {
     name.chars()
         .map(|c| {

@@ -15,13 +15,15 @@ use crate::policy::{drain, pacing};
 impl Config {
     pub fn group(&self) -> Group {
         let name = self.lock.group.clone().unwrap_or_else(|| "default".into());
-        let backend = if self.effective_strategy() == Strategy::FleetLock {
-            Backend::FleetLock
-        } else {
-            self.etcd.api
+        let (backend, prefix) = match self.effective_strategy() {
+            Strategy::KubernetesLock => (Backend::Kubernetes, &self.kubernetes.lock_namespace),
+            Strategy::FleetLock => (Backend::FleetLock, &self.etcd.prefix),
+            Strategy::EtcdLock | Strategy::Reboot | Strategy::Off => {
+                (self.etcd.api, &self.etcd.prefix)
+            }
         };
         Group {
-            prefix: self.etcd.prefix.clone(),
+            prefix: prefix.clone(),
             name,
             backend,
             is_unnamed: backend.has_v2() && self.lock.group.is_none(),
@@ -37,7 +39,9 @@ impl Config {
     }
 
     pub fn names_a_server(&self) -> bool {
-        !self.etcd.endpoints.is_empty() || self.fleet_lock.url.is_some()
+        !self.etcd.endpoints.is_empty()
+            || self.fleet_lock.url.is_some()
+            || self.strategy == Some(Strategy::KubernetesLock)
     }
 
     fn describes_a_lock(&self) -> bool {
@@ -45,9 +49,14 @@ impl Config {
             lock,
             etcd,
             fleet_lock,
+            kubernetes,
             ..
         } = Self::default();
-        self.lock != lock || self.etcd != etcd || self.fleet_lock != fleet_lock
+        self.lock != lock
+            || self.etcd != etcd
+            || self.fleet_lock != fleet_lock
+            || self.kubernetes.lock_namespace != kubernetes.lock_namespace
+            || self.kubernetes.lock_kubeconfig.is_some()
     }
 
     pub fn gate_names(&self) -> Vec<GateName> {
@@ -102,7 +111,9 @@ impl Config {
     pub fn rules(&self) -> Rules {
         Rules {
             mode: match self.effective_strategy() {
-                Strategy::EtcdLock | Strategy::FleetLock => Mode::Locked(self.group()),
+                Strategy::EtcdLock | Strategy::KubernetesLock | Strategy::FleetLock => {
+                    Mode::Locked(self.group())
+                }
                 Strategy::Reboot if self.strategy.is_none() && self.describes_a_lock() => {
                     Mode::HalfLocked
                 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::document::{Document, Loaded};
 use super::files::{is_there, list};
 use super::origin::{Error, Origin};
+use super::sections::kubernetes::{KubeconfigSource, Kubernetes};
 use super::settings::{Config, Strategy};
 use super::validation::Validate;
 use super::{locksmith, toml_file};
@@ -27,9 +28,14 @@ pub fn load_with_origins(root: &Path, file: Option<&Path>) -> Result<Loaded, Err
     let mut config = document.to_config()?;
     // A server in rebootd's own files implies a lock, which a `reboot` strategy in an old
     // update.conf must not silently turn off.
-    let names_a_server = ["etcd.endpoints", "fleet_lock.url"]
-        .iter()
-        .any(|key| document.is_own(key));
+    let names_a_server = [
+        "etcd.endpoints",
+        "fleet_lock.url",
+        "kubernetes.lock_namespace",
+        "kubernetes.lock_kubeconfig",
+    ]
+    .iter()
+    .any(|key| document.is_own(key));
     if names_a_server && !document.is_own("strategy") && config.strategy == Some(Strategy::Reboot) {
         config.strategy = None;
         document.origins.remove("strategy");
@@ -51,6 +57,46 @@ pub fn load_alone(file: &Path) -> Result<Config, Error> {
     let config = document.to_config()?;
     validate(&config, &document, file)?;
     Ok(config)
+}
+
+/// Loads the settings of a machine that only commands a fleet. None of the machine's own files are
+/// read, except `file`.
+///
+/// `flags` has the name, key and value of each setting from the command line, which beats the file.
+/// With no other server named, the lock is in `cluster`.
+pub fn load_for_workstation(
+    file: Option<&Path>,
+    flags: &[(&str, &str, String)],
+    cluster: Option<KubeconfigSource>,
+) -> Result<Config, Error> {
+    let mut document = Document::default();
+    if file.is_some() {
+        apply_own_files(&mut document, Path::new("/"), file)?;
+    }
+    for (flag, key, value) in flags {
+        let origin = Origin::of(Path::new(flag));
+        (document.set(key, value.as_str())).map_err(|why| origin.error(why))?;
+        document.note_origin(key, &origin);
+    }
+    let mut config = document.to_config()?;
+    if !config.names_a_server() {
+        config.strategy = Some(Strategy::KubernetesLock);
+    }
+    config.is_workstation = true;
+    config.kubernetes = Kubernetes {
+        enabled: false,
+        kubeconfig: None,
+        node: None,
+        chosen_cluster: cluster,
+        ..config.kubernetes
+    };
+    validate(&config, &document, Path::new("the command line"))?;
+    Ok(config)
+}
+
+/// Checks one value on its own. The error continues a sentence that starts with the key.
+pub fn check_value(key: &str, value: toml::Value) -> anyhow::Result<()> {
+    Document::default().set(key, value)
 }
 
 /// Whether the file holds a password or a webhook URL, even one that a later file unsets.

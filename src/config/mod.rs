@@ -22,7 +22,8 @@ mod validation;
 mod values;
 
 pub use self::layers::{
-    holds_a_secret, load, load_alone, load_for_locksmithctl, load_with_origins, own_files,
+    check_value, holds_a_secret, load, load_alone, load_for_locksmithctl, load_for_workstation,
+    load_with_origins, own_files,
 };
 pub use self::origin::Error;
 pub use self::sections::ceph::Ceph;
@@ -30,7 +31,7 @@ pub use self::sections::etcd::Etcd;
 pub use self::sections::fleet_lock::FleetLock;
 pub use self::sections::gate::CustomGate;
 pub use self::sections::hook::{Hook, HookAction, OnFailure};
-pub use self::sections::kubernetes::Kubernetes;
+pub use self::sections::kubernetes::{KubeconfigSource, Kubernetes};
 pub use self::sections::reboot::Reboot;
 pub use self::sections::shutdown::Shutdown;
 pub use self::sections::webhook::{Webhook, WebhookFormat};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sections::{
     abort, alerts, ceph, drain, etcd, etcd_cluster, fleet_lock, gate, gates, health, hook,
-    kubernetes, lock, metrics, notify, quorum, reboot, schedule, shutdown, trigger, volumes,
+    kubernetes, kured, lock, metrics, notify, quorum, reboot, schedule, shutdown, trigger, volumes,
     webhook, window, workloads,
 };
 use super::validation::{Invalid, Validate, reject_if};
@@ -24,6 +24,7 @@ pub struct Config {
     pub etcd: etcd::Etcd,
     pub fleet_lock: fleet_lock::FleetLock,
     pub kubernetes: kubernetes::Kubernetes,
+    pub kured: kured::Kured,
     pub trigger: trigger::Trigger,
     pub schedule: schedule::Schedule,
     pub gates: gates::Gates,
@@ -55,6 +56,10 @@ pub struct Config {
     /// No setting, but what was noticed while the settings were read.
     #[serde(skip)]
     pub caveats_of_origin: Vec<Caveat>,
+    /// No setting, but whether the command line named the lock, so that this machine is no host of
+    /// the fleet.
+    #[serde(skip)]
+    pub is_workstation: bool,
 }
 
 /// A setting that is valid, but may not do what was meant.
@@ -69,6 +74,7 @@ pub struct Caveat {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Strategy {
     EtcdLock,
+    KubernetesLock,
     FleetLock,
     Reboot,
     Off,
@@ -78,6 +84,7 @@ impl Strategy {
     pub fn name(self) -> &'static str {
         match self {
             Self::EtcdLock => "etcd-lock",
+            Self::KubernetesLock => "kubernetes-lock",
             Self::FleetLock => "fleet-lock",
             Self::Reboot => "reboot",
             Self::Off => "off",
@@ -86,7 +93,8 @@ impl Strategy {
 }
 
 choices!(Strategy {
-    "etcd-lock" => EtcdLock, "fleet-lock" => FleetLock, "reboot" => Reboot, "off" => Off
+    "etcd-lock" => EtcdLock, "kubernetes-lock" => KubernetesLock, "fleet-lock" => FleetLock,
+    "reboot" => Reboot, "off" => Off
 });
 
 impl Validate for Config {
@@ -100,6 +108,9 @@ impl Validate for Config {
         self.kubernetes
             .validate()
             .map_err(|error| error.within("kubernetes"))?;
+        self.kured
+            .validate()
+            .map_err(|error| error.within("kured"))?;
         self.trigger
             .validate()
             .map_err(|error| error.within("trigger"))?;
@@ -159,6 +170,20 @@ impl Config {
             has_url && has_endpoints && self.strategy.is_none(),
             "fleet_lock.url",
             "is set beside etcd.endpoints, so `strategy` must choose",
+        )?;
+        let Self { kubernetes, .. } = self;
+        reject_if(
+            self.strategy == Some(Strategy::KubernetesLock)
+                && !(kubernetes.enabled
+                    || kubernetes.lock_kubeconfig.is_some()
+                    || self.is_workstation),
+            "strategy",
+            "needs kubernetes.lock_kubeconfig, as kubernetes.enabled is false",
+        )?;
+        reject_if(
+            self.kured.daemonset.is_some() && self.effective_strategy() == Strategy::Reboot,
+            "kured.daemonset",
+            "needs a lock of rebootd's own too, such as strategy = \"kubernetes-lock\"",
         )?;
         let is_plain = self
             .group()

@@ -8,7 +8,7 @@ use super::job::{EventSender, Job};
 use crate::config::Config;
 use crate::gates::GateInput;
 use crate::kubernetes::{self, discovery};
-use crate::lock::{Etcd, LockMemory};
+use crate::lock::{Clients, LockMemory};
 use crate::policy::gates::GateContext;
 use crate::policy::ids::{BootId, HostId, Token};
 use crate::policy::node::NodeRef;
@@ -20,7 +20,7 @@ pub struct Context {
     pub config: Config,
     pub host: HostId,
     pub boot: BootId,
-    pub(super) etcd: Etcd,
+    pub(super) clients: Clients,
     pub(super) status: Rc<StatusPublisher>,
     pub(super) lock_memory: Rc<LockMemory>,
     /// The token of the run whose cordon has already passed a dry run.
@@ -29,13 +29,13 @@ pub struct Context {
 
 impl Context {
     pub fn new(config: Config, host: HostId, boot: BootId) -> Self {
-        let etcd = Etcd::new(config.etcd.clone());
+        let clients = Clients::new(&config);
         let status = StatusPublisher::new().into();
         Self {
             config,
             host,
             boot,
-            etcd,
+            clients,
             status,
             lock_memory: Rc::default(),
             cordon_tried: RefCell::default(),
@@ -72,7 +72,7 @@ impl Context {
     pub fn gate_input<'a>(&'a self, run: &'a GateContext) -> GateInput<'a> {
         GateInput {
             config: &self.config,
-            etcd: &self.etcd,
+            clients: &self.clients,
             run,
         }
     }

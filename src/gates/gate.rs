@@ -6,7 +6,7 @@ use std::fmt::Display;
 use async_trait::async_trait;
 
 use crate::config::Config;
-use crate::lock::{self, Etcd};
+use crate::lock::Clients;
 use crate::policy::gates::{Checkpoint, GateContext, GateScope};
 use crate::policy::lock::{ClaimMove, Claims, Resource};
 use crate::policy::notes::Notes;
@@ -99,7 +99,7 @@ pub fn closed_by(reasons: impl Iterator<Item = String>) -> GateResult {
 #[derive(Clone, Copy)]
 pub struct GateInput<'a> {
     pub config: &'a Config,
-    pub etcd: &'a Etcd,
+    pub clients: &'a Clients,
     pub run: &'a GateContext,
 }
 
@@ -112,7 +112,7 @@ impl GateInput<'_> {
             return Ok(Claims::default());
         };
         let name = this_host::name(self.config).await;
-        match lock::claim(self.etcd, group, name, token, resources).await? {
+        match self.clients.claim(group, name, token, resources).await? {
             (ClaimMove::Taken(resource, host), _) => Err(Closed(format!(
                 "waiting for host {host}, which is rebooting and also runs a part of {resource}"
             ))),

@@ -66,6 +66,11 @@ impl<'a> GateSet<'a> {
         Self { config, gates }
     }
 
+    /// Keeps only the gates that send no request.
+    pub fn leave_out_servers(&mut self) {
+        self.gates.retain(|gate| !gate.scope().asks_a_server);
+    }
+
     /// Reads the gates that are due at `checkpoint`, up to the first that is closed.
     pub async fn check(
         &self,

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::gate::{Closed, Gate, GateInput, GateResult};
 use crate::policy::gates::{Checkpoint, GateScope};
 use crate::policy::ids::HostName;
-use crate::{lock, this_host};
+use crate::this_host;
 
 pub struct NodesGate;
 
@@ -56,7 +56,7 @@ async fn earlier_holders(input: &GateInput<'_>) -> Result<BTreeSet<HostName>, Cl
     let Some((group, token)) = &input.run.slot else {
         return Ok(BTreeSet::new());
     };
-    let holders = lock::named_holders(input.etcd, group).await?;
+    let holders = input.clients.named_holders(group).await?;
     let claims = input.claim(BTreeSet::new()).await?;
     let mut earlier: BTreeSet<_> = claims
         .before(token)

@@ -1,5 +1,7 @@
 //! Puts rebootd on a host, and takes it off again.
 
+pub mod from_kured;
+pub mod manifests;
 mod plan;
 pub mod provision;
 mod step;

@@ -1,4 +1,4 @@
-//! Generates the Ignition or Butane configuration that installs rebootd on a new Flatcar host.
+//! Generates the Ignition, Butane or cloud-init configuration that installs rebootd on a new host.
 
 use std::io;
 use std::path::Path;
@@ -8,6 +8,15 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
 use super::{LOCKSMITHD, OPT_BINARY, OWN_BINARY, units};
+
+/// Downloads under /var/lib, as /tmp and /run may forbid running programs.
+const INSTALL_SCRIPT: &str = r#"folder=$(mktemp -d /var/lib/rebootd-download.XXXXXX)
+trap 'rm -rf "$folder"' EXIT
+curl --fail --silent --show-error --location --globoff --retry 10 --retry-connrefused --output "$folder/rebootd" "$1"
+echo "$2  $folder/rebootd" | sha512sum --check
+chmod 755 "$folder/rebootd"
+"$folder/rebootd" install
+"#;
 
 pub struct Provision<'a> {
     pub url: &'a str,
@@ -32,14 +41,34 @@ impl Provision<'_> {
     /// Renders Butane in version 1.0.0 of the Flatcar variant, which translates to Ignition 3.3.
     pub fn butane(&self) -> io::Result<String> {
         let config = self.common(|text| json!({"inline": text}));
-        // Folded lines would be hard to compare with the files that they came from.
-        let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
-        let yaml =
-            serde_saphyr::to_string_with_options(&config, options).map_err(io::Error::other)?;
         Ok(format!(
             "variant: flatcar\nversion: 1.0.0\n{}",
-            yaml.strip_suffix('\n').unwrap_or(&yaml)
+            yaml(&config)?
         ))
+    }
+
+    /// Renders a cloud-config that writes the settings, and then has the binary install itself.
+    pub fn cloud_init(&self) -> io::Result<String> {
+        if !self.url.starts_with("http") {
+            return Err(io::Error::other(
+                "cloud-init fetches the binary with curl, so --url must be https or http",
+            ));
+        }
+        let file = |(path, text): &(String, String)| json!({"path": path, "permissions": "0644", "content": text});
+        // The URL and the hash are arguments, so the shell never reads them as code.
+        let install = [
+            "sh",
+            "-ec",
+            INSTALL_SCRIPT,
+            "install-rebootd",
+            self.url,
+            &self.sha512,
+        ];
+        let mut config = json!({"runcmd": [install]});
+        if !self.settings.is_empty() {
+            config["write_files"] = self.settings.iter().map(file).collect();
+        }
+        Ok(format!("#cloud-config\n{}", yaml(&config)?))
     }
 
     fn common(&self, contents: impl Fn(&str) -> Value) -> Value {
@@ -61,4 +90,11 @@ impl Provision<'_> {
             .collect();
         json!({"storage": {"files": files}, "systemd": {"units": units}})
     }
+}
+
+pub fn yaml(value: &Value) -> io::Result<String> {
+    // Folded lines would be hard to compare with the files that they came from.
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    let text = serde_saphyr::to_string_with_options(value, options).map_err(io::Error::other)?;
+    Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::convert::FIELD_MANAGER;
 use super::{Error, client, convert};
+use crate::config::KubeconfigSource;
 use crate::policy::cordon::{Marks, Patch};
 use crate::policy::drain::Removal;
 use crate::policy::health::Lease;
@@ -27,10 +28,12 @@ pub struct NodeApi {
 
 impl NodeApi {
     pub async fn connect(node: &NodeRef) -> Result<Self, Error> {
-        Ok(Self {
-            client: client::for_file(&node.kubeconfig).await?,
-            name: node.name.clone(),
-        })
+        Self::connect_with(&KubeconfigSource::file(&node.kubeconfig), node.name.clone()).await
+    }
+
+    pub async fn connect_with(source: &KubeconfigSource, name: HostName) -> Result<Self, Error> {
+        let client = client::for_source(source).await?;
+        Ok(Self { client, name })
     }
 
     pub async fn node(&self) -> Result<Node, Error> {

@@ -11,6 +11,7 @@ use tower::ServiceBuilder;
 
 use super::kubeconfig::Kubeconfig;
 use super::{Error, exec_plugin};
+use crate::config::KubeconfigSource;
 use crate::sys::blocking;
 use crate::sys::net::proxy::Proxy;
 use crate::sys::net::{Connector, Protocol};
@@ -27,31 +28,32 @@ struct Cached {
 }
 
 thread_local! {
-    /// The cached clients, keyed by kubeconfig path. A thread-local is enough because all requests
+    /// The cached clients, keyed by their kubeconfigs. A thread-local is enough because all requests
     /// are made on the event loop's thread.
-    static CLIENTS: RefCell<BTreeMap<String, Cached>> = RefCell::default();
+    static CLIENTS: RefCell<BTreeMap<KubeconfigSource, Cached>> = RefCell::default();
 }
 
 /// Returns a client for the kubeconfig. The files are read on every call, because the kubelet
 /// rotates its certificate.
-pub async fn for_file(file: &str) -> Result<kube::Client, Error> {
-    let path = file.to_owned();
-    let kubeconfig = blocking::run(move || Kubeconfig::read(&path)).await?;
+pub async fn for_source(source: &KubeconfigSource) -> Result<kube::Client, Error> {
+    let kubeconfig = read(source).await?;
     let is_current = |cached: &&Cached| {
         let lasts = cached
             .expires
             .is_none_or(|expires| Timestamp::now().duration_until(expires) > EXPIRY_MARGIN);
         lasts && cached.kubeconfig.is_same_as(&kubeconfig)
     };
-    if let Some(client) =
-        CLIENTS.with_borrow(|all| all.get(file).filter(is_current).map(|it| it.client.clone()))
-    {
+    if let Some(client) = CLIENTS.with_borrow(|all| {
+        all.get(source)
+            .filter(is_current)
+            .map(|it| it.client.clone())
+    }) {
         return Ok(client);
     }
     let (client, expires) = build(&kubeconfig).await?;
     CLIENTS.with_borrow_mut(|all| {
         all.insert(
-            file.to_owned(),
+            source.clone(),
             Cached {
                 kubeconfig,
                 client: client.clone(),
@@ -60,6 +62,11 @@ pub async fn for_file(file: &str) -> Result<kube::Client, Error> {
         )
     });
     Ok(client)
+}
+
+pub async fn read(source: &KubeconfigSource) -> Result<Kubeconfig, Error> {
+    let source = source.clone();
+    blocking::run(move || Kubeconfig::read(&source)).await
 }
 
 /// Drops the cached clients. This is called after a failure that a new connection or a new run of

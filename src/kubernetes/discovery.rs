@@ -10,7 +10,7 @@ use std::{fs, io};
 use super::Error;
 use super::kubeconfig::{Kubeconfig, holds_kubelet_settings};
 use super::kubelet::Kubelet;
-use crate::config;
+use crate::config::{self, KubeconfigSource};
 use crate::policy::ids::HostName;
 use crate::policy::node::NodeRef;
 use crate::sys::files::{self, optional};
@@ -69,6 +69,21 @@ pub async fn locate(
     }))
 }
 
+/// Finds the credentials for the lock in the Kubernetes API.
+pub async fn lock_kubeconfig(settings: &config::Kubernetes) -> Result<KubeconfigSource, Error> {
+    let configured = settings
+        .lock_kubeconfig
+        .as_ref()
+        .map(KubeconfigSource::file);
+    if let Some(source) = settings.chosen_cluster.clone().or(configured) {
+        return Ok(source);
+    }
+    let settings = settings.clone();
+    let found = blocking::run(move || search(&settings)).await?;
+    let (kubeconfig, _) = found.ok_or(Error::NoLockCredentials)?;
+    Ok(KubeconfigSource::file(kubeconfig.file))
+}
+
 /// Finds the kubeconfig and the kubelet's `--hostname-override`. This may block, because it reads
 /// `/proc` and several files.
 fn search(settings: &config::Kubernetes) -> Result<Option<(Kubeconfig, Option<HostName>)>, Error> {
@@ -86,7 +101,7 @@ fn search(settings: &config::Kubernetes) -> Result<Option<(Kubeconfig, Option<Ho
         return sign_of_a_node(settings, kubelet.as_ref())
             .map_or(Ok(None), |sign| Err(Error::NoKubeconfig(sign)));
     };
-    let kubeconfig = Kubeconfig::read(&file.to_string_lossy())?;
+    let kubeconfig = Kubeconfig::read(&KubeconfigSource::file(file))?;
     let name = kubelet.map_or_else(
         || last_name_with(&kubeconfig),
         |kubelet| kubelet.hostname_override,

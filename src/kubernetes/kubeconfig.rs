@@ -3,15 +3,17 @@
 //! The `kube` crate's parser rejects files that some installers write, such as those with an
 //! unnamed context or with base64 that spans several lines.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use kube::config::{AuthInfo, Cluster};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Error;
+use crate::config::KubeconfigSource;
 use crate::policy::ids::HostName;
 use crate::sys::files::{MAX_TEXT_SIZE, read_at_most, read_text};
 use crate::sys::net::{Certificate, Tls, Trust};
@@ -63,20 +65,21 @@ struct Context {
 
 impl Kubeconfig {
     /// Reads the kubeconfig and the files that it names. This may block.
-    pub fn read(file: &str) -> Result<Self, Error> {
-        Self::resolve(file).map_err(|error| Error::Kubeconfig {
-            file: file.to_owned(),
+    pub fn read(source: &KubeconfigSource) -> Result<Self, Error> {
+        let names: Vec<_> = source.files.iter().map(|it| it.to_string_lossy()).collect();
+        let file = names.join(":");
+        Self::resolve(source, &file).map_err(|error| Error::Kubeconfig {
+            file,
             problem: format!("{error:#}"),
         })
     }
 
-    fn resolve(file: &str) -> anyhow::Result<Self> {
-        let document = Document::read(Path::new(file))?;
-        let context = match (
-            find(document.contexts, &document.current_context),
-            present(&document.current_context),
-        ) {
+    fn resolve(source: &KubeconfigSource, file: &str) -> anyhow::Result<Self> {
+        let document = Document::merge(&source.files)?;
+        let wanted = source.context.clone().or(document.current_context);
+        let context = match (find(document.contexts, &wanted), present(&wanted)) {
             (Some(entry), _) => entry.context.unwrap_or_default(),
+            (None, Some(name)) if source.context.is_some() => bail!("it has no context {name:?}"),
             (None, Some(name)) => bail!("it has no context {name:?}, which is its current-context"),
             (None, None) => {
                 bail!("it has no current-context; set one with `kubectl config use-context`")
@@ -90,28 +93,17 @@ impl Kubeconfig {
         };
         let cluster = find(document.clusters, &context.cluster).and_then(|entry| entry.cluster);
         let cluster = cluster.ok_or_else(|| missing("cluster", &context.cluster))?;
-        let mut user = match find(document.users, &context.user) {
+        let user = match find(document.users, &context.user) {
             Some(entry) => entry.user.unwrap_or_default(),
             None if present(&context.user).is_none() => AuthInfo::default(),
             None => return Err(missing("user", &context.user)),
         };
 
-        let folder = Path::new(file).parent().unwrap_or(Path::new("/"));
-        let beside = |path: &str| folder.join(path).to_string_lossy().into_owned();
-        user.token_file = present(&user.token_file).map(beside);
-        if let Some(command) = user
-            .exec
-            .as_mut()
-            .and_then(|exec| exec.command.as_mut())
-            .filter(|it| it.contains('/'))
-        {
-            *command = beside(command);
-        }
         let mut extensions = cluster.extensions.iter().flatten();
         Ok(Self {
             file: file.to_owned(),
             server: server(&cluster)?,
-            tls: tls(&cluster, &user, folder)?,
+            tls: tls(&cluster, &user)?,
             proxy_url: present(&cluster.proxy_url).map(str::to_owned),
             user,
             plugin_settings: extensions
@@ -129,6 +121,14 @@ impl Kubeconfig {
             .map_err(|error| self.unusable(&error))?;
         let mut names = chain.iter().take(1).flat_map(Certificate::common_names);
         Ok(names.find_map(|name| name.strip_prefix("system:node:").map(HostName::from)))
+    }
+
+    /// When the client certificate expired, if it has.
+    pub fn expired_at(&self) -> Option<Timestamp> {
+        let (pem, _) = self.tls.certificate_and_key.as_ref()?;
+        let chain = Certificate::all_in("its client certificate", pem).ok()?;
+        let (_, end) = chain.first()?.validity()?;
+        (end < Timestamp::now()).then_some(end)
     }
 
     pub fn unusable(&self, problem: &dyn ToString) -> Error {
@@ -153,6 +153,31 @@ pub fn holds_kubelet_settings(file: &Path) -> bool {
 }
 
 impl Document {
+    /// The first file that has an entry or a current context decides it, as in kubectl.
+    fn merge(files: &[PathBuf]) -> anyhow::Result<Self> {
+        let mut merged = Self::default();
+        for file in files {
+            let mut document = match Self::read(file) {
+                Err(error) if files.len() > 1 => {
+                    return Err(error.context(file.display().to_string()));
+                }
+                read => read?,
+            };
+            let folder = file.parent().unwrap_or(Path::new("/"));
+            let current = document.current_context.take().filter(|it| !it.is_empty());
+            merged.current_context = merged.current_context.or(current);
+            for (all, more) in [
+                (&mut merged.contexts, document.contexts),
+                (&mut merged.clusters, document.clusters),
+                (&mut merged.users, document.users),
+            ] {
+                let entries = more.into_iter().flatten();
+                (all.get_or_insert_default()).extend(entries.map(|it| it.with_paths_from(folder)));
+            }
+        }
+        Ok(merged)
+    }
+
     fn read(file: &Path) -> anyhow::Result<Self> {
         let bytes = read_at_most(file, MAX_TEXT_SIZE)?;
         // As in kubectl, only the first YAML document counts.
@@ -165,6 +190,29 @@ impl Document {
             Some(place) => anyhow!("it is not a valid kubeconfig, at line {}", place.line()),
             None => anyhow!("it is not a valid kubeconfig"),
         })
+    }
+}
+
+impl Entry {
+    /// Makes each relative path start at the folder of the file that it was written in.
+    fn with_paths_from(mut self, folder: &Path) -> Self {
+        let resolve = |path: &mut Option<String>| {
+            *path = present(path).map(|path| folder.join(path).to_string_lossy().into_owned());
+        };
+        if let Some(cluster) = &mut self.cluster {
+            resolve(&mut cluster.certificate_authority);
+        }
+        if let Some(user) = &mut self.user {
+            resolve(&mut user.token_file);
+            resolve(&mut user.client_certificate);
+            resolve(&mut user.client_key);
+            // A plugin with no slash in its name is found in `PATH`.
+            let commands = user.exec.iter_mut().map(|exec| &mut exec.command);
+            commands
+                .filter(|it| it.as_ref().is_some_and(|it| it.contains('/')))
+                .for_each(resolve);
+        }
+        self
     }
 }
 
@@ -207,7 +255,7 @@ fn server(cluster: &Cluster) -> anyhow::Result<http::Uri> {
     server.context("its server is not like \"https://10.0.0.1:6443\"")
 }
 
-fn tls(cluster: &Cluster, user: &AuthInfo, folder: &Path) -> anyhow::Result<Tls> {
+fn tls(cluster: &Cluster, user: &AuthInfo) -> anyhow::Result<Tls> {
     let pem = |field: &str, data: Option<&str>, file: &Option<String>| match (data, present(file)) {
         (Some(data), _) if !data.is_empty() => {
             let bytes = BASE64_STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
@@ -215,7 +263,7 @@ fn tls(cluster: &Cluster, user: &AuthInfo, folder: &Path) -> anyhow::Result<Tls>
             text.map(Some)
                 .with_context(|| format!("its {field}-data is not PEM in base64"))
         }
-        (_, Some(file)) => read_text(folder.join(file))
+        (_, Some(file)) => read_text(file)
             .map(Some)
             .map_err(|error| anyhow!("{file}: {error}")),
         _ => Ok(None),

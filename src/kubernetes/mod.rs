@@ -1,16 +1,18 @@
-//! rebootd's client for the Kubernetes API. Every module except `cluster_wide` needs only the
-//! kubelet's permissions.
+//! rebootd's client for the Kubernetes API. Every module except `cluster_wide`,
+//! `config_maps` and `kured` needs only the kubelet's permissions.
 
 mod access;
 mod api;
 mod client;
 mod cluster_wide;
+mod config_maps;
 mod convert;
 pub mod discovery;
 mod events;
 mod exec_plugin;
 mod kubeconfig;
 mod kubelet;
+pub mod kured;
 mod volumes;
 mod watch;
 
@@ -18,6 +20,7 @@ pub use self::access::Right;
 pub use self::api::NodeApi;
 pub use self::client::forget_clients;
 pub use self::cluster_wide::Workload;
+pub use self::config_maps::{ConfigMapWatch, ConfigMaps};
 pub use self::events::NodeEvent;
 pub use self::kubeconfig::Kubeconfig;
 pub use self::watch::NodeWatch;
@@ -34,6 +37,16 @@ pub enum Error {
     NoKubeconfig(String),
     #[error("this host has no kubeconfig; set gates.kubeconfig")]
     NoCredentials,
+    #[error("this machine has no kubelet; set kubernetes.lock_kubeconfig, or pass --kubeconfig")]
+    NoLockCredentials,
+    #[error("the namespace {0} does not exist")]
+    NoSuchNamespace(String),
+    #[error("the client certificate of {file} expired on {}", at.strftime("%Y-%m-%d"))]
+    Expired { file: String, at: jiff::Timestamp },
+    #[error("the Kubernetes API is overloaded (429), and asks for a pause of {}s", .0.as_secs())]
+    Throttled(std::time::Duration),
+    #[error("the Kubernetes API ended a watch: {0}")]
+    WatchEnded(String),
     #[error("{0}; apply conf/rbac.yaml, and point gates.kubeconfig at its account")]
     NotPermitted(String),
     #[error("Node {0} does not exist")]

@@ -2,11 +2,11 @@
 
 use async_trait::async_trait;
 
-use super::etcd::Etcd;
-use super::memory::{LastRead, LockMemory, Source};
+use super::clients::Clients;
+use super::memory::{LastRead, LockMemory, Server, Source};
 use crate::config::Config;
 use crate::policy::lifecycle::NoticeKind;
-use crate::policy::lock::recovery::{Repair, Role, Snapshot};
+use crate::policy::lock::recovery::{DATA_LOST, Repair, Role, Snapshot};
 use crate::policy::lock::{Backend, Goal, Group, Holder, LockOutcome, Record};
 
 /// One kind of lock.
@@ -30,9 +30,11 @@ pub trait Observer {
 
     fn notify(&self, kind: NoticeKind, message: String);
 
-    /// Called when this host is first in the queue, which makes it responsible for reporting on
-    /// `holders`.
+    /// Gives the holders that this host must report on, which it does while it is first in the queue.
     fn is_first_behind(&self, holders: &[Holder]);
+
+    /// Says whether so many hosts are ahead that this one should spare the servers its requests.
+    fn is_far_back(&self, is_far_back: bool);
 
     /// Returns once one of the holders' Nodes is deleted.
     async fn await_deleted_holder(&self, record: &Record) -> Holder;
@@ -42,7 +44,7 @@ pub trait Observer {
 #[derive(Clone, Copy)]
 pub struct Session<'a> {
     pub config: &'a Config,
-    pub etcd: &'a Etcd,
+    pub clients: &'a Clients,
     pub group: &'a Group,
     /// The entry that this host would have in the group's record as a holder.
     pub me: &'a Holder,
@@ -50,8 +52,8 @@ pub struct Session<'a> {
     pub observer: &'a dyn Observer,
 }
 
-/// Helpers for the backends that can detect data loss in etcd. `api` is `V2` or `V3`, even for a
-/// group that uses both.
+/// Helpers for the backends that can detect data loss in their store. `api` is `V2` or `V3` for
+/// a group that uses both.
 impl Session<'_> {
     pub(super) fn last_read(&self, api: Backend) -> Option<LastRead> {
         self.memory.last_read(&self.source(api))
@@ -104,7 +106,7 @@ impl Session<'_> {
         }
     }
 
-    /// Finds a slot from a reboot that this host has already finished. Only a restore of etcd can
+    /// Finds a slot from a reboot that this host has already finished. Only a restore of the store can
     /// have brought such a slot back.
     pub(super) fn finished_slot<'a>(&self, holders: &'a [Holder]) -> Option<&'a Holder> {
         // Compare the name too, because a host cloned in the middle of a reboot has the same ID and
@@ -121,7 +123,7 @@ impl Session<'_> {
     pub(super) fn report_loss(&self, repair: &Repair) {
         let mut message = match &repair.pause {
             Some(reason) => format!("pausing the group: {reason}"),
-            None => "etcd has lost data, as after a restore or a rebuild".to_owned(),
+            None => DATA_LOST.to_owned(),
         };
         if repair.put_back.is_some() {
             message = format!("put this host's slot back; {message}");
@@ -129,14 +131,16 @@ impl Session<'_> {
         self.observer.notify(NoticeKind::LockDataLost, message);
     }
 
-    /// Reports the reason for a wait. The lock memory is saved first, because a reboot or a crash
-    /// may end the wait.
-    pub(super) fn begin_waiting(&self, reason: String) {
+    /// Reports the reason for a wait in the queue. The lock memory is saved first, because a reboot or
+    /// a crash may end the wait.
+    pub(super) fn begin_waiting(&self, goal: &Goal, reason: String) {
         self.memory.save();
-        self.observer.waiting(reason);
+        if *goal == Goal::Acquire {
+            self.observer.waiting(reason);
+        }
     }
 
     fn source(&self, api: Backend) -> Source {
-        Source::new(api, self.group, self.etcd.urls())
+        Source::new(api, self.group, Server::of(self.config).addresses(api))
     }
 }

@@ -10,17 +10,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::backend::{LockBackend, Session};
-use super::etcd::Semaphore;
 use super::locksmith::LocksmithBackend;
 use super::memory::Server;
-use super::store::StoreBackend;
+use super::store::GroupStore;
+use super::store_backend::StoreBackend;
 use crate::policy::lock::{Goal, Holder, LockOutcome};
 
 const WATCH_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 pub struct BothBackend<'a> {
     session: Session<'a>,
-    v3: StoreBackend<'a, Semaphore>,
+    v3: StoreBackend<'a>,
     v2: LocksmithBackend<'a>,
 }
 
@@ -70,16 +70,10 @@ impl LockBackend for BothBackend<'_> {
 }
 
 impl<'a> BothBackend<'a> {
-    pub fn new(session: Session<'a>) -> Self {
-        let store = Semaphore::new(session.etcd, session.group);
-        let v3 = StoreBackend {
-            session,
-            store,
-            locksmith: Some(LocksmithBackend::new(session)),
-        };
+    pub fn new(session: Session<'a>, v3: Box<dyn GroupStore>) -> Self {
         Self {
             session,
-            v3,
+            v3: StoreBackend::new(session, v3),
             v2: LocksmithBackend::new(session),
         }
     }

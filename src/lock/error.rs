@@ -30,9 +30,14 @@ pub enum Error {
     NotInFleetLock,
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("the etcd key {key} {problem}, and is left as it is")]
-    Record { key: String, problem: Unreadable },
-    #[error("cannot encode an etcd record: {0}")]
+    #[error("{problem}; {remedy}")]
+    Kubernetes {
+        problem: crate::kubernetes::Error,
+        remedy: String,
+    },
+    #[error("{place} {problem}, and is left as it is")]
+    Record { place: String, problem: Unreadable },
+    #[error("cannot encode the lock's record: {0}")]
     Encoding(#[from] serde_json::Error),
 }
 

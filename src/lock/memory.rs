@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::policy::ids::{GroupName, HostId, Token};
+use crate::policy::ids::{GroupName, HostId, ObjectName, Token};
 use crate::policy::lock::recovery::Snapshot;
 use crate::policy::lock::{Backend, Group};
 use crate::sys::{files, versioned};
@@ -34,10 +34,16 @@ pub struct LockMemory {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Content {
     host: HostId,
-    /// The latest read of the lock, with at most one entry for each of etcd's two APIs.
+    /// The latest read of the lock, with at most one entry for each kind of store.
     last_reads: Vec<LastRead>,
     slot: Option<(Token, Server)>,
-    /// The slots that this host has freed. Restoring an etcd backup can bring them back.
+    /// Where this host last asked for a slot.
+    #[serde(default)]
+    queue: Option<(Token, Server)>,
+    /// Where this host last asked for kured's lock.
+    #[serde(default)]
+    kured: Option<(Token, KuredSite)>,
+    /// The slots that this host has freed. Restoring a backup can bring them back.
     finished: VecDeque<Token>,
 }
 
@@ -72,6 +78,15 @@ pub struct Server {
     fleet_lock_url: Option<String>,
     fleet_lock_ca_file: Option<PathBuf>,
     fleet_lock_id: Option<String>,
+    #[serde(default)]
+    lock_kubeconfig: Option<PathBuf>,
+}
+
+/// Where kured's lock is, and the credentials for it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct KuredSite {
+    pub daemonset: ObjectName,
+    pub kubeconfig: PathBuf,
 }
 
 impl LockMemory {
@@ -132,16 +147,27 @@ impl LockMemory {
     }
 
     pub fn server_of(&self, token: &Token) -> Option<Server> {
-        self.content
-            .borrow()
-            .slot
-            .clone()
-            .filter(|(held, _)| held == token)
-            .map(|(_, server)| server)
+        of_run(self.content.borrow().slot.as_ref(), token)
     }
 
     pub fn note_server(&self, token: &Token, server: Server) {
         self.content.borrow_mut().slot = Some((token.clone(), server));
+    }
+
+    pub fn queue_of(&self, token: &Token) -> Option<Server> {
+        of_run(self.content.borrow().queue.as_ref(), token)
+    }
+
+    pub fn note_queue(&self, token: &Token, server: Server) {
+        self.content.borrow_mut().queue = Some((token.clone(), server));
+    }
+
+    pub fn kured_of(&self, token: &Token) -> Option<KuredSite> {
+        of_run(self.content.borrow().kured.as_ref(), token)
+    }
+
+    pub fn note_kured(&self, token: &Token, site: KuredSite) {
+        self.content.borrow_mut().kured = Some((token.clone(), site));
     }
 
     pub fn is_finished(&self, token: &Token) -> bool {
@@ -156,6 +182,12 @@ impl LockMemory {
             finished.drain(..finished.len().saturating_sub(MAX_FINISHED));
         }
     }
+}
+
+fn of_run<T: Clone>(noted: Option<&(Token, T)>, token: &Token) -> Option<T> {
+    noted
+        .filter(|(run, _)| run == token)
+        .map(|(_, it)| it.clone())
 }
 
 impl LastRead {
@@ -193,7 +225,10 @@ impl Source {
 impl Server {
     pub fn of(
         Config {
-            etcd, fleet_lock, ..
+            etcd,
+            fleet_lock,
+            kubernetes,
+            ..
         }: &Config,
     ) -> Self {
         Self {
@@ -206,16 +241,22 @@ impl Server {
             fleet_lock_url: fleet_lock.url.as_ref().map(ToString::to_string),
             fleet_lock_ca_file: fleet_lock.ca_file.clone(),
             fleet_lock_id: fleet_lock.id.clone(),
+            lock_kubeconfig: kubernetes.lock_kubeconfig.clone(),
         }
     }
 
-    pub fn has_same_address_as(&self, other: &Self, backend: Backend) -> bool {
+    /// What the settings say of where this kind of lock is. It is empty if they say nothing.
+    pub fn addresses(&self, backend: Backend) -> Vec<String> {
         match backend {
+            Backend::V3 | Backend::V2 | Backend::Both => self.endpoints.clone(),
             Backend::FleetLock => {
-                (&self.fleet_lock_url, &self.fleet_lock_id)
-                    == (&other.fleet_lock_url, &other.fleet_lock_id)
+                let url = self.fleet_lock_url.iter();
+                url.chain(&self.fleet_lock_id).cloned().collect()
             }
-            _ => self.endpoints == other.endpoints,
+            Backend::Kubernetes => vec![match &self.lock_kubeconfig {
+                Some(file) => file.display().to_string(),
+                None => "kubelet".to_owned(),
+            }],
         }
     }
 
@@ -238,6 +279,7 @@ impl Server {
         fleet_lock.url = self.fleet_lock_url.and_then(|url| url.parse().ok());
         fleet_lock.ca_file = self.fleet_lock_ca_file;
         fleet_lock.id = self.fleet_lock_id;
+        config.kubernetes.lock_kubeconfig = self.lock_kubeconfig;
         config
     }
 }

@@ -1,25 +1,31 @@
-//! The locks: rebootd's own on etcd v3, locksmith's on etcd v2, both of those together, and a
-//! FleetLock server's.
+//! The locks: rebootd's own on etcd v3 or in the Kubernetes API, locksmith's on etcd v2, both of
+//! those on etcd together, and a FleetLock server's. Any of them can also hold kured's.
 //!
 //! The daemon reaches each through [`run`] and the [`backend::LockBackend`] trait. Operators'
 //! commands go through [`Operator`]. The decisions are in `crate::policy::lock`.
 
 mod backend;
 mod both;
+mod clients;
 mod credentials;
 mod error;
 mod etcd;
 mod fleet_lock;
+mod holder;
+mod kubernetes;
+pub mod kured;
 mod locksmith;
 mod memory;
 mod operator;
 mod routing;
-pub mod split;
+mod split;
 mod store;
+mod store_backend;
 
 pub use self::backend::{Observer, Session};
+pub use self::clients::Clients;
 pub use self::error::{Cause, Error};
-pub use self::etcd::{Etcd, Membership, claim, named_holders, publish_progress};
+pub use self::etcd::Membership;
 pub use self::fleet_lock::FleetLock;
 pub use self::memory::LockMemory;
 pub use self::operator::{Operator, Overview};

@@ -7,25 +7,23 @@ use anyhow::anyhow;
 
 use super::backend::{LockBackend, Session};
 use super::both::BothBackend;
-use super::etcd::{Etcd, Semaphore};
+use super::clients::Clients;
 use super::fleet_lock::FleetLockBackend;
+use super::kured::WithKured;
 use super::locksmith::LocksmithBackend;
 use super::memory::Server;
 use super::split;
-use super::store::StoreBackend;
+use super::store_backend::StoreBackend;
 use crate::policy::lock::{Backend, Goal, LockOutcome};
 
-/// A new kind of lock is registered here.
+/// A lock whose server has a protocol of its own is registered here.
 fn backend(session: Session<'_>) -> Box<dyn LockBackend + '_> {
-    match session.group.backend {
-        Backend::V3 => Box::new(StoreBackend {
-            session,
-            store: Semaphore::new(session.etcd, session.group),
-            locksmith: None,
-        }),
-        Backend::V2 => Box::new(LocksmithBackend::new(session)),
-        Backend::Both => Box::new(BothBackend::new(session)),
-        Backend::FleetLock => Box::new(FleetLockBackend(session)),
+    let store = session.clients.stores(session.group).map(|it| it.group);
+    match (session.group.backend, store) {
+        (Backend::Both, Some(v3)) => Box::new(BothBackend::new(session, v3)),
+        (_, Some(store)) => Box::new(StoreBackend::new(session, store)),
+        (Backend::FleetLock, None) => Box::new(FleetLockBackend(session)),
+        (_, None) => Box::new(LocksmithBackend::new(session)),
     }
 }
 
@@ -41,8 +39,15 @@ pub async fn run(session: Session<'_>, goal: &Goal) -> anyhow::Result<LockOutcom
 async fn run_at_slots_server(session: Session<'_>, goal: &Goal) -> anyhow::Result<LockOutcome> {
     let token = &session.me.token;
     let configured = Server::of(session.config);
-    if let Some(earlier) = session.memory.server_of(token)
-        && !earlier.has_same_address_as(&configured, session.group.backend)
+    let memory = session.memory;
+    if *goal == Goal::Acquire {
+        memory.note_queue(token, configured.clone());
+    }
+    // A host that leaves the queue may have been given a slot there without noticing.
+    let queued_at = memory.queue_of(token).filter(|_| *goal == Goal::Withdraw);
+    let kind = session.group.backend;
+    if let Some(earlier) = memory.server_of(token).or(queued_at)
+        && earlier.addresses(kind) != configured.addresses(kind)
         && !backend(session).has_slot().await.unwrap_or(false)
     {
         return run_at_earlier_server(session, earlier, goal).await;
@@ -73,11 +78,11 @@ async fn run_at_earlier_server(
         let _ = backend(session).run(goal).await;
     }
     let config = earlier.applied_to(session.config);
-    let etcd = Etcd::new(config.etcd.clone());
+    let clients = Clients::new(&config);
     run_unless_split(
         Session {
             config: &config,
-            etcd: &etcd,
+            clients: &clients,
             ..session
         },
         goal,
@@ -94,7 +99,7 @@ async fn run_at_earlier_server(
 
 async fn run_unless_split(session: Session<'_>, goal: &Goal) -> anyhow::Result<LockOutcome> {
     if matches!(goal, Goal::Acquire | Goal::Commit)
-        && let Some(split) = split::find(session.etcd, session.group).await?
+        && let Some(split) = split::find(&session.clients.etcd, session.group).await?
     {
         // A holder gives up its slot. Otherwise, two holders that see each other would both wait
         // forever.
@@ -105,5 +110,5 @@ async fn run_unless_split(session: Session<'_>, goal: &Goal) -> anyhow::Result<L
             LockOutcome::Paused(split)
         });
     }
-    backend(session).run(goal).await
+    WithKured::new(session, backend(session)).run(goal).await
 }

@@ -27,7 +27,7 @@ pub async fn find(etcd: &Etcd, group: &Group) -> Result<Option<String>, Error> {
             }
             Ok(None)
         }
-        Backend::Both | Backend::FleetLock => Ok(None),
+        Backend::Both | Backend::FleetLock | Backend::Kubernetes => Ok(None),
     }
 }
 

@@ -1,240 +1,126 @@
-//! Runs rebootd's own lock protocol on any store that can hold a group's record.
+//! What a store must offer to hold rebootd's own lock. etcd v3 and the Kubernetes API both do.
+
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::backend::{LockBackend, Session};
 use super::error::Error;
-use super::locksmith::LocksmithBackend;
-use crate::policy::lifecycle::NoticeKind;
-use crate::policy::lock::recovery::{self, Repair, Snapshot};
-use crate::policy::lock::{
-    self, Backend, Goal, Holder, LockOutcome, Move, Revision, View, Wake, Write,
-};
+use crate::policy::ids::{GroupName, HostName, Token};
+use crate::policy::lock::recovery::Position;
+use crate::policy::lock::{Holder, Progress, Record, Revision, View, Wake, Write};
+use crate::sys::versioned;
 
 /// Stores one group's record and queue. All decisions are left to the policy.
+#[async_trait(?Send)]
 pub trait GroupStore {
-    /// A linearizable read, with the place of `waiter` if it is in the queue.
+    /// Reads the group, with the place of `waiter` if it is in the queue. The read is linearizable,
+    /// except that a waiter may get the change that ended its last `watch`.
     async fn read(&self, waiter: Option<&Holder>) -> Result<View, Error>;
 
-    /// The record as it was at `revision`. `None` if the store no longer has that part of its
+    /// The record as it was at `revision`. `None` if the store does not have that part of its
     /// history.
     async fn read_past(&self, revision: Revision) -> Result<Option<View>, Error>;
 
-    /// A compare-and-swap, which also takes `writer` out of the queue. It returns the revision at
-    /// which it applied.
-    /// `None` may also be a repeat of a write that did apply, so the caller reads again.
-    async fn swap(&self, write: &Write, writer: Option<&Holder>)
-    -> Result<Option<Revision>, Error>;
+    /// A compare-and-swap against `view`, which must be the latest read. It also takes `writer` out
+    /// of the queue. `None` does not prove that the write had no effect, so the caller reads again.
+    async fn swap(
+        &self,
+        view: &View,
+        write: &Write,
+        writer: Option<&Holder>,
+    ) -> Result<Option<Position>, Error>;
 
     async fn join_queue(&self, me: &Holder) -> Result<(), Error>;
 
     /// Returns once what `wake` selects may have changed since `view`. Meanwhile, it keeps `me` in
     /// the queue.
     async fn watch(&self, me: &Holder, view: &View, wake: &Wake) -> Result<(), Error>;
+
+    /// Stores what a holder is doing, unless it has lost its slot.
+    async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error>;
+
+    /// Each holder's last report. One that cannot be decoded is left out, because a newer daemon may
+    /// name a phase that this version lacks.
+    async fn progress(&self) -> Result<BTreeMap<Token, Progress>, Error>;
+
+    async fn queue(&self) -> Result<QueueListing, Error>;
+
+    /// Every group in which a slot has ever been held or awaited.
+    async fn groups(&self) -> Result<Vec<GroupName>, Error>;
+
+    /// The record of any group, which is empty if the group has none.
+    async fn record_of(&self, group: &GroupName) -> Result<Record, Error>;
+
+    /// Tests that a host could do all of the above, and changes nothing.
+    async fn probe(&self) -> Result<(), Error>;
 }
 
-pub struct StoreBackend<'a, S> {
-    pub session: Session<'a>,
-    pub store: S,
-    /// Set if the group also uses locksmith's semaphore.
-    pub locksmith: Option<LocksmithBackend<'a>>,
-}
-
+/// Stores the values that all groups share, each with a compare-and-swap of its own.
 #[async_trait(?Send)]
-impl<S: GroupStore> LockBackend for StoreBackend<'_, S> {
-    async fn run(&self, goal: &Goal) -> anyhow::Result<LockOutcome> {
-        let mut is_first_read = true;
-        loop {
-            let view = self.read_and_repair(goal, is_first_read).await?;
-            is_first_read = false;
-            let me = Holder {
-                since: jiff::Timestamp::now(),
-                ..self.session.me.clone()
-            };
-            match lock::decide(goal, &me, self.session.config.lock.spacing, &view) {
-                Move::Done(outcome) => return Ok(outcome),
-                Move::JoinQueue => self.store.join_queue(&me).await?,
-                Move::Write(write, outcome) => {
-                    if self.swap(&view, &write, Some(&me)).await? {
-                        return Ok(outcome);
-                    }
-                }
-                Move::Wait { reason, on } => {
-                    self.session.begin_waiting(reason);
-                    self.wait(&view, &on).await?;
-                }
-            }
-        }
-    }
+pub trait DocumentStore {
+    /// A linearizable read.
+    async fn get(&self, key: &Key) -> Result<Document, Error>;
 
-    async fn has_slot(&self) -> anyhow::Result<bool> {
-        let me = self.session.me;
-        Ok(self.session.is_same_lock(
-            Backend::V3,
-            me,
-            &self.store.read(None).await?.snapshot(me.max),
-        ))
+    /// Replaces the value, or clears it, and returns `false` if it has changed since `before`.
+    async fn put(
+        &self,
+        key: &Key,
+        value: Option<Vec<u8>>,
+        before: &Document,
+    ) -> Result<bool, Error>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Key {
+    FleetPause,
+    Claims,
+}
+
+/// One read of a [`Key`].
+pub struct Document {
+    pub value: Option<Vec<u8>>,
+    /// The store's own mark of this version. `None` if the store has nothing under the key.
+    pub version: Option<String>,
+    /// Where it is stored, for messages.
+    pub place: String,
+}
+
+#[derive(Default)]
+pub struct QueueListing {
+    /// The first waiters, in order.
+    pub names: Vec<HostName>,
+    pub count: usize,
+    /// More hosts may be waiting than the store lists.
+    pub is_full: bool,
+}
+
+impl Document {
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        let decoded = self.value.as_deref().map(versioned::decode).transpose();
+        decoded.map_err(|problem| Error::Record {
+            place: self.place.clone(),
+            problem,
+        })
     }
 }
 
-impl<S: GroupStore> StoreBackend<'_, S> {
-    async fn wait(&self, view: &View, wake: &Wake) -> Result<(), Error> {
-        let Session {
-            config,
-            me,
-            observer,
-            ..
-        } = self.session;
-        let is_first = view
-            .place
-            .as_ref()
-            .is_some_and(|place| place.ahead_in_group.is_none());
-        if is_first {
-            observer.is_first_behind(&view.record.holders);
-        }
-        // Only the first waiter looks for deleted Nodes, so that the API's load does not grow with
-        // the queue.
-        let reclaims = config.lock.reclaim_deleted && is_first;
-        tokio::select! {
-            changed = self.store.watch(me, view, wake) => changed,
-            gone = observer.await_deleted_holder(&view.record), if reclaims => self.reclaim(&gone).await,
-        }
-    }
-
-    async fn reclaim(&self, gone: &Holder) -> Result<(), Error> {
-        loop {
-            let view = self.store.read(None).await?;
-            // This read has not been checked for lost data, so it must not become the remembered
-            // one.
-            let write = view.write(view.record.without(&gone.token));
-            if self.store.swap(&write, None).await?.is_some() {
-                break;
-            }
-        }
-        if let Some(locksmith) = &self.locksmith {
-            locksmith.free(&gone.id).await?;
-        }
-        let message = format!("freed the slot of {}, whose Node is deleted", gone.name);
-        self.session
-            .observer
-            .notify(NoticeKind::SlotReclaimed, message);
-        Ok(())
-    }
-
-    /// Reads the group, after repairing the effects of any restore or rebuild of the store.
-    ///
-    /// `is_first` marks a task's first read. The store may have been replaced before that read, so
-    /// its history is checked too.
-    async fn read_and_repair(&self, goal: &Goal, is_first: bool) -> Result<View, Error> {
-        let session = &self.session;
-        let me = session.me;
-        loop {
-            // Fetch the previous read first, because another task may record a newer one while this
-            // read is in flight.
-            let last = session.last_read(Backend::V3);
-            let view = self
-                .store
-                .read((*goal == Goal::Acquire).then_some(me))
-                .await?;
-            let now = view.snapshot(me.max);
-            let last = session.comparable(Backend::V3, last, &now);
-            let before = last.as_ref().map(|last| &last.snapshot);
-            let has_lost_slot =
-                |before: &Snapshot| before.slot_of(me).is_some() && now.slot_of(me).is_none();
-            let history_differs = match before {
-                Some(before) if is_first || has_lost_slot(before) => {
-                    self.is_rewritten(before, &now).await?
-                }
-                _ => false,
-            };
-
-            match recovery::repair(
-                before,
-                &now,
-                history_differs,
-                session.role(goal, me, last.as_ref(), &now),
-            ) {
-                Some(repair) if repair != Repair::default() => {
-                    self.apply(
-                        &repair,
-                        &view,
-                        before.map_or(0, |before| before.recovery.count),
-                    )
-                    .await?;
-                    continue;
-                }
-                Some(nothing_to_write) => session.report_loss(&nothing_to_write),
-                None => {}
-            }
-            session.note_read(Backend::V3, now);
-            let Some(finished) = session.finished_slot(&view.record.holders) else {
-                return Ok(view);
-            };
-            if self
-                .swap(
-                    &view,
-                    &view.write(view.record.without(&finished.token)),
-                    None,
-                )
-                .await?
-            {
-                let message =
-                    "freed a slot that etcd still showed for a reboot that this host has finished";
-                session
-                    .observer
-                    .notify(NoticeKind::Repaired, message.to_owned());
-            }
-        }
-    }
-
-    async fn apply(
+impl dyn DocumentStore + '_ {
+    /// Applies `change` by compare-and-swap until it succeeds. A value that cannot be read is never
+    /// overwritten.
+    pub async fn update<T: Serialize + DeserializeOwned>(
         &self,
-        repair: &Repair,
-        view: &View,
-        known_recoveries: u32,
+        key: &Key,
+        change: impl Fn(Option<T>) -> Option<T>,
     ) -> Result<(), Error> {
-        // Pause the v2 semaphore too, because locksmithd reads only that one.
-        if let (Some(reason), Some(locksmith)) = (&repair.pause, &self.locksmith) {
-            locksmith.pause_for_loss(reason).await?;
+        loop {
+            let before = self.get(key).await?;
+            let value = change(before.decode()?).map(|it| versioned::encode(&it));
+            let value = value.transpose()?;
+            if value == before.value || self.put(key, value, &before).await? {
+                return Ok(());
+            }
         }
-        if self
-            .swap(
-                view,
-                &view.repaired(repair, self.session.me, known_recoveries),
-                None,
-            )
-            .await?
-        {
-            self.session.report_loss(repair);
-        }
-        Ok(())
-    }
-
-    /// Whether the store's history has a different record at the revision of `before`. This detects
-    /// data loss even after new writes have raised every counter again.
-    async fn is_rewritten(&self, before: &Snapshot, now: &Snapshot) -> Result<bool, Error> {
-        if !before.position.has_record() || now.position.modified <= before.position.modified {
-            return Ok(false);
-        }
-        let past = self.store.read_past(before.position.modified).await?;
-        Ok(past.is_some_and(|past| !past.snapshot(0).has_same_record_as(before)))
-    }
-
-    /// Writes by compare-and-swap, remembers the result as the latest read, and returns whether the
-    /// write applied.
-    async fn swap(
-        &self,
-        view: &View,
-        write: &Write,
-        writer: Option<&Holder>,
-    ) -> Result<bool, Error> {
-        let Some(revision) = self.store.swap(write, writer).await? else {
-            return Ok(false);
-        };
-        self.session.note_read(
-            Backend::V3,
-            view.after(write, revision).snapshot(self.session.me.max),
-        );
-        Ok(true)
     }
 }

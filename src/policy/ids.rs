@@ -54,4 +54,13 @@ text_ids! {
     ClusterId;
     /// A built-in gate, or a custom one.
     GateName;
+    /// A Kubernetes object, as `namespace/name`.
+    ObjectName;
+}
+
+impl ObjectName {
+    /// The namespace and the name.
+    pub fn parts(&self) -> (&str, &str) {
+        self.split_once('/').unwrap_or(("default", self))
+    }
 }

@@ -132,6 +132,12 @@ impl fmt::Display for Selector {
     }
 }
 
+/// Whether `text` can name a Kubernetes namespace, or be one part of another object's name.
+pub fn is_dns_label(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    (1..=63).contains(&text.len()) && text.chars().all(is_allowed) && text.trim_matches('-') == text
+}
+
 #[cfg(test)]
 mod tests {
     use super::Selector;

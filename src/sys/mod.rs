@@ -11,6 +11,7 @@ pub mod http;
 pub mod net;
 pub mod process;
 pub mod procfs;
+pub mod random;
 pub mod resolver;
 pub mod text;
 pub mod versioned;

@@ -30,6 +30,8 @@ pub struct StatusPublisher {
     pub closed_gate: Sender<Option<GateName>>,
     /// The group's holders, while this host is its first waiter.
     pub holders_ahead: Sender<Vec<Holder>>,
+    /// So many waiters are ahead that the lock does not list this host.
+    pub is_far_back: Sender<bool>,
     /// The holders that have been reported as stuck.
     pub reported: Sender<Vec<Token>>,
     /// The Node name that was last found. It is cached, as the event loop cannot wait for a lookup.
@@ -47,7 +49,7 @@ pub struct Snapshot {
     /// Since when a reboot has been wanted. This goes back no further than the daemon's start.
     pub wanted_since: Option<Timestamp>,
     pub aborts: u32,
-    /// The slot that the host holds, if it is on etcd v3.
+    /// The slot that the host holds, if it is in rebootd's own lock.
     pub slot: Option<(Group, Token)>,
 }
 
@@ -96,6 +98,10 @@ impl StatusPublisher {
 
     pub fn post_holders_ahead(&self) -> StatusGuard<'_, Vec<Holder>> {
         StatusGuard(&self.holders_ahead)
+    }
+
+    pub fn post_is_far_back(&self) -> StatusGuard<'_, bool> {
+        StatusGuard(&self.is_far_back)
     }
 
     pub fn follow(

@@ -6,6 +6,7 @@ use lab::{Etcd, Host, Kubernetes, Lab, built, fetch};
 use serde_json::json;
 
 use crate::drain::{call_off, fill, node};
+use crate::kubernetes_lock::api_requests;
 use crate::{daemon, megabytes, total};
 
 /// One beat of the watchdog falls in it, or two.
@@ -62,7 +63,7 @@ pub fn idle() {
     );
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
-    let cluster = Kubernetes::start(&lab);
+    let mut cluster = Kubernetes::start(&lab);
     let host = node(&lab, &cluster, &etcd.config());
     watch("idle after its start", &host, &etcd);
     fill(&cluster, 110);
@@ -76,6 +77,28 @@ pub fn idle() {
     host.run("systemctl daemon-reload && systemctl restart rebootd")
         .ok();
     watch("idle with no watchdog", &host, &etcd);
+
+    cluster.provision_lock();
+    host.write("/etc/rebootd.toml.d/z.toml", "strategy = 'kubernetes-lock'");
+    host.run("systemctl restart rebootd && rebootd reboot").ok();
+    call_off(&host);
+    host.run("systemctl stop kubelet").ok();
+    cluster.stop_controllers();
+    std::thread::sleep(Duration::from_secs(20));
+    let sent = || {
+        host.run("grep eth0: /proc/net/dev | tr -s ' ' | cut -d' ' -f12")
+            .ok()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let before = sent();
+    let config_maps = api_requests(&cluster, "resource=\"configmaps\"");
+    std::thread::sleep(IDLE_TIME);
+    println!(
+        "idle with the lock in Kubernetes: in a minute, {} requests for ConfigMaps, and {} packets from the host",
+        api_requests(&cluster, "resource=\"configmaps\"") - config_maps,
+        sent() - before
+    );
 }
 
 fn watch(when: &str, host: &Host, etcd: &Etcd) {

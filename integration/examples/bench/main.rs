@@ -3,6 +3,7 @@
 
 mod drain;
 mod footprint;
+mod kubernetes_lock;
 mod lock;
 mod rollout;
 
@@ -10,8 +11,9 @@ use std::time::Duration;
 
 use lab::Host;
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("queue", lock::queue),
+    ("kubernetes", kubernetes_lock::queue),
     ("planning", lock::planning),
     ("rollout", rollout::run),
     ("drain", drain::speed),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use lab::{Etcd, Host, Kubernetes, Lab, Web, serve, stays};
+use lab::{Etcd, Host, Interceptor, Kubernetes, Lab, Web, serve, stays};
 use serde_json::json;
 
 use crate::setups::{HOLD, NODE, OneNode, assert_check_finds, await_holding, fleet};
@@ -105,6 +105,30 @@ fn an_empty_answer_from_the_api_is_no_node_without_pods() {
     let host = host.booted();
     host.raise_sentinel();
     host.await_standing("preparing", "answer is empty or cut short");
+}
+
+#[test]
+fn a_drain_reports_a_watch_that_the_api_refuses() {
+    let node = OneNode::start(HOLD);
+    let rights = node
+        .cluster
+        .kubeconfig_for(&node.lab, "system:node:node", "system:nodes");
+    let (address, _proxy) = Kubernetes::plain_proxy(&node.lab, &rights);
+    let api = Interceptor::start(&node.lab, &address);
+    api.set_rule(|request, _| {
+        request
+            .contains("watch=true")
+            .then(|| Interceptor::answer(403, "", "no watches here"))
+    });
+    let kubeconfig =
+        json!({"clusters": [{"cluster": {"server": api.url}}], "contexts": [{"context": {}}]});
+    node.host
+        .write("/etc/proxied.conf", &kubeconfig.to_string());
+    node.reconfigure(&format!(
+        "{HOLD}kubernetes.kubeconfig = '/etc/proxied.conf'"
+    ));
+    node.host.raise_sentinel();
+    node.host.await_standing("draining", "no watches here");
 }
 
 #[test]

@@ -3,14 +3,17 @@
 use lab::locksmith::Locksmith;
 use lab::{Etcd, FleetLock, Host, Lab};
 
-use crate::setups::{HOLD, await_holding, fleet, release};
+use crate::setups::{HOLD, await_holding, cluster_for_lock, fleet, fleet_in, release, take_slot};
 
 /// `config` names a lock with one free slot. Each step leaves it free, and both hosts idle.
 fn conforms(lab: &Lab, config: &str) {
-    let [a, b] = fleet(lab, &format!("{config}{HOLD}"));
-    a_slot_is_held_until_its_host_has_rebooted(&a, &b);
-    a_waiter_that_cancels_frees_no_slot_and_takes_none(&a, &b);
-    a_holder_that_cancels_frees_its_slot(&a, &b);
+    hosts_conform(&fleet(lab, &format!("{config}{HOLD}")));
+}
+
+fn hosts_conform([a, b]: &[Host; 2]) {
+    a_slot_is_held_until_its_host_has_rebooted(a, b);
+    a_waiter_that_cancels_frees_no_slot_and_takes_none(a, b);
+    a_holder_that_cancels_frees_its_slot(a, b);
 }
 
 fn a_slot_is_held_until_its_host_has_rebooted(holder: &Host, waiter: &Host) {
@@ -56,11 +59,6 @@ fn a_holder_that_cancels_frees_its_slot(holder: &Host, waiter: &Host) {
     assert_eq!(holder.reboots(), reboots);
     release(waiter);
     await_idle(waiter);
-}
-
-fn take_slot(host: &Host) {
-    host.run("rebootd reboot").ok();
-    await_holding(host);
 }
 
 fn join_queue(host: &Host) {
@@ -115,4 +113,11 @@ fn fleet_lock_like_poseidon() {
     let lab = Lab::start();
     let server = FleetLock::like_poseidon(&lab);
     conforms(&lab, &server.config());
+}
+
+#[test]
+fn kubernetes_api() {
+    let lab = Lab::start();
+    let cluster = cluster_for_lock(&lab);
+    hosts_conform(&fleet_in(&lab, &cluster, HOLD));
 }

@@ -242,7 +242,7 @@ fn a_host_whose_etcd_is_retired_can_be_told_to_give_it_up() {
     assert!(
         host.run("rebootd cancel --force")
             .ok()
-            .contains("gave up on etcd")
+            .contains("gave up on the lock")
     );
     host.raise_sentinel();
     host.await_reboots(1);

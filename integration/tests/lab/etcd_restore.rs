@@ -26,7 +26,7 @@ fn a_waiter_waits_and_the_holder_puts_its_slot_back(api: &str) {
     waiter.await_standing("queued", "held by");
 
     etcd.restore(None);
-    let reason = waiter.await_standing("queued", "etcd has lost data");
+    let reason = waiter.await_standing("queued", "the lock has lost data");
     assert!(
         reason.contains("no longer shows the slot of") && reason.contains("run `rebootd resume`"),
         "{reason}"
@@ -91,7 +91,7 @@ fn idle_hosts_that_can_tell_pause_the_group_once_and_a_waiter_remembers_across_a
 
     etcd.restore(Some(&backup));
     first.raise_sentinel();
-    first.await_standing("queued", "etcd has lost data");
+    first.await_standing("queued", "the lock has lost data");
     first.run("rebootd resume").ok();
     await_holding(&first);
     second.raise_sentinel();

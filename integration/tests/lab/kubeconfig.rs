@@ -70,7 +70,7 @@ fn a_node_that_lost_its_configuration_does_not_reboot() {
     let node = OneNode::start_with("", |host| host.write("/etc/rebootd.toml.d/test.toml", ""));
     node.host.raise_sentinel();
     node.host
-        .await_standing("pending", "set etcd.endpoints, or strategy = \"reboot\"");
+        .await_standing("pending", "set etcd.endpoints, or set strategy");
 
     node.host
         .write("/etc/rebootd.toml.d/test.toml", "strategy = \"reboot\"");

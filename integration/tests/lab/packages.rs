@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use lab::packages::{self, dist};
-use lab::{Etcd, Host, Lab, Machine, Web, eventually, run};
+use lab::{Etcd, Host, Lab, Machine, Web, eventually, run, servers};
 
 use crate::setups::OneNode;
 
@@ -174,6 +174,55 @@ fn by_real_ignition() {
         host.run("systemctl is-enabled locksmithd").stdout.trim(),
         "masked"
     );
+}
+
+#[test]
+fn by_real_cloud_init() {
+    let lab = Lab::start();
+    let etcd = Etcd::start(&lab, 1);
+    let url = Web::serve_file(&lab, &dist("64")) + "?a=$(false)&b=[1]";
+    let settings = etcd.config() + "health.settle = \"1s\" # größe: 'yes'\n";
+    let host = Host::bare(&lab, "host").booted();
+    let provision = |more: &[&str]| {
+        let mut command = Command::new(dist("64"));
+        command.args([
+            "provision",
+            "--format=cloud-init",
+            "--url",
+            &url,
+            "--config",
+        ]);
+        let user_data = run(command.arg(lab.write("own.toml", &settings)).args(more)).ok();
+        let file = lab.write("user-data", &user_data);
+        let verdict = run(servers::command("cloud-init")
+            .args(["schema", "--config-file"])
+            .arg(&file))
+        .ok();
+        assert!(verdict.contains("Valid schema"), "{verdict}");
+
+        // cloud-init's own modules turn the document into files and a script.
+        let folder = lab.path("made");
+        let program = "import sys, yaml; from cloudinit import util; from cloudinit.config import cc_write_files
+config = yaml.safe_load(open(sys.argv[1]))
+cc_write_files.write_files('', [dict(it, path=sys.argv[2] + it['path']) for it in config['write_files']], 'root:root')
+print(util.shellify(config['runcmd']))";
+        let script = run(servers::command("python3")
+            .args(["-c", program])
+            .arg(file)
+            .arg(&folder))
+        .ok();
+        host.write(
+            "/etc/rebootd.toml",
+            &fs::read_to_string(folder.join("etc/rebootd.toml")).unwrap(),
+        );
+        host.write("/runcmd", &script);
+        host.run("sh /runcmd")
+    };
+    provision(&["--sha512", &"0".repeat(128)]).fails_with(1, "did NOT match");
+    host.run("! command -v rebootd").ok();
+    provision(&[]).ok();
+    assert_eq!(host.read("/etc/rebootd.toml"), settings);
+    completes_a_reboot(&host, &etcd);
 }
 
 #[test]

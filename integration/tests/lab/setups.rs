@@ -1,7 +1,7 @@
 //! The arrangements that several tests start from.
 
 use lab::workloads::{budget, deployment};
-use lab::{Etcd, Host, Kubernetes, Lab};
+use lab::{Etcd, Host, Kubernetes, Lab, eventually};
 
 /// A holder keeps its slot until `release`.
 pub const HOLD: &str = "reboot.command = \"true\"\n";
@@ -15,7 +15,58 @@ pub fn fleet<const N: usize>(lab: &Lab, config: &str) -> [Host; N] {
     })
 }
 
+pub const IN_KUBERNETES: &str = "strategy = 'kubernetes-lock'\n";
+
+/// A cluster that holds the lock, and runs no workloads.
+pub fn cluster_for_lock(lab: &Lab) -> Kubernetes {
+    let mut cluster = Kubernetes::start_with_lock(lab);
+    cluster.stop_controllers();
+    cluster
+}
+
+/// Hosts that share a lock in the Kubernetes API, and have no Nodes.
+pub fn fleet_in<const N: usize>(lab: &Lab, cluster: &Kubernetes, config: &str) -> [Host; N] {
+    std::array::from_fn(|index| {
+        Host::new(lab, &format!("host-{index}"))
+            .configured(&format!("{IN_KUBERNETES}{config}"))
+            .with_lock_credentials(lab, cluster)
+            .booted()
+    })
+}
+
+/// Replaces the test's settings on a running host.
+pub fn reload_with(host: &Host, config: &str) {
+    let reloads = host.events("reloaded").len();
+    host.write("/etc/rebootd.toml.d/test.toml", config);
+    host.run("systemctl reload rebootd").ok();
+    eventually("the settings are loaded", || {
+        host.events("reloaded").len() > reloads
+    });
+}
+
+/// Asks for a reboot, and waits until the host is queued for this reason.
+#[track_caller]
+pub fn request_and_wait(host: &Host, reason: &str) {
+    host.run("rebootd reboot").ok();
+    host.await_standing("queued", reason);
+}
+
+/// Asks a host configured with [`HOLD`] for a reboot, and waits until it has committed.
+#[track_caller]
+pub fn take_slot(host: &Host) {
+    host.run("rebootd reboot").ok();
+    await_holding(host);
+}
+
+/// Calls a host's reboot off, however far it has come.
+#[track_caller]
+pub fn call_off(host: &Host) {
+    host.run("rebootd cancel --force").ok();
+    host.await_standing("idle", "");
+}
+
 /// Waits for a host configured with [`HOLD`] to have committed.
+#[track_caller]
 pub fn await_holding(host: &Host) {
     host.await_standing("rebooting", "accepted");
 }

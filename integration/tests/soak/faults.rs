@@ -97,12 +97,7 @@ impl<'a> Mischief<'a> {
             set(false);
         };
         let mut etcd = site.etcd.lock().unwrap();
-        let config = etcd.config();
-        let order = |words: &[&str]| {
-            lab::eventually("etcd takes the order", || {
-                site.lab.workstation(&config, words).succeeded()
-            });
-        };
+        let order = |words: &[&str]| site.order(words);
         match fault {
             Kill => signal("KILL"),
             Reload => signal("HUP"),
@@ -142,7 +137,10 @@ impl<'a> Mischief<'a> {
                 "-c",
                 "rebootd cancel && rm -f /run/reboot-required",
             ])),
-            Unlock => drop(site.lab.workstation(&config, &["unlock", &host.name])),
+            Unlock => drop(
+                site.lab
+                    .workstation(&site.workstation, &["unlock", &host.name]),
+            ),
             BrokenKubelet => during(&|on| {
                 if on {
                     break_kubelet(host);

@@ -12,7 +12,7 @@ use std::time::Duration;
 use lab::eventually;
 
 use self::faults::Mischief;
-use self::recorder::Fact;
+use self::recorder::{Fact, Store};
 use self::site::Site;
 
 /// Reboots between two rests. The next fault would cure a host that is wedged, and so hide it.
@@ -23,10 +23,19 @@ fn number(variable: &str, default: u64) -> u64 {
 }
 
 #[test]
-fn the_promises_hold_in_a_soak() {
+fn the_promises_hold_in_a_soak_on_etcd() {
+    soak(Store::Etcd);
+}
+
+#[test]
+fn the_promises_hold_in_a_soak_on_kubernetes() {
+    soak(Store::Kubernetes);
+}
+
+fn soak(store: Store) {
     let reboots = usize::try_from(number("SOAK_REBOOTS", 10)).unwrap();
     let seed = number("SOAK_SEED", 1);
-    let site = Site::start();
+    let site = Site::start(store);
     let mut mischief = Mischief::new(&site, seed);
     while site.recorder.reboots() < reboots {
         run_round(
@@ -45,7 +54,7 @@ fn the_promises_hold_in_a_soak() {
         );
         let count = |test: fn(&Fact) -> bool| history.iter().filter(|fact| test(fact)).count();
         println!(
-            "seed {seed}: {} reboots under {} faults; {} of {} calls and releases were seen only \
+            "{store:?}, seed {seed}: {} reboots under {} faults; {} of {} calls and releases were seen only \
              in part",
             site.recorder.reboots(),
             count(|fact| matches!(fact, Fact::Fault(_))),

@@ -48,7 +48,29 @@ pub struct Recorder {
 
 /// Three times the longest that a request may take.
 const LONG: Duration = Duration::from_secs(45);
-const RECORD: &str = "/rebootd/groups/default/record";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Store {
+    Etcd,
+    Kubernetes,
+}
+
+impl Store {
+    /// The etcd key whose value has the group's record in it.
+    fn key(self) -> &'static str {
+        match self {
+            Self::Etcd => "/rebootd/groups/default/record",
+            Self::Kubernetes => "/registry/configmaps/rebootd/group-default",
+        }
+    }
+}
+
+/// The API server stores a ConfigMap as protobuf, in which the record's JSON stands as it is.
+fn record_in(value: &str) -> Value {
+    let start = value.find(r#"{"version":1,"holders""#).expect(value);
+    let mut values = serde_json::Deserializer::from_str(&value[start..]).into_iter();
+    values.next().unwrap().unwrap()
+}
 
 impl Fact {
     /// A server that it needed could not be asked.
@@ -68,7 +90,12 @@ impl Fact {
 }
 
 impl Recorder {
-    pub fn start(lab: &Lab, etcd: &Etcd, cluster: &Arc<RwLock<Kubernetes>>) -> Arc<Self> {
+    pub fn start(
+        lab: &Lab,
+        etcd: &Etcd,
+        store: Store,
+        cluster: &Arc<RwLock<Kubernetes>>,
+    ) -> Arc<Self> {
         let this = Arc::new(Self {
             facts: Mutex::default(),
             standings: Mutex::default(),
@@ -78,11 +105,11 @@ impl Recorder {
         });
         let recorder = Arc::downgrade(&this);
         let mut holders = Vec::<Value>::new();
-        etcd.follow(RECORD, move |revision, value| {
+        etcd.follow(store.key(), move |revision, value| {
             let Some(recorder) = recorder.upgrade() else {
                 return;
             };
-            let record: Value = serde_json::from_str(value).unwrap();
+            let record = record_in(value);
             let before =
                 std::mem::replace(&mut holders, record["holders"].as_array().unwrap().clone());
             recorder.note(Fact::Record(record));
@@ -107,7 +134,7 @@ impl Recorder {
             *recorder.revision.lock().unwrap() = revision;
         });
         let recorder = Arc::downgrade(&this);
-        let read = etcd.reader(RECORD);
+        let read = etcd.reader(store.key());
         *this.url.lock().unwrap() = lab::serve(lab, move |head, _| {
             // A caller may be killed before it has spoken.
             if let (Some(recorder), [node, boot, gate]) =
@@ -138,7 +165,7 @@ impl Recorder {
     fn witness_call(&self, node: &str, boot: &str, gate_open: bool, record: Option<String>) {
         let is_ours = |slot: &Value| slot["boot"] == boot && slot["committed"] == true;
         let committed = record.map(|it| {
-            serde_json::from_str::<Value>(&it).unwrap()["holders"]
+            record_in(&it)["holders"]
                 .as_array()
                 .unwrap()
                 .iter()
@@ -190,6 +217,16 @@ impl Recorder {
                     .unwrap_or_else(Instant::now),
             ),
         );
+    }
+
+    /// One of the holders in the last record that was seen.
+    pub fn last_holder(&self) -> Option<String> {
+        let facts = self.facts.lock().unwrap();
+        let Some(Fact::Record(record)) = facts.iter().rfind(|it| matches!(it, Fact::Record(_)))
+        else {
+            return None;
+        };
+        record["holders"][0]["name"].as_str().map(str::to_owned)
     }
 
     pub fn facts(&self) -> Vec<Fact> {

@@ -1,11 +1,13 @@
-//! Six nodes with an application, a three-member etcd and the API server.
+//! Six nodes with an application, a three-member etcd and the API server. That etcd holds either
+//! the lock, or the data of an API server that holds the lock.
 
 use std::sync::{Arc, Mutex, RwLock};
 
 use lab::workloads::{budget, daemon_set, deployment};
 use lab::{Etcd, Host, Kubernetes, Lab, Machine, eventually};
+use serde_json::Value;
 
-use crate::recorder::{Fact, Recorder};
+use crate::recorder::{Fact, Recorder, Store};
 
 pub const LIMIT: usize = 4;
 const HOSTS: usize = 6;
@@ -14,6 +16,8 @@ pub const GATE: &str = "/etc/gate-open";
 
 /// Fields drop in this order.
 pub struct Site {
+    /// The settings with which a workstation reaches the lock.
+    pub workstation: String,
     pub hosts: Vec<Host>,
     pub recorder: Arc<Recorder>,
     pub cluster: Arc<RwLock<Kubernetes>>,
@@ -22,16 +26,24 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn start() -> Self {
+    pub fn start(store: Store) -> Self {
         let lab = Lab::start();
         let etcd = Etcd::start(&lab, 3);
-        let cluster = Arc::new(RwLock::new(Kubernetes::start(&lab)));
-        let recorder = Recorder::start(&lab, &etcd, &cluster);
+        let (cluster, lock) = match store {
+            Store::Etcd => (Kubernetes::start(&lab), etcd.config()),
+            Store::Kubernetes => {
+                let cluster = Kubernetes::start_on(&lab, &etcd, "");
+                cluster.provision_lock();
+                (cluster, "strategy = 'kubernetes-lock'\n".to_owned())
+            }
+        };
+        let workstation = format!("{lock}kubernetes.lock_kubeconfig = {:?}", cluster.admin);
+        let cluster = Arc::new(RwLock::new(cluster));
+        let recorder = Recorder::start(&lab, &etcd, store, &cluster);
         let config = format!(
-            "{}lock.max = {LIMIT}\netcd.timeout = '2s'\nabort.backoff = '1s'\n\
+            "{lock}lock.max = {LIMIT}\netcd.timeout = '2s'\nabort.backoff = '1s'\n\
              trigger.loop_window = 0\nhealth.settle = 0\nreboot.command = ['bash', '/reboot']\n\
-             [[gate]]\nname = 'own'\nlocal = true\ncommand = ['cat', '{GATE}']",
-            etcd.config()
+             [[gate]]\nname = 'own'\nlocal = true\ncommand = ['cat', '{GATE}']"
         );
         let api = cluster.read().unwrap();
         let boot = |number| {
@@ -54,6 +66,7 @@ impl Site {
         api.await_ready_pods("web", HOSTS);
         drop(api);
         Self {
+            workstation,
             hosts,
             recorder,
             cluster,
@@ -95,16 +108,20 @@ impl Site {
     pub fn await_rest(&self) {
         eventually("all is at rest", || self.unrest().is_none());
         // It changes no limit, and shows that the recorder has followed to the end.
-        let config = self.etcd.lock().unwrap().config();
         let known = self.recorder.facts().len();
-        self.lab
-            .workstation(&config, &["set-max", &LIMIT.to_string()])
-            .ok();
+        self.order(&["set-max", &LIMIT.to_string()]);
         let is_mark = |fact: &Fact| matches!(fact, Fact::Record(record) if record["max"] == LIMIT);
         eventually("the recorder has caught up", || {
             self.recorder.facts()[known..].iter().any(is_mark)
         });
-        self.lab.workstation(&config, &["set-max", "default"]).ok();
+        self.order(&["set-max", "default"]);
+    }
+
+    /// Repeats an operator's command until the lock takes it.
+    pub fn order(&self, words: &[&str]) {
+        eventually("the lock takes the order", || {
+            self.lab.workstation(&self.workstation, words).succeeded()
+        });
     }
 
     /// What is left to do once the faults have ended.
@@ -119,14 +136,15 @@ impl Site {
                 .machine
                 .enter(&["test", "!", "-e", "/run/reboot-required"])
                 .is_some_and(|it| it.succeeded());
-            let node = cluster.node(&host.name).unwrap();
-            let is_claimed = node
-                .metadata
-                .annotations
-                .is_some_and(|all| all.contains_key("rebootd/claim"));
-            !is_idle || !is_answered || is_claimed || cluster.is_cordoned(&host.name)
+            let node =
+                cluster.request("GET", &format!("/api/v1/nodes/{}", host.name), &Value::Null);
+            let is_untouched = node.is_some_and(|node| {
+                node["metadata"]["annotations"]["rebootd/claim"].is_null()
+                    && node["spec"]["unschedulable"] != true
+            });
+            !is_idle || !is_answered || !is_untouched
         });
         busy.map(|host| host.name.clone())
-            .or_else(|| self.etcd.lock().unwrap().holders("default").pop())
+            .or_else(|| self.recorder.last_holder())
     }
 }

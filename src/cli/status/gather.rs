@@ -1,4 +1,4 @@
-//! Asks the daemon, etcd and the API for the status.
+//! Asks the daemon, the lock and the API for the status.
 
 use std::time::Duration;
 
@@ -24,10 +24,9 @@ impl Status {
         let operator = Operator::new(config);
         let (host, (own, mut error)) = tokio::join!(host(config), group(config, &operator));
         let mut groups = all.then(Vec::new);
-        if let Some(groups) = groups
-            .as_mut()
-            .filter(|_| error.is_none() && !config.etcd.endpoints.is_empty())
-        {
+        if let Some(groups) = groups.as_mut().filter(|_| {
+            error.is_none() && config.names_a_server() && operator.group.backend.is_readable()
+        }) {
             match operator.for_every_group().await {
                 Ok(operators) => {
                     for operator in operators {
@@ -47,14 +46,20 @@ impl Status {
                 group,
                 groups,
                 window: window(&config.reboot_schedule()),
-                last_shutdown: record::last().ok().flatten(),
+                last_shutdown: record::last()
+                    .ok()
+                    .flatten()
+                    .filter(|_| !config.is_workstation),
             },
             error,
         )
     }
 }
 
-async fn host(config: &Config) -> Host {
+async fn host(config: &Config) -> Option<Host> {
+    if config.is_workstation {
+        return None;
+    }
     let (phase, reason, daemon) = match control::ask(&Request::Status).await {
         Ok(Some(Response::Status { phase, reason, .. })) => (phase, reason, true),
         unanswered => {
@@ -72,13 +77,13 @@ async fn host(config: &Config) -> Host {
             }
         }
     };
-    Host {
+    Some(Host {
         id: identity::host_id().unwrap_or_default(),
         name: this_host::name(config).await,
         phase,
         reason,
         daemon,
-    }
+    })
 }
 
 fn window(schedule: &Schedule) -> Option<Window> {
@@ -106,7 +111,6 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
             view,
             progress,
             queue,
-            queued,
         },
         error,
     ) = match operator.overview().await {
@@ -135,8 +139,9 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
         paused: view.pause().is_some(),
         pause: view.pause().cloned(),
         holders: holders.collect(),
-        queue,
-        queued,
+        queue: queue.names,
+        queued: queue.count,
+        queue_is_full: queue.is_full,
         cooling_down: view.cooling_down,
         pace: view.record.pace,
         spacing: if operator.group == config.group() {

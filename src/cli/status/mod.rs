@@ -1,4 +1,4 @@
-//! `rebootd status`: this host, from its daemon, and its group, from etcd.
+//! `rebootd status`: this host, from its daemon, and its group, from the lock.
 
 mod gather;
 mod report;
@@ -22,8 +22,8 @@ pub async fn show(config: &Config, all: bool, json: bool) -> Result<(), Error> {
             .iter()
             .for_each(|line| print_verbatim(line));
     }
-    // With neither a daemon nor etcd, nothing was learned.
+    // With neither a daemon nor the lock, nothing was learned.
     error
-        .filter(|_| !status.host.daemon)
+        .filter(|_| !status.host.is_some_and(|host| host.daemon))
         .map_or(Ok(()), |error| Err(error.into()))
 }

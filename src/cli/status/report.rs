@@ -11,7 +11,8 @@ use crate::storage::shutdown::record::Record;
 /// The JSON form. Programs read it, so fields may be added but never changed.
 #[derive(Serialize)]
 pub struct Status {
-    pub host: Host,
+    /// `None` where a flag names the lock, as the machine is then no host of the fleet.
+    pub host: Option<Host>,
     pub group: Group,
     /// Only with `--all`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,7 +40,7 @@ pub struct Group {
     pub lock: bool,
     #[serde(rename = "via")]
     pub backend: Backend,
-    /// Why etcd could not be read. If this is set, the fields below it are meaningless.
+    /// Why the lock could not be read. If this is set, the fields below it are meaningless.
     pub error: Option<String>,
     pub max: u32,
     pub max_overridden: bool,
@@ -49,6 +50,8 @@ pub struct Group {
     /// The head of the queue, in order.
     pub queue: Vec<HostName>,
     pub queued: usize,
+    /// More hosts may be waiting than the lock lists.
+    pub queue_is_full: bool,
     /// `lock.spacing` has yet to pass.
     pub cooling_down: bool,
     #[serde(skip)]

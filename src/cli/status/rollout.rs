@@ -32,10 +32,15 @@ impl Rollout {
         let end = match estimate(group) {
             _ if left == 0 => String::new(),
             _ if group.paused || group.max == 0 => ", paused".to_owned(),
+            Some(time) if group.queue_is_full => format!(", at least {} left", span(time)),
             Some(time) => format!(", about {} left", span(time)),
             None => ", no estimate until one has finished".to_owned(),
         };
-        Some(format!("[{bar}] {done} of {} done{end}", done + left))
+        let or_more = if group.queue_is_full { " or more" } else { "" };
+        Some(format!(
+            "[{bar}] {done} of {}{or_more} done{end}",
+            done + left
+        ))
     }
 }
 

@@ -20,10 +20,12 @@ impl Status {
             last_shutdown,
             ..
         } = self;
-        let mut lines = vec![
-            row("Host", &format!("{} ({})", host.name, host.id)),
-            row("Phase", "") + &painted(host.phase) + &printable(&format!(": {}", host.reason)),
-        ];
+        let mut lines = Vec::new();
+        if let Some(host) = host {
+            lines.push(row("Host", &format!("{} ({})", host.name, host.id)));
+            let reason = printable(&format!(": {}", host.reason));
+            lines.push(row("Phase", "") + &painted(host.phase) + &reason);
+        }
         lines.extend(window.iter().map(|window| row("Window", &window.in_words)));
         lines.extend(
             last_shutdown
@@ -32,7 +34,7 @@ impl Status {
                 .map(|it| row("Storage", &format!("the last shutdown {it}"))),
         );
         for group in self.shown_groups() {
-            lines.push(String::new());
+            lines.extend((!lines.is_empty()).then(String::new));
             lines.extend(group.lines());
             lines.extend(
                 rollout
@@ -78,14 +80,12 @@ impl Group {
                 .take(MAX_NAMED_WAITERS)
                 .map(|name| &**name)
                 .collect();
-            let more = Some(self.queued.saturating_sub(names.len())).filter(|more| *more > 0);
-            lines.push(row(
-                "Queue",
-                &(names.join(", ")
-                    + &more
-                        .map(|more| format!(" and {more} more"))
-                        .unwrap_or_default()),
-            ));
+            let more = match self.queued.saturating_sub(names.len()) {
+                0 => String::new(),
+                more if self.queue_is_full => format!(" and at least {more} more"),
+                more => format!(" and {more} more"),
+            };
+            lines.push(row("Queue", &(names.join(", ") + &more)));
         }
         lines
     }

@@ -11,8 +11,10 @@ use crate::config::validation::{Invalid, Validate, reject_if};
 use crate::config::values::Written;
 use crate::policy::cordon::{EXCLUDE_FROM_LOAD_BALANCERS, Marks};
 use crate::policy::ids::HostName;
+use crate::policy::selector::is_dns_label;
 
-/// This host's Node, and the labels and taint that rebootd puts on it.
+/// This host's Node, the labels and taint that rebootd puts on it, and the lock in the Kubernetes
+/// API.
 #[serde_with::apply(_ => #[serde_as(as = "Written")])]
 #[serde_with::serde_as]
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -39,6 +41,34 @@ pub struct Kubernetes {
     /// Taints the Node `rebootd/reboot-pending:PreferNoSchedule` while a reboot is wanted. It needs
     /// `gates.kubeconfig`.
     pub taint: bool,
+    /// Where `strategy = "kubernetes-lock"` keeps [its ConfigMaps](kubernetes-lock.md). Every node
+    /// may write them all, so nothing else may use this namespace.
+    #[default("rebootd")]
+    pub lock_namespace: String,
+    /// Credentials for that lock, on a host that has no kubelet. By default, the kubelet's.
+    pub lock_kubeconfig: Option<PathBuf>,
+    /// No setting, but the cluster that the command line chose on a workstation.
+    #[serde_with(skip_apply)]
+    #[serde(skip)]
+    pub chosen_cluster: Option<KubeconfigSource>,
+}
+
+/// Where to read the address of a cluster and the credentials for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KubeconfigSource {
+    /// Several files are merged, as kubectl merges those of `$KUBECONFIG`.
+    pub files: Vec<PathBuf>,
+    /// In place of the current context.
+    pub context: Option<String>,
+}
+
+impl KubeconfigSource {
+    pub fn file(file: impl Into<PathBuf>) -> Self {
+        Self {
+            files: vec![file.into()],
+            context: None,
+        }
+    }
 }
 
 impl Kubernetes {
@@ -55,6 +85,16 @@ impl Kubernetes {
 
 impl Validate for Kubernetes {
     fn validate(&self) -> Result<(), Invalid> {
+        reject_if(
+            !is_dns_label(&self.lock_namespace),
+            "lock_namespace",
+            "may hold only lower-case letters, digits and dashes, as a namespace's name does",
+        )?;
+        reject_if(
+            self.lock_namespace == "default" || self.lock_namespace.starts_with("kube-"),
+            "lock_namespace",
+            "must be a namespace for rebootd alone, because every node may change its ConfigMaps",
+        )?;
         reject_if(
             !self.enabled && (self.kubeconfig.is_some() || self.node.is_some()),
             "enabled",

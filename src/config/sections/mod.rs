@@ -16,6 +16,7 @@ pub mod gates;
 pub mod health;
 pub mod hook;
 pub mod kubernetes;
+pub mod kured;
 pub mod lock;
 pub mod metrics;
 pub mod notify;

@@ -14,8 +14,9 @@ use super::setting::{Setting, list, list_schema, text};
 use crate::config::spelling::nearest;
 use crate::policy::availability::MaxUnavailable;
 use crate::policy::cordon::Marks;
+use crate::policy::ids::ObjectName;
 use crate::policy::schedule::{Dates, Days};
-use crate::policy::selector::{is_label_key, is_label_value};
+use crate::policy::selector::{is_dns_label, is_label_key, is_label_value};
 use crate::sys::http::Url;
 
 #[derive(Clone, Debug)]
@@ -234,5 +235,23 @@ impl Setting for Marks {
 
     fn schema() -> Schema {
         json_schema!({"type": ["array", "object", "string"]})
+    }
+}
+
+impl Setting for ObjectName {
+    fn read(value: &Value) -> anyhow::Result<Self> {
+        let typed = text(value)?.trim();
+        match typed.split_once('/') {
+            Some((namespace, name))
+                if is_dns_label(namespace) && name.split('.').all(is_dns_label) =>
+            {
+                Ok(typed.into())
+            }
+            _ => bail!("must be a namespace and a name like \"kube-system/kured\", not {typed:?}"),
+        }
+    }
+
+    fn show(&self) -> Option<Value> {
+        Some(self.to_string().into())
     }
 }

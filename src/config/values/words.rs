@@ -55,7 +55,7 @@ choices!(HookPoint {
     "after-reboot" => AfterReboot, "after-uncordon" => AfterUncordon, "on-abort" => OnAbort
 });
 
-/// `etcd.api`, for which FleetLock is no choice.
+/// `etcd.api`, which chooses only among the backends on etcd.
 impl Setting for Backend {
     fn read(value: &Value) -> anyhow::Result<Self> {
         choose(value, &APIS)

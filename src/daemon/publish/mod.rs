@@ -11,26 +11,25 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::job::EventSender;
-use crate::lock;
 use crate::policy::lock::Progress;
 use crate::sys::backoff::Backoff;
 
 /// Progress is written after this delay, because a drain's status changes with every pod, and
-/// because the write should not compete for etcd with the handover of a slot.
+/// because the write should not compete for the store with the handover of a slot.
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 
 pub async fn publish_status(context: &Context, events: &EventSender) {
     tokio::join!(
-        publish_progress(context,),
-        node::annotate_node(context,),
-        node::post_events(context,),
+        publish_progress(context),
+        node::annotate_node(context),
+        node::post_events(context),
         metrics::serve_metrics(context, events),
         webhooks::deliver_webhooks(context, events),
         stuck::watch_for_stuck_holders(context, events),
     );
 }
 
-/// Writes this host's progress to etcd while it holds a slot, for `rebootd status` on other hosts.
+/// Writes this host's progress to the lock while it holds a slot, for `rebootd status` on other hosts.
 async fn publish_progress(context: &Context) {
     let mut snapshots = context.status.snapshot.subscribe();
     let mut backoff = Backoff::default();
@@ -49,7 +48,11 @@ async fn publish_progress(context: &Context) {
             said: jiff::Timestamp::now(),
             committed: false,
         };
-        match lock::publish_progress(&context.etcd, group, token, &progress).await {
+        match context
+            .clients
+            .publish_progress(group, token, &progress)
+            .await
+        {
             Ok(()) => {
                 backoff.reset();
                 let _ = snapshots.changed().await;

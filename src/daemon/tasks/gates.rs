@@ -63,8 +63,16 @@ pub async fn await_closed(context: &Context, run: &GateContext) -> Verdict {
                 .min(config.gates.interval * QUEUE_SLOWDOWN),
         )
         .await;
-        if let Some(reason) = denial(context, Checkpoint::Local, run).await {
-            return Verdict::Denied(reason);
+        let mut gates = GateSet::new(config);
+        // Such a host is many reboots from its turn, and thousands may be like it.
+        if *context.status.is_far_back.borrow() {
+            gates.leave_out_servers();
+        }
+        if let Err(denial) = gates
+            .check(&context.gate_input(run), Checkpoint::Local)
+            .await
+        {
+            return Verdict::Denied(denial.to_string());
         }
     }
 }

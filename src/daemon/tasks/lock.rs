@@ -58,10 +58,11 @@ pub async fn run(
         events,
         waiting,
         holders_ahead,
+        is_far_back: is_acquiring.then(|| context.status.post_is_far_back()),
     };
     let session = Session {
         config,
-        etcd: &context.etcd,
+        clients: &context.clients,
         group,
         me: &me,
         memory: &context.lock_memory,
@@ -107,6 +108,7 @@ fn as_holder(context: &Context, group: &Group, node: Option<&NodeRef>, token: &T
         max: context.config.lock.max,
         since: jiff::Timestamp::now(),
         backend: group.backend,
+        kured: context.config.kured.daemonset.clone(),
         ..Holder::default()
     }
 }
@@ -116,6 +118,7 @@ struct Observer<'a> {
     events: &'a EventSender,
     waiting: &'a dyn Fn(String),
     holders_ahead: Option<StatusGuard<'a, Vec<Holder>>>,
+    is_far_back: Option<StatusGuard<'a, bool>>,
 }
 
 #[async_trait(?Send)]
@@ -131,6 +134,12 @@ impl lock::Observer for Observer<'_> {
     fn is_first_behind(&self, holders: &[Holder]) {
         if let Some(holders_ahead) = &self.holders_ahead {
             holders_ahead.set(holders.to_vec());
+        }
+    }
+
+    fn is_far_back(&self, is_far_back: bool) {
+        if let Some(status) = &self.is_far_back {
+            status.set(is_far_back);
         }
     }
 

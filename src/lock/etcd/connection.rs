@@ -7,7 +7,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use etcd_client::{Channel, Client, ConnectOptions};
+use etcd_client::{
+    Channel, Client, ConnectOptions, KeyValue, ResponseHeader, Txn, TxnOp, TxnOpResponse,
+    TxnResponse,
+};
 use futures::future::Either;
 use tonic::transport::Endpoint;
 
@@ -16,6 +19,7 @@ use crate::config;
 use crate::lock::credentials;
 use crate::lock::credentials::Credentials;
 use crate::lock::error::{Cause, Error};
+use crate::policy::lock::Revision;
 use crate::sys::net::{Connector, Protocol, is_tls_failure};
 use crate::sys::text::root_cause;
 
@@ -40,10 +44,6 @@ impl Etcd {
             preferred: Rc::default(),
             memory: Rc::default(),
         }
-    }
-
-    pub fn urls(&self) -> Vec<String> {
-        self.settings.urls()
     }
 
     /// Each endpoint's index and URL, the preferred one first.
@@ -144,6 +144,32 @@ impl Connection {
         ))
     }
 
+    pub async fn send(&self, txn: Txn) -> Result<TxnResponse, Error> {
+        self.call(async |mut client| client.txn(txn.clone()).await)
+            .await
+    }
+
+    /// Runs `gets` in one transaction, so at one revision, and returns the first key that each
+    /// finds.
+    pub async fn get<const N: usize>(
+        &self,
+        gets: Vec<TxnOp>,
+    ) -> Result<(ResponseHeader, [Option<KeyValue>; N]), Error> {
+        let asked = gets.len();
+        let response = self.send(Txn::new().and_then(gets)).await?;
+        // A missing response would look like a missing key, and so like a group with no holders.
+        let header = response
+            .header()
+            .filter(|_| response.op_responses().len() == asked);
+        let header = header.ok_or_else(|| {
+            Error::Request(
+                Cause::Other,
+                "its answer to a transaction is not whole".to_owned(),
+            )
+        })?;
+        Ok((header.clone(), first_keys(&response).1))
+    }
+
     /// Gives up on the present endpoint, after a stream from it broke.
     pub fn abandon(&self, why: &etcd_client::Error) -> Error {
         if let Some((index, _)) = self.open.take() {
@@ -151,6 +177,21 @@ impl Connection {
         }
         Error::Request(cause_of(why), describe(why))
     }
+}
+
+/// The revision of a transaction, and the first key that each of its steps found.
+pub(super) fn first_keys<const N: usize>(
+    response: &TxnResponse,
+) -> (Revision, [Option<KeyValue>; N]) {
+    let mut found = response
+        .op_responses()
+        .into_iter()
+        .map(|response| match response {
+            TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
+            _ => None,
+        });
+    let revision = Revision(response.header().map_or(0, |header| header.revision()));
+    (revision, std::array::from_fn(|_| found.next().flatten()))
 }
 
 async fn connect(

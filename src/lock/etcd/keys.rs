@@ -1,5 +1,6 @@
 //! The names of a group's keys. `docs/architecture.md` describes their values.
 
+use crate::lock::store::Key;
 use crate::policy::ids::{Domain, GroupName, Token};
 use crate::policy::lock::Group;
 
@@ -17,8 +18,8 @@ impl Keys {
     pub fn of(group: &Group) -> Self {
         let folder = format!("{}{}", Self::groups(group), escape(&group.name));
         Self {
-            fleet_pause: format!("{}pause", group.prefix),
-            claims: format!("{}claims", group.prefix),
+            fleet_pause: shared(&group.prefix, &Key::FleetPause),
+            claims: shared(&group.prefix, &Key::Claims),
             record: format!("{folder}/record"),
             cooldowns: format!("{folder}/cooldown/"),
             queue: format!("{folder}/queue/"),
@@ -63,6 +64,18 @@ impl Keys {
     pub fn ticket(&self, domain: Option<&Domain>, token: &Token) -> String {
         format!("{}{token}", self.lane(domain))
     }
+}
+
+/// The etcd key of a value that all groups share.
+pub fn shared(prefix: &str, key: &Key) -> String {
+    match key {
+        Key::FleetPause => format!("{prefix}pause"),
+        Key::Claims => format!("{prefix}claims"),
+    }
+}
+
+pub fn describe(key: &str) -> String {
+    format!("the etcd key {key}")
 }
 
 /// Escapes a name so that it forms a single segment of a key.

@@ -1,8 +1,9 @@
 //! rebootd's own semaphore on etcd v3. `docs/architecture.md` describes its keys.
 
-mod claims;
 pub mod connection;
-pub mod keys;
+mod documents;
+mod keys;
+mod listing;
 mod members;
 mod progress;
 mod queue;
@@ -10,18 +11,22 @@ mod queue_memory;
 pub mod semaphore;
 mod watch;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 
 pub use self::connection::Etcd;
+use self::keys::Keys;
 pub use self::members::Membership;
 pub use self::semaphore::Semaphore;
 use super::error::Error;
-use super::store::GroupStore;
-use crate::policy::ids::{HostName, Token};
-use crate::policy::lock::{
-    ClaimMove, Claimant, Claims, Group, Holder, Progress, Resource, Revision, View, Wake, Write,
-};
+use super::store::{GroupStore, QueueListing};
+use crate::policy::ids::{GroupName, Token};
+use crate::policy::lock::recovery::Position;
+use crate::policy::lock::{Group, Holder, Progress, Record, Revision, View, Wake, Write};
 
+#[async_trait(?Send)]
 impl GroupStore for Semaphore {
     async fn read(&self, waiter: Option<&Holder>) -> Result<View, Error> {
         self.read(waiter).await
@@ -33,10 +38,12 @@ impl GroupStore for Semaphore {
 
     async fn swap(
         &self,
+        view: &View,
         write: &Write,
         writer: Option<&Holder>,
-    ) -> Result<Option<Revision>, Error> {
-        self.write_at(write, writer).await
+    ) -> Result<Option<Position>, Error> {
+        let applied = self.write(write, writer).await?;
+        Ok(applied.map(|revision| view.position.after_write(revision)))
     }
 
     async fn join_queue(&self, me: &Holder) -> Result<(), Error> {
@@ -46,44 +53,45 @@ impl GroupStore for Semaphore {
     async fn watch(&self, me: &Holder, view: &View, wake: &Wake) -> Result<(), Error> {
         self.wait(me, view, wake).await
     }
-}
 
-/// Claims shared resources for a holder. On a lock that does not support claims, this always
-/// succeeds.
-pub async fn claim(
-    etcd: &Etcd,
-    group: &Group,
-    name: HostName,
-    token: &Token,
-    resources: BTreeSet<Resource>,
-) -> Result<(ClaimMove, Claims), Error> {
-    if !group.backend.names_its_holders() {
-        return Ok((ClaimMove::Held, Claims::default()));
+    async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error> {
+        self.publish(token, progress).await
     }
-    let me = Claimant {
-        name,
-        group: group.name.clone(),
-        token: token.clone(),
-        resources,
-        ..Claimant::default()
-    };
-    Semaphore::new(etcd, group).claim(group, &me).await
-}
 
-/// Returns the holders in the order in which they took their slots. The list is empty for a lock
-/// that does not record its holders' names.
-pub async fn named_holders(etcd: &Etcd, group: &Group) -> Result<Vec<Holder>, Error> {
-    if !group.backend.names_its_holders() {
-        return Ok(Vec::new());
+    async fn progress(&self) -> Result<BTreeMap<Token, Progress>, Error> {
+        self.list_progress().await
     }
-    Ok(Semaphore::new(etcd, group).read(None).await?.record.holders)
-}
 
-pub async fn publish_progress(
-    etcd: &Etcd,
-    group: &Group,
-    token: &Token,
-    progress: &Progress,
-) -> Result<(), Error> {
-    Semaphore::new(etcd, group).publish(token, progress).await
+    async fn queue(&self) -> Result<QueueListing, Error> {
+        self.list_queue().await
+    }
+
+    async fn groups(&self) -> Result<Vec<GroupName>, Error> {
+        self.list_groups().await
+    }
+
+    async fn record_of(&self, name: &GroupName) -> Result<Record, Error> {
+        let group = Group {
+            name: name.clone(),
+            ..self.group.clone()
+        };
+        let get = TxnOp::get(Keys::of(&group).record, None);
+        let (_, [record]) = self.connection.get(vec![get]).await?;
+        let record = record.as_ref().map(semaphore::decode).transpose()?;
+        Ok(record.unwrap_or_default())
+    }
+
+    async fn probe(&self) -> Result<(), Error> {
+        let Keys {
+            record,
+            queue,
+            claims,
+            ..
+        } = &self.keys;
+        // etcd checks the permission for each operation of a transaction, even one that does not run.
+        let puts = [record, queue, claims].map(|key| TxnOp::put(&**key, "", None));
+        let never = Compare::version(&**record, CompareOp::Less, 0);
+        let txn = Txn::new().when([never]).and_then(puts);
+        self.connection.send(txn).await.map(drop)
+    }
 }

@@ -28,7 +28,7 @@ impl Semaphore {
                 value,
                 None,
             )]);
-            if self.send(txn).await?.succeeded() {
+            if self.connection.send(txn).await?.succeeded() {
                 return Ok(());
             }
         }

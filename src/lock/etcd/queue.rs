@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
 
+use super::connection::first_keys;
 use super::queue_memory::{Ahead, Memory};
-use super::semaphore::{Semaphore, first_keys, text};
+use super::semaphore::{Semaphore, text};
 use crate::lock::error::Error;
 use crate::policy::lock::{Batch, Holder, Place, Revision, View, Waiter};
 
@@ -29,9 +30,12 @@ impl Semaphore {
         ];
         // A retried request that applies late must not make an old ticket the tail of the queue.
         let is_new = Compare::version(self.ticket(me), CompareOp::Equal, 0);
-        if let (ticket, [Some(last)]) =
-            first_keys(&self.send(Txn::new().when([is_new]).and_then(steps)).await?)
-        {
+        if let (ticket, [Some(last)]) = first_keys(
+            &self
+                .connection
+                .send(Txn::new().when([is_new]).and_then(steps))
+                .await?,
+        ) {
             self.remember(me, ticket, Ahead::InDomain(text(last.value())));
         }
         Ok(())
@@ -150,7 +154,7 @@ impl Semaphore {
         let options = options.with_sort(SortTarget::Create, SortOrder::Descend);
         let gets =
             keys.map(|keys| TxnOp::get(keys.start, Some(options.clone().with_range(keys.end))));
-        let (_, found) = self.get::<N>(gets.into()).await?;
+        let (_, found) = self.connection.get::<N>(gets.into()).await?;
         Ok(found
             .into_iter()
             .flatten()

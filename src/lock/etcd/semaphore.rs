@@ -1,24 +1,26 @@
 //! Reads and writes one group's keys in etcd v3. The policy decides what to write.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use etcd_client::{
     Client, Compare, CompareOp, GetOptions, KeyValue, PutOptions, ResponseHeader, Txn, TxnOp,
-    TxnOpResponse, TxnResponse,
 };
 use serde::de::DeserializeOwned;
 
 use super::connection::Connection;
 use super::connection::Etcd;
-use super::keys::Keys;
-use crate::lock::error::{Cause, Error};
+use super::documents::EtcdDocuments;
+use super::keys::{self, Keys};
+use crate::lock::error::Error;
 use crate::policy::lock::recovery::Position;
-use crate::policy::lock::{Group, Holder, Pause, Revision, Versions, View, Write};
+use crate::policy::lock::{Group, Holder, Revision, Versions, View, Write};
 use crate::sys::versioned;
 
 pub struct Semaphore {
-    pub(in crate::lock) connection: Connection,
+    pub(in crate::lock) connection: Rc<Connection>,
+    pub(super) group: Group,
     pub(in crate::lock) keys: Keys,
     /// The lease of this host's ticket (its key in the queue), as of the last read.
     pub(in crate::lock) ticket_lease: Cell<Option<i64>>,
@@ -27,9 +29,18 @@ pub struct Semaphore {
 impl Semaphore {
     pub fn new(etcd: &Etcd, group: &Group) -> Self {
         Self {
-            connection: Connection::new(etcd),
+            connection: Rc::new(Connection::new(etcd)),
+            group: group.clone(),
             keys: Keys::of(group),
             ticket_lease: Cell::default(),
+        }
+    }
+
+    /// The shared values, over the same connection.
+    pub fn documents(&self) -> EtcdDocuments {
+        EtcdDocuments {
+            connection: Rc::clone(&self.connection),
+            prefix: self.group.prefix.clone(),
         }
     }
 
@@ -51,7 +62,8 @@ impl Semaphore {
                     .map(|key| TxnOp::get(key, None)),
             );
         }
-        let (header, [record, fleet_pause, cooldown, ticket, remembered]) = self.get(gets).await?;
+        let (header, [record, fleet_pause, cooldown, ticket, remembered]) =
+            self.connection.get(gets).await?;
 
         let changed =
             |entry: &Option<KeyValue>| Revision(entry.as_ref().map_or(0, KeyValue::mod_revision));
@@ -65,7 +77,7 @@ impl Semaphore {
             record: record.as_ref().map(decode).transpose()?.unwrap_or_default(),
             fleet_pause: fleet_pause.as_ref().map(decode).transpose()?,
             cooling_down: cooldown.is_some(),
-            place: None,
+            ..View::default()
         };
         self.ticket_lease.set(ticket.as_ref().map(KeyValue::lease));
         if let (Some(me), Some(ticket)) = (waiter, ticket) {
@@ -75,27 +87,6 @@ impl Semaphore {
             );
         }
         Ok(view)
-    }
-
-    /// Runs `gets` in one transaction, so at one revision, and returns the first key that each
-    /// finds.
-    pub(in crate::lock) async fn get<const N: usize>(
-        &self,
-        gets: Vec<TxnOp>,
-    ) -> Result<(ResponseHeader, [Option<KeyValue>; N]), Error> {
-        let asked = gets.len();
-        let response = self.send(Txn::new().and_then(gets)).await?;
-        // A missing response would look like a missing key, and so like a group with no holders.
-        let header = response
-            .header()
-            .filter(|_| response.op_responses().len() == asked);
-        let header = header.ok_or_else(|| {
-            Error::Request(
-                Cause::Other,
-                "its answer to a transaction is not whole".to_owned(),
-            )
-        })?;
-        Ok((header.clone(), first_keys(&response).1))
     }
 
     /// The record as it was at `revision`. `None` if etcd has compacted that part of its history.
@@ -127,20 +118,9 @@ impl Semaphore {
         }))
     }
 
-    pub(in crate::lock) async fn send(&self, txn: Txn) -> Result<TxnResponse, Error> {
-        self.connection
-            .call(async |mut client| client.txn(txn.clone()).await)
-            .await
-    }
-
-    /// Writes the record by compare-and-swap, and returns whether the write applied. A retry of a
-    /// write that did apply also returns `false`, so the caller must read again.
-    pub async fn write(&self, write: &Write, writer: Option<&Holder>) -> Result<bool, Error> {
-        Ok(self.write_at(write, writer).await?.is_some())
-    }
-
-    /// Like [`Self::write`], but returns the revision at which the write applied.
-    pub async fn write_at(
+    /// Writes the record by compare-and-swap, and returns the revision at which the write applied. A
+    /// retry of a write that did apply also returns `None`.
+    pub async fn write(
         &self,
         write: &Write,
         writer: Option<&Holder>,
@@ -175,27 +155,14 @@ impl Semaphore {
             unchanged(&self.keys.record, write.unchanged.record),
             unchanged(&self.keys.fleet_pause, write.unchanged.fleet_pause),
         ];
-        let response = self.send(Txn::new().when(guards).and_then(effects)).await?;
+        let response = self
+            .connection
+            .send(Txn::new().when(guards).and_then(effects))
+            .await?;
         Ok(response
             .header()
             .filter(|_| response.succeeded())
             .map(|header| Revision(header.revision())))
-    }
-
-    /// Sets or lifts the fleet-wide pause, unless that pause has changed since `view` was read.
-    pub async fn write_fleet_pause(
-        &self,
-        pause: Option<&Pause>,
-        view: &View,
-    ) -> Result<bool, Error> {
-        let key = &*self.keys.fleet_pause;
-        let effect = match pause {
-            Some(pause) => TxnOp::put(key, versioned::encode(pause)?, None),
-            None => TxnOp::delete(key, None),
-        };
-        let guard = Compare::mod_revision(key, CompareOp::Equal, view.versions.fleet_pause.0);
-        let txn = Txn::new().when([guard]).and_then([effect]);
-        Ok(self.send(txn).await?.succeeded())
     }
 
     pub(in crate::lock) async fn lease(&self, life: Duration) -> Result<PutOptions, Error> {
@@ -222,24 +189,9 @@ fn position(header: &ResponseHeader, record: Option<&KeyValue>) -> Position {
     }
 }
 
-/// The revision of a transaction, and the first key that each of its steps found.
-pub(in crate::lock) fn first_keys<const N: usize>(
-    response: &TxnResponse,
-) -> (Revision, [Option<KeyValue>; N]) {
-    let mut found = response
-        .op_responses()
-        .into_iter()
-        .map(|response| match response {
-            TxnOpResponse::Get(mut found) => found.take_kvs().pop(),
-            _ => None,
-        });
-    let revision = Revision(response.header().map_or(0, |header| header.revision()));
-    (revision, std::array::from_fn(|_| found.next().flatten()))
-}
-
 pub(in crate::lock) fn decode<T: DeserializeOwned>(entry: &KeyValue) -> Result<T, Error> {
     versioned::decode(entry.value()).map_err(|problem| Error::Record {
-        key: text(entry.key()),
+        place: keys::describe(&text(entry.key())),
         problem,
     })
 }

@@ -36,7 +36,7 @@ impl LockBackend for LocksmithBackend<'_> {
                         .await?;
                 }
                 CounterMove::Wait(reason) => {
-                    self.session.begin_waiting(reason);
+                    self.session.begin_waiting(goal, reason);
                     self.semaphore.wait(&seen).await;
                 }
             }
@@ -59,7 +59,7 @@ impl<'a> LocksmithBackend<'a> {
     pub fn new(session: Session<'a>) -> Self {
         Self {
             session,
-            semaphore: Locksmith::new(session.etcd, session.group),
+            semaphore: Locksmith::new(&session.clients.etcd, session.group),
         }
     }
 

@@ -126,7 +126,7 @@ impl Locksmith {
             return Ok(Recovery::default());
         };
         versioned::decode(entry.value.as_bytes()).map_err(|problem| Error::Record {
-            key: self.recovery_key(),
+            place: format!("the etcd key {}", self.recovery_key()),
             problem,
         })
     }
@@ -153,7 +153,7 @@ impl Locksmith {
             return Ok(None);
         };
         let corrupt = |error| Error::Record {
-            key: self.key(),
+            place: format!("the etcd key {}", self.key()),
             problem: Unreadable::Corrupt(error),
         };
         let counter: Counter = serde_json::from_str(&value).map_err(corrupt)?;
@@ -167,7 +167,7 @@ impl Locksmith {
             .map(|entry| versioned::decode(entry.value.as_bytes()))
             .transpose();
         let note = note.map_err(|problem| Error::Record {
-            key: self.note_key(),
+            place: format!("the etcd key {}", self.note_key()),
             problem,
         })?;
         let note = note.unwrap_or(PauseNote {

@@ -10,10 +10,10 @@ impl Operator {
     /// Takes a slot without queueing. It takes v3 first and then v2, in the same order as the
     /// daemons.
     pub async fn lock(&self, holder: &Holder) -> Result<(), Error> {
-        if let Some(semaphore) = &self.v3 {
+        if let Some(stores) = &self.own {
             let mut is_repeat = false;
             loop {
-                let view = semaphore.read(None).await?;
+                let view = stores.group.read(None).await?;
                 if is_repeat && view.record.holder(&holder.token).is_some() {
                     break;
                 }
@@ -24,7 +24,12 @@ impl Operator {
                     ..holder.clone()
                 });
                 is_repeat = true;
-                if semaphore.write(&view.write(record), None).await? {
+                if stores
+                    .group
+                    .swap(&view, &view.write(record), None)
+                    .await?
+                    .is_some()
+                {
                     break;
                 }
             }
@@ -58,7 +63,7 @@ impl Operator {
 
     /// The group as locksmith would show it, where a pause is a limit of 0.
     pub async fn counter(&self) -> Result<Counter, Error> {
-        match (&self.v2, &self.v3) {
+        match (&self.v2, &self.own) {
             (Some(locksmith), None) => Ok(locksmith.read().await?.counter),
             _ => Ok(self.as_counter(&self.view().await?)),
         }

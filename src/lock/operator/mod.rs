@@ -1,17 +1,16 @@
-//! Applies an operator's commands to a group, on each etcd API (v2, v3 or both) that the group
-//! uses.
+//! Applies an operator's commands to a group: in rebootd's own record, in locksmith's semaphore, or
+//! in both.
 
 mod locksmithctl;
 mod overview;
 
-use etcd_client::{Compare, CompareOp, Txn, TxnOp};
-
 pub use self::overview::Overview;
 use crate::config::Config;
+use crate::lock::clients::{Clients, Stores};
 use crate::lock::error::Error;
-use crate::lock::etcd::connection::Etcd;
-use crate::lock::etcd::semaphore::Semaphore;
 use crate::lock::locksmith::Locksmith;
+use crate::lock::split;
+use crate::lock::store::Key;
 use crate::policy::lock::{
     Backend, Counter, Group, Holder, Pause, PauseScope, Record, Refusal, View,
 };
@@ -20,41 +19,53 @@ pub struct Operator {
     pub group: Group,
     /// This host's `lock.max`.
     own_max: u32,
-    etcd: Etcd,
-    v3: Option<Semaphore>,
+    /// A workstation has no `lock.max` that means anything.
+    is_workstation: bool,
+    clients: Clients,
+    own: Option<Stores>,
     v2: Option<Locksmith>,
 }
 
 impl Operator {
     pub fn new(config: &Config) -> Self {
-        Self::of(
-            &Etcd::new(config.etcd.clone()),
-            config.group(),
-            config.lock.max,
-        )
+        let unplaced = Self {
+            group: Group::default(),
+            own_max: config.lock.max,
+            is_workstation: config.is_workstation,
+            clients: Clients::new(config),
+            own: None,
+            v2: None,
+        };
+        unplaced.for_group(config.group())
     }
 
-    fn of(etcd: &Etcd, group: Group, own_max: u32) -> Self {
-        let v3 = group.backend.has_v3().then(|| Semaphore::new(etcd, &group));
+    fn for_group(&self, group: Group) -> Self {
+        let etcd = &self.clients.etcd;
         Self {
+            own: self.clients.stores(&group),
             v2: group.backend.has_v2().then(|| Locksmith::new(etcd, &group)),
-            v3,
-            etcd: etcd.clone(),
+            clients: self.clients.clone(),
             group,
-            own_max,
+            ..*self
         }
     }
 
     pub fn limit(&self, view: &View) -> u32 {
-        view.record.limit(self.own_max)
+        let of_hosts = view.record.last_max.filter(|_| self.is_workstation);
+        view.record.limit(of_hosts.unwrap_or(self.own_max))
     }
 
-    /// Merges the v2 and v3 semaphores into one view, with all holders, the smaller limit, and a
+    /// Describes how the group's hosts are split between etcd's two APIs, if they are.
+    pub async fn split(&self) -> Result<Option<String>, Error> {
+        split::find(&self.clients.etcd, &self.group).await
+    }
+
+    /// Merges rebootd's record and locksmith's semaphore into one view, with all holders, the smaller limit, and a
     /// pause from either.
     pub async fn view(&self) -> Result<View, Error> {
-        self.require_etcd()?;
-        let mut view = match &self.v3 {
-            Some(semaphore) => semaphore.read(None).await?,
+        self.require_readable()?;
+        let mut view = match &self.own {
+            Some(stores) => stores.group.read(None).await?,
             None => View::default(),
         };
         let Some(locksmith) = &self.v2 else {
@@ -67,7 +78,7 @@ impl Operator {
             .unwrap_or_default();
         let max = u32::try_from(note.as_ref().map_or(counter.max, |note| note.max).max(0))
             .unwrap_or(u32::MAX);
-        if max < self.limit(&view) || (self.v3.is_none() && max != self.own_max) {
+        if max < self.limit(&view) || (self.own.is_none() && max != self.own_max) {
             view.record.max = Some(max);
         }
         let (pause, fleet_pause) = note
@@ -84,13 +95,13 @@ impl Operator {
     }
 
     pub async fn set_pause(&self, scope: PauseScope, pause: Option<&Pause>) -> Result<(), Error> {
-        self.require_etcd()?;
-        match (&self.v3, scope) {
-            (Some(semaphore), PauseScope::Fleet) => {
-                while !semaphore
-                    .write_fleet_pause(pause, &semaphore.read(None).await?)
-                    .await?
-                {}
+        self.require_readable()?;
+        match (&self.own, scope) {
+            (Some(stores), PauseScope::Fleet) => {
+                stores
+                    .shared
+                    .update(&Key::FleetPause, |_| pause.cloned())
+                    .await?;
             }
             _ => {
                 self.update_record(|record| {
@@ -106,7 +117,7 @@ impl Operator {
         own.set_pause(scope, pause).await?;
         if scope == PauseScope::Fleet {
             for group in own.groups(&self.group).await? {
-                Locksmith::new(&self.etcd, &group)
+                Locksmith::new(&self.clients.etcd, &group)
                     .set_pause(scope, pause)
                     .await?;
             }
@@ -117,7 +128,7 @@ impl Operator {
     /// Sets the group's limit. `None` restores `lock.max`. The v2 semaphore must store a number, so
     /// it gets this host's value.
     pub async fn set_max(&self, max: Option<u32>) -> Result<(), Error> {
-        self.require_etcd()?;
+        self.require_readable()?;
         self.update_record(|record| Ok(Record { max, ..record }))
             .await?;
         match &self.v2 {
@@ -146,20 +157,8 @@ impl Operator {
 
     /// Tests for write permission without changing anything.
     pub async fn probe_write(&self) -> Result<(), Error> {
-        if let Some(Semaphore {
-            connection, keys, ..
-        }) = &self.v3
-        {
-            // etcd checks the permission for each operation of a transaction, even one that does
-            // not run.
-            let puts =
-                [&keys.record, &keys.queue, &keys.claims].map(|key| TxnOp::put(&**key, "", None));
-            let txn = Txn::new()
-                .when([Compare::version(&*keys.record, CompareOp::Less, 0)])
-                .and_then(puts);
-            connection
-                .call(async |mut client| client.txn(txn.clone()).await)
-                .await?;
+        if let Some(stores) = &self.own {
+            stores.group.probe().await?;
         }
         match &self.v2 {
             Some(locksmith) => locksmith.probe_write().await,
@@ -167,7 +166,7 @@ impl Operator {
         }
     }
 
-    fn require_etcd(&self) -> Result<(), Error> {
+    fn require_readable(&self) -> Result<(), Error> {
         if self.group.backend == Backend::FleetLock {
             Err(Error::NotInFleetLock)
         } else {
@@ -179,15 +178,13 @@ impl Operator {
         &self,
         change: impl Fn(Record) -> Result<Record, Error>,
     ) -> Result<(), Error> {
-        let Some(semaphore) = &self.v3 else {
+        let Some(Stores { group: store, .. }) = &self.own else {
             return Ok(());
         };
         loop {
-            let view = semaphore.read(None).await?;
-            if semaphore
-                .write(&view.write(change(view.record.clone())?), None)
-                .await?
-            {
+            let view = store.read(None).await?;
+            let write = view.write(change(view.record.clone())?);
+            if store.swap(&view, &write, None).await?.is_some() {
                 return Ok(());
             }
         }

@@ -3,61 +3,30 @@
 
 use std::collections::BTreeMap;
 
-use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget};
-
 use super::Operator;
 use crate::lock::error::Error;
-use crate::lock::etcd::keys::Keys;
-use crate::lock::etcd::semaphore::Semaphore;
-use crate::lock::etcd::semaphore::{decode, text};
-use crate::policy::ids::{HostName, Token};
+use crate::lock::store::QueueListing;
+use crate::policy::ids::Token;
 use crate::policy::lock::{Group, Progress, View};
-
-const MAX_NAMED_WAITERS: i64 = 1000;
 
 #[derive(Default)]
 pub struct Overview {
     pub view: View,
     pub progress: BTreeMap<Token, Progress>,
-    /// The first waiters in the queue, in order.
-    pub queue: Vec<HostName>,
-    pub queued: usize,
+    pub queue: QueueListing,
 }
 
 impl Operator {
     pub async fn overview(&self) -> Result<Overview, Error> {
-        let view = self.view().await?;
-        let Some(semaphore) = &self.v3 else {
-            return Ok(Overview {
-                view,
-                ..Overview::default()
-            });
+        let mut overview = Overview {
+            view: self.view().await?,
+            ..Overview::default()
         };
-        let in_order = GetOptions::new()
-            .with_sort(SortTarget::Create, SortOrder::Ascend)
-            .with_limit(MAX_NAMED_WAITERS);
-        let (tickets, queued) = semaphore.list(&semaphore.keys.queue, in_order).await?;
-        let (reports, _) = semaphore
-            .list(&semaphore.keys.progress, GetOptions::new())
-            .await?;
-        // Skip a report that cannot be decoded, because a newer daemon may name a phase that this
-        // version lacks.
-        let report = |entry: &KeyValue| {
-            Some((
-                text(entry.key()).rsplit('/').next()?.into(),
-                decode(entry).ok()?,
-            ))
-        };
-        let queue = tickets
-            .iter()
-            .map(|ticket| text(ticket.value()).into())
-            .collect();
-        Ok(Overview {
-            view,
-            progress: reports.iter().filter_map(report).collect(),
-            queue,
-            queued,
-        })
+        if let Some(stores) = &self.own {
+            overview.queue = stores.group.queue().await?;
+            overview.progress = stores.group.progress().await?;
+        }
+        Ok(overview)
     }
 
     /// Returns an `Operator` for this host's group, and for each group in which a slot has ever
@@ -67,15 +36,8 @@ impl Operator {
         if let Some(locksmith) = &self.v2 {
             groups.extend(locksmith.groups(&self.group).await?);
         }
-        if let Some(semaphore) = &self.v3 {
-            let folder = Keys::groups(&self.group);
-            for entry in semaphore
-                .list(&folder, GetOptions::new().with_keys_only())
-                .await?
-                .0
-            {
-                let name =
-                    Keys::group_in(text(entry.key()).strip_prefix(&folder).unwrap_or_default());
+        if let Some(stores) = &self.own {
+            for name in stores.group.groups().await? {
                 if groups.iter().all(|known| known.name != name) {
                     groups.push(Group {
                         name,
@@ -91,23 +53,7 @@ impl Operator {
         groups.dedup();
         Ok(groups
             .into_iter()
-            .map(|group| Self::of(&self.etcd, group, self.own_max))
+            .map(|group| self.for_group(group))
             .collect())
-    }
-}
-
-impl Semaphore {
-    /// Returns the keys under a prefix, and their total count regardless of any limit in `options`.
-    async fn list(
-        &self,
-        prefix: &str,
-        options: GetOptions,
-    ) -> Result<(Vec<KeyValue>, usize), Error> {
-        let options = options.with_prefix();
-        let mut found = self
-            .connection
-            .call(async |mut client| client.get(prefix, Some(options.clone())).await)
-            .await?;
-        Ok((found.take_kvs(), found.count().try_into().unwrap_or(0)))
     }
 }

@@ -84,7 +84,7 @@ impl Lifecycle {
         });
         self.notify(
             NoticeKind::SlotAdopted,
-            "etcd shows a slot of this host's that its state did not",
+            "the lock shows a slot of this host's that its state did not",
         );
         if slot.is_tokenless() {
             self.enter(Stage::Locating);

@@ -403,12 +403,12 @@ impl Lifecycle {
         match self.rules.mode {
             Mode::Off => Some("strategy is \"off\""),
             Mode::HalfLocked => Some(
-                "a lock is configured without etcd.endpoints or fleet_lock.url: set one, or \
-                 strategy = \"reboot\"",
+                "a lock is configured without etcd.endpoints or fleet_lock.url: set one, or set \
+                 strategy to \"kubernetes-lock\" or \"reboot\"",
             ),
             Mode::Unstated if self.state.in_fleet => Some(
-                "this host is a Kubernetes node or has used a lock: set etcd.endpoints, or \
-                 strategy = \"reboot\"",
+                "this host is a Kubernetes node or has used a lock: set etcd.endpoints, or set \
+                 strategy to \"kubernetes-lock\" or \"reboot\"",
             ),
             _ => None,
         }

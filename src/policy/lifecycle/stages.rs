@@ -108,7 +108,7 @@ const DRAIN_DEADLINE: Deadline = Deadline {
     then: OnDeadline::FollowDrainSetting,
 };
 const SLOT_GIVEN_UP: &str =
-    "gave up on etcd; if it still shows a slot for this host, use `rebootd unlock`";
+    "gave up on the lock; if it still shows a slot for this host, use `rebootd unlock`";
 
 impl Stage {
     #[expect(

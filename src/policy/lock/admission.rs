@@ -1,6 +1,8 @@
 //! Decides whether a host may take a slot, from its place in the queue and the group's limit.
 
-use super::{Batch, Holder, LockOutcome, Move, Place, View, Waiter, Wake};
+use super::goal::{LockOutcome, Move};
+use super::record::{Batch, Holder};
+use super::view::{Place, View, Waiter, Wake};
 
 pub fn decide(me: &Holder, view: &View) -> Move {
     let Some(place) = &view.place else {
@@ -36,12 +38,12 @@ pub fn decide(me: &Holder, view: &View) -> Move {
         });
     }
     record.holders.push(me.clone());
+    record.last_max = Some(me.max);
     Move::Write(view.write(record), LockOutcome::Held)
 }
 
 fn in_open_batch(me: &Holder, place: &Place, view: &View) -> bool {
-    let mine =
-        |batch: &Batch| me.domain.as_ref() == Some(&batch.domain) && place.ticket <= batch.through;
+    let mine = |batch: &Batch| batch.includes(me.domain.as_ref(), place.ticket);
     view.record.batch.as_ref().is_some_and(mine)
 }
 

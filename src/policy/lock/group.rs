@@ -7,6 +7,7 @@ use crate::policy::ids::GroupName;
 /// Where a semaphore lives.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
+    /// The prefix of the keys in etcd, or the namespace of the ConfigMaps in Kubernetes.
     pub prefix: String,
     pub name: GroupName,
     #[serde(rename = "via")]
@@ -24,12 +25,13 @@ pub enum Backend {
     V2,
     Both,
     FleetLock,
+    Kubernetes,
 }
 
 impl Backend {
     /// Whether the backend stores each holder's name, progress and claims.
     pub fn names_its_holders(self) -> bool {
-        self.has_v3()
+        self.has_v3() || self == Self::Kubernetes
     }
 
     /// Whether leaving the queue is safe after a reboot, before which a slot may have been acquired

@@ -4,16 +4,20 @@
 //! case: read again, and decide again.
 
 mod admission;
+pub mod bounded_queue;
+mod change_log;
 mod claims;
 mod counter;
 mod goal;
 mod group;
+pub mod kured;
 mod record;
 pub mod recovery;
 mod view;
 
 use std::time::Duration;
 
+pub use self::change_log::ChangeLog;
 pub use self::claims::{ClaimMove, Claimant, Claims, Resource, ResourceKind};
 pub use self::counter::{Counter, CounterMove, PauseNote, Refusal};
 pub use self::goal::{Goal, LockOutcome, Move, PauseScope};

@@ -1,12 +1,12 @@
-//! What etcd stores for a group. Daemons of different versions share it.
+//! What the lock stores for a group. Daemons of different versions share it.
 
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Backend;
-use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, Token};
+use super::group::Backend;
+use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, ObjectName, Token};
 use crate::policy::phase::Phase;
 
 const TOKENLESS: &str = "tokenless-";
@@ -14,9 +14,15 @@ const TOKENLESS: &str = "tokenless-";
 /// Fields that a later version added, kept as they are through every rewrite.
 pub(super) type LaterFields = serde_json::Map<String, serde_json::Value>;
 
-/// etcd's logical clock. A key that does not exist has revision zero.
+/// A store's logical clock. A key that does not exist has revision zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Revision(pub i64);
+
+impl Revision {
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -25,6 +31,9 @@ pub struct Record {
     pub pause: Option<Pause>,
     /// An operator's override of the limit.
     pub max: Option<u32>,
+    /// The `lock.max` of the host that last took a slot, for a workstation to show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_max: Option<u32>,
     pub batch: Option<Batch>,
     /// A host with `etcd.api = "both"` has been in the group, so the group also uses locksmith's
     /// semaphore.
@@ -59,6 +68,9 @@ pub struct Holder {
     pub committed: bool,
     #[serde(default, rename = "via")]
     pub backend: Backend,
+    /// kured's DaemonSet, if the holder also takes kured's lock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kured: Option<ObjectName>,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -68,7 +80,7 @@ pub struct Pause {
     pub reason: Option<String>,
     pub by: String,
     pub since: Timestamp,
-    /// A host set this pause because etcd had lost data.
+    /// A host set this pause because the lock had lost data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub after_data_loss: bool,
     #[serde(flatten)]
@@ -120,7 +132,13 @@ pub struct Batch {
     pub through: Revision,
 }
 
-/// Records the last time that a host paused the group because etcd lost data, so that other hosts
+impl Batch {
+    pub fn includes(&self, domain: Option<&Domain>, ticket: Revision) -> bool {
+        domain == Some(&self.domain) && ticket <= self.through
+    }
+}
+
+/// Records the last time that a host paused the group because the lock lost data, so that other hosts
 /// do not pause it again for the same loss.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {

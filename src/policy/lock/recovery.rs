@@ -1,7 +1,7 @@
-//! Notices that etcd has lost data, as after a restore or a rebuild, and decides what a host does
-//! about it.
+//! Notices that the lock's store has lost data, as after a restore or a rebuild, and decides what a
+//! host does about it.
 //!
-//! Each host compares every read of its group with the previous one. etcd's counters only ever
+//! Each host compares every read of its group with the previous one. The store's counters only ever
 //! rise, so a counter that has fallen shows a loss. Hosts that are down cannot restore their slots,
 //! so the host that notices pauses the group unless it can be sure that no slot is missing.
 
@@ -10,13 +10,16 @@ use serde::{Deserialize, Serialize};
 use super::record::{Holder, Pause, Recovery, Revision};
 use crate::policy::reason::first_of;
 
-/// Where a read of the group's record stands in the history of its etcd cluster.
+pub const DATA_LOST: &str = "the lock has lost data, as after a restore or a rebuild";
+pub const HOW_TO_RESUME: &str = "once every host is back, run `rebootd resume`";
+
+/// Where a read of the group's record stands in the history of its store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub cluster: u64,
     /// The revision of the whole etcd cluster.
     pub revision: Revision,
-    /// Zero if there is no record.
+    /// Differs for each record that was ever created under this name. Zero if there is no record.
     pub created: Revision,
     pub modified: Revision,
     /// How often the record has been written since it was created.
@@ -74,7 +77,7 @@ impl Position {
         self.created != Revision::default()
     }
 
-    /// Whether this position can come after `earlier` in an etcd history that has lost no data.
+    /// Whether this position can come after `earlier` in a history that has lost no data.
     fn follows(self, earlier: Self) -> bool {
         let record_follows = self.created == earlier.created
             && self.modified >= earlier.modified
@@ -105,7 +108,7 @@ impl Snapshot {
 /// `None` if nothing shows a loss that this host has to act on. A missing slot is then an
 /// operator's `unlock`.
 ///
-/// `history_differs` says that etcd's own history does not have what `before` saw.
+/// `history_differs` says that the store's own history does not have what `before` saw.
 pub fn repair(
     before: Option<&Snapshot>,
     now: &Snapshot,
@@ -211,10 +214,7 @@ fn pause_reason(lost: Option<String>) -> String {
     let lost = lost
         .map(|what| format!(", and no longer shows {what}"))
         .unwrap_or_default();
-    format!(
-        "etcd has lost data, as after a restore or a rebuild{lost}; once every host is back, run \
-         `rebootd resume`"
-    )
+    format!("{DATA_LOST}{lost}; {HOW_TO_RESUME}")
 }
 
 #[cfg(test)]

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::change_log::ChangeLog;
 use super::record::{Holder, Pause, Record, Revision};
-use super::recovery::{Position, Repair, Snapshot};
+use super::recovery::{HOW_TO_RESUME, Position, Repair, Snapshot};
 use crate::policy::ids::{HostName, Token};
 
 /// One consistent read of a group.
@@ -18,6 +21,12 @@ pub struct View {
     pub cooling_down: bool,
     /// Read only for [`Goal::Acquire`]. `None` if this host is not in the queue.
     pub place: Option<Place>,
+    /// So many waiters are ahead that the store does not list this one.
+    pub is_far_back: bool,
+    /// `None` if the store keeps a history of its own.
+    pub change_log: Option<ChangeLog>,
+    /// The record's pause is not stored yet. See [`Self::paused_for_damage`].
+    pub is_damaged: bool,
 }
 
 /// When the record and the fleet's pause last changed.
@@ -78,12 +87,33 @@ impl View {
         }
     }
 
-    /// The view after `write` has applied at `revision`.
-    pub fn after(&self, write: &Write, revision: Revision) -> Self {
+    /// The view after `write` has brought the record to `position`.
+    pub fn after(&self, write: &Write, position: Position) -> Self {
         Self {
             record: write.record.clone(),
-            position: self.position.after_write(revision),
+            position,
             ..self.clone()
+        }
+    }
+
+    /// The view of a record that the store itself shows to be edited or deleted. It may lack a slot,
+    /// so every reader sees the group paused, and the next write stores that pause.
+    pub fn paused_for_damage(self, damage: &str, now: Timestamp) -> Self {
+        let repair = Repair {
+            put_back: None,
+            pause: Some(format!("{damage}; {HOW_TO_RESUME}")),
+        };
+        let by = Holder {
+            name: "rebootd".into(),
+            since: now,
+            ..Holder::default()
+        };
+        Self {
+            record: self
+                .repaired(&repair, &by, self.record.recovery.count)
+                .record,
+            is_damaged: true,
+            ..self
         }
     }
 

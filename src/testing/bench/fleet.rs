@@ -1,5 +1,5 @@
 //! Many hosts in one process, each with the real lifecycle and lock code and its own connection to
-//! etcd.
+//! the store.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -9,18 +9,22 @@ use tokio::time::sleep;
 
 use crate::config::Config;
 use crate::daemon::context::Context;
+use crate::daemon::tasks::{run_task, run_watch};
+use crate::policy::ids::HostId;
 use crate::policy::lifecycle::{Command, Event, Lifecycle, NoticeKind, Task, Verdict};
 use crate::policy::lock::{Goal, LockOutcome};
 use crate::policy::notes::Notes;
 use crate::sys::clock;
 
-/// The first reboots. Until they are over, each host asks again as soon as it is back.
-pub const TIMED: usize = 500;
 /// A timed reboot. A real one takes far longer, so the next waiter is ready by its end too.
 pub const DOWNTIME: Duration = Duration::from_millis(250);
 
+const NEED_A_REAL_HOST: [&str; 4] = ["engine", "partition", "inhibitors", "sessions"];
+
 #[derive(Default)]
 pub struct Tally {
+    /// How many reboots are timed. Until they are over, each host asks again as soon as it is back.
+    timed: usize,
     /// The host that is down stays down meanwhile.
     pub is_stalled: Cell<bool>,
     holding: Cell<usize>,
@@ -31,8 +35,57 @@ pub struct Tally {
     pub hand_offs: RefCell<Vec<(Duration, Duration)>>,
     /// The token of each acquisition.
     pub order: RefCell<Vec<String>>,
+    /// The host of each acquisition.
+    pub served: RefCell<Vec<HostId>>,
     /// The pause that each host chose after its first failure.
     pub retries: RefCell<Vec<Duration>>,
+}
+
+impl Tally {
+    pub fn new(timed: usize) -> Self {
+        Self {
+            timed,
+            is_stalled: true.into(),
+            ..Self::default()
+        }
+    }
+
+    /// Lets the timed reboots run, and prints how long their hand-offs took beside `write`, which is
+    /// one plain write to the store. It leaves the last timed host down, and returns how many writes
+    /// it made.
+    pub async fn time_hand_offs(&self, mut write: impl AsyncFnMut()) -> usize {
+        let mut writes = Vec::new();
+        self.is_stalled.set(false);
+        // One write in the middle of each reboot, so that it meets the same load as the hand-offs.
+        while self.order.borrow().len() < self.timed {
+            if self.order.borrow().len() > writes.len() {
+                sleep(DOWNTIME / 2).await;
+                let began = Instant::now();
+                write().await;
+                writes.push(began.elapsed());
+            }
+            sleep(DOWNTIME / 10).await;
+        }
+        self.is_stalled.set(true);
+        let (with_release, hand_offs): (Vec<_>, Vec<_>) = self.hand_offs.take().into_iter().unzip();
+        for (what, samples) in [
+            ("a write", &writes),
+            ("a hand-off", &hand_offs),
+            ("with its release", &with_release),
+        ] {
+            let median = quantile(samples, 50);
+            let p99 = quantile(samples, 99);
+            let ratio = median.div_duration_f64(quantile(&writes, 50));
+            println!("  {what}: median {median:.2?} ({ratio:.1} writes), p99 {p99:.1?}");
+        }
+        writes.len()
+    }
+}
+
+pub fn quantile(samples: &[Duration], percent: usize) -> Duration {
+    let mut sorted = samples.to_vec();
+    sorted.sort();
+    sorted[(sorted.len() - 1) * percent / 100]
 }
 
 pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
@@ -57,10 +110,10 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
             entropy,
             clock::now(),
         );
-        if boot == 0 || tally.order.borrow().len() < TIMED {
+        if boot == 0 || tally.order.borrow().len() < tally.timed {
             host.command(
                 Command::Reboot {
-                    skip_gates: Vec::new(),
+                    skip_gates: NEED_A_REAL_HOST.map(Into::into).into(),
                 },
                 clock::now(),
             )
@@ -73,7 +126,11 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
                     clock::sleep_until(wake).await;
                     Event::Timer
                 }
-                (Some(task), _) => Event::Verdict(perform(&context, task, &tally).await),
+                (Some(task), _) => tokio::select! {
+                    biased;
+                    verdict = perform(&context, task, &tally) => Event::Verdict(verdict),
+                    closed = watch_gates(&context, host.watch()) => panic!("{closed:?}"),
+                },
             };
             host.step(event, clock::now());
             let is_retrying = host
@@ -81,7 +138,7 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
                 .iter()
                 .any(|notice| notice.kind == NoticeKind::Retrying);
             if is_retrying
-                && tally.order.borrow().len() >= TIMED
+                && tally.order.borrow().len() >= tally.timed
                 && !std::mem::replace(&mut has_failed, true)
             {
                 tally
@@ -93,10 +150,22 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
         while tally.is_stalled.get() {
             sleep(DOWNTIME / 10).await;
         }
-        if tally.order.borrow().len() <= TIMED {
+        if tally.order.borrow().len() <= tally.timed {
             sleep(DOWNTIME).await;
         }
         stored = Some(host.state().clone());
+    }
+}
+
+/// A queued Node also reads its own gates, which adds to the API's load.
+async fn watch_gates(context: &Rc<Context>, watch: Option<Task>) -> Event {
+    match watch {
+        Some(task @ Task::WatchGates(_)) if context.config.kubernetes.node.is_some() => {
+            let watch =
+                async |context: &Context, events: &_| run_watch(context, task, events).await;
+            context.job(watch).next().await
+        }
+        _ => std::future::pending().await,
     }
 }
 
@@ -112,8 +181,7 @@ async fn perform(context: &Rc<Context>, task: Task, tally: &Tally) -> Verdict {
         tally.holding.set(tally.holding.get().saturating_sub(1));
     }
     let sent = Instant::now();
-    let mut job = context
-        .job(async |context, events| crate::daemon::tasks::run_task(context, task, events).await);
+    let mut job = context.job(async |context, events| run_task(context, task, events).await);
     let verdict = loop {
         if let Event::Verdict(verdict) = job.next().await {
             break verdict;
@@ -128,6 +196,7 @@ async fn perform(context: &Rc<Context>, task: Task, tally: &Tally) -> Verdict {
                     .map(|(sent, answered)| (sent.elapsed(), answered.elapsed())),
             );
             tally.order.borrow_mut().push(token);
+            tally.served.borrow_mut().push(context.host.clone());
             tally.holding.set(tally.holding.get() + 1);
             tally
                 .most_holding

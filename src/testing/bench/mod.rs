@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark that fails should stop")]
 
 mod fleet;
+mod kubernetes;
 mod planning;
 mod queue;
 
@@ -19,7 +20,14 @@ pub fn main() {
                 queue::run(endpoint, hosts.parse().unwrap(), racks.parse().unwrap()),
             );
         }
+        ["kubernetes", folder, hosts, settle] => {
+            let settle = std::time::Duration::from_secs(settle.parse().unwrap());
+            let run = kubernetes::run(folder.as_ref(), hosts.parse().unwrap(), settle);
+            tokio::task::LocalSet::new().block_on(&runtime, run);
+        }
         ["planning", folder] => planning::run(folder.as_ref()),
-        _ => panic!("usage: rebootd-bench queue ENDPOINT HOSTS RACKS | planning FOLDER"),
+        _ => panic!(
+            "usage: rebootd-bench queue ENDPOINT HOSTS RACKS | kubernetes FOLDER HOSTS SECONDS | planning FOLDER"
+        ),
     }
 }

@@ -8,10 +8,11 @@ use etcd_client::{Client, GetOptions, SortOrder, SortTarget};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::fleet::{DOWNTIME, TIMED, Tally, live};
+use super::fleet::{DOWNTIME, Tally, live, quantile};
 use crate::config::Config;
 use crate::sys::http::Url;
 
+const TIMED: usize = 500;
 const POLL: Duration = Duration::from_millis(100);
 const QUEUE: &str = "/rebootd/groups/default/queue/";
 
@@ -20,9 +21,8 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     config.etcd.endpoints = vec![endpoint.parse().unwrap()];
     config.health.settle = Duration::ZERO;
     let mut etcd = Client::connect([endpoint], None).await.unwrap();
-    let tally = Rc::new(Tally::default());
+    let tally = Rc::new(Tally::new(TIMED));
 
-    tally.is_stalled.set(true);
     let began = Instant::now();
     let start = |host: usize| {
         let mut config = config.clone();
@@ -46,44 +46,16 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     );
     sleep(Duration::from_secs(5)).await;
 
-    time_hand_offs(endpoint, &mut etcd, &tally).await;
+    let requests_before = requests(endpoint).await;
+    let write = async || drop(etcd.put("/bench", "", None).await.unwrap());
+    let writes = tally.time_hand_offs(write).await;
+    let of_hosts = requests(endpoint).await - requests_before - writes as f64;
+    println!("  {:.1} requests a reboot", of_hosts / TIMED as f64);
     // Racks go in batches, and so not in the order of their tickets.
     if racks == 0 {
         restart_etcd(&mut etcd, &tally, lives).await;
     }
     assert_eq!(tally.most_holding.get(), 1, "the limit was broken");
-}
-
-/// It leaves the last timed host down.
-async fn time_hand_offs(endpoint: &str, etcd: &mut Client, tally: &Tally) {
-    let requests_before = requests(endpoint).await;
-    let mut writes = Vec::new();
-    tally.is_stalled.set(false);
-    // One plain write in the middle of each reboot, so that it meets the same load as the
-    // hand-offs.
-    while tally.order.borrow().len() < TIMED {
-        if tally.order.borrow().len() > writes.len() {
-            sleep(DOWNTIME / 2).await;
-            let began = Instant::now();
-            etcd.put("/bench", "", None).await.unwrap();
-            writes.push(began.elapsed());
-        }
-        sleep(DOWNTIME / 10).await;
-    }
-    tally.is_stalled.set(true);
-    let each = (requests(endpoint).await - requests_before - writes.len() as f64) / TIMED as f64;
-    let (with_release, hand_offs): (Vec<_>, Vec<_>) = tally.hand_offs.take().into_iter().unzip();
-    for (what, samples) in [
-        ("a write", &writes),
-        ("a hand-off", &hand_offs),
-        ("with its release", &with_release),
-    ] {
-        let median = quantile(samples, 50);
-        let p99 = quantile(samples, 99);
-        let ratio = median.div_duration_f64(quantile(&writes, 50));
-        println!("  {what}: median {median:.2?} ({ratio:.1} writes), p99 {p99:.1?}");
-    }
-    println!("  {each:.1} requests a reboot");
 }
 
 /// While a host that holds the slot is down.
@@ -143,10 +115,4 @@ async fn requests(endpoint: &str) -> f64 {
         .filter(counts)
         .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
         .sum()
-}
-
-fn quantile(samples: &[Duration], percent: usize) -> Duration {
-    let mut sorted = samples.to_vec();
-    sorted.sort();
-    sorted[(sorted.len() - 1) * percent / 100]
 }

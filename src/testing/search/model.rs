@@ -11,7 +11,7 @@ use crate::policy::lifecycle::{Command, Event, Lifecycle, Mode, Rules, Task, Ver
 use crate::policy::lock::{Group, LockOutcome, Pause, Write};
 use crate::policy::node::Node;
 use crate::policy::time::Uptime;
-use crate::testing::simulator::etcd::Etcd;
+use crate::testing::simulator::store::Store;
 
 pub type Step = Result<(), &'static str>;
 
@@ -34,7 +34,7 @@ enum Choice {
 #[derive(Clone)]
 pub struct World {
     pub hosts: Vec<Rc<Host>>,
-    pub etcd: Etcd,
+    pub store: Store,
     /// Writes whose senders have given up on them.
     pub late: Vec<(Write, Token)>,
     pub limit: u32,
@@ -96,7 +96,7 @@ impl World {
         };
         let mut world = Self {
             hosts: (0..hosts).map(host).collect(),
-            etcd: Etcd::default(),
+            store: Store::default(),
             late: Vec::new(),
             limit,
             faults_left: faults,
@@ -123,7 +123,7 @@ impl World {
     /// Revisions count only as far as they are still current, or equal states would never meet.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        let is_current = |write: &Write| write.unchanged == self.etcd.versions;
+        let is_current = |write: &Write| write.unchanged == self.store.versions;
         self.hosts.iter().for_each(|host| {
             (
                 host.fingerprint,
@@ -137,12 +137,12 @@ impl World {
             .map(|(write, token)| (is_current(write), &write.record, token))
             .collect();
         let queue: Vec<_> = self
-            .etcd
+            .store
             .queue
             .iter()
             .map(|(_, waiter)| &waiter.token)
             .collect();
-        format!("{:?}", (&self.etcd.record, late, queue, self.faults_left)).hash(&mut hasher);
+        format!("{:?}", (&self.store.record, late, queue, self.faults_left)).hash(&mut hasher);
         hasher.finish()
     }
 
@@ -158,7 +158,7 @@ impl World {
     /// Each with whether it is a fault.
     fn all_choices(&self) -> Vec<(Choice, bool)> {
         let mut choices = vec![
-            (Choice::TogglePause, !self.etcd.is_paused()),
+            (Choice::TogglePause, !self.store.is_paused()),
             (Choice::LoseTickets, true),
         ];
         choices.extend((0..self.late.len()).map(|late| (Choice::Land(late), false)));
@@ -217,9 +217,9 @@ impl World {
                 self.land_patch(index, patch)?;
             }
             Choice::TogglePause => self
-                .etcd
+                .store
                 .edit(|record| record.pause = record.pause.is_none().then(Pause::default)),
-            Choice::LoseTickets => self.etcd.queue.clear(),
+            Choice::LoseTickets => self.store.queue.clear(),
         }
         Ok(())
     }

@@ -93,7 +93,7 @@ impl World {
             max: self.limit,
             ..Holder::default()
         };
-        match lock::decide(goal, &me, Duration::ZERO, &self.etcd.read(&token)) {
+        match lock::decide(goal, &me, Duration::ZERO, &self.store.read(&token)) {
             Move::Write(_, LockOutcome::Freed) if host.is_going_down => {
                 return Err("a slot is freed on the way down");
             }
@@ -104,36 +104,36 @@ impl World {
                 self.change(index, |host| host.write = Some((write, token, outcome)));
             }
             Move::Done(outcome) => self.deliver(index, Verdict::Lock(outcome)),
-            Move::JoinQueue => self.etcd.join(me),
+            Move::JoinQueue => self.store.join(me),
             Move::Wait { .. } => {}
         }
         Ok(())
     }
 
     pub fn land(&mut self, write: Write, token: &Token) -> Result<bool, &'static str> {
-        if self.compares && write.unchanged != self.etcd.versions {
+        if self.compares && write.unchanged != self.store.versions {
             return Ok(false);
         }
-        let before = &self.etcd.record;
+        let before = &self.store.record;
         let after = &write.record;
         let gains = |test: fn(&Holder) -> bool| {
             after.holder(token).is_some_and(test) && !before.holder(token).is_some_and(test)
         };
         if gains(|_| true) && before.holders.len() >= self.limit as usize {
             return Err("a slot is taken in a full group");
-        } else if (gains(|_| true) || gains(|slot| slot.committed)) && self.etcd.is_paused() {
+        } else if (gains(|_| true) || gains(|slot| slot.committed)) && self.store.is_paused() {
             return Err("a host goes on in a paused group");
         } else if before.without(token).holders != after.without(token).holders {
             return Err("a host changes another's slot");
         }
-        self.etcd.apply(write, token);
+        self.store.apply(write, token);
         Ok(true)
     }
 
     pub fn call_reboot(&mut self, index: usize) -> Result<Verdict, &'static str> {
         let host = &self.hosts[index];
         let is_committed = self
-            .etcd
+            .store
             .record
             .holders
             .iter()

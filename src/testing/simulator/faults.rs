@@ -26,7 +26,7 @@ enum Fault {
     FullDisk,
     BrokenKubelet,
     SpentBudget,
-    EtcdOutage,
+    StoreOutage,
     ApiOutage,
     LostTickets,
     LocalGate,
@@ -60,7 +60,7 @@ const FAULTS: [(Fault, usize); 25] = [
     (Fault::FullDisk, 4),
     (Fault::BrokenKubelet, 4),
     (Fault::SpentBudget, 4),
-    (Fault::EtcdOutage, 4),
+    (Fault::StoreOutage, 4),
     (Fault::ApiOutage, 4),
     (Fault::LostTickets, 1),
     (Fault::Reload, 1),
@@ -105,9 +105,9 @@ impl World {
             Fault::FullDisk => host.disk_full = begins,
             Fault::BrokenKubelet => host.kubelet_broken = begins,
             Fault::SpentBudget => host.member.budget_spent = begins,
-            Fault::EtcdOutage => self.etcd.down = begins,
+            Fault::StoreOutage => self.store.down = begins,
             Fault::ApiOutage => self.api_down = begins,
-            Fault::LostTickets => self.etcd.queue.clear(),
+            Fault::LostTickets => self.store.lose_tickets(),
             Fault::LocalGate => host.conditions.local_gate_closed = begins,
             Fault::ClusterGate => host.conditions.cluster_gate_closed = begins,
             Fault::FailingHook => {
@@ -128,11 +128,11 @@ impl World {
                 host.requested = false;
             }
             Fault::Pause => self
-                .etcd
+                .store
                 .edit(|record| record.pause = begins.then(Pause::default)),
-            Fault::PauseAll => self.etcd.pause_fleet(begins.then(Pause::default)),
+            Fault::PauseAll => self.store.pause_fleet(begins.then(Pause::default)),
             Fault::SetMax => self
-                .etcd
+                .store
                 .edit(|record| record.max = begins.then(|| self.rng.u32(..3))),
             Fault::Unlock => self.unlock(index),
             // On a cordoned Node, `kubectl cordon` leaves no trace.
@@ -166,7 +166,7 @@ impl World {
     fn unlock(&mut self, index: usize) {
         let host = &mut self.hosts[index];
         host.overruled = true;
-        self.etcd
+        self.store
             .edit(|record| record.holders.retain(|holder| *holder.name != host.name));
     }
 
@@ -189,7 +189,7 @@ impl World {
                 });
             }
         }
-        if self.etcd.is_paused() {
+        if self.store.is_paused() {
             self.strike(Fault::Pause, 0, false);
         }
     }
@@ -207,7 +207,7 @@ impl World {
                 FullDisk,
                 BrokenKubelet,
                 SpentBudget,
-                EtcdOutage,
+                StoreOutage,
                 ApiOutage,
                 Pause,
                 PauseAll,

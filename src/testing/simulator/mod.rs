@@ -7,11 +7,11 @@
 
 mod cluster;
 mod conditions;
-pub mod etcd;
 mod faults;
 mod host;
 mod promises;
 mod running;
+pub mod store;
 mod tasks;
 mod trace;
 mod violation;
@@ -20,10 +20,12 @@ mod world;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
+use self::store::StoreKind;
 use self::trace::number;
 use self::violation::{Promise, Violation};
 use self::world::{Bug, World};
 
+const STORES: [StoreKind; 2] = [StoreKind::Etcd, StoreKind::Kubernetes];
 const STEPS: usize = 4000;
 /// A change in the order of random draws gives each seed another run.
 const ONCE_FAILED: [&[u64]; 2] = [
@@ -33,8 +35,8 @@ const ONCE_FAILED: [&[u64]; 2] = [
     &[222_146, 240_685, 816_376, 864_431],
 ];
 
-fn simulate(seed: u64, bug: Option<Bug>) -> Result<World, Violation> {
-    let mut world = World::new(seed, bug);
+fn simulate(seed: u64, store: StoreKind, bug: Option<Bug>) -> Result<World, Violation> {
+    let mut world = World::new(seed, store, bug);
     for _ in 0..STEPS {
         world.maybe_fault();
         world.step()?;
@@ -56,8 +58,8 @@ fn the_promises_hold_under_faults() {
     let take_seeds = || {
         let indices = std::iter::repeat_with(|| begun.fetch_add(1, Relaxed))
             .take_while(|index| *index < count);
-        for seed in indices.map(|index| first + index) {
-            match simulate(seed, None) {
+        for (seed, store) in indices.flat_map(|index| STORES.map(|store| (first + index, store))) {
+            match simulate(seed, store, None) {
                 Ok(world) => {
                     reboots.fetch_add(
                         world.hosts.iter().map(|host| host.planned_reboots).sum(),
@@ -65,11 +67,11 @@ fn the_promises_hold_under_faults() {
                     );
                 }
                 Err(violation) => {
-                    println!("SIM_SEED={seed}: {violation:?}");
+                    println!("SIM_SEED={seed}, on {store:?}: {violation:?}");
                     failures.fetch_add(1, Relaxed);
                 }
             }
-            if (seed + 1) % 50_000 == 0 {
+            if (seed + 1) % 50_000 == 0 && store == StoreKind::Etcd {
                 println!("seed {seed}, after {reboots:?} reboots");
             }
         }
@@ -79,10 +81,10 @@ fn the_promises_hold_under_faults() {
             .for_each(|_| drop(threads.spawn(take_seeds)));
     });
     let reboots = reboots.into_inner();
-    println!("{reboots} reboots in {count} seeds from {first}");
+    println!("{reboots} reboots in {count} seeds from {first}, each on both stores");
     assert_eq!(failures.into_inner(), 0, "seeds that broke a promise");
     assert!(
-        reboots >= count,
+        reboots >= count * 2,
         "only {reboots} reboots: the faults leave nothing to check"
     );
 }
@@ -90,14 +92,17 @@ fn the_promises_hold_under_faults() {
 #[test]
 fn seeds_that_once_failed_pass() {
     for seed in ONCE_FAILED.concat() {
-        assert!(simulate(seed, None).is_ok(), "SIM_SEED={seed}");
+        assert!(
+            simulate(seed, StoreKind::Etcd, None).is_ok(),
+            "SIM_SEED={seed}"
+        );
     }
 }
 
 #[test]
 fn a_seed_always_gives_the_same_run() {
     let states = || {
-        simulate(7, None)
+        simulate(7, StoreKind::Kubernetes, None)
             .unwrap()
             .hosts
             .into_iter()
@@ -116,8 +121,10 @@ fn planted_bugs_are_caught() {
         (Bug::SkippedLastCheck, Promise::Order),
         (Bug::IgnoredGate, Promise::Order),
         (Bug::UnfencedRelease, Promise::Progress),
+        (Bug::SkippedReread, Promise::Order),
     ] {
-        let mut violations = (0..1000).filter_map(|seed| simulate(seed, Some(bug)).err());
+        let store = STORES[usize::from(bug == Bug::SkippedReread)];
+        let mut violations = (0..2000).filter_map(|seed| simulate(seed, store, Some(bug)).err());
         assert!(
             violations.any(|violation| violation.promise == promise),
             "{bug:?} never broke {promise:?}"

@@ -14,7 +14,7 @@ use crate::policy::phase::Phase;
 
 impl World {
     pub fn check_write(&self, after: &Record, writer: &Token) -> Result<(), Violation> {
-        let before = &self.etcd.record;
+        let before = &self.store.record;
         let was = before.holder(writer);
         let is = after.holder(writer);
         if let (None, Some(new)) = (was, is) {
@@ -31,7 +31,10 @@ impl World {
                 before.holders.len() < limit as usize,
                 "a slot was taken in a full group",
             )?;
-            Promise::Limit.demands(!self.etcd.is_paused(), "a slot was taken in a paused group")?;
+            Promise::Limit.demands(
+                !self.store.refuses_for_pause(),
+                "a slot was taken in a paused group",
+            )?;
             Promise::Limit.demands(
                 before.holders.iter().all(|it| it.domain == new.domain),
                 "two domains hold",
@@ -46,7 +49,10 @@ impl World {
             )?;
         }
         if is.is_some_and(|slot| slot.committed) && was.is_some_and(|slot| !slot.committed) {
-            Promise::Order.demands(!self.etcd.is_paused(), "a host committed in a paused group")?;
+            Promise::Order.demands(
+                !self.store.refuses_for_pause(),
+                "a host committed in a paused group",
+            )?;
         }
         Promise::ProofOfReturn.demands(
             before.without(writer).holders == after.without(writer).holders,
@@ -70,6 +76,10 @@ impl World {
             "a reboot past a closed gate or window",
         )?;
         let token = &host.disk.as_ref().unwrap().run.as_ref().unwrap().token;
+        Promise::Order.demands(
+            !self.store.committed_in_pause.contains(token),
+            "a reboot on a commit that came after the pause of all groups",
+        )?;
         let mut due = host.rules.hooks.iter().filter(|at| at.is_outbound());
         Promise::Order.demands(
             due.all(|at| host.conditions.hook(token, *at) == Some(true)),
@@ -81,7 +91,7 @@ impl World {
         }
         let is_committed = |slot: &Holder| slot.boot == host.boot && slot.committed;
         Promise::Order.demands(
-            self.etcd.record.holders.iter().any(is_committed),
+            self.store.record.holders.iter().any(is_committed),
             "a reboot with no committed slot",
         )?;
         Promise::Order.demands(
@@ -201,7 +211,7 @@ impl World {
             Some(format!("{}: {what}", host.name))
         });
         unfinished.or_else(|| {
-            self.etcd
+            self.store
                 .record
                 .holders
                 .first()

@@ -1,12 +1,13 @@
 //! A task in progress, and the requests of its that may still take effect.
 
-use super::etcd::Stamp;
+use super::store::Stamp;
 use crate::policy::cordon::Patch;
 use crate::policy::drain::Drain;
 use crate::policy::health::Return;
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Task, Verdict};
-use crate::policy::lock::{Holder, Write};
+use crate::policy::lock::bounded_queue::BoundedQueue;
+use crate::policy::lock::{Holder, Versions, Write};
 
 pub struct Running {
     pub task: Task,
@@ -14,7 +15,7 @@ pub struct Running {
     pub next: Option<(Effect, Option<Verdict>)>,
     /// To a reboot call that has been made.
     pub answer: Option<Verdict>,
-    /// A lock task waits for etcd to change from this.
+    /// A lock task waits for the store to change from this.
     pub waits_since: Option<Stamp>,
     pub drain: Option<Drain>,
     pub health: Option<Return>,
@@ -23,6 +24,7 @@ pub struct Running {
 #[derive(Clone, Debug)]
 pub enum Effect {
     Join(Holder),
+    WriteQueue(BoundedQueue, Versions),
     Write(Write, Token),
     Patch(Patch),
 }

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use super::host::Power;
 use super::running::{Effect, Running};
+use super::store::StoreKind;
 use super::violation::Violation;
 use super::world::{Bug, World};
 use crate::config::Config;
@@ -27,7 +28,7 @@ impl World {
             return Ok(());
         };
         let unreachable = match running.task {
-            Task::Lock(..) => self.etcd.down,
+            Task::Lock(..) => self.is_store_down(),
             Task::Reboot(_) | Task::AwaitGates(..) | Task::Hooks(_) => false,
             _ => self.api_down,
         };
@@ -37,7 +38,7 @@ impl World {
                 Some(applied) => verdict.filter(|_| applied),
                 None => Some(Verdict::Failed("no answer".to_owned())),
             },
-            None if running.waits_since == Some(self.etcd.stamp()) => None,
+            None if running.waits_since == Some(self.store.stamp()) => None,
             None => self.decide(index, &mut running)?,
         };
         let host = &mut self.hosts[index];
@@ -61,12 +62,13 @@ impl World {
     }
 
     pub fn watch_slot(&mut self, index: usize) {
+        let is_store_down = self.is_store_down();
         let host = &mut self.hosts[index];
         let watch = host
             .daemon
             .as_ref()
             .and_then(|daemon| daemon.watch())
-            .filter(|_| !self.etcd.down);
+            .filter(|_| !is_store_down);
         if let Some(Task::WatchGates(gate_context)) = &watch
             && let Err(Reason(reason)) =
                 host.conditions
@@ -74,7 +76,7 @@ impl World {
         {
             host.deliver(Event::Watched(Verdict::Denied(reason)));
         } else if let Some(Task::Lock(goal, _, token)) = watch {
-            let view = self.etcd.read(&token);
+            let view = self.store.read(&token);
             if let Move::Done(change) = lock::decide(
                 &goal,
                 &Holder {
@@ -230,7 +232,10 @@ impl World {
             token: token.clone(),
             ..self.hosts[index].as_holder()
         };
-        let view = self.etcd.read(&token);
+        let view = self.store.read_as_waiter(&me);
+        let is_in_api = self.store.kind == StoreKind::Kubernetes;
+        let reads_again =
+            is_in_api && *goal == Goal::Commit && self.bug != Some(Bug::SkippedReread);
         let unfenced =
             self.bug == Some(Bug::UnfencedRelease) && view.record.holder(&token).is_none();
         match lock::decide(goal, &me, self.spacing, &view) {
@@ -242,10 +247,18 @@ impl World {
                 if let (LockOutcome::Freed, Some(slot)) = (&outcome, view.record.holder(&token)) {
                     self.check_release(index, slot)?;
                 }
-                running.next = Some((Effect::Write(write, token), Some(Verdict::Lock(outcome))));
+                let verdict = (!reads_again).then_some(Verdict::Lock(outcome));
+                running.next = Some((Effect::Write(write, token), verdict));
+            }
+            Move::JoinQueue if is_in_api => {
+                let queue = self
+                    .store
+                    .queue_with(&me)
+                    .expect("it has no place, so it can join");
+                running.next = Some((Effect::WriteQueue(queue, view.versions), None));
             }
             Move::JoinQueue => running.next = Some((Effect::Join(me), None)),
-            Move::Wait { .. } => running.waits_since = Some(self.etcd.stamp()),
+            Move::Wait { .. } => running.waits_since = Some(self.store.stamp()),
         }
         Ok(None)
     }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::conditions::{ALL_HOOKS, Conditions};
-use super::etcd::Etcd;
 use super::host::{Host, Power};
 use super::running::Effect;
+use super::store::{Store, StoreKind};
 use super::violation::Violation;
 use crate::config::Config;
 use crate::policy::lifecycle::{Event, Mode, OnTimeout, Rules};
@@ -20,13 +20,15 @@ pub enum Bug {
     SkippedLastCheck,
     UnfencedRelease,
     IgnoredGate,
+    /// A commit in the Kubernetes API does not read the pause of all groups again.
+    SkippedReread,
 }
 
 pub struct World {
     pub rng: fastrand::Rng,
     pub bug: Option<Bug>,
     pub hosts: Vec<Host>,
-    pub etcd: Etcd,
+    pub store: Store,
     pub api_down: bool,
     /// The wall clock, as the time since 1970. It can jump.
     pub clock: Duration,
@@ -39,7 +41,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
+    pub fn new(seed: u64, kind: StoreKind, bug: Option<Bug>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let in_racks = rng.u8(..3) == 0;
         let max = rng.u32(1..=2);
@@ -71,7 +73,7 @@ impl World {
             calm: [5, 15, 50][rng.usize(..3)],
             rng,
             bug,
-            etcd: Etcd::default(),
+            store: Store::new(kind),
             api_down: false,
             clock: Duration::ZERO,
             late: Vec::new(),
@@ -127,10 +129,11 @@ impl World {
             .iter()
             .filter_map(|host| host.daemon.as_ref()?.state().run.as_ref());
         let live: Vec<_> = runs.map(|run| &run.token).collect();
-        self.etcd
-            .queue
-            .retain(|(_, waiter)| live.contains(&&waiter.token));
-        self.etcd.cooling_down = false;
+        self.store.expire(&live);
+    }
+
+    pub fn is_store_down(&self) -> bool {
+        self.store.down || (self.api_down && self.store.kind == StoreKind::Kubernetes)
     }
 
     /// Whether the effect applied, or `None` if no answer came.
@@ -152,10 +155,12 @@ impl World {
     pub fn land(&mut self, sender: usize, effect: Effect) -> Result<bool, Violation> {
         let member = &self.hosts[sender].member;
         match effect {
-            Effect::Join(waiter) => self.etcd.join(waiter),
+            Effect::Join(waiter) => self.store.join(waiter),
+            Effect::WriteQueue(queue, unchanged) if self.store.accepts(unchanged) => {
+                self.store.write_queue(queue);
+            }
             Effect::Write(write, token)
-                if write.unchanged == self.etcd.versions
-                    || self.bug == Some(Bug::SkippedCompare) =>
+                if self.store.accepts(write.unchanged) || self.bug == Some(Bug::SkippedCompare) =>
             {
                 self.check_write(&write.record, &token)?;
                 super::trace::trace(format_args!(
@@ -167,14 +172,14 @@ impl World {
                         .map(|it| &*it.boot)
                         .collect::<Vec<_>>()
                 ));
-                self.etcd.apply(write, &token);
+                self.store.apply(write, &token);
             }
             Effect::Patch(patch) if patch.version == member.node.version => {
                 self.check_patch(sender, &patch)?;
                 super::trace::trace(format_args!("host{sender} patches {patch:?}"));
                 self.hosts[sender].member.patch(patch);
             }
-            Effect::Write(..) | Effect::Patch(_) => return Ok(false),
+            Effect::Write(..) | Effect::WriteQueue(..) | Effect::Patch(_) => return Ok(false),
         }
         Ok(true)
     }

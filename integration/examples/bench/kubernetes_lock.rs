@@ -1,0 +1,76 @@
+//! The lock in the Kubernetes API: hand-offs, and the load from a long queue.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use lab::{Kubernetes, Lab, built};
+use serde_json::json;
+
+use crate::total;
+
+/// `BENCH_LOAD_SECONDS` changes it. It is longer than any timer of a waiter.
+const LOAD_TIME: Duration = Duration::from_mins(6);
+
+pub fn queue() {
+    // The long queue gets time for its waiters to begin polling.
+    for (hosts, settle) in [(5, 3), (1000, 90)] {
+        let lab = Lab::start_on_disk();
+        let mut cluster = Kubernetes::start_with_lock(&lab);
+        cluster.stop_controllers();
+        let names = || (0..=hosts).map(|number| format!("node-{number}"));
+        cluster.create_many(
+            "/api/v1/nodes",
+            names().map(|name| json!({"metadata": {"name": name}})),
+        );
+        for name in names() {
+            cluster.kubeconfig_for(&lab, &format!("system:node:{name}"), "system:nodes");
+        }
+        let mut command = Command::new(built("rebootd-bench"));
+        command
+            .arg("kubernetes")
+            .arg(lab.path(""))
+            .args([hosts, settle].map(|it| it.to_string()));
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .map(Result::unwrap);
+        lines
+            .take_while(|line| line != "measure the load")
+            .for_each(|line| println!("{line}"));
+        if hosts > 5 {
+            measure_load(&cluster);
+        }
+        assert!(child.try_wait().unwrap().is_none(), "the hosts have failed");
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+}
+
+/// Counts every request that the API serves, and every byte between it, its etcd and the hosts.
+fn measure_load(cluster: &Kubernetes) {
+    let given = std::env::var("BENCH_LOAD_SECONDS").ok();
+    let time = given.map_or(LOAD_TIME, |it| Duration::from_secs(it.parse().unwrap()));
+    let requests_before = api_requests(cluster, "");
+    let bytes_before = loopback_bytes();
+    std::thread::sleep(time);
+    let megabytes = (loopback_bytes() - bytes_before) / 1e6;
+    let requests = api_requests(cluster, "") - requests_before;
+    println!(
+        "  while one is down and the others wait: {:.1} requests and {:.2} MB a second",
+        requests / time.as_secs_f64(),
+        megabytes / time.as_secs_f64()
+    );
+}
+
+/// By the API's own count, of the requests whose labels have `part`.
+pub fn api_requests(cluster: &Kubernetes, part: &str) -> f64 {
+    let page = cluster.kubectl(&["get", "--raw=/metrics"]).ok();
+    total(&page, &["apiserver_request_total{", part])
+}
+
+fn loopback_bytes() -> f64 {
+    let table = std::fs::read_to_string("/proc/net/dev").unwrap();
+    let (_, counts) = table.split_once(" lo:").unwrap();
+    counts.split_whitespace().next().unwrap().parse().unwrap()
+}

@@ -1,0 +1,107 @@
+//! Turns the flags that name a fleet's lock into settings, and finds the cluster as kubectl does.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::args::Connection;
+use super::error::Error;
+use crate::config::{self, Config, KubeconfigSource};
+
+/// kubectl runs a program of this name for `kubectl rebootd`.
+pub const PLUGIN_NAME: &str = "kubectl-rebootd";
+
+/// Where a command takes its settings from.
+pub struct Settings<'a> {
+    pub file: Option<&'a Path>,
+    pub connection: &'a Connection,
+    pub is_plugin: bool,
+}
+
+impl Settings<'_> {
+    /// Whether the command concerns a fleet, and not the machine that it runs on.
+    pub fn is_workstation(&self) -> bool {
+        let Connection {
+            endpoints,
+            cacert,
+            cert,
+            key,
+            ..
+        } = self.connection;
+        self.names_a_cluster()
+            || endpoints.is_some()
+            || [cacert, cert, key].iter().any(|it| it.is_some())
+    }
+
+    fn names_a_cluster(&self) -> bool {
+        let Connection {
+            kubeconfig,
+            context,
+            namespace,
+            ..
+        } = self.connection;
+        self.is_plugin || kubeconfig.is_some() || context.is_some() || namespace.is_some()
+    }
+
+    pub fn load(&self) -> Result<Config, Error> {
+        if self.is_workstation() {
+            self.load_for_workstation()
+        } else {
+            Ok(config::load(self.file)?)
+        }
+    }
+
+    pub fn load_for_workstation(&self) -> Result<Config, Error> {
+        let cluster = self.names_a_cluster().then(|| self.cluster());
+        Ok(config::load_for_workstation(
+            self.file,
+            &self.flags()?,
+            cluster,
+        )?)
+    }
+
+    /// The name, key and value of each flag that stands for a setting.
+    fn flags(&self) -> std::io::Result<Vec<(&'static str, &'static str, String)>> {
+        let connection = self.connection;
+        let mut flags = Vec::new();
+        if let Some(endpoints) = &connection.endpoints {
+            flags.push(("--endpoints", "etcd.endpoints", endpoints.clone()));
+            flags.push(("--endpoints", "strategy", "etcd-lock".to_owned()));
+        }
+        if let Some(namespace) = &connection.namespace {
+            flags.push((
+                "--namespace",
+                "kubernetes.lock_namespace",
+                namespace.clone(),
+            ));
+        }
+        for (flag, key, file) in [
+            ("--cacert", "etcd.ca_file", &connection.cacert),
+            ("--cert", "etcd.cert_file", &connection.cert),
+            ("--key", "etcd.key_file", &connection.key),
+        ] {
+            if let Some(file) = file {
+                flags.push((flag, key, std::path::absolute(file)?.display().to_string()));
+            }
+        }
+        Ok(flags)
+    }
+
+    fn cluster(&self) -> KubeconfigSource {
+        KubeconfigSource {
+            files: (self.connection.kubeconfig.clone())
+                .map_or_else(kubectls_files, |file| vec![file]),
+            context: self.connection.context.clone(),
+        }
+    }
+}
+
+/// The files of `$KUBECONFIG` that exist, or else `~/.kube/config`.
+fn kubectls_files() -> Vec<PathBuf> {
+    let Some(list) = env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
+        return vec![env::home_dir().unwrap_or_default().join(".kube/config")];
+    };
+    let named: Vec<_> = env::split_paths(&list).collect();
+    let present: Vec<_> = named.iter().filter(|file| file.exists()).cloned().collect();
+    // With none of them there, reading them gives the error.
+    if present.is_empty() { named } else { present }
+}

@@ -1,0 +1,264 @@
+//! Translates the flags of kured's DaemonSet into rebootd's settings.
+
+mod translation;
+mod window;
+
+use anyhow::{Context as _, anyhow, bail};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use serde_json::Value;
+
+use self::translation::{Translation, duration, show};
+use crate::kubernetes::kured::Flags;
+
+/// Where the output expects the credentials for kured's lock.
+const KURED_KUBECONFIG: &str = "/etc/rebootd.kured.kubeconfig";
+const DEFAULT_SENTINEL: &str = "/var/run/reboot-required";
+const DEFAULT_REBOOT_COMMAND: &str = "/bin/systemctl reboot";
+
+/// The flags that need no setting.
+const NEEDLESS: [&str; 5] = [
+    "node-id",
+    "ds-name",
+    "ds-namespace",
+    "lock-annotation",
+    "annotate-nodes",
+];
+const WEBHOOK: &str =
+    "it is a secret, so put the URL in a file, and name that as a [[webhook]]'s url_file";
+const FIXED_TEXT: &str = "rebootd's notices have fixed texts; a [[hook]] can send any text";
+const FIXED_BY_SLACK: &str = "a Slack app's webhook fixes the channel and the user";
+const NO_SIGNAL: &str = "rebootd runs on the host, and asks logind or runs reboot.command";
+const NO_EQUAL: [(&str, &str); 12] = [
+    (
+        "lock-ttl",
+        "a slot never expires, or a bad update would take the fleet; see lock.reclaim_deleted",
+    ),
+    ("notify-url", WEBHOOK),
+    ("slack-hook-url", WEBHOOK),
+    ("slack-username", FIXED_BY_SLACK),
+    ("slack-channel", FIXED_BY_SLACK),
+    ("message-template-drain", FIXED_TEXT),
+    ("message-template-reboot", FIXED_TEXT),
+    ("message-template-uncordon", FIXED_TEXT),
+    ("reboot-method", NO_SIGNAL),
+    ("reboot-signal", NO_SIGNAL),
+    (
+        "log-format",
+        "rebootd logs to the journal; see `journalctl --output=json`",
+    ),
+    (
+        "prefer-no-schedule-taint",
+        "a kubelet may not taint its Node; set kubernetes.taint with gates.kubeconfig, for a taint of a fixed name",
+    ),
+];
+
+/// Returns a configuration file, which ends with comments on whatever has no equal.
+pub fn translate(manifest: &str) -> anyhow::Result<String> {
+    let daemon_set = find_daemon_set(manifest)?;
+    let flags = Flags::of(&daemon_set).context("cannot read the DaemonSet")?;
+    let mut out = Translation::new(&flags);
+    lock(&mut out, &daemon_set)?;
+    triggers(&mut out)?;
+    gates(&mut out)?;
+    window::translate(&mut out)?;
+    drain(&mut out)?;
+    reboot(&mut out)?;
+    out.ignore(&NEEDLESS);
+    for (flag, why) in NO_EQUAL {
+        out.has_no_equal(flag, why);
+    }
+    Ok(out.finish())
+}
+
+/// The manifest may be YAML or JSON, with several documents or a List.
+fn find_daemon_set(manifest: &str) -> anyhow::Result<DaemonSet> {
+    // The parser's own message quotes the file, which may hold a webhook's URL.
+    let documents: Vec<Value> = serde_saphyr::from_multiple(manifest).map_err(|error| {
+        let line = error
+            .location()
+            .map(|place| format!(", at line {}", place.line()));
+        anyhow!("it is not valid YAML{}", line.unwrap_or_default())
+    })?;
+    let mut found: Vec<&Value> = (documents.iter())
+        .flat_map(|it| {
+            it["items"]
+                .as_array()
+                .map_or(std::slice::from_ref(it), Vec::as_slice)
+        })
+        .filter(|object| object["kind"] == "DaemonSet")
+        .collect();
+    if found.len() > 1 {
+        found.retain(|object| {
+            object["spec"]["template"]["spec"]["containers"]
+                .to_string()
+                .contains("kured")
+        });
+    }
+    match found[..] {
+        [object] => serde_json::from_value(object.clone()).context("its DaemonSet is not valid"),
+        [] => bail!(
+            "it has no DaemonSet of kured; see `kubectl get daemonset kured -n kube-system -o yaml`"
+        ),
+        _ => bail!(
+            "it has {} DaemonSets of kured; give one at a time",
+            found.len()
+        ),
+    }
+}
+
+fn lock(out: &mut Translation<'_>, daemon_set: &DaemonSet) -> anyhow::Result<()> {
+    out.set("", "strategy", "kubernetes-lock")?;
+    if let Some(concurrency) = out.number("concurrency")? {
+        out.set("concurrency", "lock.max", concurrency.max(1))?;
+    }
+    let metadata = &daemon_set.metadata;
+    let namespace = metadata.namespace.as_deref().unwrap_or("kube-system");
+    let own_name = format!(
+        "{namespace}/{}",
+        metadata.name.as_deref().unwrap_or("kured")
+    );
+    let holder = out
+        .flags
+        .lock_holder()
+        .map_or(own_name, |it| it.to_string());
+    out.set("ds-name", "kured.daemonset", holder)?;
+    out.set("", "kured.kubeconfig", KURED_KUBECONFIG)?;
+    out.copy_duration("lock-release-delay", "health.settle")
+}
+
+fn triggers(out: &mut Translation<'_>) -> anyhow::Result<()> {
+    let sentinel = out.text("reboot-sentinel").unwrap_or(DEFAULT_SENTINEL);
+    let period = out.duration("period")?.unwrap_or(duration("1h")?);
+    let Some(command) = out.words("reboot-sentinel-command")? else {
+        return out.set(
+            "reboot-sentinel",
+            "trigger.files",
+            vec![out.flags.on_host(sentinel)],
+        );
+    };
+    // With a command, kured ignores its sentinel file.
+    out.set("", "trigger.files", Vec::<String>::new())?;
+    out.set("reboot-sentinel-command", "trigger.command", command)?;
+    out.set("period", "trigger.interval", show(period))
+}
+
+fn gates(out: &mut Translation<'_>) -> anyhow::Result<()> {
+    let selectors = out.all("blocking-pod-selector");
+    if !selectors.is_empty() {
+        out.set("blocking-pod-selector", "gates.blocking_pods", selectors)?;
+    }
+    let pattern = out.text("alert-filter-regexp");
+    let is_inclusive = out.switch("alert-filter-match-only")?;
+    let firing_only = out.switch("alert-firing-only")?;
+    let Some(url) = out.text("prometheus-url") else {
+        return Ok(());
+    };
+    out.set("prometheus-url", "alerts.url", url)?;
+    out.note(
+        "prometheus-url",
+        "rebootd asks from the host, which may not resolve a Service's name",
+    );
+    if let Some(pattern) = pattern {
+        let key = if is_inclusive {
+            "alerts.include"
+        } else {
+            "alerts.exclude"
+        };
+        out.set("alert-filter-regexp", key, pattern)?;
+    }
+    if firing_only {
+        out.set("", "alerts.firing_only", true)?;
+    }
+    Ok(())
+}
+
+fn drain(out: &mut Translation<'_>) -> anyhow::Result<()> {
+    let is_forced = out.switch("force-reboot")?;
+    if let Some(timeout) = out.duration("drain-timeout")? {
+        out.set("drain-timeout", "drain.timeout", show(timeout))?;
+        out.set(
+            "",
+            "drain.on_timeout",
+            if is_forced { "reboot" } else { "abort" },
+        )?;
+    } else {
+        // By default, kured's drain never times out.
+        out.set("", "drain.on_timeout", "wait")?;
+        if is_forced {
+            out.note(
+                "force-reboot",
+                "it needs a timeout; set drain.timeout, and drain.on_timeout = \"reboot\"",
+            );
+        }
+    }
+    match out.number("drain-grace-period")? {
+        Some(0) => out.note(
+            "drain-grace-period",
+            "with no grace period, pods would vanish while they still run",
+        ),
+        Some(seconds @ 1..) => out.set(
+            "drain-grace-period",
+            "drain.grace_period",
+            format!("{seconds}s"),
+        )?,
+        _ => {}
+    }
+    if let Some(selector) = out.text("drain-pod-selector") {
+        out.set("drain-pod-selector", "drain.pod_selector", selector)?;
+    }
+    let flag = "skip-wait-for-delete-timeout";
+    if let Some(seconds @ 1..) = out.number(flag)? {
+        out.set(flag, "drain.stuck", "ignore")?;
+        out.set(flag, "drain.stuck_after", format!("{seconds}s"))?;
+    }
+    if let Some(delay) = out.duration("drain-delay")? {
+        let seconds = delay.as_secs().max(1).to_string();
+        let timeout = show(delay + duration("1m")?);
+        out.add_entry(
+            "hook",
+            toml::toml! { at = "before-drain" command = ["sleep", seconds] timeout = timeout },
+        );
+    }
+    for (flag, key) in [
+        ("pre-reboot-node-labels", "kubernetes.labels_before"),
+        ("post-reboot-node-labels", "kubernetes.labels_after"),
+    ] {
+        let labels = out.list(flag);
+        if !labels.is_empty() {
+            out.set(flag, key, labels)?;
+        }
+    }
+    Ok(())
+}
+
+fn reboot(out: &mut Translation<'_>) -> anyhow::Result<()> {
+    out.copy_duration("reboot-delay", "volumes.delay")?;
+    let uses_command = out
+        .flags
+        .known("reboot-method")
+        .ok()
+        .flatten()
+        .is_none_or(|it| it == "command");
+    let is_default = out.text("reboot-command") == Some(DEFAULT_REBOOT_COMMAND);
+    if let Some(command) = out
+        .words("reboot-command")?
+        .filter(|_| uses_command && !is_default)
+    {
+        out.set("reboot-command", "reboot.command", command)?;
+    }
+    let host = out.text("metrics-host");
+    let port = out.number("metrics-port")?;
+    if host.is_some() || port.is_some() {
+        let port = port.unwrap_or(8080);
+        out.set(
+            "metrics-port",
+            "metrics.listen",
+            format!("127.0.0.1:{port}"),
+        )?;
+        let why = format!(
+            "kured listened in its pod; write \":{port}\" to listen on the host's every address"
+        );
+        out.note("metrics-port", &why);
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! The handles to the servers that can hold a lock. A daemon or a command makes them once.
+
+use std::rc::Rc;
+
+use super::etcd::{Etcd, Semaphore};
+use super::kubernetes::{Cluster, ConfigMapDocuments, ConfigMapStore};
+use super::store::{DocumentStore, GroupStore};
+use crate::config::Config;
+use crate::policy::lock::{Backend, Group};
+
+/// No handle holds a connection, so an idle host sends no traffic.
+#[derive(Clone)]
+pub struct Clients {
+    pub(super) etcd: Etcd,
+    cluster: Rc<Cluster>,
+}
+
+/// A group's part of the store that holds rebootd's own lock, and the part that all groups share.
+pub(super) struct Stores {
+    pub group: Box<dyn GroupStore>,
+    pub shared: Box<dyn DocumentStore>,
+}
+
+impl Clients {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            etcd: Etcd::new(config.etcd.clone()),
+            cluster: Rc::new(Cluster::new(config.kubernetes.clone())),
+        }
+    }
+
+    /// `None` for a lock whose server has a protocol of its own. A new store is registered here.
+    pub(super) fn stores(&self, group: &Group) -> Option<Stores> {
+        match group.backend {
+            Backend::V3 | Backend::Both => {
+                let semaphore = Semaphore::new(&self.etcd, group);
+                Some(Stores {
+                    shared: Box::new(semaphore.documents()),
+                    group: Box::new(semaphore),
+                })
+            }
+            Backend::Kubernetes => Some(Stores {
+                group: Box::new(ConfigMapStore::new(&self.cluster, group)),
+                shared: Box::new(ConfigMapDocuments::new(&self.cluster, group)),
+            }),
+            Backend::V2 | Backend::FleetLock => None,
+        }
+    }
+}

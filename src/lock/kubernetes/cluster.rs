@@ -1,0 +1,155 @@
+//! Requests to the lock's namespace. Each error says what an operator can do about it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::Status;
+
+use super::names::Name;
+use crate::config;
+use crate::kubernetes::{self, ConfigMapWatch, ConfigMaps};
+use crate::lock::error::Error;
+use crate::policy::ids::Token;
+use crate::policy::lock::{Group, Revision};
+
+/// A handle to the cluster that holds the lock.
+pub struct Cluster {
+    pub(super) api: ConfigMaps,
+    /// The ticket of this host's present run. It outlives a task, so that a waiter keeps its rank
+    /// through an outage of the API even while it is not listed.
+    pub(super) ticket: RefCell<Option<(Token, Revision)>>,
+}
+
+impl Cluster {
+    pub fn new(settings: config::Kubernetes) -> Self {
+        Self {
+            api: ConfigMaps::new(settings),
+            ticket: RefCell::default(),
+        }
+    }
+}
+
+pub struct Namespace {
+    pub cluster: Rc<Cluster>,
+    name: String,
+}
+
+impl Namespace {
+    pub fn new(cluster: &Rc<Cluster>, group: &Group) -> Self {
+        Self {
+            cluster: Rc::clone(cluster),
+            name: group.prefix.clone(),
+        }
+    }
+
+    pub fn describe(&self, name: &Name) -> String {
+        format!("the ConfigMap {}/{}", self.name, name.text)
+    }
+
+    pub async fn get(&self, name: &Name) -> Result<Option<ConfigMap>, Error> {
+        self.explain(self.cluster.api.get(&self.name, &name.text).await)
+    }
+
+    /// Returns what was stored, or `None` if someone else has written first.
+    pub async fn swap(&self, object: &ConfigMap) -> Result<Option<ConfigMap>, Error> {
+        self.explain(self.cluster.api.swap(&self.name, object).await)
+    }
+
+    pub async fn each_like(&self, name: &Name, visit: impl FnMut(ConfigMap)) -> Result<(), Error> {
+        self.explain(
+            self.cluster
+                .api
+                .each(&self.name, &name.selector(), visit)
+                .await,
+        )
+    }
+
+    pub async fn watch(&self, name: &Name) -> Result<ConfigMapWatch, Error> {
+        self.explain(self.cluster.api.watch(&self.name, &name.text).await)
+    }
+
+    /// Fails if the namespace is missing, which a read of a ConfigMap does not reveal.
+    pub async fn require(&self) -> Result<(), Error> {
+        if self.cluster.api.lacks_namespace(&self.name).await {
+            return self.explain(Err(kubernetes::Error::NoSuchNamespace(self.name.clone())));
+        }
+        Ok(())
+    }
+
+    /// Creates, replaces and watches `object` as a host would, but stores nothing.
+    pub async fn probe(&self, object: &ConfigMap) -> Result<(), Error> {
+        let api = &self.cluster.api;
+        let name = object.metadata.name.as_deref().unwrap_or_default();
+        let mut other = object.clone();
+        // Only one of the two can apply, but the API checks the right to each.
+        other.metadata.resource_version = match object.metadata.resource_version {
+            Some(_) => None,
+            None => Some("1".to_owned()),
+        };
+        let probe = async {
+            api.try_swap(&self.name, object).await?;
+            api.try_swap(&self.name, &other).await?;
+            api.watch(&self.name, name).await?.check_open().await
+        };
+        self.explain(probe.await)
+    }
+
+    pub fn explain<T>(&self, answer: Result<T, kubernetes::Error>) -> Result<T, Error> {
+        answer.map_err(|problem| Error::Kubernetes {
+            remedy: self.remedy(&problem),
+            problem,
+        })
+    }
+
+    fn remedy(&self, problem: &kubernetes::Error) -> String {
+        use kubernetes::Error::{
+            Expired, Incomplete, NoSuchNamespace, Refused, Throttled, Unreachable, WatchEnded,
+        };
+        let namespace = &self.name;
+        let flag = if *namespace == config::Kubernetes::default().lock_namespace {
+            String::new()
+        } else {
+            format!(" --namespace {namespace}")
+        };
+        let provision = format!(
+            "create the namespace {namespace} and its role with `rebootd provision --format \
+             kubernetes{flag} | kubectl apply -f -`"
+        );
+        match problem {
+            NoSuchNamespace(_) => provision,
+            Refused(status) if lacks_namespace_or_role(status) => provision,
+            Refused(status) if status.code == 401 => {
+                "renew the credentials of the lock's kubeconfig".to_owned()
+            }
+            Refused(status) if is_from_admission(status) => format!(
+                "exempt the ConfigMaps of the namespace {namespace} from that webhook, policy or quota"
+            ),
+            Expired { .. } => "renew it, or repair the kubelet's certificate rotation".to_owned(),
+            Throttled(_) => {
+                "if that lasts, see the API's priority and fairness settings".to_owned()
+            }
+            WatchEnded(_) => {
+                "if that repeats, see the API server and any proxy before it".to_owned()
+            }
+            Refused(_) | Unreachable(_) | Incomplete => {
+                "if that lasts, see the API server and the route to it".to_owned()
+            }
+            _ => "the lock is in the Kubernetes API, so it needs a kubeconfig".to_owned(),
+        }
+    }
+}
+
+/// Authorization and admission share the code 403, so only the API's fixed wording tells them
+/// apart. Nothing but the suggested remedy depends on it.
+fn lacks_namespace_or_role(status: &Status) -> bool {
+    let is_about_a_namespace = status.details.as_ref().is_some_and(|details| {
+        let mut causes = details.causes.iter();
+        details.kind == "namespaces" || causes.any(|it| it.reason == "NamespaceTerminating")
+    });
+    is_about_a_namespace || (status.code == 403 && status.message.contains("\" cannot "))
+}
+
+fn is_from_admission(status: &Status) -> bool {
+    [400, 403, 422].contains(&status.code) || status.message.contains("webhook")
+}

@@ -1,0 +1,241 @@
+//! Reads and writes one group, and keeps the last read for the compare-and-swap that follows it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use tokio::time::{Instant, sleep};
+
+use super::cluster::{Cluster, Namespace};
+use super::documents::as_document;
+use super::group_object::GroupObject;
+use super::names::Name;
+use crate::kubernetes::ConfigMapWatch;
+use crate::lock::error::Error;
+use crate::lock::store::Key;
+use crate::policy::ids::GroupName;
+use crate::policy::lock::bounded_queue::{BoundedQueue, ExpectedWrite};
+use crate::policy::lock::recovery::Position;
+use crate::policy::lock::{Group, Holder, Pause, Revision, View, Write};
+use crate::sys::random;
+
+/// How long a waiter that is not listed goes without reading the pause of all groups. It cannot
+/// take a slot, so it needs that pause only to judge other waiters.
+const UNLISTED_PAUSE_AGE: Duration = Duration::from_mins(5);
+/// The first delay after a waiter loses a race to join. Each further loss quadruples it.
+const JOIN_DELAY: Duration = Duration::from_millis(50);
+const MAX_JOIN_DELAY: Duration = Duration::from_secs(15);
+
+/// One task's connection to one group.
+pub struct ConfigMapStore {
+    pub(super) namespace: Namespace,
+    pub(super) group: GroupName,
+    pub(super) last_read: RefCell<Option<Reading>>,
+    /// A watch has brought `last_read` up to date, so a waiter's next read needs no request.
+    pub(super) is_watched: Cell<bool>,
+    pub(super) watches: RefCell<Option<Watches>>,
+    /// The write that another waiter owes, and since when this host has seen that.
+    pub(super) expected: RefCell<Option<(ExpectedWrite, Instant)>>,
+    /// When this host last wrote its own entry in the queue.
+    pub(super) renewed: Cell<Instant>,
+    join_delay: Cell<Duration>,
+}
+
+#[derive(Clone)]
+pub struct Reading {
+    pub object: GroupObject,
+    pub fleet_pause: Option<Pause>,
+    pause_read: Instant,
+    /// The group has no record, although it has had holders.
+    is_deleted: bool,
+}
+
+pub struct Watches {
+    pub group: ConfigMapWatch,
+    pub fleet_pause: ConfigMapWatch,
+    pub expire: Instant,
+}
+
+impl ConfigMapStore {
+    pub fn new(cluster: &Rc<Cluster>, group: &Group) -> Self {
+        Self {
+            namespace: Namespace::new(cluster, group),
+            group: group.name.clone(),
+            last_read: RefCell::default(),
+            is_watched: Cell::default(),
+            watches: RefCell::default(),
+            expected: RefCell::default(),
+            renewed: Cell::new(Instant::now()),
+            join_delay: Cell::new(JOIN_DELAY),
+        }
+    }
+
+    pub(super) async fn read(&self, waiter: Option<&Holder>) -> Result<View, Error> {
+        let earlier = self.last_read.take();
+        let reading = match (waiter, self.is_watched.take(), earlier) {
+            (Some(_), true, Some(watched)) => watched,
+            (Some(me), _, earlier) => {
+                // Events that are still on their way would be older than this read.
+                self.watches.take();
+                self.fetch(earlier.map(|earlier| (me, earlier))).await?
+            }
+            (None, ..) => self.fetch(None).await?,
+        };
+        let mut view = self.view_of(&reading);
+        if let Some(me) = waiter {
+            let queue = &reading.object.queue;
+            let capacity = capacity_for(me, &view);
+            view.place = queue.place(me, self.ticket(me, queue), &view.record, capacity);
+            view.is_far_back = view.place.is_some() && queue.index_of(&me.token).is_none();
+        }
+        self.last_read.replace(Some(reading));
+        Ok(view)
+    }
+
+    /// The pause is read after the record. So a commit that this read shows came either before the
+    /// pause, and its operator was told of it, or after it, and this read shows the pause too.
+    async fn fetch(&self, waiter: Option<(&Holder, Reading)>) -> Result<Reading, Error> {
+        let object = GroupObject::get(&self.namespace, &self.group).await?;
+        let progress = Name::progress(&self.group);
+        let mut is_deleted = !object.exists() && self.namespace.get(&progress).await?.is_some();
+        if is_deleted {
+            // The group's first holder may have written both between those two reads.
+            is_deleted = !GroupObject::get(&self.namespace, &self.group)
+                .await?
+                .exists();
+        }
+        let may_skip_pause = |(me, earlier): &(&Holder, Reading)| {
+            object.queue.index_of(&me.token).is_none()
+                && object.record.holder(&me.token).is_none()
+                && earlier.pause_read.elapsed() < UNLISTED_PAUSE_AGE
+        };
+        let (fleet_pause, pause_read) = match waiter.filter(may_skip_pause) {
+            Some((_, earlier)) => (earlier.fleet_pause, earlier.pause_read),
+            None => (self.get_fleet_pause().await?, Instant::now()),
+        };
+        Ok(Reading {
+            object,
+            fleet_pause,
+            pause_read,
+            is_deleted,
+        })
+    }
+
+    fn view_of(&self, reading: &Reading) -> View {
+        let object = &reading.object;
+        let view = View {
+            revision: object.queue.clock,
+            record: object.record.clone(),
+            fleet_pause: reading.fleet_pause.clone(),
+            position: object.position(),
+            cooling_down: object.cooldown_left(self.server_time()).is_some(),
+            change_log: Some(object.change_log.clone()),
+            ..View::default()
+        };
+        let damage = match (reading.is_deleted, object.is_edited()) {
+            (true, _) => "was deleted",
+            (_, true) => "was edited by hand",
+            _ => return view,
+        };
+        let name = self.namespace.describe(&Name::group(&self.group));
+        view.paused_for_damage(&format!("{name} {damage}"), Timestamp::now())
+    }
+
+    pub(super) async fn write(
+        &self,
+        view: &View,
+        write: &Write,
+        writer: Option<&Holder>,
+    ) -> Result<Option<Position>, Error> {
+        let Some(reading) = self.last_read.take() else {
+            return Ok(None);
+        };
+        let before = writer.and_then(|me| view.record.holder(&me.token));
+        let after = writer.and_then(|me| write.record.holder(&me.token));
+        let acquires = before.is_none() && after.is_some();
+        let commits =
+            after.is_some_and(|it| it.committed) && before.is_some_and(|it| !it.committed);
+        // A waiter knows the pause only from a watch, which may lag.
+        if acquires && self.get_fleet_pause().await?.is_some() {
+            return Ok(None);
+        }
+        let mut object = reading.object.with_write(write, self.server_time());
+        if let Some(me) = writer {
+            object.queue = object.queue.without(&me.token);
+        }
+        let Some(stored) = self.namespace.swap(&object.encode()?).await? else {
+            return Ok(None);
+        };
+        // `pause --all` writes the pause and then reads the records, so one of the two sees the
+        // other. The caller's next read shows the pause, which calls the reboot off.
+        if commits && self.get_fleet_pause().await?.is_some() {
+            return Ok(None);
+        }
+        let stored = GroupObject::decode(&self.namespace, &self.group, Some(stored))?;
+        Ok(Some(stored.position()))
+    }
+
+    pub(super) async fn join_queue(&self, me: &Holder) -> Result<(), Error> {
+        let Some(reading) = self.last_read.borrow().clone() else {
+            return Ok(());
+        };
+        let view = self.view_of(&reading);
+        let queue = &reading.object.queue;
+        let ticket = self.ticket(me, queue);
+        let Some(joined) = queue.with(me, ticket, &view.record, capacity_for(me, &view)) else {
+            return Ok(());
+        };
+        if self.write_queue(&reading, joined).await? {
+            self.renewed.set(Instant::now());
+            self.join_delay.set(JOIN_DELAY);
+        } else {
+            // A whole fleet may be asking at once.
+            let longest = self.join_delay.get();
+            self.join_delay.set(MAX_JOIN_DELAY.min(longest * 4));
+            sleep(random::delay(Duration::ZERO..longest)).await;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the write applied.
+    pub(super) async fn write_queue(
+        &self,
+        reading: &Reading,
+        queue: BoundedQueue,
+    ) -> Result<bool, Error> {
+        let object = reading.object.with_queue(queue).encode()?;
+        Ok(self.namespace.swap(&object).await?.is_some())
+    }
+
+    /// The ticket that `me` drew when it first read the group.
+    fn ticket(&self, me: &Holder, queue: &BoundedQueue) -> Revision {
+        let mut kept = self.namespace.cluster.ticket.borrow_mut();
+        let listed = queue
+            .index_of(&me.token)
+            .map(|index| queue.waiters[index].ticket);
+        let drawn = kept.take().filter(|(token, _)| *token == me.token);
+        // The clock goes back if the ConfigMap is restored or made anew.
+        let ticket = (listed.or(drawn.map(|(_, ticket)| ticket)))
+            .map_or(queue.clock, |it| it.min(queue.clock));
+        *kept = Some((me.token.clone(), ticket));
+        ticket
+    }
+
+    pub(super) async fn get_fleet_pause(&self) -> Result<Option<Pause>, Error> {
+        self.pause_in(self.namespace.get(&Name::shared(&Key::FleetPause)).await?)
+    }
+
+    pub(super) fn pause_in(&self, object: Option<ConfigMap>) -> Result<Option<Pause>, Error> {
+        as_document(&self.namespace, &Name::shared(&Key::FleetPause), object).decode()
+    }
+
+    pub(super) fn server_time(&self) -> Timestamp {
+        self.namespace.cluster.api.server_time()
+    }
+}
+
+fn capacity_for(me: &Holder, view: &View) -> usize {
+    BoundedQueue::capacity(view.record.limit(me.max))
+}

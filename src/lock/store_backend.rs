@@ -1,0 +1,245 @@
+//! Runs rebootd's own lock protocol on any store that can hold a group's record.
+
+use async_trait::async_trait;
+
+use super::backend::{LockBackend, Session};
+use super::error::Error;
+use super::kured;
+use super::locksmith::LocksmithBackend;
+use super::store::GroupStore;
+use crate::policy::lifecycle::NoticeKind;
+use crate::policy::lock::recovery::{self, Repair, Snapshot};
+use crate::policy::lock::{self, Backend, Goal, Holder, LockOutcome, Move, View, Wake, Write};
+
+pub struct StoreBackend<'a> {
+    session: Session<'a>,
+    pub store: Box<dyn GroupStore>,
+    /// Set if the group also uses locksmith's semaphore.
+    locksmith: Option<LocksmithBackend<'a>>,
+}
+
+#[async_trait(?Send)]
+impl LockBackend for StoreBackend<'_> {
+    async fn run(&self, goal: &Goal) -> anyhow::Result<LockOutcome> {
+        let mut is_first_read = true;
+        loop {
+            let view = self.read_and_repair(goal, is_first_read).await?;
+            is_first_read = false;
+            let me = Holder {
+                since: jiff::Timestamp::now(),
+                ..self.session.me.clone()
+            };
+            match lock::decide(goal, &me, self.session.config.lock.spacing, &view) {
+                Move::Done(outcome) => return Ok(outcome),
+                Move::JoinQueue => self.store.join_queue(&me).await?,
+                Move::Write(write, outcome) => {
+                    if self.swap(&view, &write, Some(&me)).await? {
+                        return Ok(outcome);
+                    }
+                }
+                Move::Wait { reason, on } => {
+                    self.session.begin_waiting(goal, reason);
+                    self.wait(&view, &on).await?;
+                }
+            }
+        }
+    }
+
+    async fn has_slot(&self) -> anyhow::Result<bool> {
+        let me = self.session.me;
+        Ok(self.session.is_same_lock(
+            self.api(),
+            me,
+            &self.store.read(None).await?.snapshot(me.max),
+        ))
+    }
+}
+
+impl<'a> StoreBackend<'a> {
+    pub fn new(session: Session<'a>, store: Box<dyn GroupStore>) -> Self {
+        let is_bridged = session.group.backend.has_v2();
+        Self {
+            session,
+            store,
+            locksmith: is_bridged.then(|| LocksmithBackend::new(session)),
+        }
+    }
+
+    /// The name under which this host remembers its reads of the store.
+    fn api(&self) -> Backend {
+        match self.session.group.backend {
+            Backend::Both => Backend::V3,
+            other => other,
+        }
+    }
+
+    async fn wait(&self, view: &View, wake: &Wake) -> Result<(), Error> {
+        let Session {
+            config,
+            me,
+            observer,
+            ..
+        } = self.session;
+        let is_first = view
+            .place
+            .as_ref()
+            .is_some_and(|place| place.ahead_in_group.is_none());
+        observer.is_first_behind(if is_first { &view.record.holders } else { &[] });
+        observer.is_far_back(view.is_far_back);
+        // Only the first waiter looks for deleted Nodes, so that the API's load does not grow with
+        // the queue.
+        let reclaims = config.lock.reclaim_deleted && is_first;
+        tokio::select! {
+            changed = self.store.watch(me, view, wake) => changed,
+            gone = observer.await_deleted_holder(&view.record), if reclaims => self.reclaim(&gone).await,
+        }
+    }
+
+    async fn reclaim(&self, gone: &Holder) -> Result<(), Error> {
+        loop {
+            let view = self.store.read(None).await?;
+            // This read has not been checked for lost data, so it must not become the remembered
+            // one.
+            let write = view.write(view.record.without(&gone.token));
+            if self.store.swap(&view, &write, None).await?.is_some() {
+                break;
+            }
+        }
+        if let Some(locksmith) = &self.locksmith {
+            locksmith.free(&gone.id).await?;
+        }
+        let mut message = format!("freed the slot of {}, whose Node is deleted", gone.name);
+        if let Err(error) = kured::release_for(self.session.config, gone).await {
+            message = format!("{message}; {error:#}");
+        }
+        self.session
+            .observer
+            .notify(NoticeKind::SlotReclaimed, message);
+        Ok(())
+    }
+
+    /// Reads the group, after repairing the effects of any restore or rebuild of the store.
+    ///
+    /// `is_first` marks a task's first read. The store may have been replaced before that read, so
+    /// its history is checked too.
+    async fn read_and_repair(&self, goal: &Goal, is_first: bool) -> Result<View, Error> {
+        let session = &self.session;
+        let me = session.me;
+        loop {
+            // Fetch the previous read first, because another task may record a newer one while this
+            // read is in flight.
+            let last = session.last_read(self.api());
+            let view = self
+                .store
+                .read((*goal == Goal::Acquire).then_some(me))
+                .await?;
+            let now = view.snapshot(me.max);
+            let last = session.comparable(self.api(), last, &now);
+            let before = last.as_ref().map(|last| &last.snapshot);
+            let has_lost_slot =
+                |before: &Snapshot| before.slot_of(me).is_some() && now.slot_of(me).is_none();
+            let history_differs = match (before, &view.change_log) {
+                (Some(before), Some(log)) => log.has_lost_a_slot(before, &now),
+                (Some(before), None) if is_first || has_lost_slot(before) => {
+                    self.is_rewritten(before, &now).await?
+                }
+                _ => false,
+            };
+
+            match recovery::repair(
+                before,
+                &now,
+                history_differs,
+                session.role(goal, me, last.as_ref(), &now),
+            ) {
+                Some(repair) if repair != Repair::default() => {
+                    self.apply(
+                        &repair,
+                        &view,
+                        before.map_or(0, |before| before.recovery.count),
+                    )
+                    .await?;
+                    continue;
+                }
+                _ if view.is_damaged => {
+                    self.apply(&Repair::default(), &view, 0).await?;
+                    continue;
+                }
+                Some(nothing_to_write) => session.report_loss(&nothing_to_write),
+                None => {}
+            }
+            session.note_read(self.api(), now);
+            let Some(finished) = session.finished_slot(&view.record.holders) else {
+                return Ok(view);
+            };
+            if self
+                .swap(
+                    &view,
+                    &view.write(view.record.without(&finished.token)),
+                    None,
+                )
+                .await?
+            {
+                let message = "freed a slot that the lock still showed for a reboot that this host has finished";
+                session
+                    .observer
+                    .notify(NoticeKind::Repaired, message.to_owned());
+            }
+        }
+    }
+
+    async fn apply(
+        &self,
+        repair: &Repair,
+        view: &View,
+        known_recoveries: u32,
+    ) -> Result<(), Error> {
+        // Pause the v2 semaphore too, because locksmithd reads only that one.
+        if let (Some(reason), Some(locksmith)) = (&repair.pause, &self.locksmith) {
+            locksmith.pause_for_loss(reason).await?;
+        }
+        if self
+            .swap(
+                view,
+                &view.repaired(repair, self.session.me, known_recoveries),
+                None,
+            )
+            .await?
+        {
+            let for_damage = view.record.pause.as_ref().filter(|_| view.is_damaged);
+            self.session.report_loss(&Repair {
+                put_back: repair.put_back.clone(),
+                pause: (repair.pause.clone()).or_else(|| for_damage?.reason.clone()),
+            });
+        }
+        Ok(())
+    }
+
+    /// Whether the store's history has a different record at the revision of `before`. This detects
+    /// data loss even after new writes have raised every counter again.
+    async fn is_rewritten(&self, before: &Snapshot, now: &Snapshot) -> Result<bool, Error> {
+        if !before.position.has_record() || now.position.modified <= before.position.modified {
+            return Ok(false);
+        }
+        let past = self.store.read_past(before.position.modified).await?;
+        Ok(past.is_some_and(|past| !past.snapshot(0).has_same_record_as(before)))
+    }
+
+    /// Writes by compare-and-swap, remembers the result as the latest read, and returns whether the
+    /// write applied.
+    async fn swap(
+        &self,
+        view: &View,
+        write: &Write,
+        writer: Option<&Holder>,
+    ) -> Result<bool, Error> {
+        let Some(position) = self.store.swap(view, write, writer).await? else {
+            return Ok(false);
+        };
+        self.session.note_read(
+            self.api(),
+            view.after(write, position).snapshot(self.session.me.max),
+        );
+        Ok(true)
+    }
+}

@@ -1,0 +1,301 @@
+//! The queue of a store that has no leases, such as the Kubernetes API.
+//!
+//! The queue is stored beside the group's record, and every listed waiter watches both. So that the
+//! traffic does not grow with the square of the fleet, only the few oldest waiters are listed. The
+//! others poll. Each waiter keeps the ticket that it drew on arrival, and takes the place of a
+//! listed waiter with a later one, so none starves.
+//!
+//! The limit does not depend on the queue. A waiter that is removed by mistake joins again.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::admission;
+use super::goal::Move;
+use super::record::{Batch, Holder, LaterFields, Record, Revision};
+use super::view::{Place, View, Waiter};
+use crate::policy::ids::{Domain, HostName, Token};
+
+const MIN_CAPACITY: usize = 16;
+const MAX_CAPACITY: usize = 64;
+/// How long a waiter may leave a free slot unused before the others remove it.
+const UNUSED_SLOT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often the first waiter shows that it is alive, while it waits for holders.
+pub const RENEWAL_INTERVAL: Duration = Duration::from_secs(30);
+const RENEWAL_TIMEOUT: Duration = RENEWAL_INTERVAL.saturating_mul(3);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BoundedQueue {
+    /// Counts the writes to the record and the queue. A ticket is its value when a waiter arrived.
+    pub clock: Revision,
+    /// In the order of their tickets.
+    pub waiters: Vec<ListedWaiter>,
+    #[serde(flatten)]
+    later: LaterFields,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListedWaiter {
+    pub token: Token,
+    pub name: HostName,
+    pub ticket: Revision,
+    domain: Option<Domain>,
+    /// The waiter's own `lock.max`.
+    max: u32,
+    renewals: u32,
+    #[serde(flatten)]
+    later: LaterFields,
+}
+
+/// A write that a listed waiter owes. If it stays the same for `timeout`, the waiter is presumed
+/// dead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExpectedWrite {
+    pub by: Token,
+    pub timeout: Duration,
+    renewals: u32,
+}
+
+impl BoundedQueue {
+    /// How many waiters are listed in a group with this limit.
+    pub fn capacity(limit: u32) -> usize {
+        (limit as usize)
+            .saturating_mul(2)
+            .clamp(MIN_CAPACITY, MAX_CAPACITY)
+    }
+
+    pub fn index_of(&self, token: &Token) -> Option<usize> {
+        self.waiters.iter().position(|it| it.token == *token)
+    }
+
+    /// The queue with `me` listed, or `None` if it is full of waiters that go first.
+    pub fn with(
+        &self,
+        me: &Holder,
+        ticket: Revision,
+        record: &Record,
+        capacity: usize,
+    ) -> Option<Self> {
+        let mut queue = self.without(&me.token);
+        let waiter = ListedWaiter {
+            token: me.token.clone(),
+            name: me.name.clone(),
+            ticket,
+            domain: me.domain.clone(),
+            max: me.max,
+            renewals: 0,
+            later: LaterFields::new(),
+        };
+        queue.waiters.insert(queue.index_for(ticket), waiter);
+        if queue.waiters.len() > capacity {
+            // The open batch is served first, so its hosts must be listed whatever their tickets.
+            let batch = record.batch.as_ref();
+            let last = (queue.waiters.iter()).max_by_key(|it| (!it.is_in(batch), it.ticket))?;
+            queue = queue.without(&last.token);
+        }
+        queue.index_of(&me.token).map(|_| queue)
+    }
+
+    pub fn without(&self, token: &Token) -> Self {
+        let mut queue = self.clone();
+        queue.waiters.retain(|waiter| waiter.token != *token);
+        queue
+    }
+
+    pub fn renewed(&self, token: &Token) -> Self {
+        let mut queue = self.clone();
+        for waiter in queue.waiters.iter_mut().filter(|it| it.token == *token) {
+            waiter.renewals = waiter.renewals.wrapping_add(1);
+        }
+        queue
+    }
+
+    /// Where `me` stands, whether or not it is listed. `None` if it should join the list now.
+    pub fn place(
+        &self,
+        me: &Holder,
+        ticket: Revision,
+        record: &Record,
+        capacity: usize,
+    ) -> Option<Place> {
+        let (index, ticket) = match self.index_of(&me.token) {
+            // A reload may have changed the settings that the other waiters judge this one by.
+            Some(index) if !self.waiters[index].has_settings_of(me) => return None,
+            Some(index) => (index, self.waiters[index].ticket),
+            None if self.with(me, ticket, record, capacity).is_some() => return None,
+            None => (self.index_for(ticket), ticket),
+        };
+        Some(self.place_at(index, ticket, me.domain.as_ref(), record))
+    }
+
+    /// The waiter that should take a free slot. If there is none, the first waiter, which must be
+    /// alive because it reports stuck holders and reclaims the slots of deleted Nodes.
+    pub fn expected_write(&self, view: &View) -> Option<ExpectedWrite> {
+        let expect = |waiter: &ListedWaiter, timeout| ExpectedWrite {
+            by: waiter.token.clone(),
+            timeout,
+            renewals: waiter.renewals,
+        };
+        let mut view = view.clone();
+        for (index, waiter) in self.waiters.iter().enumerate() {
+            let domain = waiter.domain.as_ref();
+            view.place = Some(self.place_at(index, waiter.ticket, domain, &view.record));
+            let candidate = Holder {
+                domain: domain.cloned(),
+                max: waiter.max,
+                ..Holder::default()
+            };
+            if matches!(admission::decide(&candidate, &view), Move::Write(..)) {
+                return Some(expect(waiter, UNUSED_SLOT_TIMEOUT));
+            }
+        }
+        let first = self.waiters.first()?;
+        (!view.record.holders.is_empty()).then(|| expect(first, RENEWAL_TIMEOUT))
+    }
+
+    fn index_for(&self, ticket: Revision) -> usize {
+        self.waiters.partition_point(|it| it.ticket <= ticket)
+    }
+
+    fn place_at(
+        &self,
+        index: usize,
+        ticket: Revision,
+        domain: Option<&Domain>,
+        record: &Record,
+    ) -> Place {
+        let ahead = &self.waiters[..index];
+        let in_domain = ahead.iter().rfind(|it| it.domain.as_ref() == domain);
+        let in_batch = (self.waiters.iter()).rfind(|it| it.is_in(record.batch.as_ref()));
+        Place {
+            ticket,
+            ahead_in_domain: in_domain.map(ListedWaiter::as_waiter),
+            ahead_in_group: ahead.last().map(ListedWaiter::as_waiter),
+            last_in_batch: in_batch.map(ListedWaiter::as_waiter),
+        }
+    }
+}
+
+impl ListedWaiter {
+    fn is_in(&self, batch: Option<&Batch>) -> bool {
+        batch.is_some_and(|batch| batch.includes(self.domain.as_ref(), self.ticket))
+    }
+
+    fn has_settings_of(&self, host: &Holder) -> bool {
+        self.domain == host.domain && self.max == host.max
+    }
+
+    fn as_waiter(&self) -> Waiter {
+        Waiter {
+            key: self.token.to_string(),
+            name: self.name.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::policy::lock::Pause;
+
+    const CAPACITY: usize = 2;
+
+    /// The first letter of the name is the domain, if the name has a digit.
+    fn host(name: &str) -> Holder {
+        Holder {
+            name: name.into(),
+            token: name.into(),
+            domain: name.contains(char::is_numeric).then(|| name[..1].into()),
+            max: 1,
+            ..Holder::default()
+        }
+    }
+
+    fn queue_of(arrivals: &[(&str, i64)], record: &Record) -> BoundedQueue {
+        let join = |queue: BoundedQueue, (name, ticket): &(&str, i64)| {
+            (queue.with(&host(name), Revision(*ticket), record, CAPACITY)).unwrap_or(queue)
+        };
+        arrivals.iter().fold(BoundedQueue::default(), join)
+    }
+
+    fn names(queue: &BoundedQueue) -> Vec<&str> {
+        queue.waiters.iter().map(|waiter| &*waiter.name).collect()
+    }
+
+    #[test]
+    fn only_an_earlier_ticket_takes_a_listed_waiters_place() {
+        let record = Record::default();
+        let with_third = |ticket| queue_of(&[("a", 1), ("b", 5), ("c", ticket)], &record);
+        assert_eq!(names(&with_third(9)), ["a", "b"]);
+        assert_eq!(names(&with_third(5)), ["a", "b"]);
+        assert_eq!(names(&with_third(4)), ["a", "c"]);
+        assert_eq!(names(&with_third(0)), ["c", "a"]);
+    }
+
+    #[test]
+    fn a_host_of_the_open_batch_is_listed_and_a_latecomer_is_not() {
+        let record = Record {
+            batch: Some(Batch {
+                domain: "a".into(),
+                through: Revision(7),
+            }),
+            ..Record::default()
+        };
+        let with_third = |ticket| queue_of(&[("b1", 1), ("c1", 2), ("a2", ticket)], &record);
+        assert_eq!(names(&with_third(7)), ["b1", "a2"]);
+        assert_eq!(names(&with_third(8)), ["b1", "c1"]);
+    }
+
+    #[test]
+    fn a_write_is_expected_of_whoever_could_take_a_slot_or_else_waits_first_for_a_holder() {
+        let mut view = View::default();
+        let queue = queue_of(&[("a", 1), ("b", 2)], &view.record);
+        let expected = |view: &View| queue.expected_write(view).map(|it| (it.by, it.timeout));
+        assert_eq!(expected(&view), Some(("a".into(), UNUSED_SLOT_TIMEOUT)));
+        view.fleet_pause = Some(Pause::default());
+        assert_eq!(expected(&view), None);
+        view.record.holders.push(host("c"));
+        assert_eq!(expected(&view), Some(("a".into(), RENEWAL_TIMEOUT)));
+        assert_ne!(
+            queue.renewed(&"a".into()).expected_write(&view),
+            queue.expected_write(&view)
+        );
+    }
+
+    #[test]
+    fn a_waiter_whose_domain_has_changed_joins_again() {
+        let record = Record::default();
+        let queue = queue_of(&[("a1", 1)], &record);
+        let moved = Holder {
+            domain: Some("b".into()),
+            ..host("a1")
+        };
+        let place = |me: &Holder| queue.place(me, Revision(1), &record, CAPACITY);
+        assert!(place(&host("a1")).is_some() && place(&moved).is_none());
+    }
+
+    proptest! {
+        /// Each host asks again the moment it is served, and the others poll in any order.
+        #[test]
+        fn no_waiter_starves(polls in prop::collection::vec(Just((0..7).collect::<Vec<usize>>()).prop_shuffle(), 21)) {
+            let record = Record::default();
+            let hosts: Vec<_> = ('a'..='g').map(|name| host(&name.to_string())).collect();
+            let mut tickets = [Revision(0); 7];
+            let mut served = [0; 7];
+            let mut queue = BoundedQueue::default();
+            for (turn, order) in (1..).zip(polls) {
+                for index in order {
+                    queue = queue.with(&hosts[index], tickets[index], &record, CAPACITY).unwrap_or(queue);
+                }
+                let next = hosts.iter().position(|it| it.token == queue.waiters[0].token).unwrap();
+                served[next] += 1;
+                tickets[next] = Revision(turn);
+                queue = queue.with(&hosts[next], tickets[next], &record, CAPACITY).unwrap();
+            }
+            prop_assert_eq!(served, [3; 7]);
+        }
+    }
+}

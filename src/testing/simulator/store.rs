@@ -1,0 +1,194 @@
+//! One group's part of the lock's store, which is etcd or the Kubernetes API.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::policy::ids::{Domain, Token};
+use crate::policy::lock::bounded_queue::BoundedQueue;
+use crate::policy::lock::{Holder, Pause, Place, Record, Revision, Versions, View, Waiter, Write};
+
+/// So small that the simulated fleets overflow it.
+const QUEUE_CAPACITY: usize = 2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum StoreKind {
+    #[default]
+    Etcd,
+    /// It has no leases, and its compare-and-swap does not cover the pause of all groups.
+    Kubernetes,
+}
+
+#[derive(Clone, Default)]
+pub struct Store {
+    pub kind: StoreKind,
+    pub down: bool,
+    pub record: Record,
+    pub fleet_pause: Option<Pause>,
+    pub versions: Versions,
+    pub cooling_down: bool,
+    /// etcd's queue, oldest first.
+    pub queue: Vec<(Revision, Holder)>,
+    /// The queue in the Kubernetes API, and the ticket that each waiter remembers.
+    bounded_queue: BoundedQueue,
+    tickets: BTreeMap<Token, Revision>,
+    /// The slots that were committed during the present pause of all groups.
+    pub committed_in_pause: BTreeSet<Token>,
+    revision: i64,
+}
+
+/// It differs whenever a read would.
+pub type Stamp = (i64, usize, bool);
+
+impl Store {
+    pub fn new(kind: StoreKind) -> Self {
+        Self {
+            kind,
+            ..Self::default()
+        }
+    }
+
+    /// Like [`Self::read`], but it also gives a waiter in the Kubernetes API its ticket and place.
+    pub fn read_as_waiter(&mut self, me: &Holder) -> View {
+        let mut view = self.read(&me.token);
+        if self.kind == StoreKind::Kubernetes {
+            let ticket = *self
+                .tickets
+                .entry(me.token.clone())
+                .or_insert(view.revision);
+            view.place = self
+                .bounded_queue
+                .place(me, ticket, &self.record, QUEUE_CAPACITY);
+        }
+        view
+    }
+
+    /// The queue that `me` writes to join it in the Kubernetes API.
+    pub fn queue_with(&self, me: &Holder) -> Option<BoundedQueue> {
+        let ticket = *self.tickets.get(&me.token)?;
+        self.bounded_queue
+            .with(me, ticket, &self.record, QUEUE_CAPACITY)
+    }
+
+    pub fn write_queue(&mut self, queue: BoundedQueue) {
+        self.bounded_queue = queue;
+        self.edit(|_| {});
+    }
+
+    /// Whether a write that was decided at `unchanged` still applies.
+    pub fn accepts(&self, unchanged: Versions) -> bool {
+        match self.kind {
+            StoreKind::Etcd => unchanged == self.versions,
+            StoreKind::Kubernetes => unchanged.record == self.versions.record,
+        }
+    }
+
+    /// Whether the compare-and-swap itself must refuse an acquisition or a commit.
+    pub fn refuses_for_pause(&self) -> bool {
+        self.record.pause.is_some() || (self.kind == StoreKind::Etcd && self.fleet_pause.is_some())
+    }
+
+    /// Lets the time pass in which dead waiters are removed, and a cooldown ends.
+    pub fn expire(&mut self, live: &[&Token]) {
+        self.queue
+            .retain(|(_, waiter)| live.contains(&&waiter.token));
+        let expected = self
+            .bounded_queue
+            .expected_write(&self.read(&Token::default()));
+        if let Some(dead) = expected.filter(|it| !live.contains(&&it.by)) {
+            self.write_queue(self.bounded_queue.without(&dead.by));
+        }
+        self.cooling_down = false;
+    }
+
+    /// Removes every waiter, dead or not.
+    pub fn lose_tickets(&mut self) {
+        self.queue.clear();
+        if self.kind == StoreKind::Kubernetes {
+            self.write_queue(BoundedQueue::default());
+        }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        (self.revision, self.queue.len(), self.cooling_down)
+    }
+
+    pub fn read(&self, token: &Token) -> View {
+        let place = self
+            .queue
+            .iter()
+            .find(|(_, waiter)| waiter.token == *token)
+            .map(|(ticket, me)| Place {
+                ticket: *ticket,
+                ahead_in_domain: self.newest(ticket.0 - 1, Some(me.domain.as_ref())),
+                ahead_in_group: self.newest(ticket.0 - 1, None),
+                last_in_batch: (self.record.batch.as_ref())
+                    .and_then(|batch| self.newest(batch.through.0, Some(Some(&batch.domain)))),
+            });
+        View {
+            revision: Revision(self.revision),
+            record: self.record.clone(),
+            fleet_pause: self.fleet_pause.clone(),
+            versions: self.versions,
+            cooling_down: self.cooling_down,
+            place,
+            ..View::default()
+        }
+    }
+
+    #[expect(clippy::option_option, reason = "any domain, or one that may be none")]
+    fn newest(&self, through: i64, lane: Option<Option<&Domain>>) -> Option<Waiter> {
+        let in_lane = |waiter: &Holder| lane.is_none_or(|domain| domain == waiter.domain.as_ref());
+        let (_, waiter) = self
+            .queue
+            .iter()
+            .rfind(|(ticket, waiter)| ticket.0 <= through && in_lane(waiter))?;
+        Some(Waiter {
+            key: waiter.token.to_string(),
+            name: waiter.name.clone(),
+        })
+    }
+
+    pub fn join(&mut self, me: Holder) {
+        if self
+            .queue
+            .iter()
+            .all(|(_, waiter)| waiter.token != me.token)
+        {
+            let ticket = self.next_revision();
+            self.queue.push((ticket, me));
+        }
+    }
+
+    pub fn apply(&mut self, write: Write, writer: &Token) {
+        let is_committed = |record: &Record| record.holder(writer).is_some_and(|it| it.committed);
+        if self.fleet_pause.is_some() && is_committed(&write.record) && !is_committed(&self.record)
+        {
+            self.committed_in_pause.insert(writer.clone());
+        }
+        self.bounded_queue = self.bounded_queue.without(writer);
+        self.edit(|record| *record = write.record);
+        self.cooling_down |= write.cooldown.is_some();
+        self.queue.retain(|(_, waiter)| waiter.token != *writer);
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut Record)) {
+        change(&mut self.record);
+        self.versions.record = self.next_revision();
+    }
+
+    pub fn pause_fleet(&mut self, pause: Option<Pause>) {
+        if pause.is_none() {
+            self.committed_in_pause.clear();
+        }
+        self.fleet_pause = pause;
+        self.versions.fleet_pause = self.next_revision();
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.record.pause.is_some() || self.fleet_pause.is_some()
+    }
+
+    fn next_revision(&mut self) -> Revision {
+        self.revision += 1;
+        Revision(self.revision)
+    }
+}

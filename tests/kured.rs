@@ -1,0 +1,155 @@
+//! `rebootd config --from-kured`.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+/// What `rebootd config FLAG FILE` prints, or its complaint.
+fn config(flag: &str, content: &str) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, content).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rebootd"));
+    let output = command
+        .args(["config", flag])
+        .arg(file.path())
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() {
+        Ok(text(output.stdout))
+    } else {
+        Err(text(output.stderr))
+    }
+}
+
+/// The translation, which must itself be a valid configuration.
+fn translate(manifest: &str) -> Result<String, String> {
+    let settings = config("--from-kured", manifest)?;
+    config("--config", &settings).expect(&settings);
+    Ok(settings)
+}
+
+fn daemon_set(container: &Value) -> Value {
+    let spec = json!({"selector": {}, "template": {"spec": {"containers": [container]}}});
+    json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "kured"}, "spec": spec})
+}
+
+fn with_flags(flags: &[&str]) -> Result<String, String> {
+    translate(&daemon_set(&json!({"name": "kured", "args": flags})).to_string())
+}
+
+fn table(settings: &str) -> toml::Table {
+    settings.parse().unwrap()
+}
+
+#[test]
+fn each_flag_becomes_a_setting_or_a_note() {
+    let settings = translate(include_str!("kured/manifest.yaml")).unwrap();
+    let expected = r#"
+        strategy = "kubernetes-lock"
+        lock.max = 3
+        kured = { daemonset = "ops/kured", kubeconfig = "/etc/rebootd.kured.kubeconfig" }
+        health.settle = "10m"
+        trigger.files = ["/var/run/reboot-required"]
+        gates.blocking_pods = ["runtime=long,cost=expensive", "name=temperamental"]
+        alerts = { url = "http://10.0.0.9:9090", exclude = "^(Watchdog|Info)$", firing_only = true }
+        schedule.timezone = "Europe/Berlin"
+        window = [
+            { days = ["mon", "tue", "sat"], start = "00:00:00", length = "4h 30m" },
+            { days = ["mon", "tue", "sat"], start = "22:00:00", length = "2h" },
+        ]
+        drain = { timeout = "1h 30m", on_timeout = "reboot", grace_period = "60s", stuck = "ignore", stuck_after = "120s" }
+        hook = [{ at = "before-drain", command = ["sleep", "45"], timeout = "1m 45s" }]
+        kubernetes = { labels_before = ["example.com/out=true"], labels_after = ["example.com/out=false"] }
+        volumes.delay = "1m 30s"
+        reboot.command = ["/bin/systemctl", "kexec", "--message", "for an update"]
+        metrics.listen = "127.0.0.1:9000"
+    "#;
+    assert_eq!(table(&settings), table(expected));
+    for flag in ["lock-ttl", "notify-url", "from-the-future"] {
+        assert!(settings.contains(&format!("\n# --{flag}: ")), "{settings}");
+    }
+    assert!(!settings.contains("secret-token"));
+}
+
+#[test]
+fn kureds_defaults_are_carried_over_too() {
+    let settings = table(&with_flags(&["--reboot-command=/bin/systemctl reboot"]).unwrap());
+    assert_eq!(
+        settings.keys().collect::<Vec<_>>(),
+        ["drain", "kured", "strategy", "trigger"]
+    );
+    assert_eq!(settings["drain"]["on_timeout"].as_str(), Some("wait"));
+    let by_command =
+        table(&with_flags(&["--reboot-sentinel-command=sh -c '! needs-restarting'"]).unwrap());
+    let trigger = "files = []\ncommand = ['sh', '-c', '! needs-restarting']\ninterval = '1h'";
+    assert_eq!(by_command["trigger"], table(trigger).into());
+}
+
+#[test]
+fn a_daily_window_runs_over_midnight_in_one_piece() {
+    let settings = table(&with_flags(&["--start-time=23", "--end-time=02:00:00"]).unwrap());
+    let windows = settings["window"].as_array().unwrap();
+    assert_eq!(
+        (windows.len(), windows[0]["length"].as_str()),
+        (1, Some("3h"))
+    );
+}
+
+#[test]
+fn each_form_of_the_manifest_reads_alike() {
+    let yaml = include_str!("kured/manifest.yaml");
+    assert_eq!(
+        translate(&format!(
+            "\u{feff}---\n{}\n---\n",
+            yaml.replace('\n', "\r\n")
+        )),
+        translate(yaml)
+    );
+    let kured = daemon_set(&json!({"name": "kured"}));
+    let other = daemon_set(&json!({"name": "proxy"}));
+    let list = json!({"kind": "List", "items": [other, kured]});
+    assert_eq!(translate(&list.to_string()), translate(&kured.to_string()));
+}
+
+#[test]
+fn a_value_from_outside_the_manifest_is_listed() {
+    let from_secret = json!({"name": "KURED_START_TIME", "valueFrom": {"secretKeyRef": {"key": "k", "name": "n"}}});
+    let container =
+        json!({"name": "kured", "env": [from_secret], "envFrom": [{"secretRef": {"name": "n"}}]});
+    let settings = translate(&daemon_set(&container).to_string()).unwrap();
+    assert!(settings.contains("# --start-time: its value comes from outside"));
+    assert!(settings.contains("# envFrom: "));
+}
+
+#[test]
+fn what_cannot_be_translated_is_refused_with_its_cause() {
+    for (flag, cause) in [
+        ("--start-time=noon", "--start-time must be a time like"),
+        ("--reboot-days=someday", "\"someday\", which is no day"),
+        ("--reboot-days=", "kured never reboots"),
+        ("--drain-timeout=5", "--drain-timeout must be a duration"),
+        (
+            "--drain-pod-selector=a in",
+            "--drain-pod-selector must be a label selector",
+        ),
+        ("--concurrency", "--concurrency has no value"),
+    ] {
+        let complaint = with_flags(&[flag]).unwrap_err();
+        assert!(complaint.contains(cause), "{complaint}");
+    }
+    let wrapped =
+        daemon_set(&json!({"name": "kured", "command": ["sh", "-c", "kured --concurrency=2"]}));
+    for (manifest, cause) in [
+        (wrapped.to_string(), "through sh"),
+        ("kind: Deployment".to_owned(), "no DaemonSet"),
+        ("a: [\nsecret".to_owned(), "not valid YAML, at line"),
+    ] {
+        let complaint = translate(&manifest).unwrap_err();
+        assert!(
+            complaint.contains(cause) && !complaint.contains("secret"),
+            "{complaint}"
+        );
+    }
+}

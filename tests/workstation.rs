@@ -1,0 +1,93 @@
+//! The flags that name a fleet's lock, and the name `kubectl-rebootd`, as far as they need no server.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// The exit code, and all that the command printed.
+fn run(name: &str, arguments: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rebootd"));
+    command.arg0(name).args(arguments.split(' '));
+    let output = command
+        .env("KUBECONFIG", "/absent/config")
+        .output()
+        .unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), printed)
+}
+
+#[test]
+fn a_command_that_names_a_fleet_never_acts_on_this_machine() {
+    for (name, arguments) in [
+        ("kubectl-rebootd", "history"),
+        ("kubectl-rebootd", "install --dry-run"),
+        ("rebootd", "--context other history"),
+        ("rebootd", "shutdown --dry-run --endpoints etcd.invalid"),
+    ] {
+        let (code, printed) = run(name, arguments);
+        assert!(
+            code == 2 && printed.contains("run it on the host"),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
+fn a_bad_flag_is_named() {
+    for (arguments, cause) in [
+        ("pause", "kubeconfig /absent/config: No such file"),
+        ("pause --kubeconfig other", "kubeconfig other: No such file"),
+        (
+            "pause -n kube-system",
+            "--namespace: `kubernetes.lock_namespace` must be a namespace for rebootd alone",
+        ),
+        ("pause -n Two_Words", "lower-case letters"),
+        ("pause --endpoints ftp://a", "--endpoints: "),
+        (
+            "pause --endpoints a.invalid --cert a.pem",
+            "--cert: `etcd.cert_file` needs key_file",
+        ),
+    ] {
+        let (code, printed) = run("kubectl-rebootd", arguments);
+        assert!(
+            code == 78 && printed.contains(cause),
+            "{arguments}: {printed}"
+        );
+    }
+}
+
+#[test]
+fn the_locks_objects_stay_within_its_namespace() {
+    let (code, printed) = run("rebootd", "provision --format kubernetes --namespace locks");
+    assert_eq!(code, 0);
+    let objects: Vec<serde_json::Value> = serde_saphyr::from_multiple(&printed).unwrap();
+    let places: Vec<_> = (objects.iter())
+        .map(|it| {
+            (
+                it["kind"].as_str().unwrap(),
+                it["metadata"]["namespace"].as_str(),
+            )
+        })
+        .collect();
+    assert_eq!(
+        places,
+        [
+            ("Namespace", None),
+            ("Role", Some("locks")),
+            ("RoleBinding", Some("locks"))
+        ]
+    );
+    assert_eq!(objects[0]["metadata"]["name"], "locks");
+}
+
+#[test]
+fn a_hosts_provisioning_needs_a_url_that_it_can_fetch() {
+    assert_eq!(run("rebootd", "provision --format CLOUD-INIT").0, 2);
+    let (code, printed) = run(
+        "rebootd",
+        &format!("provision --format cloud-init --url s3://bucket/rebootd --sha512 {:0128}", 0),
+    );
+    assert!(
+        code == 1 && printed.contains("must be https or http"),
+        "{printed}"
+    );
+}
