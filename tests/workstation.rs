@@ -84,7 +84,10 @@ fn a_hosts_provisioning_needs_a_url_that_it_can_fetch() {
     assert_eq!(run("rebootd", "provision --format CLOUD-INIT").0, 2);
     let (code, printed) = run(
         "rebootd",
-        &format!("provision --format cloud-init --url s3://bucket/rebootd --sha512 {:0128}", 0),
+        &format!(
+            "provision --format cloud-init --url s3://bucket/rebootd --sha512 {:0128}",
+            0
+        ),
     );
     assert!(
         code == 1 && printed.contains("must be https or http"),

@@ -7,8 +7,8 @@ use lab::{Host, Interceptor, Kubernetes, Lab, Machine, built, eventually, run, s
 use serde_json::{Value, json};
 
 use crate::setups::{
-    HOLD, assert_check_finds, await_holding, call_off, cluster_for_lock, fleet_in, release,
-    request_and_wait, take_slot,
+    HOLD, IN_KUBERNETES, assert_check_finds, await_holding, call_off, cluster_for_lock, fleet_in,
+    release, reload_with, request_and_wait, take_slot,
 };
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/rebootd/configmaps";
@@ -233,11 +233,19 @@ fn a_record_that_is_deleted_edited_or_restored_lets_no_second_host_go() {
         cluster.rebootd(&["resume"]).ok();
     }
 
-    take_slot(&a);
-    delete();
-    eventually("a holder that is up puts its slot back", || {
-        cluster.holders("default") == ["host-0"]
+    // A holder that is still up sees the loss at once, and obeys the pause.
+    reload_with(
+        &b,
+        &format!("{IN_KUBERNETES}gate = {{ name = 'shut', command = 'false' }}"),
+    );
+    b.run("rebootd reboot").ok();
+    b.await_standing("preparing", "gate shut is closed");
+    eventually("the holder has reported", || {
+        cluster.rebootd(&["status"]).ok().contains("gate shut")
     });
+    delete();
+    b.await_event("lock-data-lost", "put this host's slot back");
+    b.await_standing("queued", "once every host is back");
 }
 
 #[test]
