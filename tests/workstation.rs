@@ -56,6 +56,18 @@ fn a_bad_flag_is_named() {
 }
 
 #[test]
+fn a_flag_beats_the_lock_of_a_file() {
+    let (code, printed) = run(
+        "rebootd",
+        "--config conf/rebootd.toml --kubeconfig other pause",
+    );
+    assert!(
+        code == 78 && printed.contains("kubeconfig other"),
+        "{printed}"
+    );
+}
+
+#[test]
 fn the_locks_objects_stay_within_its_namespace() {
     let (code, printed) = run("rebootd", "provision --format kubernetes --namespace locks");
     assert_eq!(code, 0);

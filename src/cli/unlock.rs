@@ -14,7 +14,18 @@ impl GroupCommand {
         if !self.operator.group.backend.is_readable() {
             return self.unlock_on_fleet_lock(host, force).await;
         }
-        let holder = self.find(&self.operator.view().await?.record, host)?;
+        let record = self.operator.view().await?.record;
+        let found = self.find(&record, host);
+        if found.is_err() && force && self.holds_no_slot(host).await? {
+            let removed = kured::release_leftover(&self.config, &host.into()).await;
+            if removed.map_err(|error| Error::Refused(format!("{error:#}")))? {
+                print_line(&format!(
+                    "{host} held no slot, and is now removed from kured's lock"
+                ));
+                return Ok(());
+            }
+        }
+        let holder = found?;
         let has = if holder.is_tokenless() {
             "may have"
         } else {
@@ -35,6 +46,23 @@ impl GroupCommand {
         left_behind(&holder).lines().for_each(print_line);
         let in_kured = kured::release_for(&self.config, &holder).await;
         in_kured.map_err(|error| Error::Refused(format!("{error:#}")))
+    }
+
+    /// kured's lock spans all groups, so every one must be without that host.
+    async fn holds_no_slot(&self, host: &str) -> Result<bool, Error> {
+        for operator in self.operator.for_every_group().await? {
+            if operator
+                .view()
+                .await?
+                .record
+                .holders
+                .iter()
+                .any(|it| *it.name == *host)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// A FleetLock server cannot list its holders, so `host` must be the host's FleetLock ID.

@@ -33,13 +33,17 @@ impl Settings<'_> {
     }
 
     fn names_a_cluster(&self) -> bool {
+        self.is_plugin || self.has_a_cluster_flag()
+    }
+
+    fn has_a_cluster_flag(&self) -> bool {
         let Connection {
             kubeconfig,
             context,
             namespace,
             ..
         } = self.connection;
-        self.is_plugin || kubeconfig.is_some() || context.is_some() || namespace.is_some()
+        kubeconfig.is_some() || context.is_some() || namespace.is_some()
     }
 
     pub fn load(&self) -> Result<Config, Error> {
@@ -66,6 +70,9 @@ impl Settings<'_> {
         if let Some(endpoints) = &connection.endpoints {
             flags.push(("--endpoints", "etcd.endpoints", endpoints.clone()));
             flags.push(("--endpoints", "strategy", "etcd-lock".to_owned()));
+        }
+        if connection.endpoints.is_none() && self.has_a_cluster_flag() {
+            flags.push(("--kubeconfig", "strategy", "kubernetes-lock".to_owned()));
         }
         if let Some(namespace) = &connection.namespace {
             flags.push((

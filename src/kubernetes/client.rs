@@ -18,6 +18,10 @@ use crate::sys::net::{Connector, Protocol};
 
 /// Longer than the daemon's polls, and short enough that an idle host soon holds no connection.
 const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(5);
+/// Longer than a waiter's watches last, so that their connection is still at hand for its next write.
+const SHARED_CONNECTION_LIFE: Duration = Duration::from_secs(80);
+/// Pings show a shared connection that was silently dropped under a watch.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// A plugin's credential is replaced this long before it expires.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
@@ -30,12 +34,26 @@ struct Cached {
 thread_local! {
     /// The cached clients, keyed by their kubeconfigs. A thread-local is enough because all requests
     /// are made on the event loop's thread.
-    static CLIENTS: RefCell<BTreeMap<KubeconfigSource, Cached>> = RefCell::default();
+    static CLIENTS: RefCell<BTreeMap<(KubeconfigSource, Protocol), Cached>> = RefCell::default();
 }
 
 /// Returns a client for the kubeconfig. The files are read on every call, because the kubelet
 /// rotates its certificate.
 pub async fn for_source(source: &KubeconfigSource) -> Result<kube::Client, Error> {
+    with_protocol(source, Protocol::Http1).await
+}
+
+/// Like [`for_source`], but watches and requests share one connection where the server speaks
+/// HTTP/2. A waiter then needs no TLS handshake to take a slot that its watch has shown to be free.
+pub async fn multiplexed(source: &KubeconfigSource) -> Result<kube::Client, Error> {
+    with_protocol(source, Protocol::Http).await
+}
+
+async fn with_protocol(
+    source: &KubeconfigSource,
+    protocol: Protocol,
+) -> Result<kube::Client, Error> {
+    let key = (source.clone(), protocol);
     let kubeconfig = read(source).await?;
     let is_current = |cached: &&Cached| {
         let lasts = cached
@@ -43,17 +61,15 @@ pub async fn for_source(source: &KubeconfigSource) -> Result<kube::Client, Error
             .is_none_or(|expires| Timestamp::now().duration_until(expires) > EXPIRY_MARGIN);
         lasts && cached.kubeconfig.is_same_as(&kubeconfig)
     };
-    if let Some(client) = CLIENTS.with_borrow(|all| {
-        all.get(source)
-            .filter(is_current)
-            .map(|it| it.client.clone())
-    }) {
+    if let Some(client) =
+        CLIENTS.with_borrow(|all| all.get(&key).filter(is_current).map(|it| it.client.clone()))
+    {
         return Ok(client);
     }
-    let (client, expires) = build(&kubeconfig).await?;
+    let (client, expires) = build(&kubeconfig, protocol).await?;
     CLIENTS.with_borrow_mut(|all| {
         all.insert(
-            source.clone(),
+            key,
             Cached {
                 kubeconfig,
                 client: client.clone(),
@@ -76,7 +92,10 @@ pub fn forget_clients() {
 }
 
 /// The client, and when its credential expires.
-async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestamp>), Error> {
+async fn build(
+    kubeconfig: &Kubeconfig,
+    protocol: Protocol,
+) -> Result<(kube::Client, Option<Timestamp>), Error> {
     let mut user = kubeconfig.user.clone();
     let mut tls = kubeconfig.tls.clone();
     let mut expires = None;
@@ -90,7 +109,7 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
         expires = credential.expiration_timestamp;
     }
 
-    let connector = Connector::new(kubeconfig.server.clone(), tls, Protocol::Http1).await;
+    let connector = Connector::new(kubeconfig.server.clone(), tls, protocol).await;
     let mut connector = connector.map_err(|error| kubeconfig.unusable(&error))?;
     // A proxy URL that cannot be parsed is ignored, as an unreachable proxy is. `rebootd check`
     // reports the bad URL.
@@ -101,7 +120,13 @@ async fn build(kubeconfig: &Kubeconfig) -> Result<(kube::Client, Option<Timestam
         .or(connector.proxy);
     let http = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_CONNECTION_LIFE)
+        .pool_idle_timeout(if protocol == Protocol::Http {
+            SHARED_CONNECTION_LIFE
+        } else {
+            IDLE_CONNECTION_LIFE
+        })
+        .timer(TokioTimer::new())
+        .http2_keep_alive_interval(PING_INTERVAL)
         .build::<_, Body>(connector.into_service());
 
     let mut config = kube::Config::new(kubeconfig.server.clone());

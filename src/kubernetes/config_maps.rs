@@ -24,6 +24,8 @@ use crate::config::{self, KubeconfigSource};
 /// The longest `Retry-After` that is obeyed, so that one odd answer cannot stop a rollout.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(2);
 const REFUSAL_WAIT: Duration = Duration::from_millis(300);
+/// A watch that closes sooner has failed.
+const SHORTEST_WATCH: Duration = Duration::from_secs(5);
 const PAGE: u32 = 500;
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
@@ -41,6 +43,7 @@ pub struct ConfigMaps {
 
 /// The versions of one ConfigMap, where `None` means that it does not exist.
 pub struct ConfigMapWatch {
+    opened: Instant,
     /// What the list before the watch showed.
     listed: Option<Vec<ConfigMap>>,
     events: LocalBoxStream<'static, kube::Result<WatchEvent<ConfigMap>>>,
@@ -147,6 +150,7 @@ impl ConfigMaps {
         let events =
             request(client.request_events(watch.map_err(kube::Error::BuildRequest)?)).await?;
         Ok(ConfigMapWatch {
+            opened: Instant::now(),
             listed: Some(list.items),
             events: events.boxed_local(),
         })
@@ -213,7 +217,7 @@ impl ConfigMaps {
             None => discovery::lock_kubeconfig(&self.settings).await?,
         };
         self.source.replace(Some(source.clone()));
-        let client = client::for_source(&source).await;
+        let client = client::multiplexed(&source).await;
         client.inspect_err(|_| drop(self.source.take()))
     }
 
@@ -256,6 +260,11 @@ impl ConfigMapWatch {
                 Some(Ok(WatchEvent::Bookmark(_))) => continue,
                 Some(Ok(WatchEvent::Error(status))) => {
                     format!("{} ({})", status.message, status.code)
+                }
+                None | Some(Err(kube::Error::ReadEvents(_)))
+                    if self.opened.elapsed() > SHORTEST_WATCH =>
+                {
+                    return Err(Error::WatchClosed);
                 }
                 Some(Err(error)) => return Err(error.into()),
                 None => "it closed the connection".to_owned(),

@@ -47,6 +47,9 @@ pub enum Error {
     Throttled(std::time::Duration),
     #[error("the Kubernetes API ended a watch: {0}")]
     WatchEnded(String),
+    /// The server or a proxy has closed a watch that had been open for a while, as they may.
+    #[error("the Kubernetes API closed a watch")]
+    WatchClosed,
     #[error("{0}; apply conf/rbac.yaml, and point gates.kubeconfig at its account")]
     NotPermitted(String),
     #[error("Node {0} does not exist")]

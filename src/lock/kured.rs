@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::backend::{LockBackend, Session};
-use super::memory::KuredSite;
+use super::memory::{KuredSite, Server};
 use crate::config::{Config, KubeconfigSource};
 use crate::kubernetes::discovery;
 use crate::kubernetes::kured::{KuredApi, KuredReading};
@@ -55,9 +55,15 @@ impl<'a> WithKured<'a> {
 
     /// Waits for kured's lock, unless the slot is unlocked or the group is paused first.
     async fn await_turn(&self) -> anyhow::Result<LockOutcome> {
+        // The settings may change during this wait, in which the slot is already held.
+        let Session {
+            config, me, memory, ..
+        } = self.session;
+        memory.note_server(&me.token, Server::of(config));
         let Some(mut reason) = self.take().await? else {
             return Ok(LockOutcome::Held);
         };
+        memory.save();
         self.session.observer.is_first_behind(&[]);
         let poll = async {
             let mut backoff = Backoff::between(FIRST_POLL, self.session.config.gates.interval);
@@ -118,7 +124,7 @@ impl<'a> WithKured<'a> {
             (None, None) => return Ok(()),
         };
         let kured = Kured::at(&site);
-        kured.explain(kured.release(&me.name, fence).await)
+        kured.explain(kured.release(&me.name, fence).await.map(drop))
     }
 }
 
@@ -136,7 +142,7 @@ pub async fn release_for(config: &Config, holder: &Holder) -> anyhow::Result<()>
             daemonset,
             credentials,
         };
-        kured.release(&holder.name, None).await
+        kured.release(&holder.name, None).await.map(drop)
     };
     release.await.map_err(|error| {
         anyhow!(
@@ -145,6 +151,15 @@ pub async fn release_for(config: &Config, holder: &Holder) -> anyhow::Result<()>
             node_id(&holder.name)
         )
     })
+}
+
+/// Removes the entry that `host` has left in kured's lock, and returns whether there was one.
+pub async fn release_leftover(config: &Config, host: &HostName) -> anyhow::Result<bool> {
+    let Some(site) = site(config) else {
+        return Ok(false);
+    };
+    let kured = Kured::at(&site);
+    kured.explain(kured.release(host, None).await)
 }
 
 /// Tests that a host could take kured's lock, and returns kured's concurrency. `None` if the settings
@@ -210,18 +225,17 @@ impl<'a> Kured<'a> {
         }
     }
 
-    /// With `fence`, it writes even if there is no entry to remove.
-    async fn release(&self, host: &HostName, fence: Option<&Token>) -> anyhow::Result<()> {
+    /// Returns whether there was an entry to remove. With `fence`, it writes even if there was none.
+    async fn release(&self, host: &HostName, fence: Option<&Token>) -> anyhow::Result<bool> {
         let api = KuredApi::connect(&self.credentials, self.daemonset).await?;
         while let Some(reading) = api.read().await? {
             let freed = reading.lock.without(host);
-            if (freed == reading.lock && fence.is_none())
-                || api.swap(&reading, &freed, fence).await?
-            {
-                break;
+            let had_entry = freed != reading.lock;
+            if (!had_entry && fence.is_none()) || api.swap(&reading, &freed, fence).await? {
+                return Ok(had_entry);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     fn explain<T>(&self, result: anyhow::Result<T>) -> anyhow::Result<T> {

@@ -83,6 +83,8 @@ pub struct Document {
     pub value: Option<Vec<u8>>,
     /// The store's own mark of this version. `None` if the store has nothing under the key.
     pub version: Option<String>,
+    /// How often it has been written since it was created.
+    pub writes: i64,
     /// Where it is stored, for messages.
     pub place: String,
 }

@@ -96,6 +96,8 @@ impl<'a> StoreBackend<'a> {
     }
 
     async fn reclaim(&self, gone: &Holder) -> Result<(), Error> {
+        // This comes first, as only the slot shows that the entry in kured's lock is left over.
+        let in_kured = kured::release_for(self.session.config, gone).await;
         loop {
             let view = self.store.read(None).await?;
             // This read has not been checked for lost data, so it must not become the remembered
@@ -109,7 +111,7 @@ impl<'a> StoreBackend<'a> {
             locksmith.free(&gone.id).await?;
         }
         let mut message = format!("freed the slot of {}, whose Node is deleted", gone.name);
-        if let Err(error) = kured::release_for(self.session.config, gone).await {
+        if let Err(error) = in_kured {
             message = format!("{message}; {error:#}");
         }
         self.session
@@ -146,12 +148,8 @@ impl<'a> StoreBackend<'a> {
                 _ => false,
             };
 
-            match recovery::repair(
-                before,
-                &now,
-                history_differs,
-                session.role(goal, me, last.as_ref(), &now),
-            ) {
+            let role = session.role(goal, me, last.as_ref(), &now);
+            match view.with_damage(recovery::repair(before, &now, history_differs, role)) {
                 Some(repair) if repair != Repair::default() => {
                     self.apply(
                         &repair,
@@ -159,10 +157,6 @@ impl<'a> StoreBackend<'a> {
                         before.map_or(0, |before| before.recovery.count),
                     )
                     .await?;
-                    continue;
-                }
-                _ if view.is_damaged => {
-                    self.apply(&Repair::default(), &view, 0).await?;
                     continue;
                 }
                 Some(nothing_to_write) => session.report_loss(&nothing_to_write),
@@ -206,11 +200,7 @@ impl<'a> StoreBackend<'a> {
             )
             .await?
         {
-            let for_damage = view.record.pause.as_ref().filter(|_| view.is_damaged);
-            self.session.report_loss(&Repair {
-                put_back: repair.put_back.clone(),
-                pause: (repair.pause.clone()).or_else(|| for_damage?.reason.clone()),
-            });
+            self.session.report_loss(repair);
         }
         Ok(())
     }

@@ -233,6 +233,23 @@ fn a_record_that_is_deleted_edited_or_restored_lets_no_second_host_go() {
         cluster.rebootd(&["resume"]).ok();
     }
 
+    // What the hosts knew of a pause or a limit is not lost in silence either.
+    cluster
+        .rebootd(&["pause", "--all", "--reason", "freeze"])
+        .ok();
+    request_and_wait(&b, "freeze");
+    cluster
+        .request("DELETE", &format!("{CONFIG_MAPS}/pause"), &Value::Null)
+        .unwrap();
+    b.await_standing("queued", "no longer shows that the group was paused");
+    cluster.rebootd(&["set-max", "0"]).ok();
+    cluster.rebootd(&["resume"]).ok();
+    b.await_standing("queued", "limit is 0");
+    delete();
+    b.await_standing("queued", "no longer shows the limit of 0");
+    call_off(&b);
+    cluster.rebootd(&["resume"]).ok();
+
     // A holder that is still up sees the loss at once, and obeys the pause.
     reload_with(
         &b,

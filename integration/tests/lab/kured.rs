@@ -123,6 +123,14 @@ fn rebootd_and_kured_share_one_limit_in_both_encodings() {
     release(&b);
     assert_eq!(lock(&cluster).unwrap(), with_kureds);
 
+    set_lock(
+        &cluster,
+        Some(&with_kureds.replace("old-1", "rebootd:gone")),
+    );
+    a.run("rebootd unlock gone").fails_with(1, "holds no slot");
+    a.run("rebootd unlock gone --force").ok();
+    assert_eq!(node_ids(&cluster), [""; 0]);
+
     set_lock(&cluster, Some("{oops"));
     request_and_wait(&a, "is corrupt, and is left as it is");
     stays("the annotation is kept", || {

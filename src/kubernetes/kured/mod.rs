@@ -70,8 +70,11 @@ impl KuredApi {
         if let Some(other) = reading.flags.lock_holder().filter(|it| *it != self.name) {
             bail!("its --ds-namespace and --ds-name put the lock on {other}; make them name it");
         }
-        if reading.flags.may_be_set_elsewhere("concurrency") {
-            bail!("its envFrom may set the concurrency; set KURED_CONCURRENCY in its env");
+        for flag in ["concurrency", "lock-annotation", "ds-name", "ds-namespace"] {
+            if reading.flags.may_be_set_elsewhere(flag) {
+                let variable = flag.to_uppercase().replace('-', "_");
+                bail!("its envFrom may override --{flag}; set KURED_{variable} in its env");
+            }
         }
         let typed = reading.flags.known("concurrency")?.unwrap_or("1");
         (typed.parse()).map_err(|_| anyhow!("its concurrency is {typed:?}, which is no number"))

@@ -22,6 +22,7 @@ impl DocumentStore for EtcdDocuments {
         let (_, [entry]) = self.connection.get(vec![TxnOp::get(&*key, None)]).await?;
         Ok(Document {
             version: entry.as_ref().map(|it| it.mod_revision().to_string()),
+            writes: entry.as_ref().map_or(0, etcd_client::KeyValue::version),
             value: entry.map(|it| it.into_key_value().1),
             place: keys::describe(&key),
         })

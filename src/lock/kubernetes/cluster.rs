@@ -1,16 +1,18 @@
 //! Requests to the lock's namespace. Each error says what an operator can do about it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::Status;
+use tokio::time::Instant;
 
 use super::names::Name;
 use crate::config;
 use crate::kubernetes::{self, ConfigMapWatch, ConfigMaps};
 use crate::lock::error::Error;
 use crate::policy::ids::Token;
+use crate::policy::lock::bounded_queue::ExpectedWrite;
 use crate::policy::lock::{Group, Revision};
 
 /// A handle to the cluster that holds the lock.
@@ -19,6 +21,11 @@ pub struct Cluster {
     /// The ticket of this host's present run. It outlives a task, so that a waiter keeps its rank
     /// through an outage of the API even while it is not listed.
     pub(super) ticket: RefCell<Option<(Token, Revision)>>,
+    /// The write that another waiter owes, and since when this host has seen that. These two timers
+    /// outlive a task too, or a connection that keeps breaking would keep resetting them.
+    pub(super) expected: RefCell<Option<(ExpectedWrite, Instant)>>,
+    /// When this host last wrote its own entry in the queue.
+    pub(super) renewed: Cell<Instant>,
 }
 
 impl Cluster {
@@ -26,6 +33,8 @@ impl Cluster {
         Self {
             api: ConfigMaps::new(settings),
             ticket: RefCell::default(),
+            expected: RefCell::default(),
+            renewed: Cell::new(Instant::now()),
         }
     }
 }

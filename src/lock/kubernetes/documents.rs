@@ -12,6 +12,7 @@ use crate::lock::store::{Document, DocumentStore, Key};
 use crate::policy::lock::Group;
 
 const VALUE: &str = "value";
+const WRITES: &str = "writes";
 
 pub struct ConfigMapDocuments(Namespace);
 
@@ -43,18 +44,21 @@ impl DocumentStore for ConfigMapDocuments {
                 String::from_utf8_lossy(&json).into_owned(),
             )
         };
-        object.data = Some(value.map(entry).into_iter().collect());
+        let writes = (
+            WRITES.to_owned(),
+            before.writes.saturating_add(1).to_string(),
+        );
+        object.data = Some(value.map(entry).into_iter().chain([writes]).collect());
         Ok(self.0.swap(&object).await?.is_some())
     }
 }
 
 pub fn as_document(namespace: &Namespace, name: &Name, object: Option<ConfigMap>) -> Document {
     let object = object.unwrap_or_default();
+    let mut data = object.data.unwrap_or_default();
     Document {
-        value: object
-            .data
-            .and_then(|mut data| data.remove(VALUE))
-            .map(String::into_bytes),
+        value: data.remove(VALUE).map(String::into_bytes),
+        writes: data.get(WRITES).and_then(|it| it.parse().ok()).unwrap_or(0),
         version: object.metadata.resource_version,
         place: namespace.describe(name),
     }

@@ -16,7 +16,7 @@ use crate::kubernetes::ConfigMapWatch;
 use crate::lock::error::Error;
 use crate::lock::store::Key;
 use crate::policy::ids::GroupName;
-use crate::policy::lock::bounded_queue::{BoundedQueue, ExpectedWrite};
+use crate::policy::lock::bounded_queue::BoundedQueue;
 use crate::policy::lock::recovery::Position;
 use crate::policy::lock::{Group, Holder, Pause, Revision, View, Write};
 use crate::sys::random;
@@ -24,9 +24,9 @@ use crate::sys::random;
 /// How long a waiter that is not listed goes without reading the pause of all groups. It cannot
 /// take a slot, so it needs that pause only to judge other waiters.
 const UNLISTED_PAUSE_AGE: Duration = Duration::from_mins(5);
-/// The first delay after a waiter loses a race to join. Each further loss quadruples it.
-const JOIN_DELAY: Duration = Duration::from_millis(50);
-const MAX_JOIN_DELAY: Duration = Duration::from_secs(15);
+/// The first delay after a waiter loses a race to write. Each further loss quadruples it.
+const CONFLICT_DELAY: Duration = Duration::from_millis(50);
+const MAX_CONFLICT_DELAY: Duration = Duration::from_secs(15);
 
 /// One task's connection to one group.
 pub struct ConfigMapStore {
@@ -36,20 +36,24 @@ pub struct ConfigMapStore {
     /// A watch has brought `last_read` up to date, so a waiter's next read needs no request.
     pub(super) is_watched: Cell<bool>,
     pub(super) watches: RefCell<Option<Watches>>,
-    /// The write that another waiter owes, and since when this host has seen that.
-    pub(super) expected: RefCell<Option<(ExpectedWrite, Instant)>>,
-    /// When this host last wrote its own entry in the queue.
-    pub(super) renewed: Cell<Instant>,
-    join_delay: Cell<Duration>,
+    /// This task has lost a race to write, so no earlier write of this host can still apply.
+    is_fenced: Cell<bool>,
+    conflict_delay: Cell<Duration>,
 }
 
 #[derive(Clone)]
 pub struct Reading {
     pub object: GroupObject,
-    pub fleet_pause: Option<Pause>,
+    pub fleet_pause: FleetPause,
     pause_read: Instant,
     /// The group has no record, although it has had holders.
     is_deleted: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct FleetPause {
+    pause: Option<Pause>,
+    writes: i64,
 }
 
 pub struct Watches {
@@ -66,9 +70,8 @@ impl ConfigMapStore {
             last_read: RefCell::default(),
             is_watched: Cell::default(),
             watches: RefCell::default(),
-            expected: RefCell::default(),
-            renewed: Cell::new(Instant::now()),
-            join_delay: Cell::new(JOIN_DELAY),
+            is_fenced: Cell::default(),
+            conflict_delay: Cell::new(CONFLICT_DELAY),
         }
     }
 
@@ -128,7 +131,8 @@ impl ConfigMapStore {
         let view = View {
             revision: object.queue.clock,
             record: object.record.clone(),
-            fleet_pause: reading.fleet_pause.clone(),
+            fleet_pause: reading.fleet_pause.pause.clone(),
+            fleet_pause_writes: Some(reading.fleet_pause.writes),
             position: object.position(),
             cooling_down: object.cooldown_left(self.server_time()).is_some(),
             change_log: Some(object.change_log.clone()),
@@ -158,19 +162,29 @@ impl ConfigMapStore {
         let commits =
             after.is_some_and(|it| it.committed) && before.is_some_and(|it| !it.committed);
         // A waiter knows the pause only from a watch, which may lag.
-        if acquires && self.get_fleet_pause().await?.is_some() {
+        if acquires && self.get_fleet_pause().await?.pause.is_some() {
             return Ok(None);
+        }
+        let withdraws = writer.is_some() && write.record == reading.object.record;
+        let is_listed = writer.is_some_and(|me| reading.object.queue.index_of(&me.token).is_some());
+        // A whole queue withdraws at once when a window closes, and each needs only the fence.
+        if withdraws && !is_listed && self.is_fenced.get() {
+            return Ok(Some(view.position));
         }
         let mut object = reading.object.with_write(write, self.server_time());
         if let Some(me) = writer {
             object.queue = object.queue.without(&me.token);
         }
         let Some(stored) = self.namespace.swap(&object.encode()?).await? else {
+            self.is_fenced.set(true);
+            if withdraws && is_listed {
+                self.back_off().await;
+            }
             return Ok(None);
         };
         // `pause --all` writes the pause and then reads the records, so one of the two sees the
         // other. The caller's next read shows the pause, which calls the reboot off.
-        if commits && self.get_fleet_pause().await?.is_some() {
+        if commits && self.get_fleet_pause().await?.pause.is_some() {
             return Ok(None);
         }
         let stored = GroupObject::decode(&self.namespace, &self.group, Some(stored))?;
@@ -188,15 +202,19 @@ impl ConfigMapStore {
             return Ok(());
         };
         if self.write_queue(&reading, joined).await? {
-            self.renewed.set(Instant::now());
-            self.join_delay.set(JOIN_DELAY);
+            self.namespace.cluster.renewed.set(Instant::now());
+            self.conflict_delay.set(CONFLICT_DELAY);
         } else {
-            // A whole fleet may be asking at once.
-            let longest = self.join_delay.get();
-            self.join_delay.set(MAX_JOIN_DELAY.min(longest * 4));
-            sleep(random::delay(Duration::ZERO..longest)).await;
+            self.back_off().await;
         }
         Ok(())
+    }
+
+    /// Waits after losing a race to change the queue, which a whole fleet may be doing at once.
+    async fn back_off(&self) {
+        let longest = self.conflict_delay.get();
+        self.conflict_delay.set(MAX_CONFLICT_DELAY.min(longest * 4));
+        sleep(random::delay(Duration::ZERO..longest)).await;
     }
 
     /// Returns whether the write applied.
@@ -223,12 +241,16 @@ impl ConfigMapStore {
         ticket
     }
 
-    pub(super) async fn get_fleet_pause(&self) -> Result<Option<Pause>, Error> {
+    pub(super) async fn get_fleet_pause(&self) -> Result<FleetPause, Error> {
         self.pause_in(self.namespace.get(&Name::shared(&Key::FleetPause)).await?)
     }
 
-    pub(super) fn pause_in(&self, object: Option<ConfigMap>) -> Result<Option<Pause>, Error> {
-        as_document(&self.namespace, &Name::shared(&Key::FleetPause), object).decode()
+    pub(super) fn pause_in(&self, object: Option<ConfigMap>) -> Result<FleetPause, Error> {
+        let document = as_document(&self.namespace, &Name::shared(&Key::FleetPause), object);
+        Ok(FleetPause {
+            pause: document.decode()?,
+            writes: document.writes,
+        })
     }
 
     pub(super) fn server_time(&self) -> Timestamp {

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::group_object::GroupObject;
 use super::names::Name;
 use super::state::{ConfigMapStore, Reading, Watches};
+use crate::kubernetes;
 use crate::lock::error::Error;
 use crate::lock::store::Key;
 use crate::policy::ids::Token;
@@ -43,10 +44,10 @@ impl ConfigMapStore {
             return Ok(());
         }
         let renews = index == Some(0) && !view.record.holders.is_empty();
-        let renewal = renews.then(|| self.renewed.get() + RENEWAL_INTERVAL);
+        let renewal = renews.then(|| self.namespace.cluster.renewed.get() + RENEWAL_INTERVAL);
         if renewal.is_some_and(|at| at <= now) {
             if self.write_queue(&reading, queue.renewed(&me.token)).await? {
-                self.renewed.set(now);
+                self.namespace.cluster.renewed.set(now);
             }
             return Ok(());
         }
@@ -67,13 +68,16 @@ impl ConfigMapStore {
         reading: &Reading,
         index: usize,
     ) -> Option<(Token, Instant)> {
-        let earlier = self.expected.take();
+        let earlier = self.namespace.cluster.expected.take();
         let expected = reading.object.queue.expected_write(view);
         let expected = expected.filter(|it| it.by != me.token)?;
         let earlier = earlier.filter(|(earlier, _)| *earlier == expected);
         let since = earlier.map_or_else(Instant::now, |(_, since)| since);
         let deadline = since + expected.timeout + STAGGER * u32::try_from(index).ok()?;
-        self.expected.replace(Some((expected.clone(), since)));
+        self.namespace
+            .cluster
+            .expected
+            .replace(Some((expected.clone(), since)));
         Some((expected.by, deadline))
     }
 
@@ -96,6 +100,9 @@ impl ConfigMapStore {
         loop {
             tokio::select! {
                 object = watches.group.next() => {
+                    if matches!(object, Err(kubernetes::Error::WatchClosed)) {
+                        return Ok(());
+                    }
                     let object = self.namespace.explain(object)?;
                     let object = GroupObject::decode(&self.namespace, &self.group, object)?;
                     if object.version() != reading.object.version() {
@@ -104,6 +111,9 @@ impl ConfigMapStore {
                     }
                 }
                 object = watches.fleet_pause.next() => {
+                    if matches!(object, Err(kubernetes::Error::WatchClosed)) {
+                        return Ok(());
+                    }
                     let pause = self.pause_in(self.namespace.explain(object)?)?;
                     if pause != reading.fleet_pause {
                         reading.fleet_pause = pause;

@@ -53,6 +53,7 @@ impl Reading {
                 .map(|id| Holder::tokenless(id, Backend::V2))
                 .collect(),
             pause: self.note.group.clone(),
+            fleet_pause_writes: None,
             fleet_pause: self.note.fleet.clone(),
             limit: u32::try_from(self.note.max.max(0)).unwrap_or(u32::MAX),
             recovery,

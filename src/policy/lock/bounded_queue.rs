@@ -88,7 +88,7 @@ impl BoundedQueue {
             later: LaterFields::new(),
         };
         queue.waiters.insert(queue.index_for(ticket), waiter);
-        if queue.waiters.len() > capacity {
+        if queue.waiters.len() > capacity.max(self.waiters.len()) {
             // The open batch is served first, so its hosts must be listed whatever their tickets.
             let batch = record.batch.as_ref();
             let last = (queue.waiters.iter()).max_by_key(|it| (!it.is_in(batch), it.ticket))?;
@@ -275,6 +275,13 @@ mod tests {
         };
         let place = |me: &Holder| queue.place(me, Revision(1), &record, CAPACITY);
         assert!(place(&host("a1")).is_some() && place(&moved).is_none());
+    }
+
+    #[test]
+    fn a_listed_waiter_stays_listed_when_the_capacity_falls() {
+        let record = Record::default();
+        let queue = queue_of(&[("a", 1), ("b", 2)], &record);
+        assert_eq!(queue.with(&host("b"), Revision(2), &record, 1), Some(queue));
     }
 
     proptest! {

@@ -33,6 +33,9 @@ pub struct Snapshot {
     pub holders: Vec<Holder>,
     pub pause: Option<Pause>,
     pub fleet_pause: Option<Pause>,
+    /// How often that pause has been set or lifted. `None` where `position` covers it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet_pause_writes: Option<i64>,
     pub limit: u32,
     pub recovery: Recovery,
 }
@@ -100,7 +103,12 @@ impl Snapshot {
 
     pub fn follows(&self, earlier: &Self) -> bool {
         let is_rewritten = self.position.modified != earlier.position.modified;
+        let has_lost_fleet_pause = earlier.fleet_pause.is_some()
+            && self.fleet_pause.is_none()
+            && self.fleet_pause_writes.is_some()
+            && self.fleet_pause_writes <= earlier.fleet_pause_writes;
         self.position.follows(earlier.position)
+            && !has_lost_fleet_pause
             && (is_rewritten || self.has_same_record_as(earlier))
     }
 }
@@ -296,6 +304,18 @@ mod tests {
                 .pause
                 .is_some()
         );
+    }
+
+    #[test]
+    fn a_pause_of_all_groups_that_is_gone_but_was_not_lifted_is_a_loss() {
+        let after_writes = |writes, fleet_pause| Snapshot {
+            fleet_pause,
+            fleet_pause_writes: Some(writes),
+            ..read(5, &[])
+        };
+        let paused = after_writes(3, Some(Pause::default()));
+        let verdicts = [0, 2, 3, 4].map(|it| acts(&paused, &after_writes(it, None), Role::Waiter));
+        assert_eq!(verdicts.map(|it| it.is_some()), [true, true, true, false]);
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub struct View {
     pub record: Record,
     /// The pause of all groups, which `rebootd pause --all` sets.
     pub fleet_pause: Option<Pause>,
+    /// See [`Snapshot::fleet_pause_writes`].
+    pub fleet_pause_writes: Option<i64>,
     pub versions: Versions,
     pub position: Position,
     pub cooling_down: bool,
@@ -25,8 +27,16 @@ pub struct View {
     pub is_far_back: bool,
     /// `None` if the store keeps a history of its own.
     pub change_log: Option<ChangeLog>,
-    /// The record's pause is not stored yet. See [`Self::paused_for_damage`].
-    pub is_damaged: bool,
+    /// Set while the record's pause is not stored yet. See [`Self::paused_for_damage`].
+    pub damage: Option<Damage>,
+}
+
+/// The store itself shows that the record was edited or deleted.
+#[derive(Clone, Debug)]
+pub struct Damage {
+    what: String,
+    /// The record as it is stored.
+    found: Record,
 }
 
 /// When the record and the fleet's pause last changed.
@@ -77,13 +87,15 @@ impl View {
 
     /// `own_max` is this host's `lock.max`.
     pub fn snapshot(&self, own_max: u32) -> Snapshot {
+        let record = self.damage.as_ref().map_or(&self.record, |it| &it.found);
         Snapshot {
             position: self.position,
-            holders: self.record.holders.clone(),
-            pause: self.record.pause.clone(),
+            holders: record.holders.clone(),
+            pause: record.pause.clone(),
             fleet_pause: self.fleet_pause.clone(),
-            limit: self.record.limit(own_max),
-            recovery: self.record.recovery.clone(),
+            fleet_pause_writes: self.fleet_pause_writes,
+            limit: record.limit(own_max),
+            recovery: record.recovery.clone(),
         }
     }
 
@@ -92,6 +104,7 @@ impl View {
         Self {
             record: write.record.clone(),
             position,
+            damage: None,
             ..self.clone()
         }
     }
@@ -112,9 +125,25 @@ impl View {
             record: self
                 .repaired(&repair, &by, self.record.recovery.count)
                 .record,
-            is_damaged: true,
+            damage: Some(Damage {
+                what: damage.to_owned(),
+                found: self.record.clone(),
+            }),
             ..self
         }
+    }
+
+    /// Adds the pause for a damaged record to what a host has concluded from its own last read.
+    pub fn with_damage(&self, repair: Option<Repair>) -> Option<Repair> {
+        let Some(Damage { what, .. }) = &self.damage else {
+            return repair;
+        };
+        let Repair { put_back, pause } = repair.unwrap_or_default();
+        let rest = pause.as_deref().unwrap_or(HOW_TO_RESUME);
+        Some(Repair {
+            put_back,
+            pause: Some(format!("{what}; {rest}")),
+        })
     }
 
     /// Builds the write that applies `repair`. `known_recoveries` is the recovery count that `me`

@@ -53,7 +53,7 @@ impl Proxy {
         }
         let is_plain = server.scheme_str() == Some("http");
         // gRPC reads HTTPS_PROXY even without TLS.
-        let names = if is_plain && matches!(protocol, Protocol::Http1) {
+        let names = if is_plain && protocol != Protocol::Grpc {
             HTTP_VARIABLES
         } else {
             HTTPS_VARIABLES

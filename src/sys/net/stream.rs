@@ -7,16 +7,16 @@ use tower::ServiceExt;
 use super::error::Error;
 use crate::sys::text::root_cause;
 
-pub trait Io: hyper::rt::Read + hyper::rt::Write + Send + Unpin {}
+pub trait Io: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin {}
 
-impl<T: hyper::rt::Read + hyper::rt::Write + Send + Unpin> Io for T {}
+impl<T: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin> Io for T {}
 
 /// A connection, with or without TLS and a proxy.
 pub type Stream = Box<dyn Io>;
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {
-        Connected::new()
+        (**self).connected()
     }
 }
 

@@ -10,6 +10,7 @@ use std::net::IpAddr;
 use std::pin::Pin;
 
 use hyper_openssl::SslStream;
+use hyper_openssl::client::legacy::MaybeHttpsStream;
 use openssl::pkey::PKey;
 use openssl::ssl::{
     Ssl, SslContext, SslContextBuilder, SslMethod, SslMode, SslVerifyMode, SslVersion,
@@ -41,9 +42,11 @@ pub enum Trust {
 }
 
 /// What is spoken inside TLS.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
     Http1,
+    /// HTTP/2 if the server offers it.
+    Http,
     Grpc,
 }
 
@@ -63,6 +66,7 @@ impl Handshaker {
         context.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
         context.set_alpn_protos(match protocol {
             Protocol::Http1 => b"\x08http/1.1",
+            Protocol::Http => b"\x02h2\x08http/1.1",
             Protocol::Grpc => b"\x02h2",
         })?;
         set_trust(&mut context, authorities)?;
@@ -103,7 +107,7 @@ impl Handshaker {
         }
         let mut stream = SslStream::new(session, stream)?;
         let Err(error) = Pin::new(&mut stream).connect().await else {
-            return Ok(Box::new(stream));
+            return Ok(Box::new(MaybeHttpsStream::Https(stream)));
         };
         let is_verified = self.context.verify_mode().contains(SslVerifyMode::PEER);
         Err(Error::Tls(
