@@ -58,8 +58,10 @@ in-machines:
 not-in-machines:
 	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- --include-ignored $(filter-out --include-ignored,$(PICK))
 	$(CARGO_TEST) --test lab --test soak --no-fail-fast -- --test-threads=4 $(PICK)
-	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo etcd)
-	$(if $(ONLY),,$(SANDBOX) $(BUILT)/debug/examples/demo kubernetes)
+	$(if $(ONLY),,$(MAKE) --jobs=2 --output-sync demo-on-etcd demo-on-kubernetes)
+
+demo-on-%:
+	$(SANDBOX) $(BUILT)/debug/examples/demo $*
 
 # The last commit, as `cargo install` builds it for a user: with none of the flags above.
 from-git:

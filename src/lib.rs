@@ -11,6 +11,7 @@ mod check;
 mod daemon;
 mod install;
 
+mod fleet;
 mod gates;
 mod updates;
 

@@ -31,8 +31,8 @@ pub async fn node(config: &Config) -> Result<Option<NodeRef>, kubernetes::Error>
     }
 }
 
-/// Connects to the API with a workstation's credentials, else with `gates.kubeconfig`, else with the
-/// kubelet's.
+/// Connects to the API with a workstation's credentials, else with `gates.kubeconfig`, else with
+/// the kubelet's.
 pub async fn cluster_api(config: &Config) -> Result<NodeApi, kubernetes::Error> {
     let of_gates = config.gates.kubeconfig.as_ref().map(KubeconfigSource::file);
     if let Some(source) = config.kubernetes.chosen_cluster.clone().or(of_gates) {

@@ -159,6 +159,34 @@ fn a_lock_in_kubernetes_or_kured_is_refused_unless_it_is_whole() {
 }
 
 #[test]
+fn a_rollout_that_could_never_start_is_refused() {
+    for (content, cause) in [
+        (
+            "etcd.endpoints = 'a'\nrollout.after = 'default'",
+            "would wait for itself",
+        ),
+        (
+            "etcd.endpoints = 'a'\nrollout.soak = '1h'",
+            "needs rollout.after",
+        ),
+        (
+            "fleet_lock.url = 'http://a'\nrollout.approval = true",
+            "needs a lock on etcd v3",
+        ),
+        ("fleet.accept_requests = true", "needs a lock on etcd v3"),
+    ] {
+        assert!(complaint(content).contains(cause), "{content}");
+    }
+}
+
+#[test]
+fn a_gate_of_ones_own_may_keep_a_name_that_is_now_built_in() {
+    assert!(
+        effective("gate = { name = 'rollout', command = 'true' }").contains("name = \"rollout\"")
+    );
+}
+
+#[test]
 fn a_bare_date_is_no_name() {
     assert_eq!(
         complaint("lock.group = 2026-01-01"),

@@ -1,4 +1,5 @@
-//! The flags that name a fleet's lock, and the name `kubectl-rebootd`, as far as they need no server.
+//! The flags that name a fleet's lock, and the name `kubectl-rebootd`, as far as they need no
+//! server.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -19,6 +20,7 @@ fn run(name: &str, arguments: &str) -> (i32, String) {
 fn a_command_that_names_a_fleet_never_acts_on_this_machine() {
     for (name, arguments) in [
         ("kubectl-rebootd", "history"),
+        ("kubectl-rebootd", "check"),
         ("kubectl-rebootd", "install --dry-run"),
         ("rebootd", "--context other history"),
         ("rebootd", "shutdown --dry-run --endpoints etcd.invalid"),
@@ -68,7 +70,7 @@ fn a_flag_beats_the_lock_of_a_file() {
 }
 
 #[test]
-fn the_locks_objects_stay_within_its_namespace() {
+fn the_locks_objects_stay_within_its_namespaces() {
     let (code, printed) = run("rebootd", "provision --format kubernetes --namespace locks");
     assert_eq!(code, 0);
     let objects: Vec<serde_json::Value> = serde_saphyr::from_multiple(&printed).unwrap();
@@ -80,13 +82,17 @@ fn the_locks_objects_stay_within_its_namespace() {
             )
         })
         .collect();
-    assert_eq!(
-        places,
+    let within = |namespace| {
         [
             ("Namespace", None),
-            ("Role", Some("locks")),
-            ("RoleBinding", Some("locks"))
+            ("Role", Some(namespace)),
+            ("RoleBinding", Some(namespace)),
         ]
+    };
+    assert_eq!(places, [within("locks"), within("locks-requests")].concat());
+    assert_eq!(
+        objects[4]["rules"][0]["verbs"],
+        serde_json::json!(["get", "list", "watch"])
     );
     assert_eq!(objects[0]["metadata"]["name"], "locks");
 }
@@ -105,4 +111,55 @@ fn a_hosts_provisioning_needs_a_url_that_it_can_fetch() {
         code == 1 && printed.contains("must be https or http"),
         "{printed}"
     );
+}
+
+#[test]
+fn a_lock_that_cannot_hold_a_fleet_says_why() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (settings, why) in [
+        ("strategy = 'reboot'", "no lock is configured"),
+        (
+            "fleet_lock.url = 'http://a.invalid'",
+            "a FleetLock server only",
+        ),
+        (
+            "etcd = { endpoints = 'a.invalid', api = 'v2' }",
+            "only a counter",
+        ),
+    ] {
+        std::fs::write(&file, settings).unwrap();
+        for command in [
+            "hosts",
+            "reboot --all",
+            "cancel --group a",
+            "check --all",
+            "history --all",
+            "maintenance end --host a",
+            "approve --group a",
+            "forget a",
+        ] {
+            let (code, printed) = run(
+                "rebootd",
+                &format!("--config {} {command}", file.path().display()),
+            );
+            assert!(code == 1 && printed.contains(why), "{command}: {printed}");
+        }
+    }
+}
+
+#[test]
+fn arguments_that_do_not_fit_are_refused() {
+    for (arguments, cause) in [
+        ("reboot --dry-run", "--host <NAME>|--group <NAME>|--all"),
+        ("cancel --all --group a", "cannot be used with"),
+        ("hosts --phase asleep", "the phases are idle, pending"),
+        ("history --since lately", "a duration like 7d"),
+        ("maintenance start --host a", "--reason"),
+    ] {
+        let (code, printed) = run("kubectl-rebootd", arguments);
+        assert!(
+            code == 2 && printed.contains(cause),
+            "{arguments}: {printed}"
+        );
+    }
 }

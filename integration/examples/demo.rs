@@ -1,18 +1,26 @@
-//! Updates five hosts at once, and shows rebootd rolling the reboots through them.
+//! Updates five hosts at once, and shows rebootd rolling the reboots through them in stages. An
+//! operator on a workstation looks at the fleet, approves the last stage, and then reboots a group.
 //!
-//! It fails unless each host reboots once, within its group's limit and the application's budget.
+//! It fails unless each host reboots once for each cause, in order and within the application's
+//! budget.
 //!
 //! With the argument `kubernetes`, the lock is in the Kubernetes API, no host has a route to any
 //! etcd, and the API goes down with the first control-plane host.
 
 use std::io::{IsTerminal, stdout};
+use std::process::Command;
 use std::time::Instant;
 
 use lab::workloads::{budget, daemon_set, deployment, with};
-use lab::{Etcd, Host, Kubernetes, Lab, Witness, eventually};
+use lab::{Etcd, Host, Kubernetes, Lab, STAGED_VERSION, Witness, built, eventually, run};
 use serde_json::json;
 
-const GROUPS: [(&str, usize); 2] = [("control", 2), ("worker", 3)];
+/// Each group's name, size and `[rollout]` section.
+const GROUPS: [(&str, usize, &str); 3] = [
+    ("canary", 1, ""),
+    ("worker", 2, "after = ['canary'], soak = '2s'"),
+    ("control", 2, "after = ['worker'], approval = true"),
+];
 const REPLICAS: usize = 5;
 const BUDGET: usize = 4;
 
@@ -36,19 +44,29 @@ fn main() {
         Etcd::config,
     );
 
-    println!("Booting five hosts in two groups, each group with one slot");
-    let names = GROUPS.iter().flat_map(|(group, size)| {
-        (1..=*size).map(move |number| (group, format!("{group}-{number}")))
-    });
-    let boot = |(group, name): (&&str, String)| {
-        let config = format!("{lock}lock.group = {group:?}\nhealth.settle = \"2s\"\n");
-        Host::new(&lab, &name)
-            .configured(&config)
-            .in_cluster(&lab, &cluster)
-            .with_update_engine()
-            .booted()
+    println!(
+        "Booting five hosts: a canary, then workers, then the control plane once it is approved"
+    );
+    let hosts = boot(&lab, &cluster, &lock);
+    let flags = match &etcd {
+        Some(etcd) => ["--endpoints".to_owned(), etcd.urls.join(",")],
+        None => [
+            "--kubeconfig".to_owned(),
+            cluster.admin.display().to_string(),
+        ],
     };
-    let hosts: Vec<_> = names.map(boot).collect();
+    let rebootd = |words: &str| {
+        println!("\n$ rebootd {words}");
+        let mut command = Command::new(built("rebootd"));
+        assert!(
+            command
+                .args(words.split(' '))
+                .args(&flags)
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
     for host in &hosts {
         cluster.await_schedulable(&host.name);
     }
@@ -66,42 +84,73 @@ fn main() {
     let cordons = Witness::of_cordons(&cluster);
     let replicas = Witness::of_ready_pods(&cluster, "web");
 
-    println!("Marking all five as updated\n");
-    hosts.iter().for_each(Host::apply_update);
-    follow(&hosts, &mut cluster, is_in_kubernetes.then(|| &hosts[0]));
+    rebootd("hosts");
 
-    println!();
+    println!("\nStaging version {STAGED_VERSION} on all five\n");
     for host in &hosts {
-        println!("{} rebooted {} time(s)", host.name, host.reboots());
-        assert_eq!(host.reboots(), 1);
+        host.boots_into(STAGED_VERSION);
+        host.apply_update();
     }
-    for (group, _) in GROUPS {
-        println!(
-            "Most {group} nodes out at once: {} (limit 1)",
-            cordons.most(group)
-        );
+    follow(&hosts, 3, &mut cluster, None);
+    hosts[4].await_standing("pending", "waits for `rebootd approve");
+    assert_eq!(reboots(&hosts), [1, 1, 1, 0, 0]);
+    rebootd("hosts");
+    rebootd("approve --group control");
+    follow(&hosts, 5, &mut cluster, is_in_kubernetes.then(|| &hosts[3]));
+
+    // The records reach the inventory a moment after the hosts are back.
+    eventually("the inventory shows every host idle", || {
+        let rows = run(Command::new(built("rebootd"))
+            .args(["hosts", "--phase=idle"])
+            .args(&flags));
+        rows.stdout
+            .contains(&format!("5 host(s) on OS {STAGED_VERSION}"))
+    });
+    rebootd("reboot --all --dry-run");
+    rebootd("reboot --group worker --reason kernel-fix --yes --wait");
+
+    println!("\nReboots of each host: {:?}", reboots(&hosts));
+    assert_eq!(reboots(&hosts), [1, 2, 2, 1, 1]);
+    for (group, ..) in GROUPS {
         let holders = etcd
             .as_ref()
             .map_or_else(|| cluster.holders(group), |etcd| etcd.holders(group));
-        assert_eq!((cordons.most(group), holders.len()), (1, 0));
+        assert_eq!(holders, [""; 0]);
     }
-    println!(
-        "Most nodes out at once, across both groups: {}",
-        cordons.most("")
-    );
+    println!("Most nodes out at once: {}", cordons.most(""));
     println!(
         "Fewest ready replicas: {} (budget {BUDGET})",
         replicas.fewest()
     );
-    assert!(cordons.most("") == GROUPS.len() && replicas.fewest() >= BUDGET);
+    assert!(cordons.most("") == 1 && replicas.fewest() >= BUDGET);
 }
 
-/// A table that redraws itself on a terminal, else a line for each change. The API goes down
-/// when `runs_the_api` reboots.
-fn follow(hosts: &[Host], cluster: &mut Kubernetes, mut runs_the_api: Option<&Host>) {
+fn boot(lab: &Lab, cluster: &Kubernetes, lock: &str) -> Vec<Host> {
+    let mut hosts = Vec::new();
+    for (group, size, rollout) in GROUPS {
+        let config = format!(
+            "{lock}lock.group = {group:?}\nfleet.accept_requests = true\nrollout = {{ {rollout} }}"
+        );
+        for number in 1..=size {
+            let host = Host::new(lab, &format!("{group}-{number}")).configured(&config);
+            let host = host.in_cluster(lab, cluster).with_update_engine();
+            host.boots_into("3999.0.0");
+            hosts.push(host.booted());
+        }
+    }
+    hosts
+}
+
+fn reboots(hosts: &[Host]) -> Vec<usize> {
+    hosts.iter().map(Host::reboots).collect()
+}
+
+/// Until `count` hosts are back, shows a table that redraws itself on a terminal, or else a line
+/// for each change. The API goes down when `runs_the_api` reboots.
+fn follow(hosts: &[Host], count: usize, cluster: &mut Kubernetes, mut runs_the_api: Option<&Host>) {
     let start = Instant::now();
     let mut shown: Vec<String> = Vec::new();
-    for finished in 1..=hosts.len() {
+    for finished in 1..=count {
         eventually("the next host is back", || {
             if let Some(host) = runs_the_api.take_if(|host| host.reboots() > 0) {
                 cluster.stop_api();
@@ -119,7 +168,7 @@ fn follow(hosts: &[Host], cluster: &mut Kubernetes, mut runs_the_api: Option<&Ho
                     host.standing().unwrap_or("down".to_owned())
                 )
             };
-            let reboots: Vec<_> = hosts.iter().map(Host::reboots).collect();
+            let reboots = reboots(hosts);
             let mut rows: Vec<_> = hosts.iter().map(row).collect();
             let back = rows
                 .iter()

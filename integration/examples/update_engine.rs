@@ -16,7 +16,7 @@ const PATH: &str = "/com/coreos/update1";
 /// It outlasts a restart of the engine, but not a reboot.
 const MARKER: &str = "/run/update_engine_autoupdate_completed";
 const NO_VERSION: &str = "0.0.0";
-const NEW_VERSION: &str = "4000.0.0";
+const NEW_VERSION: &str = lab::STAGED_VERSION;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Operation {

@@ -147,6 +147,16 @@ impl Etcd {
         run(self.etcdctl().args(arguments))
     }
 
+    /// Runs a shell script in which `etcdctl` reaches this cluster.
+    pub fn script(&self, script: &str) -> Ran {
+        let etcdctl = cached("container/usr/bin/etcdctl");
+        let function = format!(
+            "etcdctl() {{ {etcdctl:?} --endpoints {} \"$@\"; }}",
+            self.urls[0]
+        );
+        run(Command::new("sh").args(["-c", &format!("{function}\n{script}")]))
+    }
+
     fn etcdctl(&self) -> Command {
         let mut command = Command::new(cached("container/usr/bin/etcdctl"));
         command.args(["--endpoints", &self.urls.join(",")]);

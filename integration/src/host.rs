@@ -92,6 +92,14 @@ impl Host {
         self
     }
 
+    /// For a host [`Self::with_update_engine`]: the OS version of its boots from now on.
+    pub fn boots_into(&self, version: &str) {
+        self.write(
+            "/etc/tmpfiles.d/new-version.conf",
+            &format!("f+ /etc/os-release - - - - VERSION={version}\n"),
+        );
+    }
+
     pub fn with_small_state_disk(self, lab: &Lab) -> Self {
         let disk = lab.path(&self.name);
         fs::create_dir(&disk).unwrap();

@@ -42,7 +42,8 @@ impl Interceptor {
     pub fn answer(status: u16, headers: &str, body: &str) -> String {
         let length = body.len();
         format!(
-            "HTTP/1.1 {status} X\r\n{headers}content-length: {length}\r\nconnection: close\r\n\r\n{body}"
+            "HTTP/1.1 {status} X\r\n{headers}content-length: {length}\r\nconnection: close\r\n\
+             \r\n{body}"
         )
     }
 }

@@ -227,7 +227,8 @@ impl Kubernetes {
         Command::new(cached("bin/kubectl"))
     }
 
-    /// Starts `kubectl proxy`, which serves the API over plain HTTP with the rights of `kubeconfig`.
+    /// Starts `kubectl proxy`, which serves the API over plain HTTP with the rights of
+    /// `kubeconfig`.
     /// Returns its address, and what keeps it running.
     pub fn plain_proxy(lab: &Lab, kubeconfig: &Path) -> (String, impl Sized + use<>) {
         let (address, port) = (lab.address(), lab.new_port());

@@ -49,6 +49,9 @@ pub use self::wait::{eventually, set_patience, stays};
 pub use self::web::{Web, fetch, serve};
 pub use self::witness::Witness;
 
+/// The version that the update_engine stand-in stages.
+pub const STAGED_VERSION: &str = "4000.0.0";
+
 /// The `sh` blocks of a Markdown page, each as a script that stops at its first failure.
 pub fn shell_blocks(page: &str) -> Vec<String> {
     page.split("```sh\n")

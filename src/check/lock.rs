@@ -176,7 +176,8 @@ pub(super) fn remedy(error: &Error, etcd: &config::Etcd) -> String {
         Error::Record { .. } => "upgrade rebootd here, or repair that value".to_owned(),
         Error::Request(Cause::PermissionDenied, _) => {
             format!(
-                "etcdctl role grant-permission ROLE --prefix readwrite {}",
+                "etcdctl role grant-permission ROLE --prefix read {0}, and etcdctl role \
+                 grant-permission ROLE readwrite {0} {0}requests/",
                 etcd.prefix
             )
         }

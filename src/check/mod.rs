@@ -2,6 +2,7 @@
 //! during an unattended reboot, and they change nothing.
 
 mod certificates;
+mod fleet;
 mod gates;
 mod host;
 mod kubernetes;
@@ -36,6 +37,12 @@ pub enum Level {
 struct Findings(Vec<Finding>);
 
 impl Findings {
+    fn has_failed(&self, subjects: &[&str]) -> bool {
+        self.0
+            .iter()
+            .any(|it| it.level == Level::Failure && subjects.contains(&it.subject))
+    }
+
     fn ok(&mut self, subject: &'static str, message: impl Display) {
         self.0.push(Finding {
             level: Level::Ok,
@@ -69,6 +76,10 @@ pub async fn run(config: &Config) -> Vec<Finding> {
     findings.strategy(config).await;
     findings.host(config).await;
     findings.lock(config).await;
+    // With the lock out of reach, these would only wait to say so again.
+    if !findings.has_failed(&["etcd", "lock"]) {
+        findings.fleet(config).await;
+    }
     findings.certificates(config).await;
     findings.proxies(config).await;
     findings.kubernetes(config).await;
@@ -81,7 +92,8 @@ impl Findings {
         let has_used_a_lock =
             crate::daemon::store::read().is_ok_and(|state| state.is_some_and(|it| it.in_fleet));
         let is_in_fleet = has_used_a_lock || !matches!(this_host::node(config).await, Ok(None));
-        let choose = "set etcd.endpoints or fleet_lock.url, or set strategy to \"kubernetes-lock\" or \"reboot\"";
+        let choose = "set etcd.endpoints or fleet_lock.url, or set strategy to \
+                      \"kubernetes-lock\" or \"reboot\"";
         match config.rules().mode {
             Mode::Off => self.warn(
                 "config",

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::fleet_args::{Cancel, History, Hosts, Maintenance, Reboot, Target, Why};
 use crate::storage;
 use crate::storage::shutdown::backstop;
 use crate::sys::procfs::Pid;
@@ -77,35 +78,39 @@ pub enum Command {
         #[command(flatten)]
         scope: Scope,
     },
-    /// Test what a reboot will need, and change nothing
+    /// List the fleet's hosts, with their phases and versions
+    Hosts(Hosts),
+    /// Test what a reboot will need, here or on other hosts, and change nothing
     Check {
+        #[command(flatten)]
+        target: Target,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// List this host's past reboots
-    History {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Ask for a reboot of this host, with its slot and drain
-    Reboot {
-        /// Do not wait for a window; the slot, the other gates and the drain still apply
-        #[arg(long)]
-        now: bool,
-        /// Waive this gate for this reboot; may be repeated
+    /// List past reboots, and for other hosts also what operators have done
+    History(History),
+    /// Ask for a reboot of this host or of others, with its slot and drain
+    Reboot(Reboot),
+    /// Call off the reboot of this host or of others
+    Cancel(Cancel),
+    /// Take a host out of service, and bring it back
+    #[command(subcommand)]
+    Maintenance(Maintenance),
+    /// Let a group have the version, or the request, that it waits with
+    Approve {
+        /// The group that waits
         #[arg(long, value_name = "NAME")]
-        skip_gate: Vec<String>,
-        /// Follow it, pod by pod, until the host goes down
-        #[arg(long)]
-        wait: bool,
+        group: String,
+        #[command(flatten)]
+        why: Why,
     },
-    /// Call off this host's reboot
-    Cancel {
-        /// Also after the reboot call; after the reboot, waive the return checks
-        #[arg(long)]
-        force: bool,
+    /// Drop a retired host from the inventory
+    Forget {
+        /// Its name or machine ID
+        host: String,
+        #[command(flatten)]
+        why: Why,
     },
     /// Stop the group's reboots; hosts that have not committed give their slots back
     Pause {
@@ -125,6 +130,8 @@ pub enum Command {
         all: bool,
         #[command(flatten)]
         scope: Scope,
+        #[command(flatten)]
+        why: Why,
     },
     /// Override how many of the group's hosts may reboot at once
     SetMax {
@@ -133,6 +140,8 @@ pub enum Command {
         max: Limit,
         #[command(flatten)]
         scope: Scope,
+        #[command(flatten)]
+        why: Why,
     },
     /// Free the slot of a host that will not free it itself
     Unlock {
@@ -143,6 +152,8 @@ pub enum Command {
         force: bool,
         #[command(flatten)]
         scope: Scope,
+        #[command(flatten)]
+        why: Why,
     },
     /// Release network storage, if the host is shutting down; rebootd-shutdown.service runs this
     Shutdown {
@@ -163,8 +174,8 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Print what installs rebootd on a new host, with the settings of --config, or what sets up the
-    /// lock in Kubernetes
+    /// Print what installs rebootd on a new host, with the settings of --config, or what sets up
+    /// the lock in Kubernetes
     Provision {
         /// The form to print
         #[arg(long, ignore_case = true)]
@@ -188,20 +199,30 @@ pub enum Command {
 impl Command {
     /// The others act on the machine that they run on, which a workstation's user does not intend.
     pub fn works_from_a_workstation(&self) -> bool {
-        matches!(
-            self,
+        match self {
+            Self::Check { target, .. }
+            | Self::History(History { target, .. })
+            | Self::Reboot(Reboot { target, .. })
+            | Self::Cancel(Cancel { target, .. }) => target.is_given(),
+            Self::Maintenance(step) => step.host().is_some(),
+            Self::Config { from_kured, .. } => from_kured.is_some(),
             Self::Status { .. }
-                | Self::Pause { .. }
-                | Self::Resume { .. }
-                | Self::SetMax { .. }
-                | Self::Unlock { .. }
-                | Self::Provision { .. }
-                | Self::Config {
-                    from_kured: Some(_),
-                    ..
-                }
-                | Self::Completions { .. }
-        )
+            | Self::Hosts(_)
+            | Self::Approve { .. }
+            | Self::Forget { .. }
+            | Self::Pause { .. }
+            | Self::Resume { .. }
+            | Self::SetMax { .. }
+            | Self::Unlock { .. }
+            | Self::Provision { .. }
+            | Self::Completions { .. } => true,
+            Self::Run
+            | Self::Shutdown { .. }
+            | Self::Install(_)
+            | Self::Uninstall { .. }
+            | Self::ShutdownAction { .. }
+            | Self::ShutdownBackstop { .. } => false,
+        }
     }
 }
 

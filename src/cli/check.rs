@@ -13,11 +13,7 @@ pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
         print_json(&findings)?;
     }
     for finding in findings.iter().filter(|_| !json) {
-        let level = match finding.level {
-            Level::Ok => paint("ok  ", Colour::Green),
-            Level::Warning => paint("warn", Colour::Yellow),
-            Level::Failure => paint("FAIL", Colour::Red),
-        };
+        let level = label(finding.level);
         print_verbatim(&format!(
             "{level}  {:<12}{}",
             finding.subject,
@@ -35,5 +31,13 @@ pub async fn show(config: &Config, json: bool) -> Result<(), Error> {
     {
         0 => Ok(()),
         count => Err(Error::Refused(format!("{count} check(s) failed"))),
+    }
+}
+
+pub fn label(level: Level) -> String {
+    match level {
+        Level::Ok => paint("ok  ", Colour::Green),
+        Level::Warning => paint("warn", Colour::Yellow),
+        Level::Failure => paint("FAIL", Colour::Red),
     }
 }

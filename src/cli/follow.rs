@@ -1,4 +1,4 @@
-//! `rebootd reboot --wait`.
+//! Follows this host's daemon, for `rebootd reboot --wait` and `rebootd maintenance --wait`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,11 +20,20 @@ const API_TIMEOUT: Duration = Duration::from_secs(2);
 /// A daemon that is silent for this many polls has not merely restarted.
 const MAX_SILENT_POLLS: u32 = 120;
 
-/// Sends `request` and prints progress until the host goes down or the attempt ends. Interrupting
-/// the command does not cancel the reboot.
+/// What the command waits for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    GoingDown,
+    InMaintenance,
+    InService,
+}
+
+/// Sends `request` and prints progress until its end, or until the attempt ends without it.
+/// Interrupting the command cancels nothing.
 pub async fn follow(
     config: Option<&Config>,
     request: impl Future<Output = Result<(), Error>>,
+    until: Until,
 ) -> Result<(), Error> {
     let mut pods = Departures::default();
     let mut shown = String::new();
@@ -44,7 +53,10 @@ pub async fn follow(
             silence += 1;
             if crate::host::systemctl::is_stopping().await {
                 print_line("the host is going down");
-                return Ok(());
+                let is_expected = until == Until::GoingDown;
+                return is_expected
+                    .then_some(())
+                    .ok_or(Error::Refused("the wait ends unfinished".to_owned()));
             } else if silence > MAX_SILENT_POLLS {
                 return Err(Error::Refused(
                     "the daemon has stopped; see `systemctl status rebootd`".to_owned(),
@@ -64,14 +76,21 @@ pub async fn follow(
             shown = line;
             print_line(&shown);
         }
-        match outlook {
-            Outlook::GoingDown => return Ok(()),
-            Outlook::Stopped => {
+        match (until, outlook) {
+            (Until::GoingDown, Outlook::GoingDown)
+            | (Until::InMaintenance, Outlook::InMaintenance) => return Ok(()),
+            (Until::InService, _) if phase != Phase::Verifying => return Ok(()),
+            (Until::GoingDown, Outlook::Stopped | Outlook::InMaintenance) => {
                 return Err(Error::Refused(format!(
                     "the host is not rebooting: {reason}"
                 )));
             }
-            Outlook::Proceeding => tokio::time::sleep(INTERVAL).await,
+            (Until::InMaintenance, Outlook::Stopped) => {
+                return Err(Error::Refused(format!(
+                    "the host is not in maintenance: {reason}"
+                )));
+            }
+            _ => tokio::time::sleep(INTERVAL).await,
         }
     }
 }

@@ -1,48 +1,57 @@
 //! Commands on a group. They go straight to the lock, so they need no daemon.
 
+use super::operator::{self, attribution};
 use crate::cli::error::Error;
 use crate::config::Config;
-use crate::host::identity;
 use crate::lock::Operator;
+use crate::policy::fleet::audit::{ActKind, ActTarget};
 use crate::policy::lock::{Pause, PauseScope};
+use crate::policy::operator::Attribution;
 use crate::sys::console::print_line;
-
-/// The limit for a pause's reason, which every waiter reads and shows on one line.
-const MAX_REASON_LENGTH: usize = 500;
 
 pub struct GroupCommand {
     pub config: Config,
     pub operator: Operator,
+    by: Attribution,
 }
 
 impl GroupCommand {
-    pub fn new(config: Config) -> Self {
-        Self {
+    pub fn new(config: Config, reason: Option<&str>) -> Result<Self, Error> {
+        Ok(Self {
+            by: attribution(reason)?,
             operator: Operator::new(&config),
             config,
+        })
+    }
+
+    pub(super) async fn log(
+        &self,
+        kind: ActKind,
+        target: ActTarget,
+        detail: Option<String>,
+    ) -> Result<(), Error> {
+        let act = operator::act(kind, target, detail, self.by.clone())?;
+        operator::log(&self.config, &self.operator.clients, &act).await;
+        Ok(())
+    }
+
+    fn target(&self, all: bool) -> ActTarget {
+        if all {
+            ActTarget::All
+        } else {
+            ActTarget::Group(self.operator.group.name.clone())
         }
     }
 
-    pub async fn pause(&self, reason: Option<String>, all: bool) -> Result<(), Error> {
-        if reason
-            .as_ref()
-            .is_some_and(|reason| reason.chars().count() > MAX_REASON_LENGTH)
-        {
-            return Err(Error::Refused(format!(
-                "--reason is longer than {MAX_REASON_LENGTH} characters"
-            )));
-        }
-        let user = ["SUDO_USER", "USER"]
-            .into_iter()
-            .find_map(|name| std::env::var(name).ok());
-        let by = user.map(|user| format!("{user}@")).unwrap_or_default() + &identity::host_name();
+    pub async fn pause(&self, all: bool) -> Result<(), Error> {
         let pause = Pause {
-            reason,
-            by,
-            since: jiff::Timestamp::now(),
+            reason: self.by.reason.clone(),
+            by: self.by.by.clone(),
+            since: self.by.time,
             ..Pause::default()
         };
         self.operator.set_pause(scope(all), Some(&pause)).await?;
+        self.log(ActKind::Pause, self.target(all), None).await?;
         print_line(&if all {
             "every group is paused".to_owned()
         } else {
@@ -56,7 +65,10 @@ impl GroupCommand {
         } else {
             holders = self.operator.view().await?.record.holders;
         }
-        for holder in holders.iter().filter(|holder| holder.committed) {
+        for holder in holders
+            .iter()
+            .filter(|holder| holder.committed && holder.maintenance.is_none())
+        {
             let has = if holder.is_tokenless() {
                 "may have"
             } else {
@@ -72,6 +84,7 @@ impl GroupCommand {
 
     pub async fn resume(&self, all: bool) -> Result<(), Error> {
         self.operator.set_pause(scope(all), None).await?;
+        self.log(ActKind::Resume, self.target(all), None).await?;
         let view = self.operator.view().await?;
         let name = &self.operator.group.name;
         print_line(&match (&view.record.pause, &view.fleet_pause) {
@@ -95,6 +108,9 @@ impl GroupCommand {
 
     pub async fn set_max(&self, max: Option<u32>) -> Result<(), Error> {
         self.operator.set_max(max).await?;
+        let limit = max.map_or("default".to_owned(), |max| max.to_string());
+        self.log(ActKind::SetMax, self.target(false), Some(limit))
+            .await?;
         let group = &self.operator.group;
         print_line(
             &match max.or(group.backend.has_v2().then_some(self.config.lock.max)) {

@@ -1,6 +1,8 @@
-//! `rebootd history`.
+//! `rebootd history` for this host.
 
 use std::time::Duration;
+
+use jiff::Timestamp;
 
 use crate::cli::error::Error;
 use crate::policy::history::Entry;
@@ -8,22 +10,24 @@ use crate::sys::console::{print_json, print_line};
 use crate::sys::text::span;
 use crate::telemetry::history::HistoryStore;
 
-pub fn show(json: bool) -> Result<(), Error> {
-    let entries = HistoryStore::read()?.history.entries;
+pub fn show(since: Option<Timestamp>, json: bool) -> Result<(), Error> {
+    let mut entries = HistoryStore::read()?.history.entries;
+    entries.retain(|entry| since.is_none_or(|since| entry.began >= since));
     if json {
         return Ok(print_json(&entries)?);
     }
-    if entries.is_empty() {
+    if entries.is_empty() && since.is_none() {
         print_line("rebootd has not rebooted this host yet");
     }
     entries
         .iter()
-        .flat_map(lines)
+        .flat_map(|entry| lines(entry, ""))
         .for_each(|line| print_line(&line));
     Ok(())
 }
 
-fn lines(entry: &Entry) -> Vec<String> {
+/// `host` goes between the time and the outcome.
+pub fn lines(entry: &Entry, host: &str) -> Vec<String> {
     let time = |seconds: f64| span(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     let versions = match (&entry.from_version, &entry.to_version) {
         (Some(from), Some(to)) if from != to => format!(", {from} -> {to}"),
@@ -38,7 +42,7 @@ fn lines(entry: &Entry) -> Vec<String> {
         &entry.cause
     };
     let outcome = entry.outcome.name();
-    let total = time(entry.seconds.values().sum());
+    let total = span(entry.duration());
     let phases: Vec<_> = entry
         .seconds
         .iter()
@@ -46,7 +50,7 @@ fn lines(entry: &Entry) -> Vec<String> {
         .collect();
     let mut lines = vec![
         format!(
-            "{:.0}  {outcome} in {total}, for {cause}{versions}",
+            "{:.0}  {host}{outcome} in {total}, for {cause}{versions}",
             entry.began
         ),
         format!("  {}", phases.join(", ")),

@@ -3,14 +3,18 @@
 mod args;
 mod check;
 mod error;
+mod fleet;
+mod fleet_args;
 mod follow;
 mod group;
 mod history;
 mod locksmithctl;
+mod operator;
 mod setup;
 mod shutdown;
 mod status;
 mod style;
+mod this_host;
 mod unlock;
 mod workstation;
 
@@ -22,13 +26,13 @@ use clap::{CommandFactory, Parser};
 
 use self::args::{Arguments, Command, Scope};
 use self::error::{Error, fail};
+use self::fleet::FleetCommand;
+use self::fleet_args::Why;
 use self::group::GroupCommand;
 use self::workstation::{PLUGIN_NAME, Settings};
 use crate::daemon;
-use crate::daemon::control::{self, Request, Response};
-use crate::policy::lifecycle;
 use crate::storage::shutdown::backstop;
-use crate::sys::console::{print_error, print_line, print_verbatim};
+use crate::sys::console::{print_error, print_verbatim};
 use crate::{config, storage};
 
 /// Runs the `rebootd` command with this process's arguments, or `locksmithctl` if it is called by
@@ -68,22 +72,13 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Result<(), Error> {
     };
     if settings.is_workstation() && !arguments.command.works_from_a_workstation() {
         return Err(Error::Usage(
-            "that command concerns the machine that it runs on, so run it on the host, as `rebootd` \
-             and with no flag that names a lock",
+            "that command concerns the machine that it runs on, so run it on the host with no \
+             flag that names a lock, or name hosts with --host, --group or --all",
         ));
     }
-    let load = |scope: Scope| {
-        let mut config = settings.load()?;
-        if let Some(name) = scope
-            .group
-            .filter(|name| config.lock.group.as_deref() != Some(name))
-        {
-            // "default" is what status calls locksmith's unnamed group too.
-            config.lock.group = (name != "default").then(|| name.into());
-        }
-        Ok::<_, Error>(config)
-    };
-    let group = |scope| load(scope).map(GroupCommand::new);
+    let load = |scope: Scope| settings.load_for_group(scope.group);
+    let fleet = || FleetCommand::new(settings.load()?);
+    let group = |scope, Why { reason }| GroupCommand::new(load(scope)?, reason.as_deref());
     match arguments.command {
         Command::Run => Ok(daemon::run(file).await?),
         Command::Config {
@@ -106,25 +101,23 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Result<(), Error> {
         Command::Status {
             json, all, scope, ..
         } => status::show(&load(scope)?, all, json).await,
-        Command::Check { json } => check::show(&config::load(file)?, json).await,
-        Command::History { json } => history::show(json),
-        Command::Reboot {
-            now,
-            skip_gate,
-            wait,
-        } => {
-            let skip_gates = skip_gate
-                .into_iter()
-                .map(Into::into)
-                .chain(now.then(|| crate::gates::window::NAME.into()))
-                .collect();
-            let request = command_daemon(lifecycle::Command::Reboot { skip_gates });
-            if wait {
-                follow::follow(config::load(file).ok().as_ref(), request).await
-            } else {
-                request.await
-            }
+        Command::Hosts(filter) => fleet()?.hosts(&filter).await,
+        Command::Check { target, json } if target.is_given() => fleet()?.check(&target, json).await,
+        Command::Check { json, .. } => check::show(&config::load(file)?, json).await,
+        Command::History(query) if query.target.is_given() => fleet()?.history(&query).await,
+        Command::History(query) => history::show(query.since, query.json),
+        Command::Reboot(request) if request.target.is_given() => fleet()?.reboot(&request).await,
+        Command::Reboot(request) => this_host::reboot(file, &request).await,
+        Command::Cancel(request) if request.target.is_given() => fleet()?.cancel(&request).await,
+        Command::Cancel(request) => this_host::cancel(file, &request).await,
+        Command::Maintenance(step) => match step.host() {
+            Some(host) => fleet()?.maintenance(host, &step).await,
+            None => this_host::maintenance(file, &step).await,
+        },
+        Command::Approve { group, why } => {
+            fleet()?.approve(&group.into(), why.reason.as_deref()).await
         }
+        Command::Forget { host, why } => fleet()?.forget(&host, why.reason.as_deref()).await,
         Command::Install(placement) => setup::install(&placement, file).await,
         Command::Uninstall { placement, force } => setup::uninstall(&placement, force).await,
         Command::Provision { format, source } => setup::provision(format, &source, &settings),
@@ -134,12 +127,15 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Result<(), Error> {
             print_verbatim(String::from_utf8_lossy(&script).trim_end());
             Ok(())
         }
-        Command::Cancel { force: false } => command_daemon(lifecycle::Command::Cancel).await,
-        Command::Cancel { force: true } => command_daemon(lifecycle::Command::ForceCancel).await,
-        Command::Pause { reason, all, scope } => group(scope)?.pause(reason, all).await,
-        Command::Resume { all, scope } => group(scope)?.resume(all).await,
-        Command::SetMax { max, scope } => group(scope)?.set_max(max.0).await,
-        Command::Unlock { host, force, scope } => group(scope)?.unlock(&host, force).await,
+        Command::Pause { reason, all, scope } => group(scope, Why { reason })?.pause(all).await,
+        Command::Resume { all, scope, why } => group(scope, why)?.resume(all).await,
+        Command::SetMax { max, scope, why } => group(scope, why)?.set_max(max.0).await,
+        Command::Unlock {
+            host,
+            force,
+            scope,
+            why,
+        } => group(scope, why)?.unlock(&host, force).await,
         Command::Shutdown { dry_run: true, .. } => Ok(shutdown::print_plan()?),
         Command::Shutdown { prepare: true, .. } => Ok(crate::storage::shutdown::prepare().await?),
         Command::Shutdown { .. } => Ok(crate::storage::shutdown::run(file).await?),
@@ -150,18 +146,4 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Result<(), Error> {
             power_off,
         } => Ok(backstop::stand_by(Duration::from_secs(seconds), &awaits, power_off).await?),
     }
-}
-
-async fn command_daemon(command: lifecycle::Command) -> Result<(), Error> {
-    let refusal = match control::ask(&Request::Command(command)).await {
-        Ok(Some(Response::Done(done))) => {
-            print_line(&done);
-            return Ok(());
-        }
-        Ok(Some(Response::Refused(why))) => why,
-        Ok(Some(Response::Status { .. })) => "the daemon answered another question".to_owned(),
-        Ok(None) => "the daemon is not running; see `systemctl status rebootd`".to_owned(),
-        Err(error) => format!("the daemon did not answer: {error}"),
-    };
-    Err(Error::Refused(refusal))
 }

@@ -1,8 +1,10 @@
-//! Colour and redrawing, which only a terminal gets.
+//! Progress bars; and colour and redrawing, which only a terminal gets.
 
 use std::io::{self, IsTerminal, Write};
 
 pub use anstyle::AnsiColor as Colour;
+
+const BAR_WIDTH: usize = 24;
 
 pub fn redraws() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
@@ -30,4 +32,29 @@ pub fn redraw(lines: &[String]) -> io::Result<()> {
 
 pub fn append(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
+}
+
+pub fn bar(done: usize, total: usize) -> String {
+    let filled = (done * BAR_WIDTH)
+        .checked_div(total)
+        .unwrap_or(0)
+        .min(BAR_WIDTH);
+    format!("[{}{}]", "#".repeat(filled), "-".repeat(BAR_WIDTH - filled))
+}
+
+/// A view that is kept up to date. A terminal has it redrawn, and other output gets each new
+/// version.
+#[derive(Default)]
+pub struct LiveView(Vec<String>);
+
+impl LiveView {
+    pub fn show(&mut self, lines: Vec<String>) -> io::Result<()> {
+        if redraws() {
+            redraw(&lines)?;
+        } else if lines != self.0 {
+            append(&lines.join("\n"))?;
+        }
+        self.0 = lines;
+        Ok(())
+    }
 }

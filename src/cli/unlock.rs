@@ -1,11 +1,11 @@
 //! `rebootd unlock`: frees another host's slot, and says what that host left behind.
 
-use std::io::{self, IsTerminal};
-
 use super::group::GroupCommand;
+use super::operator::confirms;
 use crate::cli::error::Error;
 use crate::lock::{FleetLock, kured};
 use crate::policy::cordon::{AUTOSCALER_MARKS, CHANGE_RECORD, PHASE};
+use crate::policy::fleet::audit::{ActKind, ActTarget};
 use crate::policy::lock::{Holder, Record};
 use crate::sys::console::print_line;
 
@@ -31,10 +31,13 @@ impl GroupCommand {
         } else {
             "has"
         };
-        let warning = format!(
-            "{} {has} committed to its reboot, and may be down or about to be",
-            holder.name
-        );
+        let warning = match &holder.maintenance {
+            Some(maintenance) => format!("{} is in {maintenance}", holder.name),
+            None => format!(
+                "{} {has} committed to its reboot, and may be down or about to be",
+                holder.name
+            ),
+        };
         let may_be_down = force || (holder.committed && confirm(&warning));
         if (holder.committed && !may_be_down) || !self.operator.free(&holder, may_be_down).await? {
             return Err(unconfirmed(&warning));
@@ -43,6 +46,13 @@ impl GroupCommand {
             "freed the slot of {} in group {}",
             holder.name, self.operator.group.name
         ));
+        let target = ActTarget::hosts([&holder.name].into_iter());
+        self.log(
+            ActKind::Unlock,
+            target,
+            may_be_down.then(|| "--force".to_owned()),
+        )
+        .await?;
         left_behind(&holder).lines().for_each(print_line);
         let in_kured = kured::release_for(&self.config, &holder).await;
         in_kured.map_err(|error| Error::Refused(format!("{error:#}")))
@@ -120,21 +130,14 @@ impl GroupCommand {
     }
 }
 
+fn confirm(warning: &str) -> bool {
+    confirms(&format!("{warning}. Free its slot?"))
+}
+
 fn unconfirmed(warning: &str) -> Error {
     Error::Refused(format!(
         "{warning}; pass --force to let the next host go all the same"
     ))
-}
-
-fn confirm(warning: &str) -> bool {
-    if !io::stdin().is_terminal() {
-        return false;
-    }
-    print_line(&format!("{warning}. Free its slot? [y/N]"));
-    io::stdin()
-        .lines()
-        .next()
-        .is_some_and(|line| line.is_ok_and(|line| matches!(line.trim(), "y" | "Y" | "yes")))
 }
 
 fn left_behind(holder: &Holder) -> String {
@@ -162,7 +165,8 @@ fn left_behind(holder: &Holder) -> String {
     )
 }
 
-/// Makes a name safe for a shell, as it comes from the lock and people paste the commands that hold it.
+/// Makes a name safe for a shell, as it comes from the lock and people paste the commands that hold
+/// it.
 fn shell_word(name: &str) -> String {
     name.chars()
         .map(|c| {

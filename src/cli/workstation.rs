@@ -54,6 +54,16 @@ impl Settings<'_> {
         }
     }
 
+    /// The settings, with `group` in place of `lock.group` if it is given.
+    pub fn load_for_group(&self, group: Option<String>) -> Result<Config, Error> {
+        let mut config = self.load()?;
+        if let Some(name) = group.filter(|name| config.lock.group.as_deref() != Some(name)) {
+            // "default" is what status calls locksmith's unnamed group too.
+            config.lock.group = (name != "default").then(|| name.into());
+        }
+        Ok(config)
+    }
+
     pub fn load_for_workstation(&self) -> Result<Config, Error> {
         let cluster = self.names_a_cluster().then(|| self.cluster());
         Ok(config::load_for_workstation(

@@ -44,6 +44,11 @@ impl Config {
             || self.strategy == Some(Strategy::KubernetesLock)
     }
 
+    /// Whether the lock's store can also hold the inventory and requests.
+    pub fn has_fleet_store(&self) -> bool {
+        self.names_a_server() && self.group().backend.names_its_holders()
+    }
+
     fn describes_a_lock(&self) -> bool {
         let Self {
             lock,

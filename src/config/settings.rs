@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sections::{
-    abort, alerts, ceph, drain, etcd, etcd_cluster, fleet_lock, gate, gates, health, hook,
-    kubernetes, kured, lock, metrics, notify, quorum, reboot, schedule, shutdown, trigger, volumes,
-    webhook, window, workloads,
+    abort, alerts, ceph, drain, etcd, etcd_cluster, fleet, fleet_lock, gate, gates, health, hook,
+    kubernetes, kured, lock, metrics, notify, quorum, reboot, rollout, schedule, shutdown, trigger,
+    volumes, webhook, window, workloads,
 };
 use super::validation::{Invalid, Validate, reject_if};
 use super::values::{Written, choices};
@@ -25,6 +25,8 @@ pub struct Config {
     pub fleet_lock: fleet_lock::FleetLock,
     pub kubernetes: kubernetes::Kubernetes,
     pub kured: kured::Kured,
+    pub fleet: fleet::Fleet,
+    pub rollout: rollout::Rollout,
     pub trigger: trigger::Trigger,
     pub schedule: schedule::Schedule,
     pub gates: gates::Gates,
@@ -135,6 +137,10 @@ impl Validate for Config {
         self.shutdown
             .validate()
             .map_err(|error| error.within("shutdown"))?;
+        self.rollout
+            .validate()
+            .map_err(|error| error.within("rollout"))?;
+        self.validate_fleet()?;
         let has_no_cluster = self.etcd.endpoints.is_empty() && self.etcd_clusters.is_empty();
         reject_if(
             self.quorum.enabled && has_no_cluster,
@@ -157,6 +163,27 @@ impl Validate for Config {
 }
 
 impl Config {
+    fn validate_fleet(&self) -> Result<(), Invalid> {
+        reject_if(
+            self.rollout.after.contains(&self.group().name),
+            "rollout.after",
+            "names this host's own group, which would wait for itself",
+        )?;
+        let lacks_store = !self.has_fleet_store() && self.effective_strategy() != Strategy::Off;
+        for (is_set, key) in [
+            (self.fleet.accept_requests, "fleet.accept_requests"),
+            (!self.rollout.after.is_empty(), "rollout.after"),
+            (self.rollout.approval, "rollout.approval"),
+        ] {
+            reject_if(
+                is_set && lacks_store,
+                key,
+                "needs a lock on etcd v3 or in the Kubernetes API",
+            )?;
+        }
+        Ok(())
+    }
+
     fn validate_strategy(&self) -> Result<(), Invalid> {
         let has_url = self.fleet_lock.url.is_some();
         let has_endpoints = !self.etcd.endpoints.is_empty();

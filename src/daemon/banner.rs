@@ -15,7 +15,9 @@ pub fn of(lifecycle: &Lifecycle, config: &Config) -> Banner {
     let state = match lifecycle.phase() {
         Phase::Queued | Phase::Preparing | Phase::Draining | Phase::Detaching => "reboot-planned",
         Phase::Rebooting => "rebooting",
-        Phase::Idle | Phase::Pending | Phase::Verifying | Phase::Parked => "running",
+        Phase::Idle | Phase::Pending | Phase::Verifying | Phase::Parked | Phase::Maintenance => {
+            "running"
+        }
     };
     Banner {
         strategy: config.effective_strategy().name(),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::job::{EventSender, Job};
 use crate::config::Config;
+use crate::fleet::RecordWriter;
 use crate::gates::GateInput;
 use crate::kubernetes::{self, discovery};
 use crate::lock::{Clients, LockMemory};
@@ -21,8 +22,9 @@ pub struct Context {
     pub host: HostId,
     pub boot: BootId,
     pub(super) clients: Clients,
-    pub(super) status: Rc<StatusPublisher>,
+    pub status: Rc<StatusPublisher>,
     pub(super) lock_memory: Rc<LockMemory>,
+    pub(super) record_writer: Rc<RecordWriter>,
     /// The token of the run whose cordon has already passed a dry run.
     pub(super) cordon_tried: RefCell<Token>,
 }
@@ -38,6 +40,7 @@ impl Context {
             clients,
             status,
             lock_memory: Rc::default(),
+            record_writer: Rc::default(),
             cordon_tried: RefCell::default(),
         }
     }
@@ -74,6 +77,7 @@ impl Context {
             config: &self.config,
             clients: &self.clients,
             run,
+            wanted_since: self.status.snapshot.borrow().wanted_since,
         }
     }
 

@@ -4,7 +4,8 @@ mod banner;
 pub mod context;
 pub mod control;
 mod job;
-mod publish;
+pub mod publish;
+pub mod requests;
 pub mod store;
 pub mod tasks;
 
@@ -73,6 +74,7 @@ struct Daemon {
     taint: JobSlot<bool>,
     upkeep: JobSlot<Upkeep>,
     publisher: JobSlot<()>,
+    inbox: JobSlot<()>,
     status_line: String,
     /// When to drop the Kubernetes clients, whose connection pools would keep waking an idle host.
     drop_clients_at: Option<Uptime>,
@@ -108,6 +110,7 @@ impl Daemon {
             taint: JobSlot::EMPTY,
             upkeep: JobSlot::EMPTY,
             publisher: JobSlot::EMPTY,
+            inbox: JobSlot::EMPTY,
             status_line: String::new(),
             drop_clients_at: None,
         })
@@ -168,6 +171,7 @@ impl Daemon {
                 event = self.triggers.next() => self.step(event),
                 event = self.taint.next() => self.step(event),
                 event = self.publisher.next() => self.step(event),
+                event = self.inbox.next() => self.step(event),
                 event = self.upkeep.next() => self.step(event),
                 event = updaters.next() => {
                     // An updater creates its trigger file before it reports the update, so the
@@ -189,10 +193,15 @@ impl Daemon {
                     crate::sys::heap::trim();
                 }
                 _ = hangup.recv() => self.reload(config_file),
-                _ = terminate.recv() => return Ok(()),
-                _ = interrupt.recv() => return Ok(()),
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
             }
         }
+        // The jobs end first, so that none acts while the daemon is stopping.
+        let context = Rc::clone(&self.context);
+        drop(self);
+        publish::inventory::publish_stop(&context).await;
+        Ok(())
     }
 
     fn step(&mut self, event: Event) {
@@ -234,6 +243,9 @@ impl Daemon {
         });
         self.publisher.run(Some(()), |()| {
             context.job(async |context, events| publish::publish_status(context, events).await)
+        });
+        self.inbox.run(Some(()), |()| {
+            context.job(async |context, events| requests::serve_requests(context, events).await)
         });
         self.taint.run(self.lifecycle.taint(), |wanted| {
             let was_wanted = self.lifecycle.state().tainted;
@@ -289,6 +301,7 @@ impl Daemon {
         self.triggers = JobSlot::EMPTY;
         self.taint = JobSlot::EMPTY;
         self.publisher = JobSlot::EMPTY;
+        self.inbox = JobSlot::EMPTY;
         self.upkeep = JobSlot::EMPTY;
         self.step(Event::Reloaded(self.context.config.rules().into()));
     }

@@ -101,6 +101,8 @@ pub struct GateInput<'a> {
     pub config: &'a Config,
     pub clients: &'a Clients,
     pub run: &'a GateContext,
+    /// Since when this daemon has known that a reboot is wanted.
+    pub wanted_since: Option<jiff::Timestamp>,
 }
 
 impl GateInput<'_> {

@@ -12,6 +12,7 @@ pub mod partition;
 mod paused;
 mod pods;
 mod quorum;
+mod rollout;
 pub mod sessions;
 pub mod window;
 pub mod workloads;
@@ -34,6 +35,7 @@ fn built_in() -> Vec<Box<dyn Gate>> {
         Box::new(sessions::SessionsGate),
         Box::new(paused::PausedGate),
         Box::new(pods::PodsGate),
+        Box::new(rollout::RolloutGate::default()),
         Box::new(nodes::NodesGate),
         Box::new(quorum::QuorumGate),
         Box::new(workloads::WorkloadsGate),

@@ -1,7 +1,12 @@
-//! Reads this host's machine ID, boot ID, host name and OS version.
+//! Reads this host's machine ID, boot ID, boot time, host name and versions.
+
+use jiff::Timestamp;
 
 use crate::policy::ids::{BootId, HostId, HostName};
+use crate::policy::time::Uptime;
+use crate::sys::clock;
 use crate::sys::files::{optional, read_text};
+use crate::sys::procfs::Stat;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: {problem}")]
@@ -20,6 +25,17 @@ pub fn boot_id() -> Result<BootId, Error> {
 
 pub fn host_name() -> HostName {
     rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+pub fn kernel() -> String {
+    rustix::system::uname().release().to_string_lossy().into()
+}
+
+/// When PID 1 started, which in a container is later than the kernel's own start.
+pub fn boot_time() -> Timestamp {
+    let started = Stat::of(1).map(|init| init.started).unwrap_or_default();
+    let uptime = clock::now().since(Uptime::default() + started);
+    Timestamp::now().checked_sub(uptime).unwrap_or_default()
 }
 
 /// The OS version from `os-release`, which an update changes. `None` if the host gives no version.

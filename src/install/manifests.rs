@@ -1,21 +1,38 @@
-//! Generates the Kubernetes objects that the lock needs: a namespace, and a role in it for every
-//! node.
+//! Generates the Kubernetes objects that the lock needs: a namespace that every node may write, and
+//! one for operators' requests that nodes may only read.
 
 use std::io;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::provision::yaml;
+use crate::config::requests_namespace;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-const ROLE: &str = "rebootd-lock";
 
 pub fn for_lock(namespace: &str) -> io::Result<String> {
-    let version = format!("{RBAC}/v1");
-    let metadata = json!({"name": ROLE, "namespace": namespace});
-    // Groups come and go, and RBAC cannot limit `create` by name, so the rule covers every ConfigMap.
-    let verbs = ["get", "list", "watch", "create", "update"];
+    // Groups and hosts come and go, and RBAC cannot limit `create` by name, so each rule covers
+    // every ConfigMap of its namespace.
     let objects = [
+        for_nodes(
+            namespace,
+            "rebootd-lock",
+            &["get", "list", "watch", "create", "update"],
+        ),
+        for_nodes(
+            &requests_namespace(namespace),
+            "rebootd-requests",
+            &["get", "list", "watch"],
+        ),
+    ];
+    let documents: io::Result<Vec<_>> = objects.iter().flatten().map(yaml).collect();
+    Ok(documents?.join("\n---\n"))
+}
+
+fn for_nodes(namespace: &str, role: &str, verbs: &[&str]) -> [Value; 3] {
+    let version = format!("{RBAC}/v1");
+    let metadata = json!({"name": role, "namespace": namespace});
+    [
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
         json!({
             "apiVersion": version,
@@ -27,10 +44,8 @@ pub fn for_lock(namespace: &str) -> io::Result<String> {
             "apiVersion": version,
             "kind": "RoleBinding",
             "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": ROLE},
+            "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": role},
             "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": "system:nodes"}],
         }),
-    ];
-    let documents: io::Result<Vec<_>> = objects.iter().map(yaml).collect();
-    Ok(documents?.join("\n---\n"))
+    ]
 }

@@ -18,7 +18,8 @@ use crate::sys::net::{Connector, Protocol};
 
 /// Longer than the daemon's polls, and short enough that an idle host soon holds no connection.
 const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(5);
-/// Longer than a waiter's watches last, so that their connection is still at hand for its next write.
+/// Longer than a waiter's watches last, so that their connection is still at hand for its next
+/// write.
 const SHARED_CONNECTION_LIFE: Duration = Duration::from_secs(80);
 /// Pings show a shared connection that was silently dropped under a watch.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -32,8 +33,8 @@ struct Cached {
 }
 
 thread_local! {
-    /// The cached clients, keyed by their kubeconfigs. A thread-local is enough because all requests
-    /// are made on the event loop's thread.
+    /// The cached clients, keyed by their kubeconfigs. A thread-local is enough because all
+    /// requests are made on the event loop's thread.
     static CLIENTS: RefCell<BTreeMap<(KubeconfigSource, Protocol), Cached>> = RefCell::default();
 }
 

@@ -11,7 +11,7 @@ use http::header::{DATE, RETRY_AFTER};
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{GetParams, ListParams, ObjectList, PostParams, WatchEvent, WatchParams};
+use kube::api::{DeleteParams, GetParams, ListParams, ObjectList, PostParams, WatchEvent};
 use kube::core::{Request, Status};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
@@ -26,6 +26,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_mins(2);
 const REFUSAL_WAIT: Duration = Duration::from_millis(300);
 /// A watch that closes sooner has failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(5);
+/// The API sends a bookmark about once a minute, so a watch this silent may have been dropped.
+const LONGEST_SILENCE: Duration = Duration::from_mins(10);
 const PAGE: u32 = 500;
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
@@ -76,8 +78,8 @@ impl ConfigMaps {
         }
     }
 
-    /// Replaces the version of the ConfigMap that `object` names, or creates it if `object` names no
-    /// version. Returns what was stored, or `None` if someone else has written first.
+    /// Replaces the version of the ConfigMap that `object` names, or creates it if `object` names
+    /// no version. Returns what was stored, or `None` if someone else has written first.
     pub async fn swap(
         &self,
         namespace: &str,
@@ -136,19 +138,57 @@ impl ConfigMaps {
         }
     }
 
-    /// Starts at a list, because the version of a ConfigMap that has not changed for long is too old
-    /// to watch from.
+    pub async fn delete(&self, namespace: &str, name: &str) -> Result<(), Error> {
+        let delete = path(namespace).delete(name, &DeleteParams::default());
+        match self.send::<serde::de::IgnoredAny>(delete).await {
+            Err(error) if error.is_not_found() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
     pub async fn watch(&self, namespace: &str, name: &str) -> Result<ConfigMapWatch, Error> {
+        self.watch_with(namespace, name, "").await
+    }
+
+    /// A watch that the API keeps open for a day. Its bookmarks show that the connection is alive.
+    pub async fn watch_for_long(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<ConfigMapWatch, Error> {
+        self.watch_with(
+            namespace,
+            name,
+            "&allowWatchBookmarks=true&timeoutSeconds=86400",
+        )
+        .await
+    }
+
+    /// Starts at a list, because the version of a ConfigMap that has not changed for long is too
+    /// old to watch from. `kube` builds no watch that lasts over five minutes, so the URL is made
+    /// here.
+    async fn watch_with(
+        &self,
+        namespace: &str,
+        name: &str,
+        more: &str,
+    ) -> Result<ConfigMapWatch, Error> {
         let only = format!("metadata.name={name}");
         let list = self
             .list(namespace, &ListParams::default().fields(&only))
             .await?;
-        let params = WatchParams::default().fields(&only).disable_bookmarks();
         let version = list.metadata.resource_version.unwrap_or_default();
-        let watch = path(namespace).watch(&params, &version);
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([
+                ("watch", "true"),
+                ("fieldSelector", &only),
+                ("resourceVersion", &version),
+            ])
+            .finish();
+        let url = format!("{}?{query}{more}", path(namespace).url_path);
+        let watch = http::Request::get(url).body(Vec::new());
         let client = self.client().await?;
-        let events =
-            request(client.request_events(watch.map_err(kube::Error::BuildRequest)?)).await?;
+        let events = request(client.request_events(watch.map_err(kube::Error::HttpError)?)).await?;
         Ok(ConfigMapWatch {
             opened: Instant::now(),
             listed: Some(list.items),
@@ -239,7 +279,8 @@ impl ConfigMaps {
 }
 
 impl ConfigMapWatch {
-    /// Waits a moment for a refusal, which the API sends as an event after it has accepted the watch.
+    /// Waits a moment for a refusal, which the API sends as an event after it has accepted the
+    /// watch.
     pub async fn check_open(mut self) -> Result<(), Error> {
         self.listed = None;
         let first = tokio::time::timeout(REFUSAL_WAIT, self.next()).await;
@@ -252,7 +293,8 @@ impl ConfigMapWatch {
             return Ok(listed.pop());
         }
         loop {
-            let why = match self.events.next().await {
+            let event = tokio::time::timeout(LONGEST_SILENCE, self.events.next()).await;
+            let why = match event.map_err(|_| Error::WatchClosed)? {
                 Some(Ok(WatchEvent::Added(object) | WatchEvent::Modified(object))) => {
                     return Ok(Some(object));
                 }

@@ -30,7 +30,8 @@ pub trait Observer {
 
     fn notify(&self, kind: NoticeKind, message: String);
 
-    /// Gives the holders that this host must report on, which it does while it is first in the queue.
+    /// Gives the holders that this host must report on, which it does while it is first in the
+    /// queue.
     fn is_first_behind(&self, holders: &[Holder]);
 
     /// Says whether so many hosts are ahead that this one should spare the servers its requests.
@@ -106,8 +107,8 @@ impl Session<'_> {
         }
     }
 
-    /// Finds a slot from a reboot that this host has already finished. Only a restore of the store can
-    /// have brought such a slot back.
+    /// Finds a slot from a reboot that this host has already finished. Only a restore of the store
+    /// can have brought such a slot back.
     pub(super) fn finished_slot<'a>(&self, holders: &'a [Holder]) -> Option<&'a Holder> {
         // Compare the name too, because a host cloned in the middle of a reboot has the same ID and
         // token.
@@ -131,8 +132,8 @@ impl Session<'_> {
         self.observer.notify(NoticeKind::LockDataLost, message);
     }
 
-    /// Reports the reason for a wait in the queue. The lock memory is saved first, because a reboot or
-    /// a crash may end the wait.
+    /// Reports the reason for a wait in the queue. The lock memory is saved first, because a reboot
+    /// or a crash may end the wait.
     pub(super) fn begin_waiting(&self, goal: &Goal, reason: String) {
         self.memory.save();
         if *goal == Goal::Acquire {

@@ -29,6 +29,11 @@ impl Clients {
         }
     }
 
+    /// Where the inventory and the requests are. `None` for a lock that cannot hold them.
+    pub fn documents(&self, group: &Group) -> Option<Box<dyn DocumentStore>> {
+        self.stores(group).map(|stores| stores.shared)
+    }
+
     /// `None` for a lock whose server has a protocol of its own. A new store is registered here.
     pub(super) fn stores(&self, group: &Group) -> Option<Stores> {
         match group.backend {

@@ -28,6 +28,11 @@ pub enum Error {
     FleetLock(String),
     #[error("FleetLock has no call for that; use its server's own tools")]
     NotInFleetLock,
+    #[error(
+        "{0}, so it has no inventory, requests or log; those need etcd v3 or strategy = \
+         \"kubernetes-lock\""
+    )]
+    NoFleetStore(&'static str),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("{problem}; {remedy}")]

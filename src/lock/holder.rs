@@ -11,8 +11,9 @@ use crate::policy::lock::{ClaimMove, Claimant, Claims, Group, Holder, Progress, 
 use crate::sys::versioned;
 
 impl Clients {
-    /// Tries to claim `resources`. Returns the final decision, which is never `ClaimMove::Write`, and
-    /// the claims of the hosts that still hold slots. On a lock with no claims it always succeeds.
+    /// Tries to claim `resources`. Returns the final decision, which is never `ClaimMove::Write`,
+    /// and the claims of the hosts that still hold slots. On a lock with no claims it always
+    /// succeeds.
     pub async fn claim(
         &self,
         group: &Group,
@@ -44,8 +45,8 @@ impl Clients {
         }
     }
 
-    /// Returns the holders in the order in which they took their slots. The list is empty for a lock
-    /// that does not record its holders' names.
+    /// Returns the holders in the order in which they took their slots. The list is empty for a
+    /// lock that does not record its holders' names.
     pub async fn named_holders(&self, group: &Group) -> Result<Vec<Holder>, Error> {
         match self.stores(group) {
             Some(stores) => Ok(stores.group.record_of(&group.name).await?.holders),

@@ -146,8 +146,8 @@ pub async fn release_for(config: &Config, holder: &Holder) -> anyhow::Result<()>
     };
     release.await.map_err(|error| {
         anyhow!(
-            "kured's lock may still show {}, as the DaemonSet {daemonset} failed: {error:#}; remove \
-             that entry from its lock annotation",
+            "kured's lock may still show {}, as the DaemonSet {daemonset} failed: {error:#}; \
+             remove that entry from its lock annotation",
             node_id(&holder.name)
         )
     })
@@ -162,8 +162,8 @@ pub async fn release_leftover(config: &Config, host: &HostName) -> anyhow::Resul
     kured.explain(kured.release(host, None).await)
 }
 
-/// Tests that a host could take kured's lock, and returns kured's concurrency. `None` if the settings
-/// name no DaemonSet.
+/// Tests that a host could take kured's lock, and returns kured's concurrency. `None` if the
+/// settings name no DaemonSet.
 pub async fn probe(config: &Config) -> Option<anyhow::Result<u32>> {
     let site = site(config)?;
     let kured = Kured::at(&site);
@@ -225,7 +225,8 @@ impl<'a> Kured<'a> {
         }
     }
 
-    /// Returns whether there was an entry to remove. With `fence`, it writes even if there was none.
+    /// Returns whether there was an entry to remove. With `fence`, it writes even if there was
+    /// none.
     async fn release(&self, host: &HostName, fence: Option<&Token>) -> anyhow::Result<bool> {
         let api = KuredApi::connect(&self.credentials, self.daemonset).await?;
         while let Some(reading) = api.read().await? {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::policy::ids::{GroupName, HostId, ObjectName, Token};
+use crate::policy::ids::{BootId, GroupName, HostId, HostKey, ObjectName, RequestId, Token};
 use crate::policy::lock::recovery::Snapshot;
 use crate::policy::lock::{Backend, Group};
 use crate::sys::{files, versioned};
@@ -43,6 +43,12 @@ struct Content {
     /// Where this host last asked for kured's lock.
     #[serde(default)]
     kured: Option<(Token, KuredSite)>,
+    /// Where this host last wrote its record in the inventory.
+    #[serde(default)]
+    listing: Option<Listing>,
+    /// The last request for a check that this host has answered.
+    #[serde(default)]
+    last_check: Option<RequestId>,
     /// The slots that this host has freed. Restoring a backup can bring them back.
     finished: VecDeque<Token>,
 }
@@ -80,6 +86,13 @@ pub struct Server {
     fleet_lock_id: Option<String>,
     #[serde(default)]
     lock_kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub group: GroupName,
+    pub key: HostKey,
+    pub boot: BootId,
 }
 
 /// Where kured's lock is, and the credentials for it.
@@ -168,6 +181,22 @@ impl LockMemory {
 
     pub fn note_kured(&self, token: &Token, site: KuredSite) {
         self.content.borrow_mut().kured = Some((token.clone(), site));
+    }
+
+    pub fn listing(&self) -> Option<Listing> {
+        self.content.borrow().listing.clone()
+    }
+
+    pub fn note_listing(&self, listing: Listing) {
+        self.content.borrow_mut().listing = Some(listing);
+    }
+
+    pub fn has_checked(&self, id: &RequestId) -> bool {
+        self.content.borrow().last_check.as_ref() == Some(id)
+    }
+
+    pub fn note_check(&self, id: RequestId) {
+        self.content.borrow_mut().last_check = Some(id);
     }
 
     pub fn is_finished(&self, token: &Token) -> bool {

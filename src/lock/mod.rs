@@ -27,6 +27,7 @@ pub use self::clients::Clients;
 pub use self::error::{Cause, Error};
 pub use self::etcd::Membership;
 pub use self::fleet_lock::FleetLock;
-pub use self::memory::LockMemory;
+pub use self::memory::{Listing, LockMemory};
 pub use self::operator::{Operator, Overview};
 pub use self::routing::run;
+pub use self::store::{Document, DocumentStore, Key};

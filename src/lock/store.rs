@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::Error;
-use crate::policy::ids::{GroupName, HostName, Token};
+use crate::policy::ids::{GroupName, HostKey, HostName, Token};
 use crate::policy::lock::recovery::Position;
 use crate::policy::lock::{Holder, Progress, Record, Revision, View, Wake, Write};
 use crate::sys::versioned;
@@ -41,8 +41,8 @@ pub trait GroupStore {
     /// Stores what a holder is doing, unless it has lost its slot.
     async fn publish(&self, token: &Token, progress: &Progress) -> Result<(), Error>;
 
-    /// Each holder's last report. One that cannot be decoded is left out, because a newer daemon may
-    /// name a phase that this version lacks.
+    /// Each holder's last report. One that cannot be decoded is left out, because a newer daemon
+    /// may name a phase that this version lacks.
     async fn progress(&self) -> Result<BTreeMap<Token, Progress>, Error>;
 
     async fn queue(&self) -> Result<QueueListing, Error>;
@@ -57,28 +57,65 @@ pub trait GroupStore {
     async fn probe(&self) -> Result<(), Error>;
 }
 
-/// Stores the values that all groups share, each with a compare-and-swap of its own.
+/// Stores the values beside the groups' records, each with a compare-and-swap of its own.
 #[async_trait(?Send)]
 pub trait DocumentStore {
     /// A linearizable read.
     async fn get(&self, key: &Key) -> Result<Document, Error>;
 
-    /// Replaces the value, or clears it, and returns `false` if it has changed since `before`.
+    /// Replaces the value, or clears it. Returns the new version, or `None` if the value has
+    /// changed since `before`.
     async fn put(
         &self,
         key: &Key,
         value: Option<Vec<u8>>,
         before: &Document,
-    ) -> Result<bool, Error>;
+    ) -> Result<Option<Document>, Error>;
+
+    /// Removes all that is stored under the key. Only an operator may have the right to.
+    async fn delete(&self, key: &Key) -> Result<(), Error>;
+
+    /// Visits the inventory of one group or of all, with one page of it in memory at a time.
+    async fn each_host(
+        &self,
+        group: Option<&GroupName>,
+        visit: &mut dyn FnMut(Document),
+    ) -> Result<(), Error>;
+
+    /// Visits the present value, and then each new one. It keeps one watch open, and sends no
+    /// request meanwhile. It returns `Ok` when the server has closed a watch in the ordinary way.
+    async fn follow(&self, key: &Key, visit: &dyn Fn(Document)) -> Result<(), Error>;
+
+    /// Whether these credentials could write the key. It changes nothing.
+    async fn may_write(&self, key: &Key) -> Result<bool, Error>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key {
     FleetPause,
     Claims,
+    AuditLog,
+    /// A host's record in the inventory.
+    Host(GroupName, HostKey),
+    /// What later groups need to know of this one.
+    Summary(GroupName),
+    Inbox(HostKey),
+    RecentRequests,
+    Approvals(GroupName),
+}
+
+impl Key {
+    /// Whether it is stored where hosts may read, but not write.
+    pub fn is_for_operators(&self) -> bool {
+        matches!(
+            self,
+            Self::Inbox(_) | Self::RecentRequests | Self::Approvals(_)
+        )
+    }
 }
 
 /// One read of a [`Key`].
+#[derive(Clone, Default)]
 pub struct Document {
     pub value: Option<Vec<u8>>,
     /// The store's own mark of this version. `None` if the store has nothing under the key.
@@ -109,6 +146,10 @@ impl Document {
 }
 
 impl dyn DocumentStore + '_ {
+    pub async fn read<T: DeserializeOwned + Default>(&self, key: &Key) -> Result<T, Error> {
+        Ok(self.get(key).await?.decode()?.unwrap_or_default())
+    }
+
     /// Applies `change` by compare-and-swap until it succeeds. A value that cannot be read is never
     /// overwritten.
     pub async fn update<T: Serialize + DeserializeOwned>(
@@ -120,7 +161,7 @@ impl dyn DocumentStore + '_ {
             let before = self.get(key).await?;
             let value = change(before.decode()?).map(|it| versioned::encode(&it));
             let value = value.transpose()?;
-            if value == before.value || self.put(key, value, &before).await? {
+            if value == before.value || self.put(key, value, &before).await?.is_some() {
                 return Ok(());
             }
         }

@@ -98,6 +98,12 @@ impl Baseline {
         }
     }
 
+    /// The baseline for a host that returns with no reboot, whose pods may keep their containers.
+    pub fn without_containers(mut self) -> Self {
+        self.residents.values_mut().for_each(BTreeSet::clear);
+        self
+    }
+
     /// The baseline for a host that rebooted before one was taken. It requires only a Ready Node.
     pub fn presumed(node: NodeRef) -> Self {
         Self {

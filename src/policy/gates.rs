@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::ids::{GateName, Token};
 use super::lock::Group;
 use super::node::LocalReplicas;
+use super::requests::PendingReboot;
 
 /// A point in a run at which gates are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,7 @@ pub struct GateScope {
     pub is_local: bool,
     /// The gate queries a server, so it is read after the gates that do not.
     pub asks_a_server: bool,
+    /// The gate is left out of the last check, as the drain or the time that it takes may close it.
     pub drain_may_close: bool,
 }
 
@@ -67,6 +69,19 @@ pub struct GateContext {
     pub waived: BTreeSet<GateName>,
     /// The workloads whose replicas on this node were recorded in the baseline.
     pub local_replicas: Vec<LocalReplicas>,
+    pub purpose: Purpose,
+}
+
+/// Why the host is to go out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// An updater or another trigger asks for a reboot.
+    #[default]
+    Trigger,
+    /// An operator on the host asks for one.
+    Operator,
+    Requests(Vec<PendingReboot>),
+    Maintenance,
 }
 
 impl GateContext {

@@ -1,6 +1,8 @@
-//! Records past reboot attempts for display. No decision depends on this history.
+//! Records past reboot attempts. No decision of this host depends on them, but the `rollout` gate
+//! of a later group does.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -52,6 +54,8 @@ pub enum AttemptOutcome {
     Aborted,
     /// The host failed its return checks, and stopped the rollout.
     Failed,
+    /// The host was in maintenance, and is back in service.
+    Maintained,
     /// The outcome was not recorded, because the daemon was killed just as the run ended.
     #[default]
     Unknown,
@@ -59,6 +63,7 @@ pub enum AttemptOutcome {
 
 pub enum Milestone {
     Started(Entry),
+    MaintenanceStarted(Entry),
     Ended(Entry),
 }
 
@@ -109,6 +114,9 @@ impl History {
             current.end_phase(now);
             current.phase = phase;
         }
+        if run.stage == Stage::Maintenance {
+            current.entry.outcome = AttemptOutcome::Maintained;
+        }
         if let Some(failure) = &run.failure {
             current.entry.outcome = AttemptOutcome::Failed;
             current.entry.detail = Some(shortened(failure));
@@ -119,10 +127,15 @@ impl History {
         );
         if current.started.is_none() && !is_waiting && run.abort.is_none() {
             current.started = Some(now);
+            let started = if run.is_for_maintenance {
+                Milestone::MaintenanceStarted
+            } else {
+                Milestone::Started
+            };
             milestones.extend(
                 run.stage
                     .is_outbound()
-                    .then(|| Milestone::Started(current.entry.clone())),
+                    .then(|| started(current.entry.clone())),
             );
         }
         milestones
@@ -146,7 +159,7 @@ impl History {
         {
             entry.outcome = AttemptOutcome::Aborted;
             entry.detail = Some(shortened(cause));
-        } else if is_finished && entry.outcome != AttemptOutcome::Failed {
+        } else if is_finished && entry.outcome == AttemptOutcome::Unknown {
             entry.outcome = AttemptOutcome::Rebooted;
         }
         *self.totals.entry(entry.outcome).or_default() += 1;
@@ -154,6 +167,36 @@ impl History {
         self.entries
             .drain(..self.entries.len().saturating_sub(MAX_ENTRIES));
         Some(entry)
+    }
+}
+
+impl Entry {
+    pub fn duration(&self) -> Duration {
+        Duration::try_from_secs_f64(self.seconds.values().sum()).unwrap_or_default()
+    }
+
+    /// The duration without the time in the queue.
+    pub fn time_with_slot(&self) -> Duration {
+        let queued = self
+            .seconds
+            .get(&Phase::Queued)
+            .copied()
+            .unwrap_or_default();
+        self.duration()
+            .saturating_sub(Duration::try_from_secs_f64(queued).unwrap_or_default())
+    }
+
+    pub fn ended(&self) -> Timestamp {
+        self.began
+            .checked_add(self.duration())
+            .unwrap_or(self.began)
+    }
+
+    pub fn describe_failure(&self) -> String {
+        format!(
+            "the return checks failed: {}",
+            self.detail.as_deref().unwrap_or_default()
+        )
     }
 }
 
@@ -169,7 +212,13 @@ impl Current {
 }
 
 impl AttemptOutcome {
-    pub const ALL: [Self; 4] = [Self::Rebooted, Self::Aborted, Self::Failed, Self::Unknown];
+    pub const ALL: [Self; 5] = [
+        Self::Rebooted,
+        Self::Aborted,
+        Self::Failed,
+        Self::Maintained,
+        Self::Unknown,
+    ];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()

@@ -54,6 +54,11 @@ text_ids! {
     ClusterId;
     /// A built-in gate, or a custom one.
     GateName;
+    /// Identifies a host in the inventory. It follows from the machine ID and the name together, so
+    /// that clones have different ones.
+    HostKey;
+    /// Identifies one request of an operator, or one maintenance.
+    RequestId;
     /// A Kubernetes object, as `namespace/name`.
     ObjectName;
 }

@@ -14,12 +14,14 @@
 //! - A *run* is one attempt at a reboot. It passes through *stages*, which users see as coarser
 //!   *phases*.
 //! - A *task* is the work that the driver does for a stage, and a *verdict* is its result.
+//! - A *request* is an operator's command to a host, sent through the lock's store.
 //! - The *return checks* test that the host is healthy after its reboot, before it frees its slot.
 
 pub mod availability;
 pub mod baseline;
 pub mod cordon;
 pub mod drain;
+pub mod fleet;
 pub mod gates;
 pub mod health;
 pub mod history;
@@ -29,9 +31,11 @@ pub mod lifecycle;
 pub mod lock;
 pub mod node;
 pub mod notes;
+pub mod operator;
 pub mod pacing;
 pub mod phase;
 pub mod reason;
+pub mod requests;
 pub mod schedule;
 pub mod selector;
 pub mod time;

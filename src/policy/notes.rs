@@ -29,6 +29,12 @@ pub struct CephNotes {
 }
 
 impl Notes {
+    /// The notes for a host that returns with no reboot, whose OSDs need not have restarted.
+    pub fn without_restarts(mut self) -> Self {
+        self.ceph.iter_mut().for_each(|ceph| ceph.epoch = 0);
+        self
+    }
+
     /// Whether a gate must change something before the drain, and undo it before the slot is freed.
     pub fn needs_preparation(&self) -> bool {
         self.sets_noout

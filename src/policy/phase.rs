@@ -17,14 +17,24 @@ pub enum Phase {
     Rebooting,
     Verifying,
     Parked,
+    Maintenance,
 }
 
 impl Phase {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         #[allow(clippy::enum_glob_use, reason = "the list names every variant")]
         use Phase::*;
         [
-            Idle, Pending, Queued, Preparing, Draining, Detaching, Rebooting, Verifying, Parked,
+            Idle,
+            Pending,
+            Queued,
+            Preparing,
+            Draining,
+            Detaching,
+            Rebooting,
+            Verifying,
+            Parked,
+            Maintenance,
         ]
     };
 }

@@ -1,15 +1,21 @@
 //! Which processes there are, and the state of each.
 
 use std::path::Path;
+use std::time::Duration;
 use std::{fs, io};
 
 pub type Pid = i32;
+
+/// The unit of the times in `/proc`, on every architecture that rebootd runs on.
+const TICK: Duration = Duration::from_millis(10);
 
 pub struct Stat {
     pub name: String,
     pub parent: Pid,
     is_zombie: bool,
     threads: u32,
+    /// When it started, by the boot clock.
+    pub started: Duration,
 }
 
 pub fn pids(proc: &Path) -> io::Result<impl Iterator<Item = Pid> + use<>> {
@@ -30,7 +36,7 @@ pub fn is_running(pid: Pid) -> bool {
 }
 
 impl Stat {
-    fn of(pid: Pid) -> Option<Self> {
+    pub fn of(pid: Pid) -> Option<Self> {
         Self::read(Path::new(&format!("/proc/{pid}")))
     }
 
@@ -49,6 +55,11 @@ impl Stat {
             is_zombie: *fields.first()? == "Z",
             parent: fields.get(1)?.parse().ok()?,
             threads: fields.get(17)?.trim().parse().ok()?,
+            started: TICK
+                * fields
+                    .get(19)
+                    .and_then(|it| it.trim().parse().ok())
+                    .unwrap_or(0),
         })
     }
 }

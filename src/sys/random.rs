@@ -1,4 +1,4 @@
-//! Random delays, which keep the hosts of a fleet from acting in step.
+//! Random delays, which keep the hosts of a fleet from acting in step, and random IDs.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -9,4 +9,10 @@ pub fn delay(range: Range<Duration>) -> Duration {
             .end
             .saturating_sub(range.start)
             .mul_f64(fastrand::f64())
+}
+
+pub fn id() -> std::io::Result<String> {
+    let mut bytes = [0; 6];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(hex::encode(bytes))
 }

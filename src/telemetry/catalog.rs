@@ -105,6 +105,11 @@ pub fn entry(kind: NoticeKind) -> (Level, &'static str, &'static str) {
             "optional-step-refused",
             "3574b97875a046baaba5ff06b9ff97ab",
         ),
+        Maintenance => (
+            Level::INFO,
+            "maintenance",
+            "5b0c1f6e8d3a4c27a1e94f72b6d08c53",
+        ),
         Repaired => (Level::WARN, "repaired", "f19943aa7bac47a9baac3b4f0d1fa085"),
         LockDataLost => (
             Level::ERROR,

@@ -11,11 +11,15 @@ use tokio::sync::watch::Sender;
 use crate::config::Config;
 use crate::host::identity;
 use crate::kubernetes::discovery;
+use crate::policy::fleet::inventory::CheckReport;
 use crate::policy::history::{AttemptOutcome, Entry, LifecycleSnapshot, Milestone};
-use crate::policy::ids::{GateName, HostName, Token};
+use crate::policy::ids::{GateName, HostKey, HostName, Token};
 use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind};
 use crate::policy::lock::{Group, Holder};
+use crate::policy::operator::Maintenance;
 use crate::policy::phase::Phase;
+use crate::policy::requests::RequestLog;
+use crate::policy::triggers::Triggers;
 use crate::telemetry::history::{HistoryStore, PendingWebhook};
 use crate::telemetry::webhook::{EventKind, WebhookPayload};
 
@@ -32,13 +36,16 @@ pub struct StatusPublisher {
     pub holders_ahead: Sender<Vec<Holder>>,
     /// So many waiters are ahead that the lock does not list this host.
     pub is_far_back: Sender<bool>,
+    /// This host's key in the inventory, once its name is known.
+    pub host_key: Sender<Option<HostKey>>,
+    pub check_report: Sender<Option<CheckReport>>,
     /// The holders that have been reported as stuck.
     pub reported: Sender<Vec<Token>>,
     /// The Node name that was last found. It is cached, as the event loop cannot wait for a lookup.
     pub node_name: RefCell<Option<HostName>>,
     /// A history file that could not be read is never overwritten.
     may_save: Cell<bool>,
-    version: Option<String>,
+    pub version: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -51,6 +58,9 @@ pub struct Snapshot {
     pub aborts: u32,
     /// The slot that the host holds, if it is in rebootd's own lock.
     pub slot: Option<(Group, Token)>,
+    pub triggers: Triggers,
+    pub requests: RequestLog,
+    pub maintenance: Option<Maintenance>,
 }
 
 /// Resets a status value that a task has set when that task ends.
@@ -220,6 +230,9 @@ impl StatusPublisher {
                     .cause()
                     .map(|_| old.wanted_since.unwrap_or(now)),
                 aborts: state.aborts,
+                triggers: state.triggers.clone(),
+                requests: state.requests.clone(),
+                maintenance: state.maintenance.clone(),
                 slot: slot.filter(|(group, _)| {
                     group.backend.names_its_holders() && phase != Phase::Queued
                 }),
@@ -236,6 +249,10 @@ fn in_words(milestone: &Milestone) -> (EventKind, String) {
         Milestone::Started(entry) => (
             EventKind::Start,
             format!("a reboot begins, for {}", entry.cause),
+        ),
+        Milestone::MaintenanceStarted(entry) => (
+            EventKind::Start,
+            format!("the host is taken out, for {}", entry.cause),
         ),
         Milestone::Ended(Entry {
             outcome: AttemptOutcome::Aborted,

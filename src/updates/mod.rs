@@ -42,6 +42,22 @@ pub async fn reread(config: &Config, observer: &dyn Observer) {
     }
 }
 
+/// An update that the next boot will apply.
+pub struct StagedUpdate {
+    /// `None` if the updater has forgotten it.
+    pub version: Option<String>,
+}
+
+pub async fn staged_update() -> anyhow::Result<Option<StagedUpdate>> {
+    for updater in UPDATERS {
+        if let Staged::Version(version) = updater.staged().await? {
+            let version = Some(version).filter(|it| it != update_engine::FORGOTTEN_VERSION);
+            return Ok(Some(StagedUpdate { version }));
+        }
+    }
+    Ok(None)
+}
+
 /// Whether the next boot is to replace the running version.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Replacement {

@@ -7,6 +7,9 @@ use super::source::{Observer, Staged, UpdateSource};
 use crate::config::Config;
 use crate::host::update_engine::{self, Update};
 
+/// What the engine reports for a staged update after it has restarted.
+pub const FORGOTTEN_VERSION: &str = "0.0.0";
+
 pub struct UpdateEngine;
 
 #[async_trait(?Send)]

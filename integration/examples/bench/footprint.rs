@@ -95,7 +95,8 @@ pub fn idle() {
     let config_maps = api_requests(&cluster, "resource=\"configmaps\"");
     std::thread::sleep(IDLE_TIME);
     println!(
-        "idle with the lock in Kubernetes: in a minute, {} requests for ConfigMaps, and {} packets from the host",
+        "idle with the lock in Kubernetes: in a minute, {} requests for ConfigMaps, and {} \
+         packets from the host",
         api_requests(&cluster, "resource=\"configmaps\"") - config_maps,
         sent() - before
     );

@@ -1,4 +1,5 @@
-//! What goes wrong with a lock in the Kubernetes API: refusals, and records that others have changed.
+//! What goes wrong with a lock in the Kubernetes API: refusals, and records that others have
+//! changed.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

@@ -1,4 +1,5 @@
-//! Sharing kured's lock. The annotations here are those that kured's `daemonsetlock` package writes.
+//! Sharing kured's lock. The annotations here are those that kured's `daemonsetlock` package
+//! writes.
 
 use lab::workloads::{daemon_set, with};
 use lab::{Host, Kubernetes, Lab, stays};

@@ -11,6 +11,7 @@ mod drain;
 mod etcd;
 mod etcd_restore;
 mod flatcar;
+mod fleet;
 mod fleet_lock;
 mod hooks;
 mod kubeconfig;

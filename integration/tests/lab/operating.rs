@@ -218,7 +218,7 @@ fn check_tells_a_role_that_may_only_read_from_the_least_that_works() {
     assert!(
         host.run("rebootd check")
             .stdout
-            .contains("fix: etcdctl role grant-permission ROLE --prefix readwrite /rebootd/")
+            .contains("etcdctl role grant-permission ROLE readwrite /rebootd/ /rebootd/requests/")
     );
     etcd.ctl(&[
         "--user=root:root",

@@ -84,10 +84,24 @@ pub fn violations(history: &[Fact]) -> Vec<String> {
                 CAUSES.iter().any(|cause| line.contains(cause)),
                 "no silent wait",
             ),
-            Fact::Fault(_) | Fact::Trigger { .. } => {}
+            Fact::Rest { boot } => demand(!is_still_requested(&history[..index], boot), "requests"),
+            Fact::Fault(_) | Fact::Trigger { .. } | Fact::Request { .. } | Fact::Cancel { .. } => {}
         }
     }
     found
+}
+
+/// Whether a request in this boot has had no cancel after it.
+fn is_still_requested(history: &[Fact], wanted: &String) -> bool {
+    let mut requested = None;
+    for fact in history {
+        match fact {
+            Fact::Request { host, boot } if boot == wanted => requested = Some(host),
+            Fact::Cancel { host } if requested == Some(host) => requested = None,
+            _ => {}
+        }
+    }
+    requested.is_some()
 }
 
 fn holders(record: &Value) -> &[Value] {
@@ -129,6 +143,18 @@ pub fn assert_that_it_can_fail(history: &[Fact]) {
                 was_committed: true,
                 node_shows: Some(boot.clone()),
             }],
+        ),
+        (
+            "requests",
+            vec![
+                Fact::Request {
+                    host: "a".to_owned(),
+                    boot: "b".to_owned(),
+                },
+                Fact::Rest {
+                    boot: "b".to_owned(),
+                },
+            ],
         ),
         ("ownership", vec![Fact::Cordon(false)]),
         (

@@ -28,11 +28,14 @@ enum Fault {
     Cancel,
     Unlock,
     BrokenKubelet,
+    Request,
+    CancelFromAfar,
+    RestoredRequests,
 }
 
 use Fault::*;
 
-const WEIGHTS: [(Fault, usize); 17] = [
+const WEIGHTS: [(Fault, usize); 20] = [
     (Kill, 16),
     (PowerCut, 4),
     (FrozenDaemon, 4),
@@ -50,12 +53,17 @@ const WEIGHTS: [(Fault, usize); 17] = [
     (Cancel, 3),
     (Unlock, 2),
     (BrokenKubelet, 3),
+    (Request, 8),
+    (CancelFromAfar, 3),
+    (RestoredRequests, 4),
 ];
 
 pub struct Mischief<'a> {
     site: &'a Site,
     rng: fastrand::Rng,
     cordoned: Option<&'a Host>,
+    /// The name and the value of each inbox, as they were at the last restore.
+    backup: Vec<(String, String)>,
 }
 
 impl<'a> Mischief<'a> {
@@ -64,6 +72,7 @@ impl<'a> Mischief<'a> {
             site,
             rng: fastrand::Rng::with_seed(seed),
             cordoned: None,
+            backup: Vec::new(),
         }
     }
 
@@ -132,11 +141,32 @@ impl<'a> Mischief<'a> {
             }
             Cordon => {}
             // Both are refused once the host has committed.
-            Cancel => drop(host.machine.enter(&[
-                "sh",
-                "-c",
-                "rebootd cancel && rm -f /run/reboot-required",
-            ])),
+            Cancel => {
+                site.recorder.note(Fact::Cancel {
+                    host: host.name.clone(),
+                });
+                host.machine
+                    .enter(&["sh", "-c", "rebootd cancel && rm -f /run/reboot-required"]);
+            }
+            Request => site.request_reboot(host),
+            CancelFromAfar => {
+                site.recorder.note(Fact::Cancel {
+                    host: host.name.clone(),
+                });
+                site.lab
+                    .workstation(&site.workstation, &["cancel", "--host", &host.name]);
+                // A cancel leaves the sentinel, which would keep the host from being triggered
+                // again.
+                host.machine.enter(&[
+                    "sh",
+                    "-c",
+                    "rebootd status | grep -q 'Phase   idle' && rm -f /run/reboot-required",
+                ]);
+            }
+            RestoredRequests => {
+                let now = site.save_inboxes(&etcd);
+                site.restore_inboxes(&etcd, &std::mem::replace(&mut self.backup, now));
+            }
             Unlock => drop(
                 site.lab
                     .workstation(&site.workstation, &["unlock", &host.name]),

@@ -54,8 +54,8 @@ fn soak(store: Store) {
         );
         let count = |test: fn(&Fact) -> bool| history.iter().filter(|fact| test(fact)).count();
         println!(
-            "{store:?}, seed {seed}: {} reboots under {} faults; {} of {} calls and releases were seen only \
-             in part",
+            "{store:?}, seed {seed}: {} reboots under {} faults; {} of {} calls and releases \
+             were seen only in part",
             site.recorder.reboots(),
             count(|fact| matches!(fact, Fact::Fault(_))),
             count(Fact::is_partial),

@@ -15,6 +15,19 @@ pub enum Fact {
     Trigger {
         boot: String,
     },
+    /// A host has accepted a request for a reboot, in this boot.
+    Request {
+        host: String,
+        boot: String,
+    },
+    /// An operator has tried to cancel the host's reboot.
+    Cancel {
+        host: String,
+    },
+    /// A host is at rest in this boot.
+    Rest {
+        boot: String,
+    },
     /// A host has said this, and nothing else, for a long time.
     LongWait(String),
     /// Each version of the group's record.

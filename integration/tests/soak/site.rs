@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, RwLock};
 
 use lab::workloads::{budget, daemon_set, deployment};
 use lab::{Etcd, Host, Kubernetes, Lab, Machine, eventually};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::recorder::{Fact, Recorder, Store};
 
 pub const LIMIT: usize = 4;
+const INBOXES: &str = "/api/v1/namespaces/rebootd-requests/configmaps";
 const HOSTS: usize = 6;
 pub const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 pub const GATE: &str = "/etc/gate-open";
@@ -18,6 +19,7 @@ pub const GATE: &str = "/etc/gate-open";
 pub struct Site {
     /// The settings with which a workstation reaches the lock.
     pub workstation: String,
+    store: Store,
     pub hosts: Vec<Host>,
     pub recorder: Arc<Recorder>,
     pub cluster: Arc<RwLock<Kubernetes>>,
@@ -41,9 +43,10 @@ impl Site {
         let cluster = Arc::new(RwLock::new(cluster));
         let recorder = Recorder::start(&lab, &etcd, store, &cluster);
         let config = format!(
-            "{lock}lock.max = {LIMIT}\netcd.timeout = '2s'\nabort.backoff = '1s'\n\
-             trigger.loop_window = 0\nhealth.settle = 0\nreboot.command = ['bash', '/reboot']\n\
-             [[gate]]\nname = 'own'\nlocal = true\ncommand = ['cat', '{GATE}']"
+            "{lock}fleet.accept_requests = true\nlock.max = {LIMIT}\netcd.timeout = '2s'\n\
+             abort.backoff = '1s'\ntrigger.loop_window = 0\nhealth.settle = 0\nreboot.command = \
+             ['bash', '/reboot']\n[[gate]]\nname = 'own'\nlocal = true\ncommand = ['cat', \
+             '{GATE}']"
         );
         let api = cluster.read().unwrap();
         let boot = |number| {
@@ -67,6 +70,7 @@ impl Site {
         drop(api);
         Self {
             workstation,
+            store,
             hosts,
             recorder,
             cluster,
@@ -107,6 +111,11 @@ impl Site {
     /// behind.
     pub fn await_rest(&self) {
         eventually("all is at rest", || self.unrest().is_none());
+        for host in &self.hosts {
+            self.recorder.note(Fact::Rest {
+                boot: host.run(BOOT_ID).ok(),
+            });
+        }
         // It changes no limit, and shows that the recorder has followed to the end.
         let known = self.recorder.facts().len();
         self.order(&["set-max", &LIMIT.to_string()]);
@@ -115,6 +124,83 @@ impl Site {
             self.recorder.facts()[known..].iter().any(is_mark)
         });
         self.order(&["set-max", "default"]);
+    }
+
+    /// The inventory decides which boot the request names, so both that it may have shown count as
+    /// triggered.
+    pub fn request_reboot(&self, host: &Host) {
+        let listed_boot = || {
+            let hosts = self
+                .lab
+                .workstation(&self.workstation, &["hosts", "--json"])
+                .stdout;
+            let rows: Vec<Value> = serde_json::from_str(&hosts).ok()?;
+            Some(
+                rows.iter().find(|row| row["name"] == *host.name)?["boot"]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
+        let Some(boot) = listed_boot() else { return };
+        self.recorder.note(Fact::Trigger { boot: boot.clone() });
+        let asked = self
+            .lab
+            .workstation(&self.workstation, &["reboot", "--host", &host.name]);
+        let mut after = None;
+        eventually("the inventory can be read", || {
+            after = listed_boot();
+            after.is_some()
+        });
+        self.recorder.note(Fact::Trigger {
+            boot: after.unwrap(),
+        });
+        if asked.succeeded() {
+            self.recorder.note(Fact::Request {
+                host: host.name.clone(),
+                boot,
+            });
+        }
+    }
+
+    pub fn save_inboxes(&self, etcd: &Etcd) -> Vec<(String, String)> {
+        if let Store::Etcd = self.store {
+            let listed = etcd
+                .ctl(&["get", "--prefix", "/rebootd/requests/hosts/"])
+                .stdout;
+            let lines: Vec<_> = listed.lines().collect();
+            return lines
+                .chunks(2)
+                .map(|it| (it[0].to_owned(), it[1].to_owned()))
+                .collect();
+        }
+        let listed = self.cluster.read().unwrap().request(
+            "GET",
+            &format!("{INBOXES}?labelSelector=rebootd/kind=inbox"),
+            &Value::Null,
+        );
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let items = listed
+            .iter()
+            .flat_map(|list| list["items"].as_array().unwrap());
+        items
+            .map(|it| (text(&it["metadata"]["name"]), text(&it["data"]["value"])))
+            .collect()
+    }
+
+    pub fn restore_inboxes(&self, etcd: &Etcd, backup: &[(String, String)]) {
+        for (name, value) in backup {
+            match self.store {
+                Store::Etcd => drop(etcd.ctl(&["put", name, value])),
+                Store::Kubernetes => {
+                    let patch = json!({"data": {"value": value}});
+                    self.cluster.read().unwrap().request(
+                        "PATCH",
+                        &format!("{INBOXES}/{name}"),
+                        &patch,
+                    );
+                }
+            }
+        }
     }
 
     /// Repeats an operator's command until the lock takes it.

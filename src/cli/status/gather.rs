@@ -45,6 +45,7 @@ impl Status {
                 host,
                 group,
                 groups,
+                requests: Vec::new(),
                 window: window(&config.reboot_schedule()),
                 last_shutdown: record::last()
                     .ok()
@@ -159,6 +160,7 @@ fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) 
     let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.committed;
     let is_silent = slot.committed
         && !slot.is_tokenless()
+        && slot.maintenance.is_none()
         && progress.as_ref().is_none_or(|x| !has_spoken_since(x));
     let progress = progress.filter(|_| !is_silent);
     Holder {
@@ -168,6 +170,7 @@ fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) 
         since: Some(slot.since).filter(|since| *since != Timestamp::UNIX_EPOCH),
         committed: slot.committed,
         node_deleted,
+        maintenance: slot.maintenance.clone(),
         phase: progress
             .map(|it| it.phase)
             .or(is_silent.then_some(Phase::Rebooting)),

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::cli::fleet::RequestProgress;
 use crate::policy::ids::{Domain, GroupName, HostId, HostName};
 use crate::policy::lock::{Backend, Pace, Pause};
+use crate::policy::operator::Maintenance;
 use crate::policy::phase::Phase;
 use crate::storage::shutdown::record::Record;
 
@@ -21,6 +23,9 @@ pub struct Status {
     pub window: Option<Window>,
     /// What the shutdown before this boot did with network storage.
     pub last_shutdown: Option<Record>,
+    /// Only with `--watch`: the requests for reboots that are under way.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestProgress>,
 }
 
 #[derive(Serialize)]
@@ -81,6 +86,7 @@ pub struct Holder {
     pub committed: bool,
     /// Whether the holder's Node was deleted, as far as this host's credentials can tell.
     pub node_deleted: bool,
+    pub maintenance: Option<Maintenance>,
     /// This and the following fields come from the holder's last progress report, if it made one.
     /// The holder may have gone down since.
     pub phase: Option<Phase>,

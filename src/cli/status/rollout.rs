@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::report::Group;
+use crate::cli::style;
 use crate::policy::ids::GroupName;
 use crate::sys::clock::age;
 use crate::sys::text::span;
-
-const BAR_WIDTH: usize = 24;
 
 /// How many reboots each group had seen when the watch began.
 #[derive(Default)]
@@ -27,8 +26,7 @@ impl Rollout {
         let done =
             usize::try_from(group.pace.reboots.saturating_sub(*self.0.get(&group.name)?)).ok()?;
         let left = group.holders.len() + group.queued;
-        let filled = (done * BAR_WIDTH).checked_div(done + left)?;
-        let bar = "#".repeat(filled) + &"-".repeat(BAR_WIDTH - filled);
+        let bar = (done + left > 0).then(|| style::bar(done, done + left))?;
         let end = match estimate(group) {
             _ if left == 0 => String::new(),
             _ if group.paused || group.max == 0 => ", paused".to_owned(),
@@ -38,7 +36,7 @@ impl Rollout {
         };
         let or_more = if group.queue_is_full { " or more" } else { "" };
         Some(format!(
-            "[{bar}] {done} of {}{or_more} done{end}",
+            "{bar} {done} of {}{or_more} done{end}",
             done + left
         ))
     }

@@ -42,6 +42,10 @@ impl Status {
                     .map(|bar| row("Rollout", &bar)),
             );
         }
+        for request in &self.requests {
+            lines.push(String::new());
+            lines.extend(request.lines());
+        }
         lines
     }
 }
@@ -107,9 +111,14 @@ impl Holder {
                 printable(reason)
             );
         }
-        if self
-            .said
-            .is_some_and(|said| clock::age(said).as_secs() >= 60)
+        let is_reported = self.phase == Some(Phase::Maintenance);
+        if let Some(maintenance) = self.maintenance.as_ref().filter(|_| !is_reported) {
+            line += &printable(&format!("; for {maintenance}"));
+        }
+        if !is_reported
+            && self
+                .said
+                .is_some_and(|said| clock::age(said).as_secs() >= 60)
         {
             line += &format!(" (no word{})", age(self.said));
         }

@@ -1,23 +1,25 @@
 //! `rebootd status --watch`.
 
-use std::time::Duration;
+use tokio::time::Instant;
 
 use super::report::Status;
 use super::rollout::Rollout;
 use crate::cli::error::Error;
+use crate::cli::fleet::{RequestTracker, pause_after};
 use crate::cli::style;
 use crate::config::Config;
 use crate::sys::text::inert_json;
-
-const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Shows the status until interrupted, or until stdout is closed. If stdout is not a terminal, it
 /// prints each status that differs from the last.
 pub async fn watch(config: &Config, all: bool, json: bool) -> Result<(), Error> {
     let mut rollout = Rollout::default();
     let mut last = String::new();
+    let mut requests = RequestTracker::default();
     loop {
-        let (status, _) = Status::gather(config, all).await;
+        let began = Instant::now();
+        let (mut status, _) = Status::gather(config, all).await;
+        status.requests = requests.update(config).await;
         for group in status
             .shown_groups()
             .iter()
@@ -39,6 +41,6 @@ pub async fn watch(config: &Config, all: bool, json: bool) -> Result<(), Error> 
         if shown.is_err() {
             return Ok(());
         }
-        tokio::time::sleep(INTERVAL).await;
+        pause_after(began).await;
     }
 }

@@ -39,9 +39,10 @@ impl Entry for CustomGate {
 
 impl Validate for CustomGate {
     fn validate(&self) -> Result<(), Invalid> {
-        // Older versions had no gate "engine", so a configuration may have its own. Both are then
-        // read.
-        let is_reserved = BUILT_IN_GATES.contains(&&*self.name) && &*self.name != "engine";
+        // Older versions had neither of these gates, so a configuration may have its own under the
+        // same name. Both are then read.
+        let is_reserved =
+            BUILT_IN_GATES.contains(&&*self.name) && !["engine", "rollout"].contains(&&*self.name);
         reject_if(is_reserved, "name", "is that of a built-in gate")?;
         reject_if(
             self.command.0.is_empty() == self.url.is_none(),

@@ -48,7 +48,7 @@ pub struct Gates {
 }
 
 /// The names that `gates.recheck` and `--skip-gate` take, beside those of `[[gate]]` entries.
-pub const BUILT_IN_GATES: [&str; 13] = [
+pub const BUILT_IN_GATES: [&str; 14] = [
     "window",
     "noupdate",
     "engine",
@@ -57,6 +57,7 @@ pub const BUILT_IN_GATES: [&str; 13] = [
     "sessions",
     "paused",
     "pods",
+    "rollout",
     "nodes",
     "quorum",
     "workloads",

@@ -62,6 +62,11 @@ pub struct KubeconfigSource {
     pub context: Option<String>,
 }
 
+/// RBAC cannot keep nodes from writing some ConfigMaps of a namespace, so requests have their own.
+pub fn requests_namespace(lock_namespace: &str) -> String {
+    format!("{lock_namespace}-requests")
+}
+
 impl KubeconfigSource {
     pub fn file(file: impl Into<PathBuf>) -> Self {
         Self {
@@ -89,6 +94,11 @@ impl Validate for Kubernetes {
             !is_dns_label(&self.lock_namespace),
             "lock_namespace",
             "may hold only lower-case letters, digits and dashes, as a namespace's name does",
+        )?;
+        reject_if(
+            !is_dns_label(&requests_namespace(&self.lock_namespace)),
+            "lock_namespace",
+            "must be at most 54 characters long",
         )?;
         reject_if(
             self.lock_namespace == "default" || self.lock_namespace.starts_with("kube-"),

@@ -25,8 +25,8 @@ pub struct Lock {
     pub max: u32,
     /// A rack or zone. All holders at one time share a domain.
     pub domain: Option<Domain>,
-    /// The least time from a release after a reboot to the group's next acquisition. It is rounded up
-    /// to whole seconds.
+    /// The least time from a release after a reboot to the group's next acquisition. It is rounded
+    /// up to whole seconds.
     pub spacing: Duration,
     /// The first waiter frees the slot of a holder whose Node is deleted, if both are in one
     /// cluster.

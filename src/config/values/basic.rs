@@ -132,6 +132,7 @@ impl Listed for PathBuf {}
 impl Listed for Selector {}
 impl Listed for String {}
 impl Listed for GateName {}
+impl Listed for GroupName {}
 
 impl<T: Listed> Setting for Vec<T> {
     fn read(value: &Value) -> anyhow::Result<Self> {

@@ -1,7 +1,8 @@
-//! Publishes the daemon's status to the lock, the Node, metrics and webhooks.
+//! Publishes the daemon's status to the lock, the inventory, the Node, metrics and webhooks.
 //!
 //! Publishing only reads the lifecycle's state, so it cannot delay a reboot.
 
+pub mod inventory;
 mod metrics;
 mod node;
 mod stuck;
@@ -21,6 +22,7 @@ const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 pub async fn publish_status(context: &Context, events: &EventSender) {
     tokio::join!(
         publish_progress(context),
+        inventory::publish_record(context, events),
         node::annotate_node(context),
         node::post_events(context),
         metrics::serve_metrics(context, events),
@@ -29,7 +31,8 @@ pub async fn publish_status(context: &Context, events: &EventSender) {
     );
 }
 
-/// Writes this host's progress to the lock while it holds a slot, for `rebootd status` on other hosts.
+/// Writes this host's progress to the lock while it holds a slot, for `rebootd status` on other
+/// hosts.
 async fn publish_progress(context: &Context) {
     let mut snapshots = context.status.snapshot.subscribe();
     let mut backoff = Backoff::default();

@@ -8,6 +8,7 @@ use crate::daemon::context::Context;
 use crate::daemon::job::EventSender;
 use crate::policy::ids::{HostName, Token};
 use crate::policy::lifecycle::NoticeKind;
+use crate::policy::phase::Phase;
 use crate::sys::clock::age;
 use crate::sys::text::span;
 use crate::telemetry::webhook::EventKind;
@@ -47,6 +48,8 @@ fn holders_in_sight(context: &Context) -> Vec<(Token, Option<HostName>, Duration
         .history
         .current
         .clone();
+    // A maintenance takes as long as it takes. Only a host that waits behind it reports it.
+    let own = own.filter(|current| current.phase != Phase::Maintenance);
     let own = own.and_then(|current| Some((current.entry.run, None, age(current.started?))));
     let ahead = context.status.holders_ahead.borrow();
     ahead

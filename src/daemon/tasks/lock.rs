@@ -108,6 +108,7 @@ fn as_holder(context: &Context, group: &Group, node: Option<&NodeRef>, token: &T
         max: context.config.lock.max,
         since: jiff::Timestamp::now(),
         backend: group.backend,
+        maintenance: context.status.snapshot.borrow().maintenance.clone(),
         kured: context.config.kured.daemonset.clone(),
         ..Holder::default()
     }

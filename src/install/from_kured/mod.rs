@@ -48,7 +48,8 @@ const NO_EQUAL: [(&str, &str); 12] = [
     ),
     (
         "prefer-no-schedule-taint",
-        "a kubelet may not taint its Node; set kubernetes.taint with gates.kubeconfig, for a taint of a fixed name",
+        "a kubelet may not taint its Node; set kubernetes.taint with gates.kubeconfig, for a \
+         taint of a fixed name",
     ),
 ];
 

@@ -152,8 +152,8 @@ impl<'a> Translation<'a> {
             );
         }
         let mut parts = vec![
-            "# kured's settings, for /etc/rebootd.toml. [kured] shares kured's lock, and needs credentials\n\
-             # of its own. Remove that section once kured is gone."
+            "# kured's settings, for /etc/rebootd.toml. [kured] shares kured's lock, and needs \
+             credentials\n# of its own. Remove that section once kured is gone."
                 .to_owned(),
         ];
         for (section, lines) in self.sections {

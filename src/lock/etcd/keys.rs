@@ -1,5 +1,7 @@
 //! The names of a group's keys. `docs/architecture.md` describes their values.
 
+use std::ops::Range;
+
 use crate::lock::store::Key;
 use crate::policy::ids::{Domain, GroupName, Token};
 use crate::policy::lock::Group;
@@ -66,16 +68,34 @@ impl Keys {
     }
 }
 
-/// The etcd key of a value that all groups share.
+/// The etcd key of a value beside the groups' records. All that hosts write sorts before
+/// `requests/`, so that one range in their role covers it.
 pub fn shared(prefix: &str, key: &Key) -> String {
     match key {
         Key::FleetPause => format!("{prefix}pause"),
         Key::Claims => format!("{prefix}claims"),
+        Key::AuditLog => format!("{prefix}audit"),
+        Key::Host(group, host) => format!("{}{host}", inventory(prefix, Some(group))),
+        Key::Summary(group) => format!("{prefix}groups/{}/summary", escape(group)),
+        Key::Inbox(host) => format!("{prefix}requests/hosts/{host}"),
+        Key::RecentRequests => format!("{prefix}requests/recent"),
+        Key::Approvals(group) => format!("{prefix}requests/approvals/{}", escape(group)),
     }
+}
+
+/// The prefix of the hosts' records, of one group or of all.
+pub fn inventory(prefix: &str, group: Option<&GroupName>) -> String {
+    let folder = group.map(|group| format!("{}/", escape(group)));
+    format!("{prefix}hosts/{}", folder.unwrap_or_default())
 }
 
 pub fn describe(key: &str) -> String {
     format!("the etcd key {key}")
+}
+
+/// Returns the range of keys under a prefix that ends in `/`. In ASCII, `0` follows `/`.
+pub fn under(folder: &str) -> Range<String> {
+    folder.to_owned()..format!("{}0", folder.strip_suffix('/').unwrap_or(folder))
 }
 
 /// Escapes a name so that it forms a single segment of a key.

@@ -46,7 +46,12 @@ impl Semaphore {
             .await?;
         let name =
             |entry: &KeyValue| Some(Keys::group_in(text(entry.key()).strip_prefix(&folder)?));
-        let mut names: Vec<_> = found.kvs().iter().filter_map(name).collect();
+        // A later group also stores the summary of a misspelt one.
+        let keys = found
+            .kvs()
+            .iter()
+            .filter(|it| !it.key().ends_with(b"/summary"));
+        let mut names: Vec<_> = keys.filter_map(name).collect();
         names.dedup();
         Ok(names)
     }

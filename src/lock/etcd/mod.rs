@@ -88,7 +88,8 @@ impl GroupStore for Semaphore {
             claims,
             ..
         } = &self.keys;
-        // etcd checks the permission for each operation of a transaction, even one that does not run.
+        // etcd checks the permission for each operation of a transaction, even one that does not
+        // run.
         let puts = [record, queue, claims].map(|key| TxnOp::put(&**key, "", None));
         let never = Compare::version(&**record, CompareOp::Less, 0);
         let txn = Txn::new().when([never]).and_then(puts);

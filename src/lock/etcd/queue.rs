@@ -11,6 +11,7 @@ use std::time::Duration;
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, SortOrder, SortTarget, Txn, TxnOp};
 
 use super::connection::first_keys;
+use super::keys::under;
 use super::queue_memory::{Ahead, Memory};
 use super::semaphore::{Semaphore, text};
 use crate::lock::error::Error;
@@ -179,11 +180,6 @@ impl Semaphore {
             ahead,
         }));
     }
-}
-
-/// Returns the range of keys under a prefix that ends in `/`. In ASCII, `0` follows `/`.
-fn under(folder: &str) -> Range<String> {
-    folder.to_owned()..format!("{}0", folder.strip_suffix('/').unwrap_or(folder))
 }
 
 fn as_waiter(ticket: &KeyValue) -> Waiter {

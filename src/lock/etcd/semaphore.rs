@@ -118,8 +118,8 @@ impl Semaphore {
         }))
     }
 
-    /// Writes the record by compare-and-swap, and returns the revision at which the write applied. A
-    /// retry of a write that did apply also returns `None`.
+    /// Writes the record by compare-and-swap, and returns the revision at which the write applied.
+    /// A retry of a write that did apply also returns `None`.
     pub async fn write(
         &self,
         write: &Write,

@@ -42,6 +42,8 @@ impl Cluster {
 pub struct Namespace {
     pub cluster: Rc<Cluster>,
     name: String,
+    /// The lock's own namespace. It differs from `name` only for the namespace of the requests.
+    of_lock: String,
 }
 
 impl Namespace {
@@ -49,11 +51,19 @@ impl Namespace {
         Self {
             cluster: Rc::clone(cluster),
             name: group.prefix.clone(),
+            of_lock: group.prefix.clone(),
         }
     }
 
-    pub fn describe(&self, name: &Name) -> String {
-        format!("the ConfigMap {}/{}", self.name, name.text)
+    pub fn for_requests(cluster: &Rc<Cluster>, group: &Group) -> Self {
+        Self {
+            name: config::requests_namespace(&group.prefix),
+            ..Self::new(cluster, group)
+        }
+    }
+
+    pub fn describe(&self, name: &str) -> String {
+        format!("the ConfigMap {}/{name}", self.name)
     }
 
     pub async fn get(&self, name: &Name) -> Result<Option<ConfigMap>, Error> {
@@ -62,16 +72,50 @@ impl Namespace {
 
     /// Returns what was stored, or `None` if someone else has written first.
     pub async fn swap(&self, object: &ConfigMap) -> Result<Option<ConfigMap>, Error> {
-        self.explain(self.cluster.api.swap(&self.name, object).await)
+        self.explain_write(self.cluster.api.swap(&self.name, object).await)
     }
 
-    pub async fn each_like(&self, name: &Name, visit: impl FnMut(ConfigMap)) -> Result<(), Error> {
+    pub async fn delete(&self, name: &Name) -> Result<(), Error> {
+        self.explain_write(self.cluster.api.delete(&self.name, &name.text).await)
+    }
+
+    /// Whether the role allows either way of writing `object`.
+    pub async fn may_write(&self, object: &ConfigMap) -> Result<bool, Error> {
+        for version in [None, Some("1".to_owned())] {
+            let mut object = object.clone();
+            object.metadata.resource_version = version;
+            match self.cluster.api.try_swap(&self.name, &object).await {
+                Err(error) if error.has_code(403) => {}
+                answer => return self.explain(answer.map(|()| true)),
+            }
+        }
+        Ok(false)
+    }
+
+    pub async fn follow(&self, name: &Name) -> Result<ConfigMapWatch, Error> {
         self.explain(
             self.cluster
                 .api
-                .each(&self.name, &name.selector(), visit)
+                .watch_for_long(&self.name, &name.text)
                 .await,
         )
+    }
+
+    fn explain_write<T>(&self, answer: Result<T, kubernetes::Error>) -> Result<T, Error> {
+        match answer {
+            Err(problem) if problem.has_code(403) && self.name != self.of_lock => {
+                Err(Error::Kubernetes {
+                    problem,
+                    remedy: "hosts may not write requests, so use an operator's credentials"
+                        .to_owned(),
+                })
+            }
+            other => self.explain(other),
+        }
+    }
+
+    pub async fn each(&self, selector: &str, visit: impl FnMut(ConfigMap)) -> Result<(), Error> {
+        self.explain(self.cluster.api.each(&self.name, selector, visit).await)
     }
 
     pub async fn watch(&self, name: &Name) -> Result<ConfigMapWatch, Error> {
@@ -116,10 +160,10 @@ impl Namespace {
             Expired, Incomplete, NoSuchNamespace, Refused, Throttled, Unreachable, WatchEnded,
         };
         let namespace = &self.name;
-        let flag = if *namespace == config::Kubernetes::default().lock_namespace {
+        let flag = if self.of_lock == config::Kubernetes::default().lock_namespace {
             String::new()
         } else {
-            format!(" --namespace {namespace}")
+            format!(" --namespace {}", self.of_lock)
         };
         let provision = format!(
             "create the namespace {namespace} and its role with `rebootd provision --format \
@@ -132,7 +176,8 @@ impl Namespace {
                 "renew the credentials of the lock's kubeconfig".to_owned()
             }
             Refused(status) if is_from_admission(status) => format!(
-                "exempt the ConfigMaps of the namespace {namespace} from that webhook, policy or quota"
+                "exempt the ConfigMaps of the namespace {namespace} from that webhook, policy or \
+                 quota"
             ),
             Expired { .. } => "renew it, or repair the kubelet's certificate rotation".to_owned(),
             Throttled(_) => {

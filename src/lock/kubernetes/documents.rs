@@ -1,4 +1,4 @@
-//! Stores the values that all groups share, each in a ConfigMap of its own.
+//! Stores the values beside the groups' records, each in a ConfigMap of its own.
 
 use std::rc::Rc;
 
@@ -7,36 +7,58 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::cluster::{Cluster, Namespace};
 use super::names::Name;
+use crate::kubernetes;
 use crate::lock::error::Error;
 use crate::lock::store::{Document, DocumentStore, Key};
+use crate::policy::ids::GroupName;
 use crate::policy::lock::Group;
 
 const VALUE: &str = "value";
 const WRITES: &str = "writes";
 
-pub struct ConfigMapDocuments(Namespace);
+pub struct ConfigMapDocuments {
+    of_hosts: Namespace,
+    of_operators: Namespace,
+}
 
 impl ConfigMapDocuments {
     pub fn new(cluster: &Rc<Cluster>, group: &Group) -> Self {
-        Self(Namespace::new(cluster, group))
+        Self {
+            of_hosts: Namespace::new(cluster, group),
+            of_operators: Namespace::for_requests(cluster, group),
+        }
+    }
+
+    fn locate(&self, key: &Key) -> (&Namespace, Name) {
+        let namespace = if key.is_for_operators() {
+            &self.of_operators
+        } else {
+            &self.of_hosts
+        };
+        (namespace, Name::shared(key))
     }
 }
 
 #[async_trait(?Send)]
 impl DocumentStore for ConfigMapDocuments {
     async fn get(&self, key: &Key) -> Result<Document, Error> {
-        let name = Name::shared(key);
-        Ok(as_document(&self.0, &name, self.0.get(&name).await?))
+        let (namespace, name) = self.locate(key);
+        Ok(as_document(
+            namespace,
+            &name.text,
+            namespace.get(&name).await?,
+        ))
     }
 
-    /// A cleared value leaves an empty ConfigMap, as the role has no right to delete.
+    /// A cleared value leaves its ConfigMap, as a host has no right to delete.
     async fn put(
         &self,
         key: &Key,
         value: Option<Vec<u8>>,
         before: &Document,
-    ) -> Result<bool, Error> {
-        let mut object = Name::shared(key).draft(None);
+    ) -> Result<Option<Document>, Error> {
+        let (namespace, name) = self.locate(key);
+        let mut object = name.draft(None);
         object.metadata.resource_version.clone_from(&before.version);
         let entry = |json: Vec<u8>| {
             (
@@ -49,11 +71,55 @@ impl DocumentStore for ConfigMapDocuments {
             before.writes.saturating_add(1).to_string(),
         );
         object.data = Some(value.map(entry).into_iter().chain([writes]).collect());
-        Ok(self.0.swap(&object).await?.is_some())
+        let stored = namespace.swap(&object).await?;
+        Ok(stored.map(|stored| as_document(namespace, &name.text, Some(stored))))
+    }
+
+    async fn delete(&self, key: &Key) -> Result<(), Error> {
+        let (namespace, name) = self.locate(key);
+        namespace.delete(&name).await
+    }
+
+    async fn each_host(
+        &self,
+        group: Option<&GroupName>,
+        visit: &mut dyn FnMut(Document),
+    ) -> Result<(), Error> {
+        let mut is_empty = true;
+        let each = |mut object: ConfigMap| {
+            is_empty = false;
+            let name = object.metadata.name.take().unwrap_or_default();
+            visit(as_document(&self.of_hosts, &name, Some(object)));
+        };
+        self.of_hosts.each(&Name::inventory(group), each).await?;
+        if is_empty && group.is_none() {
+            self.of_hosts.require().await?;
+        }
+        Ok(())
+    }
+
+    async fn follow(&self, key: &Key, visit: &dyn Fn(Document)) -> Result<(), Error> {
+        let (namespace, name) = self.locate(key);
+        let mut watch = namespace.follow(&name).await?;
+        loop {
+            match watch.next().await {
+                Err(kubernetes::Error::WatchClosed) => return Ok(()),
+                version => visit(as_document(
+                    namespace,
+                    &name.text,
+                    namespace.explain(version)?,
+                )),
+            }
+        }
+    }
+
+    async fn may_write(&self, key: &Key) -> Result<bool, Error> {
+        let (namespace, name) = self.locate(key);
+        namespace.may_write(&name.draft(None)).await
     }
 }
 
-pub fn as_document(namespace: &Namespace, name: &Name, object: Option<ConfigMap>) -> Document {
+pub fn as_document(namespace: &Namespace, name: &str, object: Option<ConfigMap>) -> Document {
     let object = object.unwrap_or_default();
     let mut data = object.data.unwrap_or_default();
     Document {

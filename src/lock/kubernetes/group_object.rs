@@ -57,7 +57,7 @@ impl GroupObject {
         let mut names = Vec::new();
         let visit = |object: ConfigMap| names.extend(field(&object, GROUP).map(GroupName::from));
         namespace
-            .each_like(&Name::group(&GroupName::default()), visit)
+            .each(&Name::group(&GroupName::default()).selector(), visit)
             .await?;
         Ok(names)
     }
@@ -68,7 +68,7 @@ impl GroupObject {
         stored: Option<ConfigMap>,
     ) -> Result<Self, Error> {
         let object = stored.as_ref();
-        let place = || namespace.describe(&Name::group(group));
+        let place = || namespace.describe(&Name::group(group).text);
         Ok(Self {
             group: group.clone(),
             record: part(object, RECORD, place)?.unwrap_or_default(),
@@ -96,7 +96,8 @@ impl GroupObject {
         })
     }
 
-    /// A resourceVersion has no order that clients may rely on, so the record counts its own changes.
+    /// A resourceVersion has no order that clients may rely on, so the record counts its own
+    /// changes.
     pub fn position(&self) -> Position {
         let Some(object) = &self.stored else {
             return Position::default();

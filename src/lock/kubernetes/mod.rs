@@ -1,4 +1,5 @@
-//! rebootd's own semaphore in the Kubernetes API. `docs/kubernetes-lock.md` describes its ConfigMaps.
+//! rebootd's own semaphore in the Kubernetes API. `docs/kubernetes-lock.md` describes its
+//! ConfigMaps.
 //!
 //! The API has no leases and no transaction over two objects. So a group's queue is bounded and is
 //! stored with its record, and a commit reads the pause of all groups again after it has written.

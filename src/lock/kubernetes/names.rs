@@ -9,13 +9,17 @@ use crate::policy::selector::is_dns_label;
 use crate::sys::digest::sha256;
 
 const KIND_LABEL: &str = "rebootd/kind";
+const GROUP_LABEL: &str = "rebootd/group";
+const HOST_KIND: &str = "host";
 const MAX_STEM_LENGTH: usize = 40;
 const HASH_LENGTH: usize = 16;
 
-/// Identifies one ConfigMap in the lock's namespace.
+/// Identifies one ConfigMap.
 pub struct Name {
     kind: &'static str,
     pub text: String,
+    /// Set for a host's record, so that one group's records can be listed.
+    group: Option<GroupName>,
 }
 
 impl Name {
@@ -28,14 +32,30 @@ impl Name {
     }
 
     pub fn shared(key: &Key) -> Self {
-        let kind = match key {
-            Key::FleetPause => "pause",
-            Key::Claims => "claims",
-        };
-        Self {
+        let only = |kind: &'static str| Self {
             kind,
             text: kind.to_owned(),
+            group: None,
+        };
+        match key {
+            Key::FleetPause => only("pause"),
+            Key::Claims => only("claims"),
+            Key::AuditLog => only("audit"),
+            Key::RecentRequests => only("recent"),
+            Key::Host(group, host) => Self {
+                group: Some(group.clone()),
+                ..Self::of(HOST_KIND, &format!("{host}-{}", hash(group)))
+            },
+            Key::Summary(group) => Self::of("summary", group),
+            Key::Inbox(host) => Self::of("inbox", host),
+            Key::Approvals(group) => Self::of("approvals", group),
         }
+    }
+
+    /// Selects the hosts' records, of one group or of all.
+    pub fn inventory(group: Option<&GroupName>) -> String {
+        let of_group = group.map(|group| format!(",{GROUP_LABEL}={}", hash(group)));
+        format!("{KIND_LABEL}={HOST_KIND}{}", of_group.unwrap_or_default())
     }
 
     /// `subject` may be any text. Where the API would refuse it, a hash after a dot keeps it apart
@@ -47,13 +67,13 @@ impl Name {
             let letters = subject.chars().filter(char::is_ascii_alphanumeric);
             let stem: String = letters.take(MAX_STEM_LENGTH).collect();
             let stem = format!("{kind}-{}", stem.to_lowercase());
-            format!(
-                "{}.{}",
-                stem.trim_end_matches('-'),
-                &sha256(subject)[..HASH_LENGTH]
-            )
+            format!("{}.{}", stem.trim_end_matches('-'), hash(subject))
         };
-        Self { kind, text }
+        Self {
+            kind,
+            text,
+            group: None,
+        }
     }
 
     /// Selects every ConfigMap of the same kind.
@@ -71,8 +91,17 @@ impl Name {
         };
         let labels = object.metadata.labels.get_or_insert_default();
         labels.insert(KIND_LABEL.to_owned(), self.kind.to_owned());
+        labels.extend(
+            self.group
+                .iter()
+                .map(|group| (GROUP_LABEL.to_owned(), hash(group))),
+        );
         object
     }
+}
+
+fn hash(text: &str) -> String {
+    sha256(text)[..HASH_LENGTH].to_owned()
 }
 
 #[cfg(test)]

@@ -143,7 +143,7 @@ impl ConfigMapStore {
             (_, true) => "was edited by hand",
             _ => return view,
         };
-        let name = self.namespace.describe(&Name::group(&self.group));
+        let name = self.namespace.describe(&Name::group(&self.group).text);
         view.paused_for_damage(&format!("{name} {damage}"), Timestamp::now())
     }
 
@@ -246,7 +246,11 @@ impl ConfigMapStore {
     }
 
     pub(super) fn pause_in(&self, object: Option<ConfigMap>) -> Result<FleetPause, Error> {
-        let document = as_document(&self.namespace, &Name::shared(&Key::FleetPause), object);
+        let document = as_document(
+            &self.namespace,
+            &Name::shared(&Key::FleetPause).text,
+            object,
+        );
         Ok(FleetPause {
             pause: document.decode()?,
             writes: document.writes,

@@ -21,7 +21,7 @@ pub struct Operator {
     own_max: u32,
     /// A workstation has no `lock.max` that means anything.
     is_workstation: bool,
-    clients: Clients,
+    pub clients: Clients,
     own: Option<Stores>,
     v2: Option<Locksmith>,
 }
@@ -39,7 +39,7 @@ impl Operator {
         unplaced.for_group(config.group())
     }
 
-    fn for_group(&self, group: Group) -> Self {
+    pub fn for_group(&self, group: Group) -> Self {
         let etcd = &self.clients.etcd;
         Self {
             own: self.clients.stores(&group),
@@ -60,8 +60,8 @@ impl Operator {
         split::find(&self.clients.etcd, &self.group).await
     }
 
-    /// Merges rebootd's record and locksmith's semaphore into one view, with all holders, the smaller limit, and a
-    /// pause from either.
+    /// Merges rebootd's record and locksmith's semaphore into one view, with all holders, the
+    /// smaller limit, and a pause from either.
     pub async fn view(&self) -> Result<View, Error> {
         self.require_readable()?;
         let mut view = match &self.own {

@@ -59,7 +59,14 @@ impl Lifecycle {
         let rebooted = slot.boot != self.state.boot;
         let ended_here = self.state.last_token.as_ref() == Some(&slot.token);
         let drains = cordoned || (!rebooted && baseline.is_some() && self.rules.drain);
+        let is_for_maintenance = slot.maintenance.is_some() && !ended_here;
+        if is_for_maintenance {
+            self.state.maintenance.clone_from(&slot.maintenance);
+        }
+        let holds_maintenance = is_for_maintenance && slot.committed;
         self.state.run = Some(Run {
+            is_for_maintenance: holds_maintenance,
+            booted_in_maintenance: holds_maintenance && rebooted,
             token: slot.token.clone(),
             cause: self.cause(),
             group: self.group().map(|group| Group {
@@ -75,7 +82,7 @@ impl Lifecycle {
                     now
                 }
             }),
-            call: if slot.committed && !ended_here {
+            call: if slot.committed && !ended_here && !holds_maintenance {
                 RebootCall::Unknown
             } else {
                 RebootCall::NotMade
@@ -88,6 +95,8 @@ impl Lifecycle {
         );
         if slot.is_tokenless() {
             self.enter(Stage::Locating);
+        } else if holds_maintenance {
+            self.enter(Stage::Maintenance);
         } else if rebooted {
             self.begin_return_checks();
         } else if slot.committed && !ended_here {

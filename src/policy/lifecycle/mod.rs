@@ -1,8 +1,9 @@
 //! The state machine that takes a reboot from a trigger to the release of its slot.
 //!
-//! Start with `stages.rs`, which lists the stages in order. `verdicts.rs` handles the results of
-//! tasks, and `transitions.rs` handles retries, deadlines and aborts. `state.rs` defines what is
-//! stored, and `protocol.rs` defines the events and tasks that are exchanged with the driver.
+//! Start with `stages.rs`, which lists the stages in order. `commands.rs` and `requests.rs` obey
+//! operators, `verdicts.rs` handles the results of tasks, and `transitions.rs` handles retries,
+//! deadlines and aborts. `state.rs` defines what is stored, and `protocol.rs` defines the events
+//! and tasks that are exchanged with the driver.
 //!
 //! An aborted run undoes its changes in the same stages that follow a reboot, but skips the return
 //! checks. Once the reboot may have been requested, only `rebootd cancel --force` can abort the
@@ -15,6 +16,7 @@ mod audit;
 mod commands;
 mod notice;
 mod protocol;
+mod requests;
 mod stages;
 mod state;
 mod status;
@@ -29,7 +31,7 @@ pub use self::protocol::{
 use self::stages::{RebootStep, Section, TaskInput};
 pub use self::state::{Abort, DrainMode, RebootCall, ReturnChecks, Run, Stage, State};
 pub use self::status::Outlook;
-use super::gates::{Checkpoint, GateContext};
+use super::gates::{Checkpoint, GateContext, Purpose};
 use super::ids::{BootId, HostId, Token};
 use super::lock::{Goal, Group, Holder};
 use super::time::Uptime;
@@ -123,6 +125,7 @@ impl Lifecycle {
         let call_was_new = std::mem::take(&mut self.call_is_new);
         match event {
             Event::Trigger(trigger_event) => self.on_trigger(trigger_event),
+            Event::Requests(requests) => self.on_requests(requests),
             Event::Verdict(verdict) => self.on_verdict(verdict),
             Event::Waiting(reason) => self.on_waiting(&reason),
             Event::Watched(verdict) => self.on_watched(verdict),
@@ -157,6 +160,7 @@ impl Lifecycle {
         }
         let gates = || GateContext {
             waived: self.state.waived_gates.clone(),
+            purpose: self.state.purpose(),
             ..GateContext::default()
         };
         self.audit_task().or_else(|| {
@@ -174,7 +178,7 @@ impl Lifecycle {
             Some(Task::WatchGates(input.gates()))
         } else if run.is_revocable() {
             input.lock(Goal::WatchSlotAndPause)
-        } else if run.is_verifying()
+        } else if (run.is_verifying() || run.stage == Stage::Maintenance)
             && run.proof == ReturnChecks::Full
             && !run.stage.frees_the_slot()
         {
@@ -229,6 +233,8 @@ impl Lifecycle {
             .is_some_and(|run| run.stage.is_outbound() && run.call != RebootCall::NotMade);
         state.reboot_streak += u32::from(called && !state.triggers.by_operator());
         state.triggers.rebooted();
+        state.requests.on_new_boot();
+        state.requester = None;
         state.kubelets_storage.clear();
         state.waived_gates.clear();
         state.boot = boot;
@@ -236,6 +242,12 @@ impl Lifecycle {
         state.aborts = 0;
         state.backoff = None;
 
+        if let Some(run) = &mut state.run {
+            // A boot on the way out ends this run as any other. The maintenance then gets a new
+            // one.
+            run.is_for_maintenance &= !run.stage.is_outbound() && run.abort.is_none();
+            run.booted_in_maintenance = run.is_for_maintenance;
+        }
         let group = state.run.as_ref().and_then(|run| run.group.as_ref());
         let leaves_it_to_the_audit =
             group.is_some_and(|group| !group.backend.can_withdraw_after_reboot());
@@ -245,6 +257,10 @@ impl Lifecycle {
             // the audit adopt any slot that this host holds.
             Some(Stage::Queued | Stage::Withdrawing) if leaves_it_to_the_audit => state.run = None,
             Some(Stage::Queued | Stage::Withdrawing) => self.enter(Stage::Withdrawing),
+            Some(Stage::Maintenance) => self.notify(
+                NoticeKind::Booted,
+                "the host booted, and stays in maintenance",
+            ),
             Some(_) => self.begin_return_checks(),
         }
     }
@@ -328,15 +344,28 @@ impl Lifecycle {
     fn reconcile(&mut self) {
         self.state.in_fleet |= self.group().is_some();
         self.state.tainted |= self.taint() == Some(true);
-        let wanted = self.state.triggers.cause().is_some();
-        if let Some(run) = self.state.run.as_ref().filter(|run| run.is_revocable()) {
-            if !wanted {
+        let wanted = self.state.is_wanted_out();
+        let cause = self.cause();
+        let is_for_maintenance = self.state.maintenance.is_some();
+        if let Some(run) = self.state.run.as_mut().filter(|run| run.is_revocable()) {
+            // A reboot can turn into a maintenance. The reverse would skip hooks and gates.
+            let has_lost_maintenance = run.is_for_maintenance && !is_for_maintenance;
+            if is_for_maintenance && !run.is_for_maintenance {
+                run.is_for_maintenance = true;
+                run.cause = cause;
+            }
+            let group = run.group.clone();
+            if has_lost_maintenance {
+                self.abort(Abort::CalledOff(
+                    "the maintenance is no longer wanted".to_owned(),
+                ));
+            } else if !wanted {
                 self.abort(Abort::CalledOff(
                     "the reboot is no longer wanted".to_owned(),
                 ));
             } else if let Some(objection) = self.objection() {
                 self.abort(Abort::CalledOff(objection.to_owned()));
-            } else if run.group.as_ref() != self.group() {
+            } else if group.as_ref() != self.group() {
                 self.abort(Abort::CalledOff("the lock's settings changed".to_owned()));
             }
         }
@@ -361,30 +390,27 @@ impl Lifecycle {
             token,
             cause: self.cause(),
             group: self.group().cloned(),
+            is_for_maintenance: self.state.maintenance.is_some(),
             ..Run::default()
         });
         self.enter(Stage::Queued);
     }
 
     fn cause(&self) -> String {
-        self.state
-            .triggers
-            .cause()
-            .map(ToString::to_string)
-            .unwrap_or_default()
+        self.state.cause().unwrap_or_default()
     }
 
     fn task_input<'a>(&'a self, run: &'a Run) -> TaskInput<'a> {
         TaskInput {
             run,
             rules: &self.rules,
-            waived_gates: &self.state.waived_gates,
+            state: &self.state,
             reboot_step: self.reboot_step,
         }
     }
 
     fn is_due(&self) -> bool {
-        self.state.triggers.cause().is_some() && self.objection().is_none()
+        self.state.is_wanted_out() && self.objection().is_none()
     }
 
     fn may_start(&self) -> bool {
@@ -415,7 +441,7 @@ impl Lifecycle {
     }
 
     fn is_looping(&self) -> bool {
-        self.state.reboot_streak >= REBOOTS_TO_PARK && !self.state.triggers.by_operator()
+        self.state.reboot_streak >= REBOOTS_TO_PARK && self.state.purpose() == Purpose::Trigger
     }
 
     /// Restores the previous [`RebootCall`], for a reboot request that is known to have had no
@@ -436,6 +462,10 @@ impl Lifecycle {
 /// uncordon. Before that, the drain itself notices a missing cordon.
 fn must_stay_cordoned(run: &Run) -> bool {
     let is_going_down = run.stage == Stage::Rebooting && run.call == RebootCall::Accepted;
-    let is_unproven = is_going_down || run.stage.row().section == Section::Checking;
+    let is_unproven = is_going_down
+        || matches!(
+            run.stage.row().section,
+            Section::Maintenance | Section::Checking
+        );
     is_unproven && run.has_cordoned && run.abort.is_none() && !run.back_in_service
 }

@@ -50,6 +50,7 @@ pub enum NoticeKind {
     OptionalStepRefused,
     Repaired,
     LockDataLost,
+    Maintenance,
 }
 
 impl Notice {

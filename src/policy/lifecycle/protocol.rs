@@ -14,6 +14,8 @@ use crate::policy::ids::{GateName, Token};
 use crate::policy::lock::{self, Goal, Group};
 use crate::policy::node::{LocalReplicas, NodeRef};
 use crate::policy::notes::Notes;
+use crate::policy::operator::{Attribution, Maintenance};
+use crate::policy::requests::Request;
 use crate::policy::triggers::TriggerEvent;
 
 /// The settings that the lifecycle reads.
@@ -164,6 +166,8 @@ pub struct Inspection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Trigger(TriggerEvent),
+    /// Every request in the host's inbox, whether or not it has been delivered before.
+    Requests(Vec<Request>),
     /// The result of the running task.
     Verdict(Verdict),
     /// The task that is running says what it waits for.
@@ -190,8 +194,25 @@ pub enum Event {
 pub enum Command {
     Reboot {
         skip_gates: Vec<GateName>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        requester: Option<Attribution>,
     },
+    StartMaintenance {
+        skip_gates: Vec<GateName>,
+        maintenance: Maintenance,
+    },
+    EndMaintenance,
     Cancel,
     /// Like `Cancel`, but it also works after the reboot call, and can waive the return checks.
     ForceCancel,
+}
+
+impl Command {
+    #[cfg(any(test, feature = "bench"))]
+    pub fn reboot(skip_gates: &[&str]) -> Self {
+        Self::Reboot {
+            skip_gates: skip_gates.iter().copied().map(Into::into).collect(),
+            requester: None,
+        }
+    }
 }

@@ -5,11 +5,10 @@
 //! stage that it does not need. A task that fails is retried. `transitions.rs` has the moves that
 //! leave this order: an abort, a new boot, and a halt.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::protocol::{Rules, Task};
-use super::state::{DrainMode, RebootCall, ReturnChecks, Run, Stage};
+use super::state::{DrainMode, RebootCall, ReturnChecks, Run, Stage, State};
 use crate::policy::baseline::Baseline;
 use crate::policy::drain::Removal;
 use crate::policy::gates::{Checkpoint, GateContext};
@@ -17,7 +16,6 @@ use crate::policy::hooks::HookPoint::{
     AfterDrain, AfterReboot, AfterUncordon, BeforeDrain, BeforeReboot, OnAbort,
 };
 use crate::policy::hooks::{HookContext, HookPoint};
-use crate::policy::ids::GateName;
 use crate::policy::lock::Goal;
 use crate::policy::node::NodeRef;
 use crate::policy::notes::Notes;
@@ -46,6 +44,8 @@ pub(super) struct Row {
 pub(super) enum Section {
     /// On the way to the reboot. The run can abort until the reboot call is made.
     Outbound,
+    /// The host is out of service until an operator says otherwise.
+    Maintenance,
     /// The host has not yet proved healthy, so its Node stays cordoned.
     Checking,
     /// The host goes back into service.
@@ -324,7 +324,9 @@ impl Stage {
                 phase: Phase::Rebooting,
                 activity: "running hooks",
                 is_needed: |run, rules| {
-                    rules.has_hooks(BeforeReboot) && run.call == RebootCall::NotMade
+                    rules.has_hooks(BeforeReboot)
+                        && run.call == RebootCall::NotMade
+                        && !run.is_for_maintenance
                 },
                 task: |input| input.hooks(BeforeReboot),
                 deadline: None,
@@ -359,6 +361,19 @@ impl Stage {
                 deadline: Some(GATE_DEADLINE),
                 on_denied: OnDenied::Abort,
                 next: Some(Self::Rebooting),
+                force_cancel_reply: None,
+            },
+            // For a maintenance, this follows the commit in place of the reboot call. The host
+            // keeps its slot and its cordon through any boots, until an operator ends the stage.
+            Self::Maintenance => Row {
+                section: Section::Maintenance,
+                phase: Phase::Maintenance,
+                activity: "`rebootd maintenance end` ends it",
+                is_needed: always,
+                task: |_| None,
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Locating),
                 force_cancel_reply: None,
             },
             // The return to service starts here, after both a reboot and an abort. A host that
@@ -470,7 +485,12 @@ impl Stage {
                 is_needed: |run, _| {
                     run.checks_all() && (run.group.is_some() || run.baseline.is_some())
                 },
-                task: |input| Some(Task::AwaitReturn(input.baseline()?, input.rules.settle)),
+                task: |input| {
+                    Some(Task::AwaitReturn(
+                        input.expected_baseline()?,
+                        input.rules.settle,
+                    ))
+                },
                 deadline: Some(Deadline {
                     after: |run, rules| run.baseline.is_none().then_some(rules.settle),
                     then: OnDeadline::Advance,
@@ -508,7 +528,7 @@ impl Stage {
                 is_needed: |run, _| {
                     run.checks_all() && run.notes.as_ref().is_some_and(Notes::needs_recovery)
                 },
-                task: |input| Some(Task::AwaitRecovery(input.notes()?)),
+                task: |input| Some(Task::AwaitRecovery(input.expected_notes()?)),
                 deadline: None,
                 on_denied: OnDenied::Halt,
                 next: Some(Self::AwaitingWorkloads),
@@ -556,7 +576,7 @@ impl Stage {
                 task: |input| {
                     Some(Task::Unmark {
                         node: input.node()?,
-                        rebooted: input.run.abort.is_none(),
+                        rebooted: input.run.abort.is_none() && !input.run.returns_without_boot(),
                     })
                 },
                 deadline: None,
@@ -661,6 +681,10 @@ impl Run {
         self.abort.is_none() && self.proof == ReturnChecks::Full
     }
 
+    fn returns_without_boot(&self) -> bool {
+        self.is_for_maintenance && !self.booted_in_maintenance
+    }
+
     fn outgoing_version(&self) -> Option<&String> {
         self.notes.as_ref()?.outgoing_version.as_ref()
     }
@@ -670,7 +694,7 @@ impl Run {
 pub(super) struct TaskInput<'a> {
     pub run: &'a Run,
     pub rules: &'a Rules,
-    pub waived_gates: &'a BTreeSet<GateName>,
+    pub state: &'a State,
     pub reboot_step: RebootStep,
 }
 
@@ -690,7 +714,8 @@ impl TaskInput<'_> {
                 .group
                 .clone()
                 .map(|group| (group, self.run.token.clone())),
-            waived: self.waived_gates.clone(),
+            waived: self.state.waived_gates.clone(),
+            purpose: self.state.purpose(),
             local_replicas: self
                 .run
                 .baseline
@@ -754,6 +779,25 @@ impl TaskInput<'_> {
         self.run.baseline.clone()
     }
 
+    /// What the return checks compare with.
+    fn expected_baseline(&self) -> Option<Baseline> {
+        let baseline = self.baseline()?;
+        Some(if self.run.returns_without_boot() {
+            baseline.without_containers()
+        } else {
+            baseline
+        })
+    }
+
+    fn expected_notes(&self) -> Option<Notes> {
+        let notes = self.notes()?;
+        Some(if self.run.returns_without_boot() {
+            notes.without_restarts()
+        } else {
+            notes
+        })
+    }
+
     fn node(&self) -> Option<NodeRef> {
         Some(self.run.baseline.as_ref()?.node.clone())
     }
@@ -776,6 +820,7 @@ mod tests {
             Stage::Queued,
             Stage::Rechecking,
             Stage::Withdrawing,
+            Stage::Maintenance,
             Stage::Locating,
             Stage::PausingGroup,
         ] {
@@ -816,6 +861,7 @@ mod tests {
             match row.on_denied {
                 OnDenied::Recheck => {
                     writeln!(text, "    {from} --> Rechecking: a gate is closed").unwrap();
+                    writeln!(text, "    {from} --> Maintenance: in place of the call").unwrap();
                 }
                 OnDenied::CallOff if stage == Stage::Queued => {
                     writeln!(text, "    {from} --> Withdrawing: called off").unwrap();

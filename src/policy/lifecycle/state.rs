@@ -6,12 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::baseline::Baseline;
 use crate::policy::drain::Scope;
+use crate::policy::gates::Purpose;
 use crate::policy::hooks::HookPoint;
 use crate::policy::ids::{BootId, GateName, HostId, Token};
 use crate::policy::lock::Group;
 use crate::policy::notes::Notes;
+use crate::policy::operator::{Attribution, Maintenance};
+use crate::policy::requests::RequestLog;
 use crate::policy::time::Uptime;
-use crate::policy::triggers::Triggers;
+use crate::policy::triggers::{Source, Triggers};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
@@ -44,6 +47,15 @@ pub struct State {
     pub preparation_unconfirmed: bool,
     /// Storage that the kubelet has had mounted in this boot.
     pub kubelets_storage: BTreeSet<String>,
+    /// Who last asked for the reboot that an operator wants. A request raises the same trigger as
+    /// `rebootd reboot`, so an older daemon, which ignores this field and the next, can finish it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requester: Option<Attribution>,
+    #[serde(default, skip_serializing_if = "RequestLog::is_empty")]
+    pub requests: RequestLog,
+    /// Set from an operator's `maintenance start` to the `maintenance end`, through any boots.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Maintenance>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +94,12 @@ pub struct Run {
     /// The run is past the after-reboot hooks, and the Node may have pods again.
     #[serde(default)]
     pub back_in_service: bool,
+    /// The run holds in [`Stage::Maintenance`] in place of the reboot call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_maintenance: bool,
+    /// The host has booted during that maintenance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub booted_in_maintenance: bool,
 }
 
 /// Where a run stands. The table in `stages.rs` says what each stage does.
@@ -108,6 +126,7 @@ pub enum Stage {
     Detaching,
     Rebooting,
     Rechecking,
+    Maintenance,
     Hooks(HookPoint),
     Locating,
     ComparingVersions,
@@ -166,6 +185,34 @@ pub enum Abort {
     /// Counts towards parking the host.
     Failed(String),
     CalledOff(String),
+}
+
+impl State {
+    /// Whether the host should go out, for a reboot or for a maintenance.
+    pub fn is_wanted_out(&self) -> bool {
+        self.triggers.cause().is_some() || self.maintenance.is_some()
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        if self.maintenance.is_some() {
+            Purpose::Maintenance
+        } else if !self.requests.pending.is_empty() {
+            Purpose::Requests(self.requests.pending.clone().into())
+        } else if self.triggers.by_operator() {
+            Purpose::Operator
+        } else {
+            Purpose::Trigger
+        }
+    }
+
+    /// What wants the host out, for people.
+    pub fn cause(&self) -> Option<String> {
+        match (&self.maintenance, &self.requester) {
+            (Some(maintenance), _) => Some(format!("maintenance {}", maintenance.attribution)),
+            (_, Some(requester)) => Some(format!("{} {requester}", Source::Operator)),
+            _ => self.triggers.cause().map(ToString::to_string),
+        }
+    }
 }
 
 impl Abort {

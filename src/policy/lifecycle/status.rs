@@ -12,6 +12,7 @@ use crate::policy::phase::Phase;
 pub enum Outlook {
     Proceeding,
     GoingDown,
+    InMaintenance,
     /// No reboot is wanted, or none may start at present.
     Stopped,
 }
@@ -20,7 +21,7 @@ impl State {
     /// The phase as far as the stored state tells it.
     pub fn phase(&self) -> Phase {
         let Some(run) = &self.run else {
-            return match self.triggers.cause() {
+            return match self.cause() {
                 None => Phase::Idle,
                 Some(_) if self.backoff.is_some() && self.aborts >= ABORTS_TO_PARK => Phase::Parked,
                 Some(_) => Phase::Pending,
@@ -35,6 +36,7 @@ impl State {
         match run.stage.row().phase {
             Phase::Verifying if run.abort.is_some() => so_far,
             Phase::Preparing => so_far,
+            Phase::Rebooting if run.is_for_maintenance => Phase::Detaching,
             phase => phase,
         }
     }
@@ -53,6 +55,7 @@ impl Lifecycle {
             Some(run) if run.stage == Stage::Rebooting && run.call == RebootCall::Accepted => {
                 Outlook::GoingDown
             }
+            Some(run) if run.stage == Stage::Maintenance => Outlook::InMaintenance,
             None if !self.may_start() => Outlook::Stopped,
             _ => Outlook::Proceeding,
         }
@@ -63,6 +66,19 @@ impl Lifecycle {
             return self.reason_at_rest();
         };
         let doing = self.waiting_for.as_deref().unwrap_or_else(|| activity(run));
+        if let Some(maintenance) = self
+            .state
+            .maintenance
+            .as_ref()
+            .filter(|_| run.stage == Stage::Maintenance)
+        {
+            let unlocked = if run.proof == ReturnChecks::Full {
+                ""
+            } else {
+                "; its slot was unlocked"
+            };
+            return format!("in {maintenance}{unlocked}; {doing}");
+        }
         match (&run.abort, &run.failure) {
             (Some(abort), _) => format!("aborting ({}): {doing}", abort.cause()),
             (_, Some(failure)) if run.proof == ReturnChecks::Full => format!("{failure}; {doing}"),
@@ -72,7 +88,7 @@ impl Lifecycle {
 
     fn reason_at_rest(&self) -> String {
         let state = &self.state;
-        let Some(cause) = state.triggers.cause() else {
+        let Some(cause) = state.cause() else {
             return match (&self.waiting_for, &self.audit, state.triggers.ignored()) {
                 (Some(trouble), ..) | (_, Audit::Done(Some(trouble)), _) => {
                     format!("no reboot needed; {trouble}")

@@ -120,7 +120,12 @@ impl Lifecycle {
             Some(Abort::Failed(cause)) => self.back_off(cause),
             Some(Abort::CalledOff(cause)) => self.notices.push(Notice::aborted(&cause)),
             None if run.stage == Stage::Releasing => {
-                self.notify(NoticeKind::Finished, "the reboot is complete");
+                let message = if run.is_for_maintenance {
+                    "the host is back in service"
+                } else {
+                    "the reboot is complete"
+                };
+                self.notify(NoticeKind::Finished, message);
             }
             None => {}
         }

@@ -132,7 +132,7 @@ impl Lifecycle {
     fn on_slot_changed(&mut self, outcome: lock::LockOutcome) {
         let Some(run) = &self.state.run else { return };
         match outcome {
-            lock::LockOutcome::Lost if run.is_verifying() => {
+            lock::LockOutcome::Lost if run.is_verifying() || run.stage == Stage::Maintenance => {
                 self.notify(
                     NoticeKind::SlotLost,
                     "the slot was unlocked; only the Node is still awaited",
@@ -224,6 +224,10 @@ impl Lifecycle {
         let Some(run) = &mut self.state.run else {
             return;
         };
+        if run.is_for_maintenance {
+            self.enter(Stage::Maintenance);
+            return self.notify(NoticeKind::Maintenance, self.reason());
+        }
         self.reboot_step = RebootStep::RebootCall(run.call);
         run.call = RebootCall::Unknown;
         self.call_is_new = true;
@@ -282,12 +286,7 @@ mod tests {
     fn waiting_for_users() -> Lifecycle {
         let mut lifecycle = start(None, Uptime::default());
         lifecycle
-            .command(
-                Command::Reboot {
-                    skip_gates: Vec::new(),
-                },
-                Uptime::default(),
-            )
+            .command(Command::reboot(&[]), Uptime::default())
             .unwrap();
         (0..2).for_each(|_| lifecycle.step(Event::Verdict(Verdict::Done), Uptime::default()));
         lifecycle

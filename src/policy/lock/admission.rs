@@ -55,7 +55,7 @@ fn obstacle(me: &Holder, view: &View) -> Option<String> {
     } else if limit == 0 {
         Some("the group's limit is 0".to_owned())
     } else if holders.len() >= limit as usize {
-        let names: Vec<_> = holders.iter().map(|holder| &*holder.name).collect();
+        let names: Vec<_> = holders.iter().map(Holder::title).collect();
         Some(format!(
             "waiting for a slot (limit {limit}), held by {}",
             names.join(", ")
@@ -63,7 +63,7 @@ fn obstacle(me: &Holder, view: &View) -> Option<String> {
     } else if let Some(other) = holders.iter().find(|holder| holder.domain != me.domain) {
         Some(format!(
             "waiting for {}, which is in another domain",
-            other.name
+            other.title()
         ))
     } else {
         view.cooling_down

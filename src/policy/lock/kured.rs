@@ -139,8 +139,8 @@ impl Entry {
     }
 }
 
-/// No Node can have this name. A kured pod that found its own Node's name in the lock would uncordon
-/// the Node and release the lock.
+/// No Node can have this name. A kured pod that found its own Node's name in the lock would
+/// uncordon the Node and release the lock.
 pub fn node_id(host: &HostName) -> String {
     format!("rebootd:{host}")
 }

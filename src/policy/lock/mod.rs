@@ -24,7 +24,6 @@ pub use self::goal::{Goal, LockOutcome, Move, PauseScope};
 pub use self::group::{Backend, Group};
 pub use self::record::{Batch, Holder, Pace, Pause, Progress, Record, Recovery, Revision};
 pub use self::view::{Place, Versions, View, Waiter, Wake, Write};
-use super::ids::Token;
 
 /// Picks the next move towards `goal`. `me` is the entry that this host would have in the record.
 pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move {
@@ -61,7 +60,7 @@ pub fn decide(goal: &Goal, me: &Holder, spacing: Duration, view: &View) -> Move 
         (Goal::Pause(reason), ..) => pause(me, reason, view),
         (Goal::Commit | Goal::WatchSlotAndPause, _, Some(paused)) => Move::Done(paused),
         (Goal::Commit, Some(held), _) if held.committed => Move::Done(LockOutcome::Held),
-        (Goal::Commit, ..) => commit(&me.token, view),
+        (Goal::Commit, ..) => commit(me, view),
         (Goal::WatchSlot | Goal::WatchSlotAndPause, ..) => Move::Wait {
             reason: "holding a slot".to_owned(),
             on: Wake::Group,
@@ -85,10 +84,11 @@ fn pause(me: &Holder, reason: &str, view: &View) -> Move {
     }
 }
 
-fn commit(token: &Token, view: &View) -> Move {
+fn commit(me: &Holder, view: &View) -> Move {
     let mut record = view.record.clone();
-    for holder in &mut record.holders {
-        holder.committed |= holder.token == *token;
+    for holder in record.holders.iter_mut().filter(|it| it.token == me.token) {
+        holder.committed = true;
+        holder.maintenance.clone_from(&me.maintenance);
     }
     Move::Write(view.write(record), LockOutcome::Held)
 }
@@ -112,7 +112,8 @@ fn release(me: &Holder, spacing: Duration, view: &View) -> Move {
     // compare-and-swap.
     let mut write = view.write(view.record.without(&me.token));
     write.cooldown = (before_reboot.is_some() && !spacing.is_zero()).then_some(spacing);
-    write.record.pace = before_reboot.map_or(view.record.pace, |held| {
+    let plain_reboot = before_reboot.filter(|held| held.maintenance.is_none());
+    write.record.pace = plain_reboot.map_or(view.record.pace, |held| {
         view.record.pace.after(held, me.since)
     });
     Move::Write(write, LockOutcome::Freed)

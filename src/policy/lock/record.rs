@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::group::Backend;
 use crate::policy::ids::{BootId, ClusterId, Domain, HostId, HostName, ObjectName, Token};
+use crate::policy::operator::Maintenance;
 use crate::policy::phase::Phase;
 
 const TOKENLESS: &str = "tokenless-";
@@ -68,6 +69,9 @@ pub struct Holder {
     pub committed: bool,
     #[serde(default, rename = "via")]
     pub backend: Backend,
+    /// Set if the slot is held for a maintenance, and not for a reboot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Maintenance>,
     /// kured's DaemonSet, if the holder also takes kured's lock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kured: Option<ObjectName>,
@@ -138,8 +142,8 @@ impl Batch {
     }
 }
 
-/// Records the last time that a host paused the group because the lock lost data, so that other hosts
-/// do not pause it again for the same loss.
+/// Records the last time that a host paused the group because the lock lost data, so that other
+/// hosts do not pause it again for the same loss.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
     /// Increases with each data loss.
@@ -168,6 +172,14 @@ impl Holder {
             max: u32::MAX,
             backend,
             ..Self::default()
+        }
+    }
+
+    /// The name, and why the slot is held if that is for a maintenance.
+    pub fn title(&self) -> String {
+        match &self.maintenance {
+            Some(maintenance) => format!("{} (in {maintenance})", self.name),
+            None => self.name.to_string(),
         }
     }
 

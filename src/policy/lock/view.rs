@@ -109,8 +109,8 @@ impl View {
         }
     }
 
-    /// The view of a record that the store itself shows to be edited or deleted. It may lack a slot,
-    /// so every reader sees the group paused, and the next write stores that pause.
+    /// The view of a record that the store itself shows to be edited or deleted. It may lack a
+    /// slot, so every reader sees the group paused, and the next write stores that pause.
     pub fn paused_for_damage(self, damage: &str, now: Timestamp) -> Self {
         let repair = Repair {
             put_back: None,

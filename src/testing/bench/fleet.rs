@@ -50,9 +50,9 @@ impl Tally {
         }
     }
 
-    /// Lets the timed reboots run, and prints how long their hand-offs took beside `write`, which is
-    /// one plain write to the store. It leaves the last timed host down, and returns how many writes
-    /// it made.
+    /// Lets the timed reboots run, and prints how long their hand-offs took beside `write`, which
+    /// is one plain write to the store. It leaves the last timed host down, and returns how many
+    /// writes it made.
     pub async fn time_hand_offs(&self, mut write: impl AsyncFnMut()) -> usize {
         let mut writes = Vec::new();
         self.is_stalled.set(false);
@@ -111,13 +111,8 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
             clock::now(),
         );
         if boot == 0 || tally.order.borrow().len() < tally.timed {
-            host.command(
-                Command::Reboot {
-                    skip_gates: NEED_A_REAL_HOST.map(Into::into).into(),
-                },
-                clock::now(),
-            )
-            .unwrap();
+            host.command(Command::reboot(&NEED_A_REAL_HOST), clock::now())
+                .unwrap();
         }
         while !matches!(host.task(), Some(Task::Reboot(_))) {
             let event = match (host.task(), host.wake_at()) {

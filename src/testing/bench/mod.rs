@@ -27,7 +27,8 @@ pub fn main() {
         }
         ["planning", folder] => planning::run(folder.as_ref()),
         _ => panic!(
-            "usage: rebootd-bench queue ENDPOINT HOSTS RACKS | kubernetes FOLDER HOSTS SECONDS | planning FOLDER"
+            "usage: rebootd-bench queue ENDPOINT HOSTS RACKS | kubernetes FOLDER HOSTS SECONDS | \
+             planning FOLDER"
         ),
     }
 }

@@ -104,12 +104,7 @@ impl World {
             prunes: true,
         };
         (0..hosts).for_each(|index| {
-            world.command(
-                index,
-                Command::Reboot {
-                    skip_gates: Vec::new(),
-                },
-            );
+            world.command(index, Command::reboot(&[]));
         });
         world
     }

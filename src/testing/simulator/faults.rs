@@ -120,8 +120,8 @@ impl World {
             }
             Fault::Reload => host.deliver(Event::Reloaded(host.rules.clone().into())),
             Fault::Request if !host.disk_full => {
-                let skip_gates = begins.then(|| "window".into()).into_iter().collect();
-                host.requested |= host.command(Command::Reboot { skip_gates });
+                host.requested |=
+                    host.command(Command::reboot(if begins { &["window"] } else { &[] }));
             }
             Fault::Cancel if !host.disk_full && host.command(Command::Cancel) => {
                 host.sentinel = None;
@@ -184,9 +184,7 @@ impl World {
             {
                 host.checks_waived = true;
                 host.command(Command::ForceCancel);
-                host.command(Command::Reboot {
-                    skip_gates: Vec::new(),
-                });
+                host.command(Command::reboot(&[]));
             }
         }
         if self.store.is_paused() {
@@ -225,6 +223,7 @@ impl World {
         for _ in 0..STEPS_TO_RECOVER / STEPS_BETWEEN_LOOKS {
             (0..STEPS_BETWEEN_LOOKS).try_for_each(|_| self.step())?;
             self.follow_advice();
+            self.end_maintenance();
             if self.unfinished().is_none() {
                 break;
             }

@@ -1,14 +1,16 @@
 //! A machine, and the daemon's loop on it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::cluster::Member;
 use super::conditions::Conditions;
 use super::running::Running;
 use crate::policy::baseline::Baseline;
-use crate::policy::ids::{BootId, Domain};
+use crate::policy::ids::{BootId, Domain, RequestId, Token};
 use crate::policy::lifecycle::{Command, Event, Lifecycle, Rules, State};
 use crate::policy::lock::Holder;
+use crate::policy::requests::Inbox;
 use crate::policy::time::Uptime;
 use crate::policy::triggers::TriggerEvent;
 
@@ -20,6 +22,17 @@ pub enum Power {
     Down,
     /// It never returns.
     Dead,
+}
+
+/// One host's part of the store, and what only the checker knows of it.
+#[derive(Default)]
+pub struct Mailbox {
+    pub inbox: Inbox,
+    pub backup: Inbox,
+    /// The boot that the inventory shows, which may be out of date.
+    pub listed_boot: BootId,
+    /// The requests that the host has read while its disk had room.
+    pub delivered: BTreeSet<RequestId>,
 }
 
 pub struct Host {
@@ -41,11 +54,14 @@ pub struct Host {
     pub wake_at: Option<Uptime>,
     pub member: Member,
     pub conditions: Conditions,
+    pub mailbox: Mailbox,
     /// An operator waived the return checks of the present run.
     pub checks_waived: bool,
 
     // What only the checker knows.
     pub planned_reboots: u64,
+    /// The last run that reached a maintenance.
+    pub maintained: Option<Token>,
     /// The operator asked for a reboot in this boot.
     pub requested: bool,
     /// An operator freed the slot, or uncordoned, after the daemon last looked.
@@ -81,6 +97,8 @@ impl Host {
             running: None,
             wake_at: None,
             planned_reboots: 0,
+            maintained: None,
+            mailbox: Mailbox::default(),
             requested: false,
             overruled: false,
             cordoned_by_admin: false,

@@ -10,6 +10,7 @@ mod conditions;
 mod faults;
 mod host;
 mod promises;
+mod requests;
 mod running;
 pub mod store;
 mod tasks;
@@ -23,7 +24,7 @@ use std::thread;
 use self::store::StoreKind;
 use self::trace::number;
 use self::violation::{Promise, Violation};
-use self::world::{Bug, World};
+use self::world::{Bug, Variant, World};
 
 const STORES: [StoreKind; 2] = [StoreKind::Etcd, StoreKind::Kubernetes];
 const STEPS: usize = 4000;
@@ -35,8 +36,23 @@ const ONCE_FAILED: [&[u64]; 2] = [
     &[222_146, 240_685, 816_376, 864_431],
 ];
 
-fn simulate(seed: u64, store: StoreKind, bug: Option<Bug>) -> Result<World, Violation> {
-    let mut world = World::new(seed, store, bug);
+/// Each seed runs on both stores, and has requests on one of them.
+fn variants(seed: u64) -> [Variant; 2] {
+    STORES.map(|store| Variant {
+        store,
+        has_requests: (store == StoreKind::Etcd) == seed.is_multiple_of(2),
+    })
+}
+
+fn plain(store: StoreKind) -> Variant {
+    Variant {
+        store,
+        has_requests: false,
+    }
+}
+
+fn simulate(seed: u64, variant: Variant, bug: Option<Bug>) -> Result<World, Violation> {
+    let mut world = World::new(seed, variant, bug);
     for _ in 0..STEPS {
         world.maybe_fault();
         world.step()?;
@@ -58,8 +74,10 @@ fn the_promises_hold_under_faults() {
     let take_seeds = || {
         let indices = std::iter::repeat_with(|| begun.fetch_add(1, Relaxed))
             .take_while(|index| *index < count);
-        for (seed, store) in indices.flat_map(|index| STORES.map(|store| (first + index, store))) {
-            match simulate(seed, store, None) {
+        let seeds = indices.map(|index| first + index);
+        for (seed, variant) in seeds.flat_map(|seed| variants(seed).map(|variant| (seed, variant)))
+        {
+            match simulate(seed, variant, None) {
                 Ok(world) => {
                     reboots.fetch_add(
                         world.hosts.iter().map(|host| host.planned_reboots).sum(),
@@ -67,11 +85,11 @@ fn the_promises_hold_under_faults() {
                     );
                 }
                 Err(violation) => {
-                    println!("SIM_SEED={seed}, on {store:?}: {violation:?}");
+                    println!("SIM_SEED={seed}, {variant:?}: {violation:?}");
                     failures.fetch_add(1, Relaxed);
                 }
             }
-            if (seed + 1) % 50_000 == 0 && store == StoreKind::Etcd {
+            if (seed + 1) % 50_000 == 0 && variant.store == StoreKind::Etcd {
                 println!("seed {seed}, after {reboots:?} reboots");
             }
         }
@@ -93,7 +111,7 @@ fn the_promises_hold_under_faults() {
 fn seeds_that_once_failed_pass() {
     for seed in ONCE_FAILED.concat() {
         assert!(
-            simulate(seed, StoreKind::Etcd, None).is_ok(),
+            simulate(seed, plain(StoreKind::Etcd), None).is_ok(),
             "SIM_SEED={seed}"
         );
     }
@@ -102,7 +120,7 @@ fn seeds_that_once_failed_pass() {
 #[test]
 fn a_seed_always_gives_the_same_run() {
     let states = || {
-        simulate(7, StoreKind::Kubernetes, None)
+        simulate(7, variants(7)[1], None)
             .unwrap()
             .hosts
             .into_iter()
@@ -124,7 +142,8 @@ fn planted_bugs_are_caught() {
         (Bug::SkippedReread, Promise::Order),
     ] {
         let store = STORES[usize::from(bug == Bug::SkippedReread)];
-        let mut violations = (0..2000).filter_map(|seed| simulate(seed, store, Some(bug)).err());
+        let mut violations =
+            (0..2000).filter_map(|seed| simulate(seed, plain(store), Some(bug)).err());
         assert!(
             violations.any(|violation| violation.promise == promise),
             "{bug:?} never broke {promise:?}"

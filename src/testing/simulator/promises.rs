@@ -72,6 +72,15 @@ impl World {
             "a reboot that no trigger of this boot asked for",
         )?;
         Promise::Order.demands(
+            host.disk
+                .as_ref()
+                .unwrap()
+                .run
+                .as_ref()
+                .is_some_and(|it| !it.is_for_maintenance),
+            "a reboot in place of a maintenance",
+        )?;
+        Promise::Order.demands(
             host.conditions.were_open,
             "a reboot past a closed gate or window",
         )?;
@@ -131,7 +140,9 @@ impl World {
                 .hook(&slot.token, HookPoint::BeforeDrain)
                 .is_some();
             Promise::Ownership.demands(
-                !began || hook(HookPoint::OnAbort) != Some(None),
+                !began
+                    || hook(HookPoint::OnAbort) != Some(None)
+                    || host.maintained.as_ref() == Some(&slot.token),
                 "an abort without its hooks",
             )?;
             return Promise::ProofOfReturn
@@ -176,7 +187,10 @@ impl World {
         let stalled = daemons.any(|(host, daemon)| {
             let at_rest = host.running.is_none() && host.wake_at.is_none();
             at_rest
-                && !matches!(daemon.phase(), Phase::Idle | Phase::Rebooting)
+                && !matches!(
+                    daemon.phase(),
+                    Phase::Idle | Phase::Rebooting | Phase::Maintenance
+                )
                 && !daemon.reason().contains("`rebootd cancel --force`")
         });
         Promise::NoSilentWait.demands(!stalled, "a host waits with no task and no deadline")

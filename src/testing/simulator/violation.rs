@@ -8,6 +8,7 @@ pub enum Promise {
     Ownership,
     NoSilentWait,
     Progress,
+    Requests,
 }
 
 #[derive(Debug)]

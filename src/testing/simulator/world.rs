@@ -24,7 +24,16 @@ pub enum Bug {
     SkippedReread,
 }
 
+/// What a run has beside what its seed chooses.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    pub store: StoreKind,
+    /// An operator also works from a workstation.
+    pub has_requests: bool,
+}
+
 pub struct World {
+    has_requests: bool,
     pub rng: fastrand::Rng,
     pub bug: Option<Bug>,
     pub hosts: Vec<Host>,
@@ -41,7 +50,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, kind: StoreKind, bug: Option<Bug>) -> Self {
+    pub fn new(seed: u64, variant: Variant, bug: Option<Bug>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let in_racks = rng.u8(..3) == 0;
         let max = rng.u32(1..=2);
@@ -73,7 +82,8 @@ impl World {
             calm: [5, 15, 50][rng.usize(..3)],
             rng,
             bug,
-            store: Store::new(kind),
+            store: Store::new(variant.store),
+            has_requests: variant.has_requests,
             api_down: false,
             clock: Duration::ZERO,
             late: Vec::new(),
@@ -97,6 +107,12 @@ impl World {
                 let (sender, effect) = self.late.swap_remove(self.rng.usize(..self.late.len()));
                 self.land(sender, effect)?;
             }
+        }
+        if self.has_requests {
+            if self.rng.u8(..8) == 0 {
+                self.run_operator(index)?;
+            }
+            self.check_maintenance()?;
         }
         self.check_every_wait_has_a_reason()
     }

@@ -1,0 +1,32 @@
+//! An operator's jobs, done from a workstation. Each runs on both stores.
+
+mod maintenance;
+mod requests;
+mod seeing;
+mod site;
+mod stages;
+
+macro_rules! on_both_stores {
+    ($($module:ident::$job:ident,)*) => {$(
+        mod $job {
+            use super::site::Site;
+
+            #[test]
+            fn on_etcd() {
+                super::$module::$job(&Site::on_etcd());
+            }
+
+            #[test]
+            fn on_kubernetes() {
+                super::$module::$job(&Site::on_kubernetes());
+            }
+        }
+    )*};
+}
+
+on_both_stores! {
+    seeing::see_and_look_ahead,
+    requests::reboot_stop_and_audit,
+    maintenance::maintain,
+    stages::stage,
+}

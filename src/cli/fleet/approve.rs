@@ -1,0 +1,75 @@
+//! `rebootd approve` and `rebootd forget`, which change the store and ask no host.
+
+use std::collections::BTreeSet;
+
+use super::command::FleetCommand;
+use super::target::{find, no_such_group};
+use crate::cli::error::Error;
+use crate::cli::operator::{self, attribution};
+use crate::policy::fleet::audit::{ActKind, ActTarget};
+use crate::policy::fleet::inventory::{HostRecord, Presence};
+use crate::policy::fleet::rollout::awaited_by;
+use crate::policy::ids::GroupName;
+use crate::sys::console::print_line;
+
+impl FleetCommand {
+    pub async fn approve(&self, group: &GroupName, reason: Option<&str>) -> Result<(), Error> {
+        let by = attribution(reason)?;
+        let hosts = self.fleet.inventory(Some(group)).await?.hosts;
+        if hosts.is_empty() {
+            return Err(no_such_group(
+                group,
+                &self.fleet.inventory(None).await?.hosts,
+            ));
+        }
+        let is_staged =
+            |host: &&HostRecord| host.settings.approval || !host.settings.soak.is_zero();
+        if !hosts.iter().any(|host| is_staged(&host)) {
+            return Err(Error::Refused(format!(
+                "group {group} has neither rollout.approval nor rollout.soak"
+            )));
+        }
+        let changes: BTreeSet<_> = hosts
+            .iter()
+            .filter(is_staged)
+            .flat_map(awaited_by)
+            .collect();
+        if changes.is_empty() {
+            return Err(Error::Refused(format!(
+                "no host of group {group} waits with an update or a request"
+            )));
+        }
+        self.fleet.approve(group, &changes, &by).await?;
+        let approved = changes
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(", ");
+        print_line(&format!(
+            "group {group} may have {approved}, once any earlier group has"
+        ));
+        self.log(&operator::act(
+            ActKind::Approve,
+            ActTarget::Group(group.clone()),
+            Some(approved),
+            by,
+        )?)
+        .await;
+        Ok(())
+    }
+
+    pub async fn forget(&self, name: &str, reason: Option<&str>) -> Result<(), Error> {
+        let by = attribution(reason)?;
+        let inventory = self.fleet.inventory(None).await?;
+        let host = find(&inventory.hosts, name)?;
+        self.fleet.forget(host).await?;
+        print_line(&format!("{} is dropped from the inventory", host.name));
+        if host.presence(by.time) == Presence::Reporting {
+            print_line("if its daemon still runs, it is listed again at its next change");
+        }
+        let target = ActTarget::hosts([&host.name].into_iter());
+        self.log(&operator::act(ActKind::Forget, target, None, by)?)
+            .await;
+        Ok(())
+    }
+}

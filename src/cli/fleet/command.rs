@@ -1,0 +1,139 @@
+//! What the fleet's commands share: the store, and waiting for hosts' answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::target::list;
+use crate::cli::error::Error;
+use crate::cli::operator;
+use crate::config::Config;
+use crate::fleet::{Fleet, Inventory};
+use crate::lock::{self, Operator};
+use crate::policy::fleet::audit::Act;
+use crate::policy::fleet::inventory::HostRecord;
+use crate::policy::ids::{GroupName, RequestId};
+use crate::policy::lock::Group;
+use crate::sys::console::print_line;
+
+const MIN_PAUSE: Duration = Duration::from_millis(500);
+/// A pause is this many times as long as the reads before it, to spare the store of a large fleet.
+const PAUSE_FACTOR: u32 = 4;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIME_PER_HOST: Duration = Duration::from_millis(10);
+
+pub struct FleetCommand {
+    pub(super) config: Config,
+    pub(super) operator: Operator,
+    pub(super) fleet: Fleet,
+}
+
+impl FleetCommand {
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let operator = Operator::new(&config);
+        Ok(Self {
+            fleet: Fleet::open(&config, &operator.clients)?,
+            operator,
+            config,
+        })
+    }
+
+    pub(super) async fn log(&self, act: &Act) {
+        operator::log(&self.config, &self.operator.clients, act).await;
+    }
+
+    /// The limits that `rebootd set-max` has set in the groups of these hosts.
+    pub(super) async fn overrides(
+        &self,
+        hosts: &[&HostRecord],
+    ) -> Result<BTreeMap<GroupName, u32>, lock::Error> {
+        let mut limits = BTreeMap::new();
+        for name in hosts
+            .iter()
+            .map(|host| &host.group)
+            .collect::<BTreeSet<_>>()
+        {
+            let group = Group {
+                name: name.clone(),
+                is_unnamed: false,
+                ..self.operator.group.clone()
+            };
+            let record = self.operator.for_group(group).view().await?.record;
+            limits.extend(record.max.map(|max| (name.clone(), max)));
+        }
+        Ok(limits)
+    }
+
+    /// Reads the inventory until every host of `asked` has answered or is stopped, or until
+    /// `timeout`.
+    /// Returns their latest records, in the same order.
+    pub(super) async fn await_records(
+        &self,
+        asked: &[&HostRecord],
+        timeout: Duration,
+        has_answered: impl Fn(&HostRecord) -> bool,
+    ) -> Result<Vec<HostRecord>, Error> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            let began = Instant::now();
+            let Inventory { hosts, .. } = self.fleet.inventory(None).await?;
+            let mut by_key: BTreeMap<_, _> =
+                hosts.into_iter().map(|it| (it.key.clone(), it)).collect();
+            let latest =
+                |host: &&HostRecord| by_key.remove(&host.key).unwrap_or_else(|| (*host).clone());
+            let records: Vec<_> = asked.iter().map(latest).collect();
+            if began >= deadline || records.iter().all(|it| has_answered(it) || it.is_stopped) {
+                return Ok(records);
+            }
+            pause_after(began).await;
+        }
+    }
+
+    /// Prints each answer to a request with the hosts that gave it, and names the hosts that gave
+    /// none.
+    /// Returns how many did not accept it.
+    pub(super) async fn report_answers(
+        &self,
+        asked: &[&HostRecord],
+        id: &RequestId,
+    ) -> Result<usize, Error> {
+        let timeout =
+            ANSWER_TIMEOUT + ANSWER_TIME_PER_HOST * u32::try_from(asked.len()).unwrap_or(0);
+        let boots: BTreeMap<_, _> = asked.iter().map(|host| (&host.key, &host.boot)).collect();
+        let has_rebooted =
+            |host: &HostRecord| boots.get(&host.key).is_some_and(|it| **it != host.boot);
+        let records = self
+            .await_records(asked, timeout, |it| {
+                it.answer_to(id).is_some() || has_rebooted(it)
+            })
+            .await?;
+        let mut by_answer = BTreeMap::<_, Vec<_>>::new();
+        for host in &records {
+            let answer = match host.answer_to(id) {
+                Some(answer) if answer.is_accepted => (true, answer.message.clone()),
+                Some(answer) => (false, format!("refused: {}", answer.message)),
+                None if has_rebooted(host) => {
+                    (host.rebooted.contains(id), "it has booted since".to_owned())
+                }
+                None => (
+                    false,
+                    "no answer; the request holds until the host's next boot".to_owned(),
+                ),
+            };
+            by_answer.entry(answer).or_default().push(&*host.name);
+        }
+        for ((_, answer), hosts) in by_answer.iter().rev() {
+            print_line(&format!("{}: {answer}", list(hosts)));
+        }
+        let failed = by_answer
+            .iter()
+            .filter(|((is_accepted, _), _)| !is_accepted);
+        Ok(failed.map(|(_, hosts)| hosts.len()).sum())
+    }
+}
+
+/// Waits between two rounds of reads, of which the last began at `began`.
+pub async fn pause_after(began: Instant) {
+    sleep(MIN_PAUSE.max(began.elapsed() * PAUSE_FACTOR)).await;
+}

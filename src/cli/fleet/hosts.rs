@@ -1,0 +1,309 @@
+//! `rebootd hosts`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::command::{FleetCommand, pause_after};
+use super::target::{list, no_such_group};
+use crate::cli::error::Error;
+use crate::cli::fleet_args::{Hosts, Target};
+use crate::cli::style::{self, LiveView};
+use crate::policy::fleet::inventory::{HostRecord, Presence, shared_ids};
+use crate::policy::ids::{BootId, GroupName, HostId, HostName};
+use crate::policy::phase::Phase;
+use crate::sys::clock::age;
+use crate::sys::console::{print_error, print_json, print_verbatim};
+use crate::sys::text::{inert_json, printable, span};
+
+const HEADINGS: [&str; 8] = [
+    "NAME", "GROUP", "PHASE", "OS", "KERNEL", "STAGED", "BOOTED", "REASON",
+];
+
+/// The JSON form. Programs read it, so fields may be added but never changed. A host that is known
+/// only from the lock lacks most of them.
+#[derive(Serialize)]
+struct Row {
+    id: Option<HostId>,
+    name: HostName,
+    group: GroupName,
+    phase: Phase,
+    reason: String,
+    os_version: Option<String>,
+    staged_version: Option<String>,
+    kernel: Option<String>,
+    boot: Option<BootId>,
+    booted: Option<Timestamp>,
+    rebootd_version: Option<String>,
+    updated: Option<Timestamp>,
+    presence: Presence,
+    accepts_requests: bool,
+    shares_id: bool,
+}
+
+struct Listing {
+    rows: Vec<Row>,
+    warnings: Vec<String>,
+}
+
+impl FleetCommand {
+    pub async fn hosts(&self, arguments: &Hosts) -> Result<(), Error> {
+        let mut listing = self.listing(arguments).await?;
+        if !arguments.watch {
+            if arguments.json {
+                listing
+                    .warnings
+                    .iter()
+                    .for_each(|warning| print_error(&format!("rebootd: {warning}")));
+                return Ok(print_json(&listing.rows)?);
+            }
+            print_verbatim(&listing.lines().join("\n"));
+            return Ok(());
+        }
+        let mut view = LiveView::default();
+        let mut last = String::new();
+        loop {
+            // The ages in the text change all the time, so the JSON decides what is new.
+            let facts = serde_json::to_string(&listing.rows).map_err(std::io::Error::from)?;
+            let is_news =
+                std::mem::replace(&mut last, format!("{facts}{:?}", listing.warnings)) != last;
+            let shown = match (arguments.json, is_news || style::redraws()) {
+                (true, _) if is_news => style::append(&inert_json(&facts)),
+                (false, true) => view.show(listing.lines()),
+                _ => Ok(()),
+            };
+            if shown.is_err() {
+                return Ok(());
+            }
+            let began = Instant::now();
+            match self.listing(arguments).await {
+                Ok(fresh) => listing = fresh,
+                Err(error) => listing.warnings = vec![format!("this view is out of date: {error}")],
+            }
+            pause_after(began).await;
+        }
+    }
+
+    async fn listing(&self, arguments: &Hosts) -> Result<Listing, Error> {
+        let trim = |host: &mut HostRecord| {
+            host.attempts = Vec::new();
+            host.answers = Vec::new();
+            host.check = None;
+        };
+        let inventory = self.fleet.inventory_with(None, trim).await?;
+        let shared = shared_ids(&inventory.hosts);
+        let describe = |(id, names): (&&HostId, &Vec<&HostName>)| {
+            let names: Vec<_> = names.iter().map(|name| &***name).collect();
+            format!(
+                "{} have the same machine ID, {id}; make a new one on each clone, or `rebootd \
+                 forget` an old name",
+                list(&names)
+            )
+        };
+        let mut warnings: Vec<_> = shared.iter().map(describe).collect();
+        warnings.extend(inventory.unreadable.iter().map(ToString::to_string));
+
+        let now = Timestamp::now();
+        let has_version =
+            |host: &&HostRecord| arguments.version.as_ref().is_none_or(|it| host.runs(it));
+        let as_row = |host: &HostRecord| Row::of(host, now, shared.contains_key(&host.id));
+        let mut rows: Vec<_> = inventory
+            .hosts
+            .iter()
+            .filter(has_version)
+            .map(as_row)
+            .collect();
+        let unlisted = self.unlisted_rows(&inventory.hosts).await?;
+        if let Some(group) = &arguments.group {
+            let mut groups = inventory
+                .hosts
+                .iter()
+                .map(|it| &it.group)
+                .chain(unlisted.iter().map(|it| &it.group));
+            if groups.all(|it| **it != **group) {
+                return Err(no_such_group(group, &inventory.hosts));
+            }
+        }
+        rows.extend(unlisted.into_iter().filter(|_| arguments.version.is_none()));
+        rows.retain(|row| {
+            arguments
+                .group
+                .as_ref()
+                .is_none_or(|group| *row.group == **group)
+                && arguments.phase.is_none_or(|phase| row.phase == phase)
+        });
+        Ok(Listing { rows, warnings })
+    }
+
+    /// The hosts of a target that hold a slot or wait for one, but have no record.
+    pub(super) async fn unlisted(
+        &self,
+        target: &Target,
+        listed: &[HostRecord],
+    ) -> Result<Vec<String>, Error> {
+        if !target.host.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut rows = self.unlisted_rows(listed).await?;
+        rows.retain(|row| target.all || target.group.as_deref() == Some(&row.group));
+        Ok(rows.iter().map(|row| row.name.to_string()).collect())
+    }
+
+    /// An older daemon writes no record, so it shows only in the lock.
+    async fn unlisted_rows(&self, listed: &[HostRecord]) -> Result<Vec<Row>, Error> {
+        let mut known: BTreeSet<_> = listed
+            .iter()
+            .flat_map(|it| [it.name.to_string(), it.id.to_string()])
+            .collect();
+        let mut rows = Vec::new();
+        for operator in self.operator.for_every_group().await? {
+            let overview = operator.overview().await?;
+            let group = &operator.group.name;
+            for holder in overview.view.record.holders {
+                let progress = overview.progress.get(&holder.token);
+                let presumed = if holder.committed {
+                    Phase::Rebooting
+                } else {
+                    Phase::Preparing
+                };
+                let reason = progress.map_or("holding a slot", |it| &it.reason);
+                let row = Row::unlisted(
+                    holder.name,
+                    group,
+                    progress.map_or(presumed, |it| it.phase),
+                    reason,
+                );
+                rows.push(Row {
+                    id: Some(holder.id),
+                    ..row
+                });
+            }
+            let waiter = |name| Row::unlisted(name, group, Phase::Queued, "waiting for a slot");
+            rows.extend(overview.queue.names.into_iter().map(waiter));
+        }
+        rows.retain(|row| known.insert(row.name.to_string()));
+        Ok(rows)
+    }
+}
+
+impl Row {
+    fn of(host: &HostRecord, now: Timestamp, shares_id: bool) -> Self {
+        Self {
+            id: Some(host.id.clone()),
+            os_version: host.os_version.clone(),
+            staged_version: host.staged_version.clone(),
+            kernel: Some(host.kernel.clone()),
+            boot: Some(host.boot.clone()),
+            booted: Some(host.booted),
+            rebootd_version: Some(host.rebootd_version.clone()),
+            updated: Some(host.updated),
+            presence: host.presence(now),
+            accepts_requests: host.settings.accepts_requests,
+            shares_id,
+            ..Self::unlisted(host.name.clone(), &host.group, host.phase, &host.reason)
+        }
+    }
+
+    fn unlisted(name: HostName, group: &GroupName, phase: Phase, reason: &str) -> Self {
+        Self {
+            id: None,
+            name,
+            group: group.clone(),
+            phase,
+            reason: reason.to_owned(),
+            os_version: None,
+            staged_version: None,
+            kernel: None,
+            boot: None,
+            booted: None,
+            rebootd_version: None,
+            updated: None,
+            presence: Presence::Unlisted,
+            accepts_requests: false,
+            shares_id: false,
+        }
+    }
+
+    fn cells(&self) -> [String; 8] {
+        let ago = |time: Option<Timestamp>| time.map(|time| format!("{} ago", span(age(time))));
+        let last_word = ago(self.updated).unwrap_or_default();
+        let (mark, doubt) = match self.presence {
+            Presence::Reporting => ("", String::new()),
+            Presence::Stopped => (
+                " (stopped)",
+                format!("the daemon stopped {last_word}; before that: "),
+            ),
+            Presence::Old => (" (old)", format!("last word {last_word}: ")),
+            Presence::Unlisted => (" (unlisted)", "known only from the lock: ".to_owned()),
+        };
+        let cells = [
+            Some(self.name.to_string()),
+            Some(self.group.to_string()),
+            Some(format!("{}{mark}", self.phase)),
+            self.os_version.clone(),
+            self.kernel.clone(),
+            self.staged_version.clone(),
+            ago(self.booted),
+            Some(doubt + &self.reason),
+        ];
+        cells.map(|cell| cell.map_or("-".to_owned(), |text| printable(&text)))
+    }
+}
+
+impl Listing {
+    fn lines(&self) -> Vec<String> {
+        let table: Vec<_> = std::iter::once(HEADINGS.map(str::to_owned))
+            .chain(self.rows.iter().map(Row::cells))
+            .collect();
+        let widths: [usize; 8] = std::array::from_fn(|column| {
+            table
+                .iter()
+                .map(|row| row[column].chars().count())
+                .max()
+                .unwrap_or(0)
+        });
+        let line = |row: &[String; 8]| {
+            let [padded @ .., last] = row;
+            let cells = padded
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}  "));
+            cells.collect::<String>() + last
+        };
+        let mut lines: Vec<_> = table.iter().map(line).collect();
+        lines.push(String::new());
+        lines.extend(
+            self.summary()
+                .iter()
+                .chain(&self.warnings)
+                .map(|line| printable(line)),
+        );
+        lines
+    }
+
+    fn summary(&self) -> Vec<String> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for row in &self.rows {
+            *counts.entry([&row.os_version, &row.kernel]).or_default() += 1;
+        }
+        let line = |(versions, count): ([&Option<String>; 2], usize)| {
+            let [os, kernel] = versions.map(|it| it.as_deref().unwrap_or("unknown"));
+            format!("{count} host(s) on OS {os} with kernel {kernel}")
+        };
+        let mut lines: Vec<_> = counts.into_iter().map(line).collect();
+        let doubtful = self
+            .rows
+            .iter()
+            .filter(|row| row.presence != Presence::Reporting)
+            .count();
+        if doubtful > 0 {
+            lines.push(format!(
+                "{doubtful} host(s) are stopped, old or unlisted; `rebootd check \
+                                --all` asks for fresh records"
+            ));
+        }
+        lines
+    }
+}

@@ -1,0 +1,157 @@
+//! `rebootd maintenance` for another host.
+
+use tokio::time::Instant;
+
+use super::command::{FleetCommand, pause_after};
+use super::target::require_all;
+use crate::cli::error::Error;
+use crate::cli::fleet_args::{Maintenance, Target};
+use crate::cli::operator::{self, attribution};
+use crate::policy::fleet::audit::ActKind;
+use crate::policy::fleet::inventory::HostRecord;
+use crate::policy::history::AttemptOutcome;
+use crate::policy::ids::RequestId;
+use crate::policy::phase::Phase;
+use crate::policy::requests::{Action, Request};
+use crate::sys::console::print_line;
+
+impl FleetCommand {
+    pub async fn maintenance(&self, name: &str, step: &Maintenance) -> Result<(), Error> {
+        let target = Target::one(name);
+        let inventory = self.fleet.inventory(None).await?;
+        let hosts = target.recipients(&inventory, &[])?.hosts;
+        let host = hosts[0];
+        let (action, kind, detail, reason) = match step {
+            Maintenance::Start {
+                reason, waivers, ..
+            } => {
+                let action = Action::StartMaintenance {
+                    skip_gates: waivers.gates(),
+                };
+                (
+                    action,
+                    ActKind::StartMaintenance,
+                    waivers.describe(),
+                    Some(reason),
+                )
+            }
+            Maintenance::End { why, .. } => {
+                let Some(id) = self.maintenance_of(host).await? else {
+                    print_line(&format!("{}: no maintenance was under way", host.name));
+                    return Ok(());
+                };
+                (
+                    Action::EndMaintenance(id),
+                    ActKind::EndMaintenance,
+                    None,
+                    why.reason.as_ref(),
+                )
+            }
+        };
+        let by = attribution(reason.map(String::as_str))?;
+        let act = operator::act(kind, target.for_log(&hosts), detail, by)?;
+        self.fleet
+            .send(&hosts, &act.id, &act.attribution, &action)
+            .await?;
+        self.log(&act).await;
+        match step {
+            // The host may be off, and gets the request when it is back.
+            Maintenance::End { wait: true, .. } => self.follow_host(host, is_in_service).await,
+            Maintenance::End { .. } if host.is_stopped => {
+                print_line(&format!(
+                    "{} is down, and ends its maintenance when it is up",
+                    host.name
+                ));
+                Ok(())
+            }
+            Maintenance::Start { wait: true, .. } => {
+                require_all(
+                    self.report_answers(&hosts, &act.id).await?,
+                    "did not accept the request",
+                )?;
+                self.follow_host(host, |now| is_out(host, now)).await
+            }
+            _ => require_all(
+                self.report_answers(&hosts, &act.id).await?,
+                "did not accept the request",
+            ),
+        }
+    }
+
+    /// The host's maintenance, or one that it has been asked for and has not yet answered.
+    async fn maintenance_of(&self, host: &HostRecord) -> Result<Option<RequestId>, Error> {
+        let is_unanswered_start = |it: &Request| {
+            matches!(it.action, Action::StartMaintenance { .. })
+                && it.boot == host.boot
+                && host.answer_to(&it.id).is_none()
+        };
+        let asked = self
+            .fleet
+            .inbox(&host.key)
+            .await?
+            .requests
+            .into_iter()
+            .rfind(is_unanswered_start);
+        Ok(host
+            .maintenance
+            .as_ref()
+            .map(|it| it.id.clone())
+            .or(asked.map(|it| it.id)))
+    }
+
+    /// Prints each change in the host's status until `outcome` gives one.
+    async fn follow_host(
+        &self,
+        host: &HostRecord,
+        outcome: impl Fn(&HostRecord) -> Option<Result<(), Error>>,
+    ) -> Result<(), Error> {
+        let mut shown = String::new();
+        loop {
+            let began = Instant::now();
+            let (line, ended) = match self.fleet.inventory(Some(&host.group)).await {
+                Ok(inventory) => {
+                    let now = inventory.hosts.iter().find(|it| it.key == host.key);
+                    let now = now.ok_or_else(|| {
+                        Error::Refused(format!("{} has left the inventory", host.name))
+                    })?;
+                    let down = if now.is_stopped { " (down)" } else { "" };
+                    (now.standing() + down, outcome(now))
+                }
+                Err(error) => (format!("will retry: {error}"), None),
+            };
+            if line != shown {
+                print_line(&line);
+                shown = line;
+            }
+            match ended {
+                Some(outcome) => return outcome,
+                None => pause_after(began).await,
+            }
+        }
+    }
+}
+
+fn is_out(before: &HostRecord, now: &HostRecord) -> Option<Result<(), Error>> {
+    let last = now
+        .attempts
+        .last()
+        .filter(|it| Some(*it) != before.attempts.last());
+    let has_aborted = last.is_some_and(|it| it.outcome == AttemptOutcome::Aborted);
+    if now.phase == Phase::Maintenance {
+        Some(Ok(()))
+    } else if now.maintenance.is_none()
+        || (has_aborted && matches!(now.phase, Phase::Pending | Phase::Parked))
+    {
+        Some(Err(Error::Refused(format!(
+            "{} is not in maintenance: {}",
+            now.name, now.reason
+        ))))
+    } else {
+        None
+    }
+}
+
+fn is_in_service(now: &HostRecord) -> Option<Result<(), Error>> {
+    let is_over = now.maintenance.is_none() && now.phase != Phase::Verifying;
+    is_over.then_some(Ok(()))
+}

@@ -1,0 +1,16 @@
+//! The commands for a whole fleet. They go through the lock's store, so they need no access to any
+//! host.
+
+mod approve;
+mod cancel;
+mod check;
+mod command;
+mod history;
+mod hosts;
+mod maintenance;
+mod progress;
+mod reboot;
+mod target;
+
+pub use self::command::{FleetCommand, pause_after};
+pub use self::progress::{RequestProgress, RequestTracker};

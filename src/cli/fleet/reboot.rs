@@ -1,0 +1,218 @@
+//! `rebootd reboot` for other hosts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
+
+use super::command::{FleetCommand, pause_after};
+use super::target::{Recipients, list, require_all};
+use crate::cli::error::Error;
+use crate::cli::fleet_args::Reboot;
+use crate::cli::operator::{self, attribution, confirms};
+use crate::cli::style::LiveView;
+use crate::policy::fleet::audit::ActKind;
+use crate::policy::fleet::inventory::HostRecord;
+use crate::policy::fleet::plan::{self, GroupPlan, Plan};
+use crate::policy::fleet::progress::{FleetRequest, MAX_HOSTS};
+use crate::policy::requests::Action;
+use crate::sys::console::print_line;
+use crate::sys::text::{printable, span};
+
+/// How long `--wait` goes on when only hosts that have not answered are left.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
+
+impl FleetCommand {
+    pub async fn reboot(&self, arguments: &Reboot) -> Result<(), Error> {
+        let target = &arguments.target;
+        let reason = arguments.why.reason.as_deref();
+        attribution(reason)?;
+        let inventory = self.fleet.inventory(None).await?;
+        let unlisted = self.unlisted(target, &inventory.hosts).await?;
+        let Recipients { hosts, left_out } = target.recipients(&inventory, &unlisted)?;
+        if hosts.len() > MAX_HOSTS {
+            return Err(Error::Refused(format!(
+                "a request names at most {MAX_HOSTS} hosts; ask group by group"
+            )));
+        }
+        let plan = plan::plan(&hosts, &inventory.hosts, &self.overrides(&hosts).await?);
+        let plan = plan.map_err(|circle| Error::Refused(circle.to_string()))?;
+        let needs_confirmation = hosts.len() > 1 && !arguments.yes;
+        if arguments.dry_run || needs_confirmation {
+            print_plan(&plan, &hosts);
+        }
+        if arguments.dry_run {
+            return Ok(());
+        }
+        if needs_confirmation && !confirms(&format!("Reboot these {} hosts?", hosts.len())) {
+            return Err(Error::Refused(
+                "nothing was asked for; to reboot more than one host, confirm or pass --yes"
+                    .to_owned(),
+            ));
+        }
+
+        // Time has passed for the question, in which a host may have booted.
+        let inventory = if needs_confirmation {
+            Some(self.fleet.inventory(None).await?)
+        } else {
+            None
+        };
+        let fresh: BTreeMap<_, _> = inventory
+            .iter()
+            .flat_map(|it| &it.hosts)
+            .map(|it| (&it.key, it))
+            .collect();
+        let hosts: Vec<_> = hosts
+            .iter()
+            .map(|host| fresh.get(&host.key).copied().unwrap_or(host))
+            .collect();
+        let request = self.request(&hosts, arguments).await?;
+        if arguments.wait {
+            let missing = self.follow(&request).await;
+            require_all(missing + left_out, "did not get back")
+        } else {
+            let failed = self.report_answers(&hosts, &request.id).await?;
+            print_line("`rebootd status --watch` follows the request");
+            require_all(failed + left_out, "did not accept the request")
+        }
+    }
+
+    async fn request(
+        &self,
+        hosts: &[&HostRecord],
+        arguments: &Reboot,
+    ) -> Result<FleetRequest, Error> {
+        let by = attribution(arguments.why.reason.as_deref())?;
+        let act = operator::act(
+            ActKind::Reboot,
+            arguments.target.for_log(hosts),
+            arguments.waivers.describe(),
+            by,
+        )?;
+        let request = FleetRequest {
+            id: act.id.clone(),
+            attribution: act.attribution.clone(),
+            hosts: hosts
+                .iter()
+                .map(|host| (host.key.clone(), host.boot.clone()))
+                .collect(),
+        };
+        let mut groups = BTreeMap::new();
+        for host in hosts {
+            *groups.entry(host.group.clone()).or_default() += 1;
+        }
+        let action = Action::Reboot {
+            skip_gates: arguments.waivers.gates(),
+            groups,
+        };
+        // A terminal that closes must not leave half of the hosts asked.
+        let _ignored = signal(SignalKind::hangup())?;
+        self.fleet.announce(&request).await?;
+        self.log(&act).await;
+        let sent = self
+            .fleet
+            .send(hosts, &request.id, &request.attribution, &action)
+            .await;
+        sent.map_err(|error| {
+            Error::Refused(format!(
+                "{error}; some hosts may have the request, and `rebootd cancel` withdraws it"
+            ))
+        })?;
+        print_line(&format!(
+            "request {} is sent to {} host(s)",
+            request.id,
+            hosts.len()
+        ));
+        Ok(request)
+    }
+
+    /// Shows the progress until no host can get further, and returns how many are not back.
+    async fn follow(&self, request: &FleetRequest) -> usize {
+        let mut view = LiveView::default();
+        let mut last_progress = Instant::now();
+        let mut missing = request.hosts.len();
+        let mut lines = Vec::new();
+        loop {
+            let began = Instant::now();
+            let read = async {
+                self.progress_of(request, &self.fleet.inventory(None).await?.hosts)
+                    .await
+            };
+            let (is_over, trouble) = match read.await {
+                Ok(progress) => {
+                    lines = progress.lines();
+                    missing = progress.total - progress.back;
+                    if progress.proceeding > 0 {
+                        last_progress = began;
+                    }
+                    let has_waited =
+                        progress.silent.is_empty() || last_progress.elapsed() > SILENCE_TIMEOUT;
+                    (progress.proceeding == 0 && has_waited, None)
+                }
+                // The store goes down with a control-plane host.
+                Err(error) => {
+                    last_progress = Instant::now();
+                    (false, Some(printable(&format!("Retry   {error}"))))
+                }
+            };
+            if view
+                .show(lines.iter().cloned().chain(trouble).collect())
+                .is_err()
+                || is_over
+            {
+                return missing;
+            }
+            pause_after(began).await;
+        }
+    }
+}
+
+fn print_plan(plan: &Plan, hosts: &[&HostRecord]) {
+    for group in &plan.groups {
+        print_line(&describe(group));
+        let names: Vec<_> = group.hosts.iter().map(|name| &**name).collect();
+        print_line(&format!("  {}", list(&names)));
+    }
+    let stopped: Vec<_> = hosts
+        .iter()
+        .filter(|it| it.is_stopped)
+        .map(|it| &*it.name)
+        .collect();
+    if !stopped.is_empty() {
+        print_line(&format!(
+            "down, or with a stopped daemon: {}",
+            list(&stopped)
+        ));
+    }
+    print_line(&match plan.duration {
+        Some(time) => format!(
+            "about {} in all, beside any waits for windows, gates and approvals",
+            span(time)
+        ),
+        None => "no estimate, as no reboot is on record or a limit is 0".to_owned(),
+    });
+}
+
+fn describe(group: &GroupPlan) -> String {
+    let mut line = format!(
+        "group {}: {} host(s), {} at a time",
+        group.name,
+        group.hosts.len(),
+        group.limit
+    );
+    if !group.after.is_empty() {
+        let names: Vec<_> = group.after.iter().map(|name| &**name).collect();
+        line += &format!(", after {}", list(&names));
+    }
+    if !group.soak.is_zero() {
+        line += &format!(" and a soak of {}", span(group.soak));
+    }
+    if group.approval {
+        line += ", once approved";
+    }
+    line + &group
+        .duration
+        .map(|time| format!(", about {}", span(time)))
+        .unwrap_or_default()
+}

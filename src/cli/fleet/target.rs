@@ -1,0 +1,149 @@
+//! Finds the hosts that `--host`, `--group` or `--all` names.
+
+use crate::cli::error::Error;
+use crate::cli::fleet_args::Target;
+use crate::config::nearest;
+use crate::fleet::Inventory;
+use crate::policy::fleet::audit::ActTarget;
+use crate::policy::fleet::inventory::HostRecord;
+use crate::sys::console::print_line;
+
+const MAX_LISTED: usize = 12;
+
+/// The hosts that a request goes to.
+pub struct Recipients<'a> {
+    pub hosts: Vec<&'a HostRecord>,
+    /// How many hosts of the target cannot be asked.
+    pub left_out: usize,
+}
+
+impl Target {
+    pub(super) fn select<'a>(
+        &self,
+        inventory: &'a Inventory,
+    ) -> Result<Vec<&'a HostRecord>, Error> {
+        let all = &inventory.hosts;
+        let mut hosts = Vec::new();
+        for name in &self.host {
+            let host = find(all, name)?;
+            if hosts.iter().all(|it: &&HostRecord| it.key != host.key) {
+                hosts.push(host);
+            }
+        }
+        let is_named = |host: &&HostRecord| self.all || self.group.as_deref() == Some(&host.group);
+        hosts.extend(all.iter().filter(is_named));
+        match &self.group {
+            Some(group) if hosts.is_empty() => Err(no_such_group(group, all)),
+            _ if hosts.is_empty() => Err(Error::Refused("the inventory has no hosts".to_owned())),
+            _ => Ok(hosts),
+        }
+    }
+
+    /// Selects the hosts that accept requests, and prints why each other one is left out.
+    pub(super) fn recipients<'a>(
+        &self,
+        inventory: &'a Inventory,
+        unlisted: &[String],
+    ) -> Result<Recipients<'a>, Error> {
+        let (hosts, deaf): (Vec<_>, Vec<_>) = self
+            .select(inventory)?
+            .into_iter()
+            .partition(|it| it.settings.accepts_requests);
+        if !deaf.is_empty() {
+            let names: Vec<_> = deaf.iter().map(|host| &*host.name).collect();
+            print_line(&format!(
+                "{}: not asked, as fleet.accept_requests is not set",
+                list(&names)
+            ));
+        }
+        if !unlisted.is_empty() {
+            print_line(&format!(
+                "{}: not asked, as they are not in the inventory",
+                list(unlisted)
+            ));
+        }
+        // Such a record shows no group, so it may be of any.
+        let unreadable = if self.host.is_empty() {
+            &inventory.unreadable[..]
+        } else {
+            &[]
+        };
+        for error in unreadable {
+            print_line(&format!("one host is not asked: {error}"));
+        }
+        if hosts.is_empty() {
+            return Err(Error::Refused(
+                "no host of those accepts requests".to_owned(),
+            ));
+        }
+        Ok(Recipients {
+            hosts,
+            left_out: deaf.len() + unlisted.len() + unreadable.len(),
+        })
+    }
+
+    pub(super) fn for_log(&self, hosts: &[&HostRecord]) -> ActTarget {
+        match &self.group {
+            _ if self.all => ActTarget::All,
+            Some(group) => ActTarget::Group(group.into()),
+            None => ActTarget::hosts(hosts.iter().map(|host| &host.name)),
+        }
+    }
+}
+
+/// Finds one host by its name, its machine ID or its boot ID.
+pub fn find<'a>(hosts: &'a [HostRecord], wanted: &str) -> Result<&'a HostRecord, Error> {
+    let is_it = |host: &&HostRecord| {
+        [&*host.name, &*host.id, &*host.boot]
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(wanted))
+    };
+    let found: Vec<_> = hosts.iter().filter(is_it).collect();
+    Err(Error::Refused(match found[..] {
+        [host] => return Ok(host),
+        [] => format!(
+            "the inventory has no host {wanted}{}",
+            hint(wanted, hosts.iter().map(|it| &*it.name))
+        ),
+        _ => {
+            let each: Vec<_> = found
+                .iter()
+                .map(|it| format!("{} (boot {})", it.name, it.boot))
+                .collect();
+            format!(
+                "{wanted} names several hosts; give the name or the boot ID of one of {}",
+                list(&each)
+            )
+        }
+    }))
+}
+
+pub fn no_such_group(group: &str, hosts: &[HostRecord]) -> Error {
+    let hint = hint(group, hosts.iter().map(|host| &*host.group));
+    Error::Refused(format!(
+        "the inventory has no host in a group {group}{hint}"
+    ))
+}
+
+fn hint<'a>(typed: &str, valid: impl Iterator<Item = &'a str>) -> String {
+    nearest(typed, valid)
+        .map(|name| format!("; did you mean {name}?"))
+        .unwrap_or_default()
+}
+
+/// The first few names, and how many more there are.
+pub fn list(names: &[impl AsRef<str>]) -> String {
+    let first: Vec<_> = names.iter().take(MAX_LISTED).map(AsRef::as_ref).collect();
+    match names.len() - first.len() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
+/// Fails if any host was left out or did not do as it was asked.
+pub fn require_all(failed: usize, outcome: &str) -> Result<(), Error> {
+    match failed {
+        0 => Ok(()),
+        count => Err(Error::Refused(format!("{count} host(s) {outcome}"))),
+    }
+}

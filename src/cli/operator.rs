@@ -1,0 +1,73 @@
+//! The person who runs a command: who that is, their confirmations, and the log of their acts.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use super::error::Error;
+use crate::config::Config;
+use crate::fleet::Fleet;
+use crate::host::identity;
+use crate::lock::Clients;
+use crate::policy::fleet::audit::{Act, ActKind, ActTarget};
+use crate::policy::operator::Attribution;
+use crate::sys::clock::within;
+use crate::sys::console::{print_error, print_line};
+use crate::sys::random;
+
+/// Other hosts store a reason, and show it on one line.
+const MAX_REASON_LENGTH: usize = 500;
+/// The act is done by then, and its store may be the very thing that is down.
+const LOG_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub fn attribution(reason: Option<&str>) -> Result<Attribution, Error> {
+    if reason.is_some_and(|reason| reason.chars().count() > MAX_REASON_LENGTH) {
+        return Err(Error::Refused(format!(
+            "--reason is longer than {MAX_REASON_LENGTH} characters"
+        )));
+    }
+    let user = ["SUDO_USER", "USER"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok());
+    Ok(Attribution {
+        by: user.map(|user| format!("{user}@")).unwrap_or_default() + &identity::host_name(),
+        reason: reason.map(str::to_owned),
+        time: jiff::Timestamp::now(),
+    })
+}
+
+pub fn act(
+    kind: ActKind,
+    target: ActTarget,
+    detail: Option<String>,
+    attribution: Attribution,
+) -> Result<Act, Error> {
+    Ok(Act {
+        id: random::id()?.into(),
+        kind,
+        target,
+        detail,
+        attribution,
+    })
+}
+
+/// Adds an act to the fleet's history, if the lock keeps one. A failure is only a warning.
+pub async fn log(config: &Config, clients: &Clients, act: &Act) {
+    let Ok(fleet) = Fleet::open(config, clients) else {
+        return;
+    };
+    if let Err(error) = within(LOG_TIMEOUT, async { Ok(fleet.record(act).await?) }).await {
+        print_error(&format!(
+            "rebootd: this is missing from the fleet's history: {error:#}"
+        ));
+    }
+}
+
+/// Asks a question on the terminal. With no terminal, the answer is no.
+pub fn confirms(question: &str) -> bool {
+    if !io::stdin().is_terminal() {
+        return false;
+    }
+    print_line(&format!("{question} [y/N]"));
+    let line = io::stdin().lines().next();
+    line.is_some_and(|line| line.is_ok_and(|line| matches!(line.trim(), "y" | "Y" | "yes")))
+}

@@ -1,0 +1,122 @@
+//! `rebootd reboot`, `cancel` and `maintenance` for the host that they run on. They go to its
+//! daemon, so they work with any lock or none.
+
+use std::path::Path;
+
+use super::error::Error;
+use super::fleet_args::{Cancel, Maintenance, Reboot};
+use super::follow::{self, Until};
+use super::operator::{self, attribution};
+use crate::daemon::control::{self, Request, Response};
+use crate::lock::Clients;
+use crate::policy::fleet::audit::{ActKind, ActTarget};
+use crate::policy::lifecycle::Command;
+use crate::policy::operator::{self as wish, Attribution};
+use crate::sys::console::print_line;
+use crate::sys::random;
+use crate::{config, this_host};
+
+pub async fn reboot(file: Option<&Path>, arguments: &Reboot) -> Result<(), Error> {
+    let reason = arguments.why.reason.as_deref();
+    let request = command_daemon(Command::Reboot {
+        skip_gates: arguments.waivers.gates(),
+        requester: reason.map(|_| attribution(reason)).transpose()?,
+    });
+    if arguments.wait {
+        follow::follow(config::load(file).ok().as_ref(), request, Until::GoingDown).await
+    } else {
+        request.await
+    }
+}
+
+pub async fn cancel(file: Option<&Path>, arguments: &Cancel) -> Result<(), Error> {
+    let by = attribution(arguments.why.reason.as_deref())?;
+    command_daemon(if arguments.force {
+        Command::ForceCancel
+    } else {
+        Command::Cancel
+    })
+    .await?;
+    log(
+        file,
+        ActKind::Cancel,
+        arguments.force.then(|| "--force".to_owned()),
+        by,
+    )
+    .await
+}
+
+pub async fn maintenance(file: Option<&Path>, step: &Maintenance) -> Result<(), Error> {
+    let (command, kind, detail, by, until) = match step {
+        Maintenance::Start {
+            reason,
+            waivers,
+            wait,
+            ..
+        } => {
+            let by = attribution(Some(reason))?;
+            let maintenance = wish::Maintenance {
+                id: random::id()?.into(),
+                attribution: by.clone(),
+            };
+            let command = Command::StartMaintenance {
+                skip_gates: waivers.gates(),
+                maintenance,
+            };
+            (
+                command,
+                ActKind::StartMaintenance,
+                waivers.describe(),
+                by,
+                wait.then_some(Until::InMaintenance),
+            )
+        }
+        Maintenance::End { why, wait, .. } => {
+            let by = attribution(why.reason.as_deref())?;
+            (
+                Command::EndMaintenance,
+                ActKind::EndMaintenance,
+                None,
+                by,
+                wait.then_some(Until::InService),
+            )
+        }
+    };
+    let request = async {
+        command_daemon(command).await?;
+        log(file, kind, detail, by).await
+    };
+    match until {
+        Some(until) => follow::follow(config::load(file).ok().as_ref(), request, until).await,
+        None => request.await,
+    }
+}
+
+/// These commands work with a bad configuration too, and then reach no history.
+async fn log(
+    file: Option<&Path>,
+    kind: ActKind,
+    detail: Option<String>,
+    by: Attribution,
+) -> Result<(), Error> {
+    if let Ok(config) = config::load(file) {
+        let target = ActTarget::hosts([&this_host::name(&config).await].into_iter());
+        let act = operator::act(kind, target, detail, by)?;
+        operator::log(&config, &Clients::new(&config), &act).await;
+    }
+    Ok(())
+}
+
+async fn command_daemon(command: Command) -> Result<(), Error> {
+    let refusal = match control::ask(&Request::Command(command)).await {
+        Ok(Some(Response::Done(done))) => {
+            print_line(&done);
+            return Ok(());
+        }
+        Ok(Some(Response::Refused(why))) => why,
+        Ok(Some(Response::Status { .. })) => "the daemon answered another question".to_owned(),
+        Ok(None) => "the daemon is not running; see `systemctl status rebootd`".to_owned(),
+        Err(error) => format!("the daemon did not answer: {error}"),
+    };
+    Err(Error::Refused(refusal))
+}

@@ -1,0 +1,134 @@
+//! Keeps this host's record in the inventory up to date. An idle host writes nothing, and a failure
+//! stops nothing.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
+
+use crate::daemon::context::Context;
+use crate::daemon::job::EventSender;
+use crate::fleet::{Fleet, host_key};
+use crate::host::identity;
+use crate::lock;
+use crate::policy::fleet::inventory::{HostRecord, HostSettings, MAX_LISTED};
+use crate::policy::lifecycle::NoticeKind;
+use crate::sys::backoff::Backoff;
+use crate::updates;
+
+/// Changes that come together are written once, and not during the handover of a slot.
+const DELAY: Duration = Duration::from_millis(500);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// Neither a stop nor a record waits longer for the store or the updater.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub async fn publish_record(context: &Context, events: &EventSender) {
+    if !context.config.has_fleet_store() {
+        return;
+    }
+    let status = &context.status;
+    let mut snapshots = status.snapshot.subscribe();
+    let mut reports = status.check_report.subscribe();
+    let mut backoff = Backoff::between(FIRST_RETRY, LONGEST_RETRY);
+    // It finds the Node's name. Without one, the host name serves.
+    let _ = context.find_node().await;
+    loop {
+        let key = Some(host_key(&context.host, &status.host_name()));
+        status
+            .host_key
+            .send_if_modified(|old| std::mem::replace(old, key.clone()) != key);
+        sleep(DELAY).await;
+        snapshots.mark_unchanged();
+        reports.mark_unchanged();
+        if let Err(error) = write(context, false).await {
+            if backoff.is_first() {
+                events.notify(
+                    NoticeKind::Retrying,
+                    format!("cannot update the inventory: {error}"),
+                );
+            }
+            backoff.wait().await;
+            continue;
+        }
+        backoff.reset();
+        tokio::select! {
+            _ = snapshots.changed() => {}
+            _ = reports.changed() => {}
+        }
+    }
+}
+
+/// Marks the record as that of a stopped daemon, if the store answers at once.
+pub async fn publish_stop(context: &Context) {
+    if context.record_writer.has_written() {
+        let _ = timeout(SHORT_TIMEOUT, write(context, true)).await;
+    }
+}
+
+async fn write(context: &Context, is_stopped: bool) -> Result<(), lock::Error> {
+    let is_wanted = context.status.snapshot.borrow().wanted_since.is_some();
+    let staged = if is_wanted && !is_stopped {
+        timeout(SHORT_TIMEOUT, updates::staged_update())
+            .await
+            .ok()
+            .and_then(|it| it.ok()?)
+    } else {
+        None
+    };
+    let record = HostRecord {
+        is_stopped,
+        staged_version: staged.and_then(|update| update.version),
+        ..describe(context)
+    };
+    let fleet = Fleet::open(&context.config, &context.clients)?;
+    context
+        .record_writer
+        .write(&fleet, &context.lock_memory, record)
+        .await
+}
+
+fn describe(context: &Context) -> HostRecord {
+    let Context { config, status, .. } = context;
+    let snapshot = status.snapshot.borrow().clone();
+    let name = status.host_name();
+    HostRecord {
+        key: host_key(&context.host, &name),
+        id: context.host.clone(),
+        name,
+        group: config.group().name,
+        phase: snapshot.phase,
+        reason: snapshot.reason,
+        os_version: status.version.clone(),
+        kernel: identity::kernel(),
+        boot: context.boot.clone(),
+        booted: identity::boot_time(),
+        rebootd_version: env!("CARGO_PKG_VERSION").to_owned(),
+        updated: Timestamp::now(),
+        settings: HostSettings {
+            accepts_requests: config.fleet.accept_requests,
+            max: config.lock.max,
+            spacing: config.lock.spacing,
+            after: config.rollout.after.clone(),
+            soak: config.rollout.soak,
+            approval: config.rollout.approval,
+        },
+        maintenance: snapshot.maintenance,
+        answers: last_few(snapshot.requests.answers.iter()),
+        pending: snapshot
+            .requests
+            .pending
+            .into_iter()
+            .map(|it| it.id)
+            .collect(),
+        rebooted: snapshot.requests.rebooted.into(),
+        check: status.check_report.borrow().clone(),
+        attempts: last_few(status.history_store.borrow().history.entries.iter()),
+        ..HostRecord::default()
+    }
+}
+
+fn last_few<'a, T: Clone + 'a>(all: impl ExactSizeIterator<Item = &'a T>) -> Vec<T> {
+    let earlier = all.len().saturating_sub(MAX_LISTED);
+    all.skip(earlier).cloned().collect()
+}

@@ -1,0 +1,123 @@
+//! Watches this host's inbox. It passes requests on to the lifecycle, and runs the checks that are
+//! asked for.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::context::Context;
+use super::job::EventSender;
+use crate::check::{self, Finding, Level};
+use crate::fleet::Fleet;
+use crate::policy::fleet::inventory::{CheckReport, Problem};
+use crate::policy::ids::HostKey;
+use crate::policy::lifecycle::{Event, NoticeKind};
+use crate::policy::requests::{CheckRequest, Inbox};
+use crate::sys::backoff::Backoff;
+use crate::sys::random;
+
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const MAX_SPREAD: Duration = Duration::from_mins(10);
+/// These keep the host's record small.
+const MAX_PROBLEMS: usize = 10;
+const MAX_PROBLEM_LENGTH: usize = 400;
+
+pub async fn serve_requests(context: &Context, events: &EventSender) {
+    if !context.config.fleet.accept_requests {
+        return;
+    }
+    let checks = watch::Sender::new(None);
+    let mut keys = context.status.host_key.subscribe();
+    let follow = async {
+        // The key changes if the host gets another name.
+        loop {
+            let key = keys.borrow_and_update().clone();
+            tokio::select! {
+                () = async { if let Some(key) = &key { follow_inbox(context, key, events, &checks).await } }, if key.is_some() => return,
+                _ = keys.changed() => {}
+            }
+        }
+    };
+    tokio::join!(follow, run_checks(context, checks.subscribe()));
+}
+
+/// Returns only if the lock has no inboxes.
+async fn follow_inbox(
+    context: &Context,
+    key: &HostKey,
+    events: &EventSender,
+    checks: &watch::Sender<Option<CheckRequest>>,
+) {
+    let mut backoff = Backoff::between(FIRST_RETRY, LONGEST_RETRY);
+    let warn = |error| {
+        events.notify(
+            NoticeKind::Retrying,
+            format!("cannot read requests: {error}"),
+        );
+    };
+    while let Ok(fleet) = Fleet::open(&context.config, &context.clients) {
+        let versions = Cell::new(0_u32);
+        let began = tokio::time::Instant::now();
+        let deliver = |inbox| match inbox {
+            Ok(Inbox {
+                requests, check, ..
+            }) => {
+                versions.set(versions.get().saturating_add(1));
+                events.send(Event::Requests(requests));
+                checks.send_if_modified(|old| std::mem::replace(old, check.clone()) != check);
+            }
+            Err(error) => warn(error),
+        };
+        let ended = fleet.follow_inbox(key, deliver).await;
+        if began.elapsed() > LONGEST_RETRY && versions.get() > 0 {
+            backoff.reset();
+        }
+        if let Some(error) = ended.err().filter(|_| backoff.is_first()) {
+            warn(error);
+        }
+        // A whole fleet loses its watches when the store restarts.
+        sleep(random::delay(Duration::ZERO..FIRST_RETRY * 4)).await;
+        backoff.wait().await;
+    }
+}
+
+async fn run_checks(context: &Context, mut checks: watch::Receiver<Option<CheckRequest>>) {
+    let memory = &context.lock_memory;
+    while checks.changed().await.is_ok() {
+        let asked = checks.borrow_and_update().clone();
+        let Some(CheckRequest { id, spread }) = asked.filter(|it| !memory.has_checked(&it.id))
+        else {
+            continue;
+        };
+        sleep(random::delay(Duration::ZERO..spread.min(MAX_SPREAD))).await;
+        let findings = check::run(&context.config).await;
+        let mut problems: Vec<_> = findings.into_iter().filter_map(as_problem).collect();
+        problems.sort();
+        if problems.len() > MAX_PROBLEMS {
+            let rest = problems.split_off(MAX_PROBLEMS - 1);
+            problems.push(Problem {
+                is_warning: rest.iter().all(|it| it.is_warning),
+                subject: "more".to_owned(),
+                message: format!("{} more problems", rest.len()),
+                fix: Some("run `rebootd check` on the host".to_owned()),
+            });
+        }
+        memory.note_check(id.clone());
+        context
+            .status
+            .check_report
+            .send_replace(Some(CheckReport { id, problems }));
+    }
+}
+
+fn as_problem(finding: Finding) -> Option<Problem> {
+    (finding.level != Level::Ok).then(|| Problem {
+        is_warning: finding.level == Level::Warning,
+        subject: finding.subject.to_owned(),
+        message: finding.message.chars().take(MAX_PROBLEM_LENGTH).collect(),
+        fix: finding.fix,
+    })
+}

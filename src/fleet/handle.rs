@@ -1,0 +1,35 @@
+//! A handle to the part of the lock's store that concerns the whole fleet.
+
+use crate::config::Config;
+use crate::lock::{Clients, DocumentStore, Error, Key};
+use crate::policy::fleet::audit::{Act, AuditLog};
+
+/// It connects on first use, and disconnects when dropped.
+pub struct Fleet {
+    pub(super) store: Box<dyn DocumentStore>,
+}
+
+impl Fleet {
+    /// The error says why this kind of lock cannot serve.
+    pub fn open(config: &Config, clients: &Clients) -> Result<Self, Error> {
+        let group = config.group();
+        let why_not = match clients.documents(&group) {
+            _ if !config.names_a_server() => "no lock is configured",
+            Some(store) => return Ok(Self { store }),
+            None if group.backend.is_readable() => {
+                "locksmith's semaphore on etcd v2 is only a counter"
+            }
+            None => "a FleetLock server only grants and frees slots",
+        };
+        Err(Error::NoFleetStore(why_not))
+    }
+
+    pub async fn audit_log(&self) -> Result<AuditLog, Error> {
+        self.store.read(&Key::AuditLog).await
+    }
+
+    pub async fn record(&self, act: &Act) -> Result<(), Error> {
+        let add = |log: Option<AuditLog>| Some(log.unwrap_or_default().with(act));
+        self.store.update(&Key::AuditLog, add).await
+    }
+}

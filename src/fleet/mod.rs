@@ -1,0 +1,13 @@
+//! The inventory, the requests and the audit log, which are stored beside the lock.
+//!
+//! The decisions are in `crate::policy::fleet` and `crate::policy::requests`.
+
+mod handle;
+mod inventory;
+mod publisher;
+mod requests;
+mod stages;
+
+pub use self::handle::Fleet;
+pub use self::inventory::{Inventory, host_key};
+pub use self::publisher::RecordWriter;

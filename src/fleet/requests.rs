@@ -1,0 +1,97 @@
+//! Sends operators' requests to hosts, and receives them there.
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::handle::Fleet;
+use crate::lock::{Error, Key};
+use crate::policy::fleet::inventory::HostRecord;
+use crate::policy::fleet::progress::{FleetRequest, RecentRequests};
+use crate::policy::ids::{HostKey, RequestId};
+use crate::policy::operator::Attribution;
+use crate::policy::requests::{Action, CheckRequest, Inbox, Request};
+
+const WRITES_AT_ONCE: usize = 64;
+
+impl Fleet {
+    /// Asks each host to act, in the boot that its record shows.
+    pub async fn send(
+        &self,
+        hosts: &[&HostRecord],
+        id: &RequestId,
+        attribution: &Attribution,
+        action: &Action,
+    ) -> Result<(), Error> {
+        let add = |host: &HostRecord, inbox: Inbox| {
+            inbox.with(&Request {
+                id: id.clone(),
+                boot: host.boot.clone(),
+                attribution: attribution.clone(),
+                action: action.clone(),
+            })
+        };
+        self.update_inboxes(hosts, add).await
+    }
+
+    pub async fn send_check(
+        &self,
+        hosts: &[&HostRecord],
+        check: &CheckRequest,
+    ) -> Result<(), Error> {
+        let set = |_: &HostRecord, mut inbox: Inbox| {
+            inbox.check = Some(check.clone());
+            inbox
+        };
+        self.update_inboxes(hosts, set).await
+    }
+
+    /// Each host has an inbox of its own, so the cost grows in line with the fleet.
+    async fn update_inboxes(
+        &self,
+        hosts: &[&HostRecord],
+        change: impl Fn(&HostRecord, Inbox) -> Inbox,
+    ) -> Result<(), Error> {
+        let update = async |host: &&HostRecord| {
+            let change = |inbox: Option<Inbox>| Some(change(host, inbox.unwrap_or_default()));
+            self.store
+                .update(&Key::Inbox(host.key.clone()), change)
+                .await
+        };
+        stream::iter(hosts)
+            .map(update)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .try_collect()
+            .await
+    }
+
+    pub async fn inbox(&self, host: &HostKey) -> Result<Inbox, Error> {
+        self.store.read(&Key::Inbox(host.clone())).await
+    }
+
+    /// Visits the host's inbox, and each new version of it, until the watch ends.
+    pub async fn follow_inbox(
+        &self,
+        host: &HostKey,
+        visit: impl Fn(Result<Inbox, Error>),
+    ) -> Result<(), Error> {
+        let key = Key::Inbox(host.clone());
+        self.store
+            .follow(&key, &|document| {
+                visit(document.decode().map(Option::unwrap_or_default));
+            })
+            .await
+    }
+
+    pub async fn may_write_inbox(&self, host: &HostKey) -> Result<bool, Error> {
+        self.store.may_write(&Key::Inbox(host.clone())).await
+    }
+
+    /// Lists a request for reboots where `rebootd status --watch` finds it.
+    pub async fn announce(&self, request: &FleetRequest) -> Result<(), Error> {
+        let add = |recent: Option<RecentRequests>| Some(recent.unwrap_or_default().with(request));
+        self.store.update(&Key::RecentRequests, add).await
+    }
+
+    pub async fn recent_requests(&self) -> Result<RecentRequests, Error> {
+        self.store.read(&Key::RecentRequests).await
+    }
+}

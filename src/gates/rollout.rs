@@ -1,0 +1,103 @@
+//! Closed until the groups of `rollout.after` have had this host's update or request, and it has
+//! soaked there or been approved.
+
+use std::cell::OnceCell;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use super::engine;
+use super::gate::{Gate, GateInput, GateResult};
+use crate::fleet::Fleet;
+use crate::host::identity;
+use crate::policy::fleet::rollout::{Candidate, Change};
+use crate::policy::gates::{Checkpoint, GateScope, Purpose};
+use crate::policy::requests::PendingReboot;
+use crate::updates;
+
+/// A fleet may wait here for days, so it asks less often the longer it has waited: after a tenth of
+/// that time, and at least once in this many times `gates.interval`.
+const MAX_SLOWDOWN: u32 = 20;
+
+#[derive(Default)]
+pub struct RolloutGate {
+    closed_since: OnceCell<Instant>,
+}
+
+#[async_trait(?Send)]
+impl Gate for RolloutGate {
+    fn name(&self) -> &'static str {
+        "rollout"
+    }
+
+    /// It is left out of the last check, or a canary's next reboot would abort a finished drain.
+    fn scope(&self) -> GateScope {
+        GateScope {
+            drain_may_close: true,
+            ..GateScope::OWN_NODE
+        }
+    }
+
+    fn stays_closed_for_long(&self) -> bool {
+        true
+    }
+
+    async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
+        let GateInput { config, run, .. } = input;
+        if !config.rollout.is_enabled() || run.purpose == Purpose::Maintenance {
+            return Ok(());
+        }
+        let staged = match updates::staged_update().await {
+            Err(_) if run.waives(engine::NAME) => None,
+            answer => answer?,
+        };
+        let update = match (staged, &run.purpose) {
+            (Some(update), _) => Some(update.version.map_or(Change::Unversioned, Change::Version)),
+            (None, Purpose::Trigger) => Some(Change::Unversioned),
+            // With nothing staged, one operator's reboot of one host rolls nothing out.
+            (None, Purpose::Operator) => return Ok(()),
+            (None, _) => None,
+        };
+
+        let fleet = Fleet::open(config, input.clients)?;
+        let group = config.group().name;
+        let earlier = fleet.earlier_groups(config).await?;
+        let approvals = fleet.approvals(&group).await?;
+        let now = Timestamp::now();
+        let host = Candidate {
+            group: &group,
+            soak: config.rollout.soak,
+            needs_approval: config.rollout.approval,
+            booted: identity::boot_time(),
+            wanted_since: input.wanted_since.unwrap_or(now),
+            now,
+        };
+        if let Some(update) = update {
+            host.may_have(&update, None, &earlier, &approvals)?;
+        }
+        let Purpose::Requests(requests) = &run.purpose else {
+            return Ok(());
+        };
+        let verdict = |PendingReboot { id, groups }: &PendingReboot| {
+            host.may_have(
+                &Change::Request(id.clone()),
+                Some(groups),
+                &earlier,
+                &approvals,
+            )
+        };
+        // One reboot answers them all, so it is enough that one of them may go.
+        Ok(requests
+            .iter()
+            .map(verdict)
+            .reduce(Result::or)
+            .unwrap_or(Ok(()))?)
+    }
+
+    async fn await_change(&self, input: &GateInput<'_>) -> GateResult {
+        let waited = self.closed_since.get_or_init(Instant::now).elapsed();
+        sleep((waited / 10).min(input.config.gates.interval * MAX_SLOWDOWN)).await;
+        Ok(())
+    }
+}

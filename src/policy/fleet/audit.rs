@@ -1,0 +1,124 @@
+//! The log of what operators have done to a fleet.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::ids::{GroupName, HostName, RequestId};
+use crate::policy::operator::Attribution;
+
+pub const MAX_ACTS: usize = 200;
+const MAX_NAMED_HOSTS: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditLog {
+    /// Oldest first.
+    pub acts: VecDeque<Act>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Act {
+    pub id: RequestId,
+    #[serde(rename = "act")]
+    pub kind: ActKind,
+    pub target: ActTarget,
+    /// The flags or the values that it was given.
+    pub detail: Option<String>,
+    #[serde(flatten)]
+    pub attribution: Attribution,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ActKind {
+    Pause,
+    Resume,
+    SetMax,
+    Unlock,
+    Reboot,
+    Cancel,
+    StartMaintenance,
+    EndMaintenance,
+    Approve,
+    Forget,
+    /// A kind that a later version added.
+    #[serde(untagged)]
+    Other(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ActTarget {
+    All,
+    Group(GroupName),
+    /// The first few of `count` hosts.
+    Hosts {
+        names: Vec<HostName>,
+        count: usize,
+    },
+}
+
+impl AuditLog {
+    /// Adding an act twice changes nothing, so a write with an unknown outcome can be repeated.
+    pub fn with(mut self, act: &Act) -> Self {
+        if self.acts.iter().all(|it| it.id != act.id) {
+            self.acts.push_back(act.clone());
+        }
+        self.acts.drain(..self.acts.len().saturating_sub(MAX_ACTS));
+        self
+    }
+}
+
+impl ActKind {
+    /// The command that does it.
+    pub fn command(&self) -> &str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::SetMax => "set-max",
+            Self::Unlock => "unlock",
+            Self::Reboot => "reboot",
+            Self::Cancel => "cancel",
+            Self::StartMaintenance => "maintenance start",
+            Self::EndMaintenance => "maintenance end",
+            Self::Approve => "approve",
+            Self::Forget => "forget",
+            Self::Other(name) => name,
+        }
+    }
+}
+
+impl ActTarget {
+    pub fn hosts<'a>(names: impl ExactSizeIterator<Item = &'a HostName>) -> Self {
+        Self::Hosts {
+            count: names.len(),
+            names: names.take(MAX_NAMED_HOSTS).cloned().collect(),
+        }
+    }
+
+    pub fn covers(&self, host: &HostName, group: &GroupName) -> bool {
+        match self {
+            Self::All => true,
+            Self::Group(name) => name == group,
+            Self::Hosts { names, .. } => names.contains(host),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_is_bounded_and_has_each_act_once() {
+        let act = |number: usize| Act {
+            id: (number / 2).to_string().into(),
+            kind: ActKind::Pause,
+            target: ActTarget::All,
+            detail: None,
+            attribution: Attribution::default(),
+        };
+        let log = (0..500).fold(AuditLog::default(), |log, number| log.with(&act(number)));
+        assert_eq!((log.acts.len(), &*log.acts[0].id), (MAX_ACTS, "50"));
+    }
+}

@@ -1,0 +1,177 @@
+//! What each host reports of itself. No reboot depends on it, except through the `rollout` gate.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::policy::history::{AttemptOutcome, Entry};
+use crate::policy::ids::{BootId, GroupName, HostId, HostKey, HostName, RequestId};
+use crate::policy::operator::Maintenance;
+use crate::policy::phase::Phase;
+use crate::policy::requests::Answer;
+
+/// How many attempts and answers a record has.
+pub const MAX_LISTED: usize = 8;
+/// An idle host writes nothing, so after this long its record says little about it.
+pub const OLD_AFTER: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostRecord {
+    /// The reader works it out, so that a record cannot point at another host's inbox.
+    #[serde(skip)]
+    pub key: HostKey,
+    pub id: HostId,
+    pub name: HostName,
+    pub group: GroupName,
+    pub phase: Phase,
+    pub reason: String,
+    pub os_version: Option<String>,
+    pub staged_version: Option<String>,
+    pub kernel: String,
+    pub boot: BootId,
+    pub booted: Timestamp,
+    pub rebootd_version: String,
+    pub updated: Timestamp,
+    /// The daemon wrote this record as it stopped.
+    pub is_stopped: bool,
+    /// Another machine writes under the same machine ID and name.
+    pub has_twin: bool,
+    pub settings: HostSettings,
+    pub maintenance: Option<Maintenance>,
+    /// The last answers to requests in this boot.
+    pub answers: Vec<Answer>,
+    /// The requests whose reboot is still to come.
+    pub pending: Vec<RequestId>,
+    /// The last requests whose reboot has happened.
+    pub rebooted: Vec<RequestId>,
+    pub check: Option<CheckReport>,
+    /// The last attempts, oldest first.
+    pub attempts: Vec<Entry>,
+}
+
+/// The settings that operators' commands and other hosts need to know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostSettings {
+    pub accepts_requests: bool,
+    pub max: u32,
+    pub spacing: Duration,
+    pub after: Vec<GroupName>,
+    pub soak: Duration,
+    pub approval: bool,
+}
+
+/// The warnings and failures of one run of `rebootd check`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckReport {
+    pub id: RequestId,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Problem {
+    pub is_warning: bool,
+    pub subject: String,
+    pub fix: Option<String>,
+    pub message: String,
+}
+
+/// How far a record can be trusted to describe its host now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Presence {
+    Reporting,
+    Stopped,
+    Old,
+    /// The host has no record, and is known only from the lock.
+    Unlisted,
+}
+
+impl HostRecord {
+    pub fn presence(&self, now: Timestamp) -> Presence {
+        if self.is_stopped {
+            Presence::Stopped
+        } else if now.duration_since(self.updated) > OLD_AFTER {
+            Presence::Old
+        } else {
+            Presence::Reporting
+        }
+    }
+
+    pub fn answer_to(&self, id: &RequestId) -> Option<&Answer> {
+        self.answers.iter().find(|answer| answer.id == *id)
+    }
+
+    /// The last attempt that took the host out of service, if it failed the return checks.
+    pub fn failure(&self) -> Option<&Entry> {
+        let last = self
+            .attempts
+            .iter()
+            .rfind(|it| it.outcome != AttemptOutcome::Aborted);
+        last.filter(|it| it.outcome == AttemptOutcome::Failed)
+    }
+
+    pub fn reboots(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.attempts
+            .iter()
+            .filter(|it| it.outcome == AttemptOutcome::Rebooted)
+    }
+
+    /// Whether its OS or kernel has this version, or one that continues it: 6.1 matches 6.1.4 but
+    /// not 6.12.
+    pub fn runs(&self, version: &str) -> bool {
+        let continues = |own: &String| {
+            let rest = own.strip_prefix(version);
+            rest.is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
+        };
+        self.os_version.iter().chain([&self.kernel]).any(continues)
+    }
+
+    pub fn standing(&self) -> String {
+        format!("{}: {}", self.phase, self.reason)
+    }
+}
+
+/// Each machine ID that several hosts have, with their names.
+pub fn shared_ids(hosts: &[HostRecord]) -> BTreeMap<&HostId, Vec<&HostName>> {
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    for host in hosts {
+        let count = 1 + usize::from(host.has_twin);
+        names
+            .entry(&host.id)
+            .or_default()
+            .extend(std::iter::repeat_n(&host.name, count));
+    }
+    names.retain(|_, names| names.len() > 1);
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stopped_or_old_record_does_not_pass_for_a_live_host() {
+        let host = HostRecord::default();
+        let after_hours = |hours| host.updated + SignedDuration::from_hours(hours);
+        assert_eq!(host.presence(after_hours(24)), Presence::Reporting);
+        assert_eq!(host.presence(after_hours(25)), Presence::Old);
+        let stopped = HostRecord {
+            is_stopped: true,
+            ..host.clone()
+        };
+        assert_eq!(stopped.presence(after_hours(0)), Presence::Stopped);
+    }
+
+    #[test]
+    fn a_version_matches_only_whole_parts() {
+        let host = HostRecord {
+            os_version: Some("4152.2.3".to_owned()),
+            kernel: "6.12.4-flatcar".to_owned(),
+            ..HostRecord::default()
+        };
+        let matches = ["4152.2.3", "4152", "6.12.4", "6.1", "415"].map(|it| host.runs(it));
+        assert_eq!(matches, [true, true, true, false, false]);
+    }
+}

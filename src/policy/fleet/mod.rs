@@ -1,0 +1,7 @@
+//! Decisions about a whole fleet, all made from what its hosts report of themselves.
+
+pub mod audit;
+pub mod inventory;
+pub mod plan;
+pub mod progress;
+pub mod rollout;

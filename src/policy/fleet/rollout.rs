@@ -1,0 +1,514 @@
+//! Decides whether a group may have a change yet, from a summary of each group that goes before it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::inventory::HostRecord;
+use crate::policy::history::Entry;
+use crate::policy::ids::{GroupName, RequestId};
+use crate::policy::operator::Attribution;
+use crate::policy::phase::Phase;
+use crate::policy::reason::{Reason, shortened};
+
+const MAX_CHANGES: usize = 64;
+const MAX_APPROVALS: usize = 32;
+
+/// What a reboot would roll out.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    Version(String),
+    Request(RequestId),
+    /// A trigger that names no version, such as a sentinel file.
+    Unversioned,
+}
+
+/// How far one group has come with each change. It is made from the group's inventory, and stored
+/// so that thousands of later hosts need not each read that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub made: Timestamp,
+    /// When a host last began to make it anew.
+    pub claimed: Timestamp,
+    pub hosts: usize,
+    /// The groups that its hosts wait for.
+    pub after: BTreeSet<GroupName>,
+    changes: Vec<(Change, Tally)>,
+    /// The tally of any change that is not listed.
+    untried: Tally,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Tally {
+    /// How many hosts have had the change, and are healthy.
+    passed: usize,
+    /// When the first and the last of those got back.
+    back: Option<(Timestamp, Timestamp)>,
+    /// The worst that can be said of one of the others.
+    obstacle: Option<String>,
+}
+
+/// Why a host has not passed a change, from the least to the most telling.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Obstacle {
+    Untried,
+    Down,
+    Busy,
+    Failed,
+}
+
+/// The changes that an operator has let a group have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approvals {
+    given: Vec<(Change, Attribution)>,
+}
+
+/// The host that asks to go, and the present time by its clock.
+pub struct Candidate<'a> {
+    pub group: &'a GroupName,
+    pub soak: Duration,
+    pub needs_approval: bool,
+    pub booted: Timestamp,
+    pub wanted_since: Timestamp,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Circle(Vec<GroupName>);
+
+impl Summary {
+    /// `unreadable` counts the group's records that could not be decoded. They have passed nothing.
+    pub fn of(hosts: &[HostRecord], unreadable: usize, now: Timestamp) -> Self {
+        let mut last_seen = BTreeMap::from([(Change::Unversioned, Timestamp::MAX)]);
+        for host in hosts {
+            let versions = host.os_version.iter().chain(&host.staged_version);
+            let versions = versions.chain(host.reboots().filter_map(|it| it.to_version.as_ref()));
+            let requests = host.pending.iter().chain(&host.rebooted).cloned();
+            for change in
+                (versions.cloned().map(Change::Version)).chain(requests.map(Change::Request))
+            {
+                let seen = last_seen.entry(change).or_insert(host.updated);
+                *seen = host.updated.max(*seen);
+            }
+        }
+        let mut changes: Vec<_> = last_seen.into_iter().collect();
+        changes.sort_by_key(|(_, seen)| std::cmp::Reverse(*seen));
+        let with_tally = |(change, _)| {
+            let tally = Tally::of(hosts, Some(&change));
+            (change, tally)
+        };
+        Self {
+            made: now,
+            claimed: now,
+            hosts: hosts.len() + unreadable,
+            after: hosts
+                .iter()
+                .flat_map(|it| it.settings.after.clone())
+                .collect(),
+            changes: changes
+                .into_iter()
+                .take(MAX_CHANGES)
+                .map(with_tally)
+                .collect(),
+            untried: Tally::of(hosts, None),
+        }
+    }
+
+    fn tally(&self, change: &Change) -> &Tally {
+        let listed = self.changes.iter().find(|(listed, _)| listed == change);
+        listed.map_or(&self.untried, |(_, tally)| tally)
+    }
+}
+
+impl Tally {
+    fn of(hosts: &[HostRecord], change: Option<&Change>) -> Self {
+        let verdicts = || hosts.iter().map(|host| (host, back_since(host, change)));
+        let times = || verdicts().filter_map(|(_, verdict)| verdict.ok());
+        let obstacles = verdicts().filter_map(|(host, verdict)| Some((host, verdict.err()?)));
+        let worst = obstacles.max_by(|(_, one), (_, other)| one.cmp(other));
+        Self {
+            passed: times().count(),
+            back: times().min().zip(times().max()),
+            obstacle: worst.map(|(host, obstacle)| shortened(&obstacle.describe(host))),
+        }
+    }
+}
+
+/// Since when the host has been back with the change.
+fn back_since(host: &HostRecord, change: Option<&Change>) -> Result<Timestamp, Obstacle> {
+    if host.failure().is_some() {
+        return Err(Obstacle::Failed);
+    }
+    let last_reboot = host.reboots().next_back().map(Entry::ended);
+    let since = match change {
+        _ if host.is_stopped || host.phase == Phase::Verifying => None,
+        Some(Change::Version(version)) => {
+            let is_it = |running: &Option<String>| running.as_ref() == Some(version);
+            let first = host.reboots().find(|it| is_it(&it.to_version));
+            (first.map(Entry::ended)).or(is_it(&host.os_version).then_some(host.booted))
+        }
+        Some(Change::Request(id)) if host.rebooted.contains(id) => {
+            last_reboot.max(Some(host.booted))
+        }
+        Some(Change::Unversioned) if host.phase == Phase::Idle => last_reboot,
+        _ => None,
+    };
+    since.ok_or(match host.phase {
+        Phase::Idle if host.is_stopped => Obstacle::Down,
+        Phase::Idle => Obstacle::Untried,
+        _ => Obstacle::Busy,
+    })
+}
+
+impl Obstacle {
+    fn describe(&self, host: &HostRecord) -> String {
+        let name = &host.name;
+        match (self, host.failure()) {
+            (_, Some(attempt)) => format!("on {name}, {}", attempt.describe_failure()),
+            (Self::Down, _) => format!("{name} is down, or its daemon is stopped"),
+            (Self::Untried, _) => format!("{name} has not tried it"),
+            _ => format!("{name} is {}", host.standing()),
+        }
+    }
+}
+
+impl Approvals {
+    pub fn with(mut self, changes: &BTreeSet<Change>, attribution: &Attribution) -> Self {
+        self.given.retain(|(change, _)| !changes.contains(change));
+        self.given.extend(
+            changes
+                .iter()
+                .map(|change| (change.clone(), attribution.clone())),
+        );
+        self.given
+            .drain(..self.given.len().saturating_sub(MAX_APPROVALS));
+        self
+    }
+
+    /// An approval of a change with no name covers only the reboots that were wanted at the time.
+    fn cover(&self, change: &Change, wanted_since: Timestamp) -> bool {
+        let mut given = self.given.iter().filter(|(approved, _)| approved == change);
+        given.any(|(_, by)| *change != Change::Unversioned || by.time >= wanted_since)
+    }
+}
+
+/// The changes that a host is held back with, or may soon be.
+pub fn awaited_by(host: &HostRecord) -> Vec<Change> {
+    if !matches!(
+        host.phase,
+        Phase::Pending | Phase::Queued | Phase::Preparing | Phase::Parked
+    ) {
+        return Vec::new();
+    }
+    let requests = host.pending.iter().cloned().map(Change::Request);
+    let named: Vec<_> = requests
+        .chain(host.staged_version.clone().map(Change::Version))
+        .collect();
+    if named.is_empty() {
+        vec![Change::Unversioned]
+    } else {
+        named
+    }
+}
+
+/// Every group that `group` waits for, directly or through others.
+pub fn earlier_groups(
+    group: &GroupName,
+    waits_for: &BTreeMap<GroupName, BTreeSet<GroupName>>,
+) -> Result<Vec<GroupName>, Circle> {
+    fn visit(
+        path: &mut Vec<GroupName>,
+        waits_for: &BTreeMap<GroupName, BTreeSet<GroupName>>,
+        found: &mut Vec<GroupName>,
+    ) -> Result<(), Circle> {
+        for next in path
+            .last()
+            .and_then(|it| waits_for.get(it))
+            .into_iter()
+            .flatten()
+        {
+            if let Some(start) = path.iter().position(|it| it == next) {
+                return Err(Circle(
+                    [&path[start..], std::slice::from_ref(next)].concat(),
+                ));
+            }
+            if !found.contains(next) {
+                path.push(next.clone());
+                visit(path, waits_for, found)?;
+                found.extend(path.pop());
+            }
+        }
+        Ok(())
+    }
+    let mut found = Vec::new();
+    visit(&mut vec![group.clone()], waits_for, &mut found)?;
+    Ok(found)
+}
+
+impl Candidate<'_> {
+    /// Whether the host may have `change`. `earlier` has the groups that go first. For a request,
+    /// `named` says how many hosts of each group it names, and only those are awaited.
+    pub fn may_have(
+        &self,
+        change: &Change,
+        named: Option<&BTreeMap<GroupName, usize>>,
+        earlier: &[(GroupName, Summary)],
+        approvals: &Approvals,
+    ) -> Result<(), Reason> {
+        let mut last_back = None;
+        for (group, summary) in earlier {
+            let named = named.map(|named| named.get(group).copied().unwrap_or(0));
+            let awaited = named.map_or(summary.hosts, |named| named.min(summary.hosts));
+            if awaited > 0 {
+                last_back = last_back.max(Some(self.back_since(
+                    group,
+                    summary.tally(change),
+                    awaited,
+                    change,
+                )?));
+            }
+        }
+        let is_approved = approvals.cover(change, self.wanted_since);
+        let approve = format!("`rebootd approve --group {}`", self.group);
+        let soak_ends = last_back.and_then(|back| back.checked_add(self.soak).ok());
+        match soak_ends.filter(|ends| *ends > self.now && !self.soak.is_zero()) {
+            Some(ends) if self.needs_approval => {
+                Err(Reason(format!("{change} soaks until {ends:.0}")))
+            }
+            Some(ends) if !is_approved => Err(Reason(format!(
+                "{change} soaks until {ends:.0}, or until {approve}"
+            ))),
+            _ if self.needs_approval && !is_approved => {
+                Err(Reason(format!("{change} waits for {approve}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// When the last awaited host of an earlier group got back.
+    fn back_since(
+        &self,
+        group: &GroupName,
+        tally: &Tally,
+        awaited: usize,
+        change: &Change,
+    ) -> Result<Timestamp, Reason> {
+        let Some((first, last)) = tally.back.filter(|_| tally.passed >= awaited) else {
+            let obstacle = tally
+                .obstacle
+                .as_deref()
+                .unwrap_or("a host's record cannot be read");
+            return Err(Reason(format!(
+                "group {group} goes first with {change}, and {} of {awaited} are back: {obstacle}",
+                tally.passed
+            )));
+        };
+        // With no version to compare, the earlier group has gone first if it has rebooted more
+        // recently than this host.
+        if *change == Change::Unversioned && first < self.booted {
+            return Err(Reason(format!(
+                "group {group} goes first with {change}, and not all of it has rebooted since \
+                 this host did"
+            )));
+        }
+        Ok(last)
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Version(version) => write!(f, "version {version}"),
+            Self::Request(id) => write!(f, "request {id}"),
+            Self::Unversioned => f.write_str("the pending reboot"),
+        }
+    }
+}
+
+impl fmt::Display for Circle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.0.iter().map(|name| &**name).collect();
+        write!(f, "rollout.after forms a circle: {}", names.join(" after "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::history::AttemptOutcome;
+
+    fn hour(hour: i64) -> Timestamp {
+        Timestamp::from_second(hour * 3600).unwrap()
+    }
+
+    /// A canary whose attempts each end at an hour, on a version, with an outcome.
+    fn canary(name: &str, attempts: &[(i64, &str, AttemptOutcome)]) -> HostRecord {
+        let entry = |(at, version, outcome): &(i64, &str, AttemptOutcome)| Entry {
+            began: hour(*at),
+            to_version: Some((*version).to_owned()),
+            outcome: *outcome,
+            ..Entry::default()
+        };
+        let attempts: Vec<_> = attempts.iter().map(entry).collect();
+        let os_version = attempts.last().and_then(|it| it.to_version.clone());
+        HostRecord {
+            name: name.into(),
+            os_version,
+            attempts,
+            ..HostRecord::default()
+        }
+    }
+
+    fn on(version: &str, since: i64) -> HostRecord {
+        canary("a", &[(since, version, AttemptOutcome::Rebooted)])
+    }
+
+    fn v2() -> Change {
+        Change::Version("2".to_owned())
+    }
+
+    /// Why a worker that booted at hour 5, and has waited since hour 8, is held at hour 20.
+    fn held(
+        canaries: &[HostRecord],
+        change: &Change,
+        adjust: impl Fn(&mut Candidate<'_>, &mut Approvals),
+    ) -> String {
+        let group = "workers".into();
+        let mut worker = Candidate {
+            group: &group,
+            soak: Duration::ZERO,
+            needs_approval: false,
+            booted: hour(5),
+            wanted_since: hour(8),
+            now: hour(20),
+        };
+        let mut approvals = Approvals::default();
+        adjust(&mut worker, &mut approvals);
+        let earlier = [("canary".into(), Summary::of(canaries, 0, hour(20)))];
+        let named = BTreeMap::from([("canary".into(), 1)]);
+        let named = matches!(change, Change::Request(_)).then_some(&named);
+        let verdict = worker.may_have(change, named, &earlier, &approvals);
+        verdict.err().map_or("no".to_owned(), |reason| reason.0)
+    }
+
+    fn approve(approvals: &mut Approvals, change: Change, at: i64) {
+        let by = Attribution {
+            time: hour(at),
+            ..Attribution::default()
+        };
+        *approvals = approvals.clone().with(&[change].into(), &by);
+    }
+
+    #[test]
+    fn every_canary_must_be_back_on_the_version_and_healthy() {
+        use AttemptOutcome::{Aborted, Failed, Rebooted};
+        let with = |other| held(&[on("2", 10), other], &v2(), |_, _| {});
+        assert_eq!(with(on("2", 11)), "no");
+        assert_eq!(
+            with(canary(
+                "b",
+                &[(9, "2", Rebooted), (12, "3", Rebooted), (13, "3", Aborted)]
+            )),
+            "no"
+        );
+        assert!(with(on("1", 11)).ends_with("1 of 2 are back: a has not tried it"));
+        assert!(with(canary("b", &[(11, "1", Failed)])).contains("on b, the return checks failed"));
+        assert!(with(canary("b", &[(11, "2", Failed), (12, "2", Aborted)])).contains("failed"));
+        assert!(
+            with(HostRecord {
+                phase: Phase::Verifying,
+                ..on("2", 11)
+            })
+            .contains("is verifying")
+        );
+        assert!(
+            with(HostRecord {
+                is_stopped: true,
+                ..on("2", 11)
+            })
+            .contains("is down")
+        );
+    }
+
+    #[test]
+    fn an_approval_ends_a_soak_unless_both_are_required_and_never_stands_in_for_the_canary() {
+        let verdict = |canary: &str, soak, needs_approval, approved: &str| {
+            held(&[on(canary, 10)], &v2(), |worker, approvals| {
+                worker.soak = Duration::from_hours(soak);
+                worker.needs_approval = needs_approval;
+                approve(approvals, Change::Version(approved.to_owned()), 1);
+            })
+        };
+        assert_eq!(verdict("2", 10, false, "1"), "no");
+        assert!(
+            verdict("2", 11, false, "1").contains("soaks until 1970-01-01T21:00:00Z, or until")
+        );
+        assert_eq!(verdict("2", 11, false, "2"), "no");
+        assert!(verdict("2", 11, true, "2").contains("soaks"));
+        assert!(
+            verdict("2", 10, true, "1").ends_with("waits for `rebootd approve --group workers`")
+        );
+        assert_eq!(verdict("2", 10, true, "2"), "no");
+        assert!(verdict("1", 0, true, "2").contains("has not tried it"));
+    }
+
+    #[test]
+    fn a_request_waits_only_for_the_canaries_that_it_names() {
+        let request = Change::Request("r".into());
+        let done = HostRecord {
+            rebooted: vec!["r".into()],
+            ..on("1", 10)
+        };
+        assert!(held(&[on("1", 10), on("1", 10)], &request, |_, _| {}).contains("0 of 1"));
+        assert_eq!(held(&[done, on("1", 10)], &request, |_, _| {}), "no");
+    }
+
+    #[test]
+    fn with_no_version_the_canary_must_have_rebooted_last_and_an_old_approval_does_not_count() {
+        let change = Change::Unversioned;
+        assert!(held(&[on("1", 4)], &change, |_, _| {}).contains("since this host did"));
+        assert!(
+            held(
+                &[HostRecord {
+                    phase: Phase::Pending,
+                    ..on("1", 6)
+                }],
+                &change,
+                |_, _| {}
+            )
+            .contains("pending")
+        );
+        let approved_at = |at| {
+            held(&[on("1", 6)], &change, |worker, approvals| {
+                worker.needs_approval = true;
+                approve(approvals, Change::Unversioned, at);
+            })
+        };
+        assert!(approved_at(7).contains("waits for"));
+        assert_eq!(approved_at(9), "no");
+    }
+
+    #[test]
+    fn earlier_groups_are_found_through_others_and_a_circle_is_named() {
+        let of = |pairs: &[(&str, &str)]| {
+            let mut waits_for = BTreeMap::<GroupName, BTreeSet<_>>::new();
+            for (group, after) in pairs {
+                waits_for
+                    .entry((*group).into())
+                    .or_default()
+                    .insert((*after).into());
+            }
+            earlier_groups(&"c".into(), &waits_for)
+        };
+        assert_eq!(
+            of(&[("c", "b"), ("c", "a"), ("b", "a")]),
+            Ok(vec!["a".into(), "b".into()])
+        );
+        let circle = of(&[("c", "b"), ("b", "a"), ("a", "b")]).unwrap_err();
+        assert!(circle.to_string().ends_with("b after a after b"));
+    }
+}

@@ -1,0 +1,210 @@
+//! Obeys the requests that operators send through the lock's store. Each becomes the command that
+//! an operator could have given on the host.
+
+use super::commands::Reply;
+use super::{Command, Lifecycle, NoticeKind};
+use crate::policy::operator::Maintenance;
+use crate::policy::reason::Reason;
+use crate::policy::requests::{Action, Answer, PendingReboot, Request};
+
+impl Lifecycle {
+    pub(super) fn on_requests(&mut self, requests: Vec<Request>) {
+        for request in requests {
+            if self.state.requests.has_answered(&request.id) {
+                continue;
+            }
+            let is_for_this_boot = request.boot == self.state.boot;
+            match &request.action {
+                Action::Reboot { .. } if !is_for_this_boot => {
+                    self.state.requests.note_rebooted(request.id);
+                }
+                Action::EndMaintenance(id)
+                    if self
+                        .state
+                        .maintenance
+                        .as_ref()
+                        .is_some_and(|it| it.id == *id) =>
+                {
+                    self.answer(request);
+                }
+                _ if is_for_this_boot => self.answer(request),
+                _ => {}
+            }
+        }
+    }
+
+    fn answer(&mut self, request: Request) {
+        let reply = self.carry_out(&request);
+        let is_accepted = reply.is_ok();
+        let message = reply.map_or_else(|refusal| refusal.0, str::to_owned);
+        let refused = if is_accepted { "" } else { "refused: " };
+        self.notify(
+            NoticeKind::Commanded,
+            format!(
+                "request {} ({}): {refused}{message}",
+                request.id, request.attribution
+            ),
+        );
+        self.state.requests.note_answer(Answer {
+            id: request.id,
+            is_accepted,
+            message,
+        });
+    }
+
+    fn carry_out(&mut self, request: &Request) -> Reply {
+        let id = request.id.clone();
+        let attribution = request.attribution.clone();
+        match request.action.clone() {
+            // Any host can write any record of the inventory, and so list this one in its own
+            // group.
+            Action::Reboot { groups, .. }
+                if self
+                    .group()
+                    .is_some_and(|own| !groups.contains_key(&own.name)) =>
+            {
+                Err(Reason::new("the inventory had this host in another group"))
+            }
+            Action::Reboot { skip_gates, groups } => {
+                let requester = Some(attribution);
+                let done = self.obey(Command::Reboot {
+                    skip_gates,
+                    requester,
+                })?;
+                self.state
+                    .requests
+                    .note_pending(PendingReboot { id, groups });
+                Ok(done)
+            }
+            Action::Cancel { force: false } => self.obey(Command::Cancel),
+            Action::Cancel { force: true } => self.obey(Command::ForceCancel),
+            Action::StartMaintenance { skip_gates } => {
+                let maintenance = Maintenance { id, attribution };
+                self.obey(Command::StartMaintenance {
+                    skip_gates,
+                    maintenance,
+                })
+            }
+            Action::EndMaintenance(of)
+                if self
+                    .state
+                    .maintenance
+                    .as_ref()
+                    .is_some_and(|it| it.id != of) =>
+            {
+                Err(Reason::new("another maintenance has begun since"))
+            }
+            Action::EndMaintenance(_) => self.obey(Command::EndMaintenance),
+            Action::Unknown(_) => Err(Reason::new("it needs a newer rebootd on this host")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::policy::lifecycle::{Event, Mode, Rules, State};
+    use crate::policy::lock::Group;
+    use crate::policy::operator::Attribution;
+    use crate::policy::time::Uptime;
+
+    fn request(id: &str, action: Action) -> Request {
+        Request {
+            id: id.into(),
+            boot: "first".into(),
+            attribution: Attribution::default(),
+            action,
+        }
+    }
+
+    fn reboot(id: &str, group: &str) -> Request {
+        request(
+            id,
+            Action::Reboot {
+                skip_gates: Vec::new(),
+                groups: [(group.into(), 1)].into(),
+            },
+        )
+    }
+
+    /// The state after the daemon has started in `boot`, and read its inbox.
+    fn deliver(stored: Option<State>, boot: &str, inbox: &[Request]) -> State {
+        let group = Group {
+            name: "workers".into(),
+            ..Group::default()
+        };
+        let rules = Rules {
+            mode: Mode::Locked(group),
+            ..Config::default().rules()
+        };
+        let mut host = Lifecycle::resume(
+            stored,
+            "host".into(),
+            boot.into(),
+            rules,
+            0,
+            Uptime::default(),
+        );
+        host.step(Event::Requests(inbox.to_vec()), Uptime::default());
+        host.state
+    }
+
+    #[test]
+    fn a_request_outlives_its_inbox_but_not_its_boot() {
+        let inbox = [reboot("r", "workers")];
+        let asked = deliver(None, "first", &inbox);
+        assert!(deliver(Some(asked.clone()), "first", &[]).is_wanted_out());
+        for stored in [Some(asked), None] {
+            let state = deliver(stored, "second", &inbox);
+            assert!(!state.is_wanted_out() && state.requests.rebooted == ["r".into()]);
+        }
+    }
+
+    #[test]
+    fn a_cancelled_request_that_a_restore_brings_back_stays_cancelled() {
+        let inbox = [
+            reboot("r", "workers"),
+            request("c", Action::Cancel { force: false }),
+        ];
+        let restored = deliver(Some(deliver(None, "first", &inbox)), "first", &inbox[..1]);
+        assert!(!restored.is_wanted_out());
+        assert!(
+            deliver(
+                Some(restored),
+                "first",
+                &[reboot("r", "workers"), reboot("s", "workers")]
+            )
+            .is_wanted_out()
+        );
+    }
+
+    #[test]
+    fn a_request_that_was_meant_for_another_group_is_refused() {
+        let state = deliver(None, "first", &[reboot("r", "canary")]);
+        assert!(!state.is_wanted_out() && !state.requests.answers[0].is_accepted);
+    }
+
+    #[test]
+    fn the_end_of_a_maintenance_holds_in_a_later_boot_but_for_no_other_maintenance() {
+        let start = request(
+            "m",
+            Action::StartMaintenance {
+                skip_gates: Vec::new(),
+            },
+        );
+        let started = deliver(None, "first", &[start]);
+        let ends = |of: &str, boot| {
+            let end = request("e", Action::EndMaintenance(of.into()));
+            !deliver(Some(started.clone()), boot, &[end]).is_wanted_out()
+        };
+        assert_eq!(
+            [
+                ends("m", "second"),
+                ends("other", "first"),
+                ends("other", "second")
+            ],
+            [true, false, false]
+        );
+    }
+}

@@ -1,0 +1,155 @@
+//! Operators' requests to one host, and what the host remembers of them.
+//!
+//! A request names the boot that the host was in. A host acts on it only in that boot, and only
+//! once.
+//! So a request needs no clock, and one that is delivered again, or comes back with a restored
+//! store, changes nothing. Only a `Cancel` withdraws one, so a store that loses a request withdraws
+//! nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::ids::{BootId, GateName, GroupName, RequestId};
+use super::operator::Attribution;
+
+const MAX_IN_INBOX: usize = 32;
+const MAX_ANSWERS: usize = 256;
+const MAX_REBOOTS: usize = 8;
+
+/// The requests to one host. Only operators write it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inbox {
+    /// Oldest first.
+    pub requests: Vec<Request>,
+    pub check: Option<CheckRequest>,
+    #[serde(flatten)]
+    later: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub id: RequestId,
+    pub boot: BootId,
+    pub attribution: Attribution,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Reboot {
+        skip_gates: Vec<GateName>,
+        /// How many hosts of each group the request names.
+        groups: BTreeMap<GroupName, usize>,
+    },
+    Cancel {
+        force: bool,
+    },
+    StartMaintenance {
+        skip_gates: Vec<GateName>,
+    },
+    /// It names the maintenance, and so holds in any boot.
+    EndMaintenance(RequestId),
+    /// An action that a later version added.
+    #[serde(untagged)]
+    Unknown(Value),
+}
+
+/// Asks the host to run its preflight checks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckRequest {
+    pub id: RequestId,
+    /// The hosts start at random within this time, so that they do not all call the API at once.
+    pub spread: Duration,
+}
+
+/// What a host has done about its requests. It is a part of the lifecycle's state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestLog {
+    /// Each request that was acted on in this boot, oldest first.
+    pub answers: VecDeque<Answer>,
+    /// The requests for a reboot that are accepted, and still wanted.
+    pub pending: VecDeque<PendingReboot>,
+    /// The requests for a reboot that named an earlier boot.
+    pub rebooted: VecDeque<RequestId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub id: RequestId,
+    pub is_accepted: bool,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PendingReboot {
+    pub id: RequestId,
+    pub groups: BTreeMap<GroupName, usize>,
+}
+
+impl Inbox {
+    /// Adds a request, and drops those for other boots. Adding it twice changes nothing.
+    pub fn with(mut self, request: &Request) -> Self {
+        self.requests.retain(|it| it.boot == request.boot);
+        if self.requests.iter().all(|it| it.id != request.id) {
+            self.requests.push(request.clone());
+        }
+        self.requests
+            .drain(..self.requests.len().saturating_sub(MAX_IN_INBOX));
+        self
+    }
+}
+
+impl RequestLog {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn has_answered(&self, id: &RequestId) -> bool {
+        self.answers.iter().any(|answer| answer.id == *id)
+    }
+
+    pub fn note_answer(&mut self, answer: Answer) {
+        push_bounded(&mut self.answers, answer, MAX_ANSWERS);
+    }
+
+    pub fn note_pending(&mut self, reboot: PendingReboot) {
+        push_bounded(&mut self.pending, reboot, MAX_REBOOTS);
+    }
+
+    pub fn note_rebooted(&mut self, id: RequestId) {
+        if !self.rebooted.contains(&id) {
+            push_bounded(&mut self.rebooted, id, MAX_REBOOTS);
+        }
+    }
+
+    /// Any reboot answers every request for one, whether or not rebootd made it.
+    pub fn on_new_boot(&mut self) {
+        self.answers.clear();
+        for reboot in std::mem::take(&mut self.pending) {
+            self.note_rebooted(reboot.id);
+        }
+    }
+}
+
+fn push_bounded<T>(list: &mut VecDeque<T>, item: T, bound: usize) {
+    list.push_back(item);
+    list.drain(..list.len().saturating_sub(bound));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inbox_keeps_an_action_that_it_does_not_know() {
+        let stored = r#"{"requests":[{"id":"1","boot":"b","attribution":{"by":"x","reason":null,"time":"2026-01-01T00:00:00Z"},"action":{"later":{"a":1}}}],"check":null,"more":2}"#;
+        let inbox: Inbox = serde_json::from_str(stored).unwrap();
+        assert!(matches!(inbox.requests[0].action, Action::Unknown(_)));
+        let repeated = inbox.clone().with(&inbox.requests[0]);
+        assert_eq!(serde_json::to_string(&repeated).unwrap(), stored);
+    }
+}
