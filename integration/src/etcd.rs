@@ -157,7 +157,7 @@ impl Etcd {
         run(Command::new("sh").args(["-c", &format!("{function}\n{script}")]))
     }
 
-    fn etcdctl(&self) -> Command {
+    pub fn etcdctl(&self) -> Command {
         let mut command = Command::new(cached("container/usr/bin/etcdctl"));
         command.args(["--endpoints", &self.urls.join(",")]);
         for (flag, file) in ["--cacert", "--cert", "--key"]

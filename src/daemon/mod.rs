@@ -3,7 +3,7 @@
 mod banner;
 pub mod context;
 pub mod control;
-mod job;
+pub mod job;
 pub mod publish;
 pub mod requests;
 pub mod store;

@@ -201,7 +201,7 @@ impl StatusPublisher {
         }
     }
 
-    fn take_snapshot(&self, lifecycle: &Lifecycle, now: Timestamp) {
+    pub fn take_snapshot(&self, lifecycle: &Lifecycle, now: Timestamp) {
         let state = lifecycle.state();
         let phase = lifecycle.phase();
         let slot = state

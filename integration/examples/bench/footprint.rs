@@ -64,7 +64,8 @@ pub fn idle() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let mut cluster = Kubernetes::start(&lab);
-    let host = node(&lab, &cluster, &etcd.config());
+    let settings = format!("{}fleet.accept_requests = true", etcd.config());
+    let host = node(&lab, &cluster, &settings);
     watch("idle after its start", &host, &etcd);
     fill(&cluster, 110);
     host.run("rebootd reboot").ok();
@@ -110,6 +111,7 @@ fn watch(when: &str, host: &Host, etcd: &Etcd) {
         (
             total(&page, &["grpc_server_started_total{"]),
             daemon(host, "voluntary_ctxt_switches"),
+            total(&page, &["etcd_debugging_mvcc_watcher_total "]),
         )
     };
     std::thread::sleep(Duration::from_secs(20));
@@ -120,8 +122,9 @@ fn watch(when: &str, host: &Host, etcd: &Etcd) {
     let own = megabytes(host, "RssAnon");
     let requests = after.0 - before.0;
     let wake_ups = after.1 - before.1;
+    let watches = after.2;
     println!(
         "{when}: {resident:.1} MB resident, {own:.1} of it not the binary; in a minute, \
-         {requests} etcd requests and {wake_ups} wake-ups"
+         {requests} etcd requests and {wake_ups} wake-ups; {watches} open watch(es)"
     );
 }

@@ -13,14 +13,7 @@ pub fn queue() {
     {
         let (hosts, racks) = fleet.split_once('/').unwrap_or((fleet, "0"));
         let lab = Lab::start_on_disk();
-        // All these hosts share one address, whose ports would run out. It affects only the
-        // sandbox's network.
-        for (setting, value) in [
-            ("tcp_max_tw_buckets", "0"),
-            ("ip_local_port_range", "10000 65000"),
-        ] {
-            std::fs::write(format!("/proc/sys/net/ipv4/{setting}"), value).unwrap();
-        }
+        widen_port_range();
         let mut etcd = Etcd::start(&lab, 1);
         let mut command = Command::new(built("rebootd-bench"));
         let mut child = command
@@ -51,4 +44,15 @@ pub fn planning() {
             .arg(lab.path("tree")))
         .ok()
     );
+}
+
+/// Simulated hosts share one address, whose ports would run out. It affects only the sandbox's
+/// network.
+pub fn widen_port_range() {
+    for (setting, value) in [
+        ("tcp_max_tw_buckets", "0"),
+        ("ip_local_port_range", "10000 65000"),
+    ] {
+        std::fs::write(format!("/proc/sys/net/ipv4/{setting}"), value).unwrap();
+    }
 }

@@ -2,6 +2,7 @@
 //! same run.
 
 mod drain;
+mod fleet;
 mod footprint;
 mod kubernetes_lock;
 mod lock;
@@ -11,9 +12,11 @@ use std::time::Duration;
 
 use lab::Host;
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("queue", lock::queue),
     ("kubernetes", kubernetes_lock::queue),
+    ("hosts", fleet::hosts),
+    ("request", fleet::request),
     ("planning", lock::planning),
     ("rollout", rollout::run),
     ("drain", drain::speed),
@@ -66,6 +69,7 @@ fn seconds(entry: &serde_json::Value) -> f64 {
 fn total(page: &str, parts: &[&str]) -> f64 {
     let samples = page
         .lines()
+        .filter(|line| !line.starts_with('#'))
         .filter(|line| parts.iter().all(|part| line.contains(part)));
     samples
         .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())

@@ -1,206 +1,109 @@
-//! Many hosts in one process, each with the real lifecycle and lock code and its own connection to
-//! the store.
+//! Fills an inventory, and stands in for a fleet that is sent a request.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::time::Duration;
 
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::config::Config;
-use crate::daemon::context::Context;
-use crate::daemon::tasks::{run_task, run_watch};
-use crate::policy::ids::HostId;
-use crate::policy::lifecycle::{Command, Event, Lifecycle, NoticeKind, Task, Verdict};
-use crate::policy::lock::{Goal, LockOutcome};
-use crate::policy::notes::Notes;
+use super::hosts::{report_and_listen, start};
+use crate::config::{self, Config};
+use crate::fleet::{Fleet, RecordWriter, host_key};
+use crate::lock::{Clients, LockMemory};
+use crate::policy::fleet::inventory::{HostRecord, MAX_LISTED};
+use crate::policy::history::{AttemptOutcome, Entry};
+use crate::policy::phase::Phase;
 use crate::sys::clock;
+use crate::sys::digest::sha256;
 
-/// A timed reboot. A real one takes far longer, so the next waiter is ready by its end too.
-pub const DOWNTIME: Duration = Duration::from_millis(250);
-
-const NEED_A_REAL_HOST: [&str; 4] = ["engine", "partition", "inhibitors", "sessions"];
-
-#[derive(Default)]
-pub struct Tally {
-    /// How many reboots are timed. Until they are over, each host asks again as soon as it is back.
-    timed: usize,
-    /// The host that is down stays down meanwhile.
-    pub is_stalled: Cell<bool>,
-    holding: Cell<usize>,
-    pub most_holding: Cell<usize>,
-    /// When the last release was sent, and when it was answered.
-    released: Cell<Option<(Instant, Instant)>>,
-    /// From each of those two to the next acquisition.
-    pub hand_offs: RefCell<Vec<(Duration, Duration)>>,
-    /// The token of each acquisition.
-    pub order: RefCell<Vec<String>>,
-    /// The host of each acquisition.
-    pub served: RefCell<Vec<HostId>>,
-    /// The pause that each host chose after its first failure.
-    pub retries: RefCell<Vec<Duration>>,
-}
-
-impl Tally {
-    pub fn new(timed: usize) -> Self {
-        Self {
-            timed,
-            is_stalled: true.into(),
-            ..Self::default()
-        }
-    }
-
-    /// Lets the timed reboots run, and prints how long their hand-offs took beside `write`, which
-    /// is one plain write to the store. It leaves the last timed host down, and returns how many
-    /// writes it made.
-    pub async fn time_hand_offs(&self, mut write: impl AsyncFnMut()) -> usize {
-        let mut writes = Vec::new();
-        self.is_stalled.set(false);
-        // One write in the middle of each reboot, so that it meets the same load as the hand-offs.
-        while self.order.borrow().len() < self.timed {
-            if self.order.borrow().len() > writes.len() {
-                sleep(DOWNTIME / 2).await;
-                let began = Instant::now();
-                write().await;
-                writes.push(began.elapsed());
-            }
-            sleep(DOWNTIME / 10).await;
-        }
-        self.is_stalled.set(true);
-        let (with_release, hand_offs): (Vec<_>, Vec<_>) = self.hand_offs.take().into_iter().unzip();
-        for (what, samples) in [
-            ("a write", &writes),
-            ("a hand-off", &hand_offs),
-            ("with its release", &with_release),
-        ] {
-            let median = quantile(samples, 50);
-            let p99 = quantile(samples, 99);
-            let ratio = median.div_duration_f64(quantile(&writes, 50));
-            println!("  {what}: median {median:.2?} ({ratio:.1} writes), p99 {p99:.1?}");
-        }
-        writes.len()
-    }
-}
-
-pub fn quantile(samples: &[Duration], percent: usize) -> Duration {
-    let mut sorted = samples.to_vec();
-    sorted.sort();
-    sorted[(sorted.len() - 1) * percent / 100]
-}
-
-pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
-    let mut stored = None;
-    let mut has_failed = false;
-    for boot in 0_u128.. {
-        let context = Rc::new(Context::new(
-            config.clone(),
-            number.to_string().into(),
-            boot.to_string().into(),
-        ));
-        let entropy = u128::from_str_radix(
-            &crate::sys::digest::sha256(&format!("{number} {boot}"))[..32],
-            16,
-        )
-        .unwrap();
-        let mut host = Lifecycle::resume(
-            stored.take(),
-            context.host.clone(),
-            context.boot.clone(),
-            config.rules(),
-            entropy,
-            clock::now(),
-        );
-        if boot == 0 || tally.order.borrow().len() < tally.timed {
-            host.command(Command::reboot(&NEED_A_REAL_HOST), clock::now())
-                .unwrap();
-        }
-        while !matches!(host.task(), Some(Task::Reboot(_))) {
-            let event = match (host.task(), host.wake_at()) {
-                (None, None) => return,
-                (None, wake) => {
-                    clock::sleep_until(wake).await;
-                    Event::Timer
-                }
-                (Some(task), _) => tokio::select! {
-                    biased;
-                    verdict = perform(&context, task, &tally) => Event::Verdict(verdict),
-                    closed = watch_gates(&context, host.watch()) => panic!("{closed:?}"),
-                },
-            };
-            host.step(event, clock::now());
-            let is_retrying = host
-                .take_notices()
-                .iter()
-                .any(|notice| notice.kind == NoticeKind::Retrying);
-            if is_retrying
-                && tally.order.borrow().len() >= tally.timed
-                && !std::mem::replace(&mut has_failed, true)
-            {
-                tally
-                    .retries
-                    .borrow_mut()
-                    .extend(host.wake_at().map(|wake| wake.since(clock::now())));
-            }
-        }
-        while tally.is_stalled.get() {
-            sleep(DOWNTIME / 10).await;
-        }
-        if tally.order.borrow().len() <= tally.timed {
-            sleep(DOWNTIME).await;
-        }
-        stored = Some(host.state().clone());
-    }
-}
-
-/// A queued Node also reads its own gates, which adds to the API's load.
-async fn watch_gates(context: &Rc<Context>, watch: Option<Task>) -> Event {
-    match watch {
-        Some(task @ Task::WatchGates(_)) if context.config.kubernetes.node.is_some() => {
-            let watch =
-                async |context: &Context, events: &_| run_watch(context, task, events).await;
-            context.job(watch).next().await
-        }
-        _ => std::future::pending().await,
-    }
-}
-
-/// Only the lock is real.
-async fn perform(context: &Rc<Context>, task: Task, tally: &Tally) -> Verdict {
-    let (goal, token) = match &task {
-        Task::Lock(goal, _, token) => (goal.clone(), token.to_string()),
-        Task::Inspect => return Verdict::Inspected(None),
-        Task::TakeNotes(_) => return Verdict::Noted(Notes::default()),
-        _ => return Verdict::Done,
+/// Writes the records of idle hosts, each with as many past reboots as a record keeps.
+pub async fn write_records(file: &Path, hosts: usize) {
+    let config = config::load(Some(file)).unwrap();
+    let fleet = Fleet::open(&config, &Clients::new(&config)).unwrap();
+    let write = async |number| {
+        let memory = LockMemory::default();
+        RecordWriter::default()
+            .write(&fleet, &memory, full_record(number))
+            .await
+            .unwrap();
     };
-    if goal == Goal::Release {
-        tally.holding.set(tally.holding.get().saturating_sub(1));
-    }
-    let sent = Instant::now();
-    let mut job = context.job(async |context, events| run_task(context, task, events).await);
-    let verdict = loop {
-        if let Event::Verdict(verdict) = job.next().await {
-            break verdict;
-        }
+    stream::iter(0..hosts).for_each_concurrent(16, write).await;
+}
+
+fn full_record(number: usize) -> HostRecord {
+    let digest = sha256(&number.to_string());
+    let id = digest[..32].into();
+    let name = format!("node-{number}.example.com").into();
+    let phases = [
+        Phase::Preparing,
+        Phase::Draining,
+        Phase::Detaching,
+        Phase::Rebooting,
+        Phase::Verifying,
+    ];
+    let reboot = Entry {
+        run: digest[32..].into(),
+        cause: "update_engine".to_owned(),
+        began: Timestamp::now(),
+        outcome: AttemptOutcome::Rebooted,
+        detail: None,
+        from_version: Some("4081.3.5".to_owned()),
+        to_version: Some("4081.3.6".to_owned()),
+        seconds: phases.map(|phase| (phase, 12.345)).into(),
     };
-    match (goal, &verdict) {
-        (Goal::Acquire, Verdict::Lock(LockOutcome::Held)) => {
-            tally.hand_offs.borrow_mut().extend(
-                tally
-                    .released
-                    .take()
-                    .map(|(sent, answered)| (sent.elapsed(), answered.elapsed())),
-            );
-            tally.order.borrow_mut().push(token);
-            tally.served.borrow_mut().push(context.host.clone());
-            tally.holding.set(tally.holding.get() + 1);
-            tally
-                .most_holding
-                .set(tally.most_holding.get().max(tally.holding.get()));
-        }
-        (Goal::Release, Verdict::Lock(LockOutcome::Freed)) => {
-            tally.released.set(Some((sent, Instant::now())));
-        }
-        _ => {}
+    HostRecord {
+        key: host_key(&id, &name),
+        id,
+        name,
+        group: "default".into(),
+        reason: "no reboot needed".to_owned(),
+        os_version: reboot.to_version.clone(),
+        kernel: "6.6.110-flatcar".to_owned(),
+        boot: digest[28..].into(),
+        booted: Timestamp::now(),
+        updated: Timestamp::now(),
+        attempts: vec![reboot; MAX_LISTED],
+        ..HostRecord::default()
     }
-    verdict
+}
+
+/// The lab acts on each line that this prints.
+pub async fn await_request(file: &Path, hosts: usize) {
+    let config = config::load(Some(file)).unwrap();
+    let knowing: Vec<_> = (0..hosts)
+        .map(|number| {
+            let (knows, knowing) = oneshot::channel();
+            tokio::task::spawn_local(listen(number, config.clone(), knows));
+            knowing
+        })
+        .collect();
+    let fleet = Fleet::open(&config, &Clients::new(&config)).unwrap();
+    let listed = async || fleet.inventory(None).await.map_or(0, |it| it.hosts.len());
+    while listed().await < hosts {
+        sleep(Duration::from_secs(1)).await;
+    }
+    sleep(Duration::from_secs(5)).await;
+    println!("ready");
+    join_all(knowing).await.into_iter().for_each(Result::unwrap);
+    println!("each knows");
+    std::future::pending::<()>().await;
+}
+
+/// It accepts the request and says so in its record, but goes no further, as if its window were
+/// closed.
+async fn listen(number: usize, config: Config, knows: oneshot::Sender<()>) {
+    let (context, mut host) = start(number, 0, &config, None);
+    let mut reporting = report_and_listen(&context);
+    let mut knows = Some(knows);
+    loop {
+        context.status.take_snapshot(&host, Timestamp::now());
+        let is_asked = !context.status.snapshot.borrow().requests.pending.is_empty();
+        if let Some(knows) = knows.take_if(|_| is_asked) {
+            knows.send(()).unwrap();
+        }
+        host.step(reporting.next().await, clock::now());
+    }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::time::sleep;
 
-use super::fleet::{Tally, live};
+use super::hosts::{Tally, live};
 use crate::config::{Config, Strategy};
 use crate::kubernetes::ConfigMaps;
 
@@ -23,6 +23,7 @@ pub async fn run(folder: &Path, hosts: usize, settle: Duration) {
             ..Config::default()
         };
         config.health.settle = Duration::ZERO;
+        config.fleet.accept_requests = true;
         config.kubernetes.node = Some(format!("node-{host}").into());
         config.kubernetes.kubeconfig = Some(folder.join(format!("system:node:node-{host}.conf")));
         config

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a benchmark that fails should stop")]
 
 mod fleet;
+mod hosts;
 mod kubernetes;
 mod planning;
 mod queue;
@@ -25,10 +26,20 @@ pub fn main() {
             let run = kubernetes::run(folder.as_ref(), hosts.parse().unwrap(), settle);
             tokio::task::LocalSet::new().block_on(&runtime, run);
         }
+        ["records", config, hosts] => {
+            runtime.block_on(fleet::write_records(
+                config.as_ref(),
+                hosts.parse().unwrap(),
+            ));
+        }
+        ["request", config, hosts] => {
+            let run = fleet::await_request(config.as_ref(), hosts.parse().unwrap());
+            tokio::task::LocalSet::new().block_on(&runtime, run);
+        }
         ["planning", folder] => planning::run(folder.as_ref()),
         _ => panic!(
             "usage: rebootd-bench queue ENDPOINT HOSTS RACKS | kubernetes FOLDER HOSTS SECONDS | \
-             planning FOLDER"
+             records CONFIG HOSTS | request CONFIG HOSTS | planning FOLDER"
         ),
     }
 }

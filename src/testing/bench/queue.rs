@@ -8,7 +8,7 @@ use etcd_client::{Client, GetOptions, SortOrder, SortTarget};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::fleet::{DOWNTIME, Tally, live, quantile};
+use super::hosts::{DOWNTIME, Tally, live, quantile};
 use crate::config::Config;
 use crate::sys::http::Url;
 
@@ -20,6 +20,7 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     let mut config = Config::default();
     config.etcd.endpoints = vec![endpoint.parse().unwrap()];
     config.health.settle = Duration::ZERO;
+    config.fleet.accept_requests = true;
     let mut etcd = Client::connect([endpoint], None).await.unwrap();
     let tally = Rc::new(Tally::new(TIMED));
 

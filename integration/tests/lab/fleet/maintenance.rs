@@ -32,10 +32,6 @@ pub fn maintain(site: &Site) {
 
     a.run("systemctl reboot --no-block");
     a.await_event("booted", "stays in maintenance");
-    // Even a host that has lost its state stays out.
-    a.run("systemctl stop rebootd && rm /var/lib/rebootd/state.json && systemctl start rebootd")
-        .ok();
-    a.await_standing("maintenance", "disk-swap");
     site.await_row("a", "phase", "maintenance");
     a.machine.cut_power();
     let end = site.start("maintenance end --host a --wait");
@@ -70,6 +66,11 @@ fn a_node_is_drained_and_comes_back_with_or_without_a_boot() {
         if boots {
             host.run("systemctl reboot --no-block");
             host.await_event("booted", "stays in maintenance");
+            // The Node has the slot's token, so even a host that has lost its state stays out.
+            host.run("systemctl stop rebootd && rm /var/lib/rebootd/state.json")
+                .ok();
+            host.run("systemctl start rebootd").ok();
+            host.await_standing("maintenance", "disk swap");
         }
         assert!(cluster.is_cordoned(NODE) && node.holds_slot() && cluster.ready_pods("web") == 0);
         host.run("rebootd maintenance end --wait").ok();

@@ -1,6 +1,6 @@
 //! `[rollout]` and `rebootd approve`.
 
-use lab::{Host, STAGED_VERSION, stays};
+use lab::{Host, STAGED_VERSION, eventually, stays};
 
 use super::site::Site;
 use crate::setups::{assert_check_finds, reload_with};
@@ -36,6 +36,9 @@ pub fn stage(site: &Site) {
         "pending",
         "circle: workers after canary after control after workers",
     );
+    eventually("the inventory shows the circle", || {
+        site.row("workers")["reason"].to_string().contains("circle")
+    });
     site.rebootd("reboot --all --yes")
         .fails_with(1, "forms a circle");
     reload_with(&canary, &site.settings(&settings("canary", "")));
