@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::fleet_args::{Cancel, History, Hosts, Maintenance, Reboot, Target, Why};
+use super::fleet_args::{Cancel, History, Hosts, MaintenanceStep, Reboot, Target, Why};
 use crate::storage;
 use crate::storage::shutdown::backstop;
 use crate::sys::procfs::Pid;
@@ -96,7 +96,7 @@ pub enum Command {
     Cancel(Cancel),
     /// Take a host out of service, and bring it back
     #[command(subcommand)]
-    Maintenance(Maintenance),
+    Maintenance(MaintenanceStep),
     /// Let a group have the version, or the request, that it waits with
     Approve {
         /// The group that waits

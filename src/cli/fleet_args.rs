@@ -108,7 +108,7 @@ pub struct Cancel {
 }
 
 #[derive(Subcommand)]
-pub enum Maintenance {
+pub enum MaintenanceStep {
     /// Take a slot, pass the gates, drain the host, and keep it out through any reboots
     Start {
         /// This host of the fleet, in place of the one that runs the command
@@ -136,7 +136,7 @@ pub enum Maintenance {
     },
 }
 
-impl Maintenance {
+impl MaintenanceStep {
     pub fn host(&self) -> Option<&str> {
         let (Self::Start { host, .. } | Self::End { host, .. }) = self;
         host.as_deref()

@@ -79,7 +79,16 @@ pub async fn follow(
         match (until, outlook) {
             (Until::GoingDown, Outlook::GoingDown)
             | (Until::InMaintenance, Outlook::InMaintenance) => return Ok(()),
-            (Until::InService, _) if phase != Phase::Verifying => return Ok(()),
+            (Until::InService, Outlook::Stopped) if phase == Phase::Verifying => {
+                return Err(Error::Refused(format!(
+                    "the host is not back in service: {reason}"
+                )));
+            }
+            (Until::InService, _)
+                if phase != Phase::Verifying && outlook != Outlook::LeavingMaintenance =>
+            {
+                return Ok(());
+            }
             (Until::GoingDown, Outlook::Stopped | Outlook::InMaintenance) => {
                 return Err(Error::Refused(format!(
                     "the host is not rebooting: {reason}"

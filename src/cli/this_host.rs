@@ -4,24 +4,34 @@
 use std::path::Path;
 
 use super::error::Error;
-use super::fleet_args::{Cancel, Maintenance, Reboot};
+use super::fleet_args::{Cancel, MaintenanceStep, Reboot};
 use super::follow::{self, Until};
 use super::operator::{self, attribution};
 use crate::daemon::control::{self, Request, Response};
 use crate::lock::Clients;
 use crate::policy::fleet::audit::{ActKind, ActTarget};
 use crate::policy::lifecycle::Command;
-use crate::policy::operator::{self as wish, Attribution};
+use crate::policy::operator::{Attribution, Maintenance};
 use crate::sys::console::print_line;
 use crate::sys::random;
 use crate::{config, this_host};
 
 pub async fn reboot(file: Option<&Path>, arguments: &Reboot) -> Result<(), Error> {
     let reason = arguments.why.reason.as_deref();
-    let request = command_daemon(Command::Reboot {
-        skip_gates: arguments.waivers.gates(),
-        requester: reason.map(|_| attribution(reason)).transpose()?,
-    });
+    let by = attribution(reason)?;
+    let request = async {
+        command_daemon(Command::Reboot {
+            skip_gates: arguments.waivers.gates(),
+            requester: reason.map(|_| by.clone()),
+        })
+        .await?;
+        // A plain reboot shows as the cause of its attempt. As an act, a fleet's worth of them
+        // would push all others out of the log.
+        match arguments.waivers.describe() {
+            None => Ok(()),
+            waivers => log(file, ActKind::Reboot, waivers, by).await,
+        }
+    };
     if arguments.wait {
         follow::follow(config::load(file).ok().as_ref(), request, Until::GoingDown).await
     } else {
@@ -46,16 +56,16 @@ pub async fn cancel(file: Option<&Path>, arguments: &Cancel) -> Result<(), Error
     .await
 }
 
-pub async fn maintenance(file: Option<&Path>, step: &Maintenance) -> Result<(), Error> {
+pub async fn maintenance(file: Option<&Path>, step: &MaintenanceStep) -> Result<(), Error> {
     let (command, kind, detail, by, until) = match step {
-        Maintenance::Start {
+        MaintenanceStep::Start {
             reason,
             waivers,
             wait,
             ..
         } => {
             let by = attribution(Some(reason))?;
-            let maintenance = wish::Maintenance {
+            let maintenance = Maintenance {
                 id: random::id()?.into(),
                 attribution: by.clone(),
             };
@@ -71,7 +81,7 @@ pub async fn maintenance(file: Option<&Path>, step: &Maintenance) -> Result<(), 
                 wait.then_some(Until::InMaintenance),
             )
         }
-        Maintenance::End { why, wait, .. } => {
+        MaintenanceStep::End { why, wait, .. } => {
             let by = attribution(why.reason.as_deref())?;
             (
                 Command::EndMaintenance,

@@ -10,11 +10,13 @@ use tokio::time::sleep;
 use super::context::Context;
 use super::job::EventSender;
 use crate::check::{self, Finding, Level};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, host_key};
+use crate::host::identity;
+use crate::lock;
 use crate::policy::fleet::inventory::{CheckReport, Problem};
 use crate::policy::ids::HostKey;
 use crate::policy::lifecycle::{Event, NoticeKind};
-use crate::policy::requests::{CheckRequest, Inbox};
+use crate::policy::requests::{CheckRequest, Inbox, Request};
 use crate::sys::backoff::Backoff;
 use crate::sys::random;
 
@@ -66,7 +68,7 @@ async fn follow_inbox(
                 requests, check, ..
             }) => {
                 versions.set(versions.get().saturating_add(1));
-                events.send(Event::Requests(requests));
+                pass_on(context, requests, events);
                 checks.send_if_modified(|old| std::mem::replace(old, check.clone()) != check);
             }
             Err(error) => warn(error),
@@ -82,6 +84,24 @@ async fn follow_inbox(
         sleep(random::delay(Duration::ZERO..FIRST_RETRY * 4)).await;
         backoff.wait().await;
     }
+}
+
+/// Reads the inbox afresh before a commit, as its watch may be broken and have missed a cancel.
+pub(super) async fn reread(context: &Context, events: &EventSender) -> Result<(), lock::Error> {
+    if context.config.fleet.accept_requests && context.config.has_fleet_store() {
+        let key = host_key(&context.host, &context.status.host_name());
+        let inbox = Fleet::open(&context.config, &context.clients)?
+            .inbox(&key)
+            .await?;
+        pass_on(context, inbox.requests, events);
+    }
+    Ok(())
+}
+
+fn pass_on(context: &Context, mut requests: Vec<Request>, events: &EventSender) {
+    let booted = identity::boot_time();
+    requests.retain(|request| !request.is_misdirected(&context.boot, booted));
+    events.send(Event::Requests(requests));
 }
 
 async fn run_checks(context: &Context, mut checks: watch::Receiver<Option<CheckRequest>>) {

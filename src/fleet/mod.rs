@@ -11,3 +11,4 @@ mod stages;
 pub use self::handle::Fleet;
 pub use self::inventory::{Inventory, host_key};
 pub use self::publisher::RecordWriter;
+pub use self::requests::Undelivered;

@@ -1,16 +1,22 @@
 //! Sends operators' requests to hosts, and receives them there.
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 
 use super::handle::Fleet;
 use crate::lock::{Error, Key};
 use crate::policy::fleet::inventory::HostRecord;
 use crate::policy::fleet::progress::{FleetRequest, RecentRequests};
-use crate::policy::ids::{HostKey, RequestId};
+use crate::policy::ids::{HostKey, HostName, RequestId};
 use crate::policy::operator::Attribution;
 use crate::policy::requests::{Action, CheckRequest, Inbox, Request};
 
 const WRITES_AT_ONCE: usize = 64;
+
+/// The hosts whose inboxes could not be written, and the cause for one of them.
+pub struct Undelivered {
+    pub hosts: Vec<HostName>,
+    pub cause: Error,
+}
 
 impl Fleet {
     /// Asks each host to act, in the boot that its record shows.
@@ -20,7 +26,7 @@ impl Fleet {
         id: &RequestId,
         attribution: &Attribution,
         action: &Action,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Undelivered> {
         let add = |host: &HostRecord, inbox: Inbox| {
             inbox.with(&Request {
                 id: id.clone(),
@@ -36,7 +42,7 @@ impl Fleet {
         &self,
         hosts: &[&HostRecord],
         check: &CheckRequest,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Undelivered> {
         let set = |_: &HostRecord, mut inbox: Inbox| {
             inbox.check = Some(check.clone());
             inbox
@@ -49,18 +55,22 @@ impl Fleet {
         &self,
         hosts: &[&HostRecord],
         change: impl Fn(&HostRecord, Inbox) -> Inbox,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Undelivered> {
         let update = async |host: &&HostRecord| {
             let change = |inbox: Option<Inbox>| Some(change(host, inbox.unwrap_or_default()));
-            self.store
-                .update(&Key::Inbox(host.key.clone()), change)
-                .await
+            let key = Key::Inbox(host.key.clone());
+            let error = self.store.update(&key, change).await.err()?;
+            Some((host.name.clone(), error))
         };
-        stream::iter(hosts)
+        // One host's failure must not keep a cancel from the others.
+        let outcomes = stream::iter(hosts)
             .map(update)
-            .buffer_unordered(WRITES_AT_ONCE)
-            .try_collect()
-            .await
+            .buffer_unordered(WRITES_AT_ONCE);
+        let failures = outcomes.filter_map(std::future::ready);
+        let (hosts, mut errors): (Vec<_>, Vec<_>) = failures.unzip().await;
+        errors
+            .pop()
+            .map_or(Ok(()), |cause| Err(Undelivered { hosts, cause }))
     }
 
     pub async fn inbox(&self, host: &HostKey) -> Result<Inbox, Error> {

@@ -2,12 +2,15 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::ids::RequestId;
 
-/// For people only. The operator's own machine says who it is, so it proves nothing.
+/// A host's clock and an operator's may differ by this much without a wrong verdict.
+const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(5);
+
+/// The operator's own machine says who it is, so it proves nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attribution {
     pub by: String,
@@ -15,12 +18,19 @@ pub struct Attribution {
     pub time: Timestamp,
 }
 
-/// An operator's wish that a host is taken out of service, and stays out.
+/// An operator's order to take a host out of service, and keep it out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Maintenance {
     pub id: RequestId,
     #[serde(flatten)]
     pub attribution: Attribution,
+}
+
+impl Attribution {
+    /// Whether the operator acted after `moment`, which is by a host's clock.
+    pub fn is_well_after(&self, moment: Timestamp) -> bool {
+        self.time.duration_since(moment) > CLOCK_MARGIN
+    }
 }
 
 impl fmt::Display for Attribution {

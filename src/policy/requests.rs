@@ -1,14 +1,14 @@
 //! Operators' requests to one host, and what the host remembers of them.
 //!
 //! A request names the boot that the host was in. A host acts on it only in that boot, and only
-//! once.
-//! So a request needs no clock, and one that is delivered again, or comes back with a restored
-//! store, changes nothing. Only a `Cancel` withdraws one, so a store that loses a request withdraws
-//! nothing.
+//! once. So a request needs no clock, and one that is delivered again, or comes back with a
+//! restored store, changes nothing. Only a `Cancel` withdraws one, so a store that loses a request
+//! withdraws nothing.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -103,6 +103,16 @@ impl Inbox {
     }
 }
 
+impl Request {
+    /// Whether it asks for a reboot from a record that was out of date. The boot that it names had
+    /// ended before it was made, so the host can neither obey it nor claim to have answered it.
+    pub fn is_misdirected(&self, boot: &BootId, booted: Timestamp) -> bool {
+        matches!(self.action, Action::Reboot { .. })
+            && self.boot != *boot
+            && self.attribution.is_well_after(booted)
+    }
+}
+
 impl RequestLog {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -143,6 +153,26 @@ fn push_bounded<T>(list: &mut VecDeque<T>, item: T, bound: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_boot_from_long_before_a_request_does_not_answer_it() {
+        let minute = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
+        let request = Request {
+            id: "r".into(),
+            boot: "old".into(),
+            attribution: Attribution {
+                time: minute(60),
+                ..Attribution::default()
+            },
+            action: Action::Reboot {
+                skip_gates: Vec::new(),
+                groups: BTreeMap::new(),
+            },
+        };
+        assert!(request.is_misdirected(&"new".into(), minute(54)));
+        assert!(!request.is_misdirected(&"new".into(), minute(56)));
+        assert!(!request.is_misdirected(&"old".into(), minute(0)));
+    }
 
     #[test]
     fn an_inbox_keeps_an_action_that_it_does_not_know() {

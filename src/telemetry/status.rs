@@ -14,7 +14,7 @@ use crate::kubernetes::discovery;
 use crate::policy::fleet::inventory::CheckReport;
 use crate::policy::history::{AttemptOutcome, Entry, LifecycleSnapshot, Milestone};
 use crate::policy::ids::{GateName, HostKey, HostName, Token};
-use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind};
+use crate::policy::lifecycle::{Lifecycle, Notice, NoticeKind, Outlook};
 use crate::policy::lock::{Group, Holder};
 use crate::policy::operator::Maintenance;
 use crate::policy::phase::Phase;
@@ -53,6 +53,7 @@ pub struct Snapshot {
     pub phase: Phase,
     pub phase_since: Timestamp,
     pub reason: String,
+    pub outlook: Outlook,
     /// Since when a reboot has been wanted. This goes back no further than the daemon's start.
     pub wanted_since: Option<Timestamp>,
     pub aborts: u32,
@@ -225,6 +226,7 @@ impl StatusPublisher {
                     now
                 }),
                 reason: lifecycle.reason(),
+                outlook: lifecycle.outlook(),
                 wanted_since: state
                     .triggers
                     .cause()

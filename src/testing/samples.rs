@@ -7,15 +7,20 @@ use serde::{Deserialize, Serialize};
 use crate::daemon::control::{Request, Response};
 use crate::policy::cordon::ChangeRecord;
 use crate::policy::drain::Scope;
+use crate::policy::fleet::audit::AuditLog;
+use crate::policy::fleet::inventory::HostRecord;
+use crate::policy::fleet::progress::RecentRequests;
+use crate::policy::fleet::rollout::{Approvals, Summary};
 use crate::policy::history::AttemptOutcome;
 use crate::policy::lifecycle::{Abort, DrainMode, RebootCall, ReturnChecks, Stage, State};
 use crate::policy::lock::{Backend, Claims, Counter, Pause, PauseNote, Progress, Record};
 use crate::policy::node::ControllerKind;
 use crate::policy::phase::Phase;
+use crate::policy::requests::Inbox;
 use crate::policy::triggers::Source;
 use crate::storage::Fate;
 use crate::sys::versioned;
-use crate::telemetry::history::HistoryStore;
+use crate::telemetry::history;
 use crate::telemetry::webhook::EventKind;
 
 /// `None` if it does not open.
@@ -24,11 +29,11 @@ pub type Reopen = fn(&[u8]) -> Option<Vec<u8>>;
 pub const STATE: &str = include_str!("../../tests/formats/v1/state.json");
 pub const RECORD: &str = include_str!("../../tests/formats/v1/record.json");
 
-pub const SAMPLES: [(&str, Reopen); 13] = [
+pub const SAMPLES: [(&str, Reopen); 20] = [
     (STATE, stored::<State>),
     (
         include_str!("../../tests/formats/v1/history.json"),
-        stored::<HistoryStore>,
+        stored::<history::Stored>,
     ),
     (
         include_str!("../../tests/formats/v1/shutdown.json"),
@@ -70,6 +75,34 @@ pub const SAMPLES: [(&str, Reopen); 13] = [
     (
         r#"{"command":{"reboot":{"skip_gates":["window"]}}}"#,
         plain::<Request>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/host.json"),
+        stored::<HostRecord>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/inbox.json"),
+        stored::<Inbox>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/recent-requests.json"),
+        stored::<RecentRequests>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/approvals.json"),
+        stored::<Approvals>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/summary.json"),
+        stored::<Summary>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/audit.json"),
+        stored::<AuditLog>,
+    ),
+    (
+        include_str!("../../tests/formats/v1/history-with-maintenance.json"),
+        stored::<history::Stored>,
     ),
 ];
 

@@ -114,6 +114,11 @@ fn an_idle_host_has_no_connection_and_a_waiter_does_not_poll() {
     lab.workstation(&etcd.config(), &["pause"]).ok();
     host.raise_sentinel();
     host.await_standing("queued", "paused");
+    eventually("the host has written its record", || {
+        lab.workstation(&etcd.config(), &["hosts"])
+            .ok()
+            .contains("paused")
+    });
     let reads = || {
         let request = "exec 3<>/dev/tcp/${0/:/\\/}; printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' \
                        >&3; grep ^etcd_mvcc_range_total <&3";
@@ -237,7 +242,7 @@ fn a_host_whose_etcd_is_retired_can_be_told_to_give_it_up() {
     etcd.kill(0);
     host.write("/etc/rebootd.toml.d/test.toml", "strategy = \"reboot\"");
     host.run("systemctl reload rebootd").ok();
-    host.await_standing("queued", "etcd.endpoints is not set");
+    host.await_standing("queued", "run `rebootd cancel --force`");
 
     assert!(
         host.run("rebootd cancel --force")

@@ -69,6 +69,9 @@ fn each_refusal_is_waited_out_with_its_cause_and_its_fix() {
         "rebootd provision --format kubernetes",
     );
     cluster.provision_lock();
+    // A host that is in the queue already has nothing to write.
+    host.await_standing("queued", "paused");
+    call_off(&host);
 
     let webhook = json!({
         "name": "policy.example.com",

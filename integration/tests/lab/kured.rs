@@ -93,7 +93,7 @@ fn rebootd_and_kured_share_one_limit_in_both_encodings() {
     set_lock(&cluster, Some(KUREDS));
     request_and_wait(&a, "kured's lock (concurrency 1) is held by old-1");
     cluster.rebootd(&["pause"]).ok();
-    a.await_standing("queued", "paused");
+    a.await_event("aborted", "paused");
     assert_eq!(
         (cluster.holders("default").len(), lock(&cluster).unwrap()),
         (0, KUREDS.to_owned())

@@ -20,15 +20,8 @@ impl FleetCommand {
             force.then(|| "--force".to_owned()),
             by,
         )?;
-        self.fleet
-            .send(
-                &hosts,
-                &act.id,
-                &act.attribution,
-                &Action::Cancel { force: *force },
-            )
+        self.send(&hosts, &act, &Action::Cancel { force: *force })
             .await?;
-        self.log(&act).await;
         let failed = self.report_answers(&hosts, &act.id).await?;
         require_all(
             failed + left_out,

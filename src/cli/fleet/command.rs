@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::target::list;
 use crate::cli::error::Error;
 use crate::cli::operator;
 use crate::config::Config;
-use crate::fleet::{Fleet, Inventory};
+use crate::fleet::{Fleet, Inventory, Undelivered};
 use crate::lock::{self, Operator};
 use crate::policy::fleet::audit::Act;
 use crate::policy::fleet::inventory::HostRecord;
 use crate::policy::ids::{GroupName, RequestId};
 use crate::policy::lock::Group;
+use crate::policy::requests::Action;
 use crate::sys::console::print_line;
 
 const MIN_PAUSE: Duration = Duration::from_millis(500);
@@ -41,6 +43,20 @@ impl FleetCommand {
 
     pub(super) async fn log(&self, act: &Act) {
         operator::log(&self.config, &self.operator.clients, act).await;
+    }
+
+    /// Logs an act, and asks each host to carry it out.
+    pub(super) async fn send(
+        &self,
+        hosts: &[&HostRecord],
+        act: &Act,
+        action: &Action,
+    ) -> Result<(), Error> {
+        // A terminal that closes must not leave half of the hosts asked.
+        let _ignored = signal(SignalKind::hangup())?;
+        self.log(act).await;
+        let sent = self.fleet.send(hosts, &act.id, &act.attribution, action);
+        Ok(sent.await?)
     }
 
     /// The limits that `rebootd set-max` has set in the groups of these hosts.
@@ -113,9 +129,11 @@ impl FleetCommand {
             let answer = match host.answer_to(id) {
                 Some(answer) if answer.is_accepted => (true, answer.message.clone()),
                 Some(answer) => (false, format!("refused: {}", answer.message)),
-                None if has_rebooted(host) => {
-                    (host.rebooted.contains(id), "it has booted since".to_owned())
-                }
+                None if host.rebooted.contains(id) => (true, "it has booted since".to_owned()),
+                None if has_rebooted(host) => (
+                    false,
+                    "it is in another boot than its record showed; ask again".to_owned(),
+                ),
                 None => (
                     false,
                     "no answer; the request holds until the host's next boot".to_owned(),
@@ -130,6 +148,16 @@ impl FleetCommand {
             .iter()
             .filter(|((is_accepted, _), _)| !is_accepted);
         Ok(failed.map(|(_, hosts)| hosts.len()).sum())
+    }
+}
+
+impl From<Undelivered> for Error {
+    fn from(Undelivered { hosts, cause }: Undelivered) -> Self {
+        let names: Vec<_> = hosts.iter().map(|name| &**name).collect();
+        Self::Refused(format!(
+            "{} may not have the request, and any other hosts do: {cause}",
+            list(&names)
+        ))
     }
 }
 

@@ -5,24 +5,25 @@ use tokio::time::Instant;
 use super::command::{FleetCommand, pause_after};
 use super::target::require_all;
 use crate::cli::error::Error;
-use crate::cli::fleet_args::{Maintenance, Target};
+use crate::cli::fleet_args::{MaintenanceStep, Target};
 use crate::cli::operator::{self, attribution};
 use crate::policy::fleet::audit::ActKind;
 use crate::policy::fleet::inventory::HostRecord;
 use crate::policy::history::AttemptOutcome;
 use crate::policy::ids::RequestId;
+use crate::policy::lifecycle::Outlook;
 use crate::policy::phase::Phase;
 use crate::policy::requests::{Action, Request};
 use crate::sys::console::print_line;
 
 impl FleetCommand {
-    pub async fn maintenance(&self, name: &str, step: &Maintenance) -> Result<(), Error> {
+    pub async fn maintenance(&self, name: &str, step: &MaintenanceStep) -> Result<(), Error> {
         let target = Target::one(name);
         let inventory = self.fleet.inventory(None).await?;
         let hosts = target.recipients(&inventory, &[])?.hosts;
         let host = hosts[0];
         let (action, kind, detail, reason) = match step {
-            Maintenance::Start {
+            MaintenanceStep::Start {
                 reason, waivers, ..
             } => {
                 let action = Action::StartMaintenance {
@@ -35,8 +36,11 @@ impl FleetCommand {
                     Some(reason),
                 )
             }
-            Maintenance::End { why, .. } => {
+            MaintenanceStep::End { why, wait, .. } => {
                 let Some(id) = self.maintenance_of(host).await? else {
+                    if *wait && is_in_service(host).is_none_or(|it| it.is_err()) {
+                        return self.follow_host(host, is_in_service).await;
+                    }
                     print_line(&format!("{}: no maintenance was under way", host.name));
                     return Ok(());
                 };
@@ -50,21 +54,18 @@ impl FleetCommand {
         };
         let by = attribution(reason.map(String::as_str))?;
         let act = operator::act(kind, target.for_log(&hosts), detail, by)?;
-        self.fleet
-            .send(&hosts, &act.id, &act.attribution, &action)
-            .await?;
-        self.log(&act).await;
+        self.send(&hosts, &act, &action).await?;
         match step {
             // The host may be off, and gets the request when it is back.
-            Maintenance::End { wait: true, .. } => self.follow_host(host, is_in_service).await,
-            Maintenance::End { .. } if host.is_stopped => {
+            MaintenanceStep::End { wait: true, .. } => self.follow_host(host, is_in_service).await,
+            MaintenanceStep::End { .. } if host.is_stopped => {
                 print_line(&format!(
                     "{} is down, and ends its maintenance when it is up",
                     host.name
                 ));
                 Ok(())
             }
-            Maintenance::Start { wait: true, .. } => {
+            MaintenanceStep::Start { wait: true, .. } => {
                 require_all(
                     self.report_answers(&hosts, &act.id).await?,
                     "did not accept the request",
@@ -152,6 +153,10 @@ fn is_out(before: &HostRecord, now: &HostRecord) -> Option<Result<(), Error>> {
 }
 
 fn is_in_service(now: &HostRecord) -> Option<Result<(), Error>> {
-    let is_over = now.maintenance.is_none() && now.phase != Phase::Verifying;
-    is_over.then_some(Ok(()))
+    if now.is_halted() {
+        let why = format!("{} is not back in service: {}", now.name, now.reason);
+        return Some(Err(Error::Refused(why)));
+    }
+    let is_on_its_way = now.phase == Phase::Verifying || now.outlook == Outlook::LeavingMaintenance;
+    (now.maintenance.is_none() && !is_on_its_way).then_some(Ok(()))
 }

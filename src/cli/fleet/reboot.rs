@@ -1,9 +1,8 @@
 //! `rebootd reboot` for other hosts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
 use super::command::{FleetCommand, pause_after};
@@ -36,6 +35,7 @@ impl FleetCommand {
                 "a request names at most {MAX_HOSTS} hosts; ask group by group"
             )));
         }
+        require_earlier_groups(&target.select(&inventory)?, &hosts, &inventory.hosts)?;
         let plan = plan::plan(&hosts, &inventory.hosts, &self.overrides(&hosts).await?);
         let plan = plan.map_err(|circle| Error::Refused(circle.to_string()))?;
         let needs_confirmation = hosts.len() > 1 && !arguments.yes;
@@ -106,19 +106,8 @@ impl FleetCommand {
             skip_gates: arguments.waivers.gates(),
             groups,
         };
-        // A terminal that closes must not leave half of the hosts asked.
-        let _ignored = signal(SignalKind::hangup())?;
         self.fleet.announce(&request).await?;
-        self.log(&act).await;
-        let sent = self
-            .fleet
-            .send(hosts, &request.id, &request.attribution, &action)
-            .await;
-        sent.map_err(|error| {
-            Error::Refused(format!(
-                "{error}; some hosts may have the request, and `rebootd cancel` withdraws it"
-            ))
-        })?;
+        self.send(hosts, &act, &action).await?;
         print_line(&format!(
             "request {} is sent to {} host(s)",
             request.id,
@@ -166,6 +155,27 @@ impl FleetCommand {
             pause_after(began).await;
         }
     }
+}
+
+/// Later groups wait only for hosts that are asked, so a stage that is left out would be skipped.
+fn require_earlier_groups(
+    named: &[&HostRecord],
+    asked: &[&HostRecord],
+    fleet: &[HostRecord],
+) -> Result<(), Error> {
+    let asked: BTreeSet<_> = asked.iter().map(|host| &host.group).collect();
+    let whole = plan::plan(named, fleet, &BTreeMap::new());
+    let whole = whole.map_err(|circle| Error::Refused(circle.to_string()))?;
+    for group in whole.groups.iter().filter(|it| asked.contains(&it.name)) {
+        if let Some(earlier) = group.after.iter().find(|it| !asked.contains(it)) {
+            return Err(Error::Refused(format!(
+                "group {earlier} goes before {0}, but none of its hosts can be asked; to go \
+                 without it, use --group {0}",
+                group.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn print_plan(plan: &Plan, hosts: &[&HostRecord]) {

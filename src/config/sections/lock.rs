@@ -29,7 +29,7 @@ pub struct Lock {
     /// up to whole seconds.
     pub spacing: Duration,
     /// The first waiter frees the slot of a holder whose Node is deleted, if both are in one
-    /// cluster.
+    /// cluster and the holder is not in maintenance.
     pub reclaim_deleted: bool,
 }
 

@@ -67,14 +67,11 @@ pub async fn publish_stop(context: &Context) {
 }
 
 async fn write(context: &Context, is_stopped: bool) -> Result<(), lock::Error> {
-    let is_wanted = context.status.snapshot.borrow().wanted_since.is_some();
-    let staged = if is_wanted && !is_stopped {
-        timeout(SHORT_TIMEOUT, updates::staged_update())
-            .await
-            .ok()
-            .and_then(|it| it.ok()?)
-    } else {
+    let staged = if is_stopped {
         None
+    } else {
+        let answer = timeout(SHORT_TIMEOUT, updates::staged_update()).await;
+        answer.ok().and_then(|it| it.ok()?)
     };
     let record = HostRecord {
         is_stopped,
@@ -99,6 +96,7 @@ fn describe(context: &Context) -> HostRecord {
         group: config.group().name,
         phase: snapshot.phase,
         reason: snapshot.reason,
+        outlook: snapshot.outlook,
         os_version: status.version.clone(),
         kernel: identity::kernel(),
         boot: context.boot.clone(),

@@ -146,7 +146,9 @@ impl lock::Observer for Observer<'_> {
 
     async fn await_deleted_holder(&self, record: &Record) -> Holder {
         loop {
-            if let Some(gone) = this_host::deleted_holders(self.config, record).await.pop() {
+            let deleted = this_host::deleted_holders(self.config, record).await;
+            // A cloud deletes the Node of a machine that is powered off for its maintenance.
+            if let Some(gone) = deleted.into_iter().rfind(|it| it.maintenance.is_none()) {
                 return gone.clone();
             }
             sleep(self.config.gates.interval).await;

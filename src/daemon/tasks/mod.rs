@@ -13,11 +13,12 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::job::EventSender;
+use super::requests;
 use crate::gates::{engine, inhibitors, sessions};
 use crate::host::reboot;
 use crate::policy::baseline::Baseline;
 use crate::policy::cordon::uncordon;
-use crate::policy::gates::{Checkpoint, GateContext};
+use crate::policy::gates::{Checkpoint, GateContext, Purpose};
 use crate::policy::lifecycle::{Event, Task, Upkeep, Verdict};
 use crate::policy::notes::Notes;
 use crate::updates::{self, Replacement};
@@ -146,6 +147,9 @@ async fn last_check(
     events: &EventSender,
 ) -> anyhow::Result<Verdict> {
     updates::reread(&context.config, events).await;
+    if matches!(run.purpose, Purpose::Requests(_)) {
+        requests::reread(context, events).await?;
+    }
     if let Some(reason) = gates::denial(context, Checkpoint::LastCheck, run).await {
         return Ok(Verdict::Denied(reason));
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::history::{AttemptOutcome, Entry};
 use crate::policy::ids::{BootId, GroupName, HostId, HostKey, HostName, RequestId};
+use crate::policy::lifecycle::Outlook;
 use crate::policy::operator::Maintenance;
 use crate::policy::phase::Phase;
 use crate::policy::requests::Answer;
@@ -27,6 +28,7 @@ pub struct HostRecord {
     pub group: GroupName,
     pub phase: Phase,
     pub reason: String,
+    pub outlook: Outlook,
     pub os_version: Option<String>,
     pub staged_version: Option<String>,
     pub kernel: String,
@@ -97,6 +99,11 @@ impl HostRecord {
         } else {
             Presence::Reporting
         }
+    }
+
+    /// Whether it has failed its return checks, and keeps its slot until an operator acts.
+    pub fn is_halted(&self) -> bool {
+        self.phase == Phase::Verifying && self.outlook == Outlook::Stopped
     }
 
     pub fn answer_to(&self, id: &RequestId) -> Option<&Answer> {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::inventory::HostRecord;
@@ -13,8 +12,6 @@ use crate::policy::phase::Phase;
 const MAX_REQUESTS: usize = 5;
 /// This keeps the list within the 1 MiB of a ConfigMap.
 pub const MAX_HOSTS: usize = 10_000;
-/// A host's clock and an operator's may differ by this much without a wrong verdict.
-const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
 /// The last requests for reboots, so that any machine can follow them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,9 +64,10 @@ impl FleetRequest {
 
     fn progress_before_reboot(&self, host: &HostRecord) -> HostProgress {
         if host.pending.contains(&self.id) {
-            return match host.phase {
-                Phase::Parked => HostProgress::Stopped(host.standing()),
-                _ => HostProgress::Proceeding,
+            return if host.phase == Phase::Parked || host.is_halted() {
+                HostProgress::Stopped(host.standing())
+            } else {
+                HostProgress::Proceeding
             };
         }
         match host.answer_to(&self.id) {
@@ -84,9 +82,12 @@ impl FleetRequest {
     }
 
     fn progress_after_reboot(&self, host: &HostRecord) -> HostProgress {
-        if self.attribution.time.duration_since(host.booted) > CLOCK_MARGIN {
+        if self.attribution.is_well_after(host.booted) {
             let why = "its record was out of date, and it booted before the request; ask again";
             return HostProgress::Stopped(why.to_owned());
+        }
+        if host.is_halted() {
+            return HostProgress::Stopped(host.standing());
         }
         if matches!(host.phase, Phase::Verifying | Phase::Maintenance) {
             return HostProgress::Proceeding;
@@ -100,10 +101,11 @@ impl FleetRequest {
 
 #[cfg(test)]
 mod tests {
-    use jiff::Timestamp;
+    use jiff::{SignedDuration, Timestamp};
 
     use super::*;
     use crate::policy::history::{AttemptOutcome, Entry};
+    use crate::policy::lifecycle::Outlook;
     use crate::policy::requests::Answer;
 
     fn progress(change: impl Fn(&mut HostRecord)) -> HostProgress {
@@ -160,6 +162,11 @@ mod tests {
         assert!(is_stopped(
             |it| (it.boot, it.attempts) = ("new".into(), vec![failed.clone()]),
             "failed"
+        ));
+        assert!(is_stopped(
+            |it| (it.boot, it.phase, it.outlook) =
+                ("new".into(), Phase::Verifying, Outlook::Stopped),
+            "verifying"
         ));
         let long_before = Timestamp::UNIX_EPOCH - SignedDuration::from_hours(1);
         assert!(is_stopped(

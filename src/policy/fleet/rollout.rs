@@ -16,6 +16,8 @@ use crate::policy::reason::{Reason, shortened};
 
 const MAX_CHANGES: usize = 64;
 const MAX_APPROVALS: usize = 32;
+/// Hosts fetch their updates about daily, so a trigger may reach one this much later than another.
+const TRIGGER_SPREAD: Duration = Duration::from_hours(48);
 
 /// What a reboot would roll out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +60,7 @@ enum Obstacle {
     Untried,
     Down,
     Busy,
+    WentBack,
     Failed,
 }
 
@@ -146,11 +149,7 @@ fn back_since(host: &HostRecord, change: Option<&Change>) -> Result<Timestamp, O
     let last_reboot = host.reboots().next_back().map(Entry::ended);
     let since = match change {
         _ if host.is_stopped || host.phase == Phase::Verifying => None,
-        Some(Change::Version(version)) => {
-            let is_it = |running: &Option<String>| running.as_ref() == Some(version);
-            let first = host.reboots().find(|it| is_it(&it.to_version));
-            (first.map(Entry::ended)).or(is_it(&host.os_version).then_some(host.booted))
-        }
+        Some(Change::Version(version)) => has_had_since(host, version)?,
         Some(Change::Request(id)) if host.rebooted.contains(id) => {
             last_reboot.max(Some(host.booted))
         }
@@ -164,12 +163,28 @@ fn back_since(host: &HostRecord, change: Option<&Change>) -> Result<Timestamp, O
     })
 }
 
+/// Since when the host has had this version. It may have moved on since, but not gone back.
+fn has_had_since(host: &HostRecord, version: &str) -> Result<Option<Timestamp>, Obstacle> {
+    let is_it = |running: &Option<String>| running.as_deref() == Some(version);
+    let on_it = || host.reboots().filter(|it| is_it(&it.to_version));
+    let arrival = on_it().rfind(|it| !is_it(&it.from_version));
+    let Some(arrival) = arrival.or_else(|| on_it().next()) else {
+        return Ok(is_it(&host.os_version).then_some(host.booted));
+    };
+    let mut until_then = host.attempts.iter().filter(|it| it.began <= arrival.began);
+    if !is_it(&host.os_version) && until_then.any(|it| it.from_version == host.os_version) {
+        return Err(Obstacle::WentBack);
+    }
+    Ok(Some(arrival.ended()))
+}
+
 impl Obstacle {
     fn describe(&self, host: &HostRecord) -> String {
         let name = &host.name;
         match (self, host.failure()) {
             (_, Some(attempt)) => format!("on {name}, {}", attempt.describe_failure()),
             (Self::Down, _) => format!("{name} is down, or its daemon is stopped"),
+            (Self::WentBack, _) => format!("{name} has gone back to an earlier version"),
             (Self::Untried, _) => format!("{name} has not tried it"),
             _ => format!("{name} is {}", host.standing()),
         }
@@ -307,12 +322,16 @@ impl Candidate<'_> {
                 tally.passed
             )));
         };
-        // With no version to compare, the earlier group has gone first if it has rebooted more
-        // recently than this host.
-        if *change == Change::Unversioned && first < self.booted {
+        // With no version to compare, the earlier group has gone first if it has rebooted since
+        // this host did, and about when this host came to need it or later.
+        let too_early = self
+            .wanted_since
+            .checked_sub(self.soak.saturating_add(TRIGGER_SPREAD));
+        let earliest = self.booted.max(too_early.unwrap_or(self.booted));
+        if *change == Change::Unversioned && first < earliest {
             return Err(Reason(format!(
                 "group {group} goes first with {change}, and not all of it has rebooted since \
-                 this host did"
+                 {earliest:.0}"
             )));
         }
         Ok(last)
@@ -435,6 +454,36 @@ mod tests {
     }
 
     #[test]
+    fn a_canary_that_goes_back_holds_the_others_and_its_soak_begins_anew() {
+        let moves = |versions: &[&str]| {
+            let reboot = |(at, pair): (i64, &[&str])| Entry {
+                began: hour(at),
+                from_version: Some(pair[0].to_owned()),
+                to_version: Some(pair[1].to_owned()),
+                outcome: AttemptOutcome::Rebooted,
+                ..Entry::default()
+            };
+            HostRecord {
+                attempts: (10..).zip(versions.windows(2)).map(reboot).collect(),
+                ..on(versions[versions.len() - 1], 0)
+            }
+        };
+        let verdict = |host| {
+            held(&[host], &v2(), |worker, _| {
+                worker.soak = Duration::from_hours(9);
+            })
+        };
+        assert_eq!(verdict(moves(&["1", "2", "2", "3"])), "no");
+        assert!(verdict(moves(&["0", "1", "2", "0"])).ends_with("gone back to an earlier version"));
+        let by_hand = HostRecord {
+            os_version: Some("1".to_owned()),
+            ..moves(&["1", "2"])
+        };
+        assert!(verdict(by_hand).ends_with("gone back to an earlier version"));
+        assert!(verdict(moves(&["1", "2", "1", "2"])).contains("soaks until 1970-01-01T21:00"));
+    }
+
+    #[test]
     fn an_approval_ends_a_soak_unless_both_are_required_and_never_stands_in_for_the_canary() {
         let verdict = |canary: &str, soak, needs_approval, approved: &str| {
             held(&[on(canary, 10)], &v2(), |worker, approvals| {
@@ -470,7 +519,14 @@ mod tests {
     #[test]
     fn with_no_version_the_canary_must_have_rebooted_last_and_an_old_approval_does_not_count() {
         let change = Change::Unversioned;
-        assert!(held(&[on("1", 4)], &change, |_, _| {}).contains("since this host did"));
+        assert!(held(&[on("1", 4)], &change, |_, _| {}).ends_with("since 1970-01-01T05:00:00Z"));
+        let wanted_at = |at| {
+            held(&[on("1", 6)], &change, |worker, _| {
+                worker.wanted_since = hour(at);
+            })
+        };
+        assert_eq!(wanted_at(54), "no");
+        assert!(wanted_at(55).ends_with("since 1970-01-01T07:00:00Z"));
         assert!(
             held(
                 &[HostRecord {

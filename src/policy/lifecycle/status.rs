@@ -6,14 +6,17 @@ use super::state::{RebootCall, ReturnChecks, Run, Stage, State};
 use super::{ABORTS_TO_PARK, Audit, Lifecycle};
 use crate::policy::phase::Phase;
 
-/// Whether the wanted reboot is making progress, which `rebootd reboot --wait` needs to know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether the wanted reboot is making progress, which a command with `--wait` needs to know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outlook {
+    #[default]
     Proceeding,
     GoingDown,
     InMaintenance,
-    /// No reboot is wanted, or none may start at present.
+    /// The maintenance is over or called off, but the host is not yet back in service.
+    LeavingMaintenance,
+    /// No reboot is wanted, none may start at present, or the host has halted the rollout.
     Stopped,
 }
 
@@ -56,6 +59,10 @@ impl Lifecycle {
                 Outlook::GoingDown
             }
             Some(run) if run.stage == Stage::Maintenance => Outlook::InMaintenance,
+            Some(run) if run.stage == Stage::Halted => Outlook::Stopped,
+            Some(run) if run.is_for_maintenance && self.state.maintenance.is_none() => {
+                Outlook::LeavingMaintenance
+            }
             None if !self.may_start() => Outlook::Stopped,
             _ => Outlook::Proceeding,
         }

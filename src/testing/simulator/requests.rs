@@ -62,15 +62,15 @@ impl World {
         else {
             return Ok(());
         };
-        let wishes = |state: &State| (state.triggers.by_operator(), state.maintenance.is_some());
-        let before = wishes(daemon.state());
+        let wanted = |state: &State| (state.triggers.by_operator(), state.maintenance.is_some());
+        let before = wanted(daemon.state());
         let requests = host.mailbox.inbox.requests.clone();
         let mut fresh = requests.clone();
         fresh.retain(|it| host.mailbox.delivered.insert(it.id.clone()) && it.boot == host.boot);
         host.deliver(Event::Requests(requests));
 
         let state = host.daemon.as_ref().unwrap().state();
-        let after = wishes(state);
+        let after = wanted(state);
         let mut asks = (false, false);
         for request in &fresh {
             let is_accepted = state

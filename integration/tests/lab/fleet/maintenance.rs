@@ -4,7 +4,7 @@ use lab::workloads::{daemon_set, deployment};
 use lab::{Host, Lab, Machine, stays};
 
 use super::site::Site;
-use crate::setups::{NODE, OneNode, request_and_wait};
+use crate::setups::{NODE, Nodes, OneNode, request_and_wait};
 
 pub fn maintain(site: &Site) {
     let [a, b] = ["a", "b"].map(|name| site.boot(name, ""));
@@ -80,6 +80,32 @@ fn a_node_is_drained_and_comes_back_with_or_without_a_boot() {
             (usize::from(boots), boots)
         );
     }
+}
+
+#[test]
+fn an_end_during_the_drain_is_awaited_until_the_node_is_back() {
+    let node = OneNode::start("hook = { at = 'on-abort', command = ['sleep', '2'] }");
+    node.spend_budget();
+    node.host.run("rebootd maintenance start --reason fan").ok();
+    node.host.await_standing("draining", "cannot evict");
+    node.host.run("rebootd maintenance end --wait").ok();
+    assert!(!node.cluster.is_cordoned(NODE) && !node.holds_slot());
+}
+
+#[test]
+fn the_slot_is_not_reclaimed_when_the_node_is_deleted() {
+    let site = Nodes::start(["out", "next"], |_| {
+        "lock.reclaim_deleted = true".to_owned()
+    });
+    let [out, next] = &site.hosts;
+    out.run("rebootd maintenance start --reason fan --wait")
+        .ok();
+    out.machine.cut_power();
+    site.cluster.kubectl(&["delete", "node", "out"]).ok();
+    request_and_wait(next, "held by out");
+    stays("the slot is kept", || {
+        site.etcd.holders("default") == ["out"]
+    });
 }
 
 #[test]

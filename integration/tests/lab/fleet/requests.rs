@@ -143,6 +143,72 @@ fn a_request_ends_a_parking() {
 }
 
 #[test]
+fn a_cancel_stops_a_host_whose_watch_is_broken() {
+    let site = Site::on_kubernetes();
+    let hook = "hook = { at = 'before-drain', command = ['sh', '-c', 'until test -e /go; do \
+                sleep 0.2; done'] }";
+    let host = site.boot("a", hook);
+    site.rebootd("reboot --host a").ok();
+    host.await_standing("preparing", "hook");
+    let only_get = r#"--patch=[{"op":"replace","path":"/rules/0/verbs","value":["get"]}]"#;
+    let role = [
+        "patch",
+        "role",
+        "rebootd-requests",
+        "-n=rebootd-requests",
+        "--type=json",
+        only_get,
+    ];
+    site.cluster().kubectl(&role).ok();
+    host.run("systemctl restart rebootd").ok();
+    host.await_event("retrying", "cannot read requests");
+    assert!(site.rebootd("cancel --host a").stdout.contains("no answer"));
+    host.write("/go", "");
+    host.await_event("aborted", "cancelled");
+    assert_eq!(host.reboots(), 0);
+}
+
+#[test]
+fn a_damaged_inbox_keeps_a_cancel_from_no_other_host() {
+    let site = Site::on_etcd();
+    let hosts = ["a", "b", "c"].map(|name| site.boot(name, CLOSED_WINDOW));
+    let ctl = |words: &[&str]| {
+        site.etcd()
+            .ctl(&[&["--user=root:secret"], words].concat())
+            .ok()
+    };
+    site.rebootd("reboot --host a").ok();
+    let inbox = ctl(&["get", "--prefix", "--keys-only", "/rebootd/requests/hosts/"]);
+    site.rebootd("reboot --all --yes").ok();
+    ctl(&["put", inbox.trim(), "{"]);
+    site.rebootd("cancel --all")
+        .fails_with(1, "a may not have the request");
+    for host in &hosts[1..] {
+        host.await_standing("idle", "no reboot needed");
+    }
+    assert!(
+        site.rebootd("history --all")
+            .ok()
+            .contains("cancel for all")
+    );
+}
+
+#[test]
+fn a_wait_ends_at_a_host_that_halts_and_a_local_waiver_is_on_record() {
+    let site = Site::on_etcd();
+    let host = site.boot("a", "hook = { at = 'after-reboot', command = 'false' }");
+    let output = site.start("reboot --host a --wait").ends_with(1);
+    assert!(output.contains("Stopped a: verifying"), "{output}");
+    host.run("rebootd reboot --now --wait")
+        .fails_with(1, "not rebooting");
+    assert!(
+        site.rebootd("history --all")
+            .ok()
+            .contains("reboot for a (--now)")
+    );
+}
+
+#[test]
 fn a_host_that_cannot_write_the_inventory_reboots_all_the_same() {
     let lab = lab::Lab::start();
     let etcd = lab::Etcd::start(&lab, 1);

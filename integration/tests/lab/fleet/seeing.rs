@@ -28,6 +28,10 @@ pub fn see_and_look_ahead(site: &Site) {
     check_all_groups_by_cause(site, &b);
     stopped_and_forgotten_hosts_show(site, &b, &clone);
     hosts_cannot_write_requests(site, &b);
+    // A cancel does not hide that an update is staged.
+    a.run("rebootd cancel").ok();
+    site.await_row("a", "phase", "idle");
+    assert_eq!(site.row("a")["staged_version"], STAGED_VERSION);
     assert_eq!(b.reboots(), 0);
 }
 

@@ -165,6 +165,20 @@ impl Site {
         );
     }
 
+    pub fn etcd(&self) -> &Etcd {
+        match &self.store {
+            Store::Etcd(etcd) => etcd,
+            Store::Kubernetes(_) => panic!("this site has its lock in Kubernetes"),
+        }
+    }
+
+    pub fn cluster(&self) -> &Kubernetes {
+        match &self.store {
+            Store::Kubernetes(cluster) => cluster,
+            Store::Etcd(_) => panic!("this site has its lock in etcd"),
+        }
+    }
+
     /// Saves every request, and returns what puts them back as a restored backup would.
     pub fn back_up_requests(&self) -> Box<dyn Fn() + '_> {
         match &self.store {

@@ -73,6 +73,17 @@ pub fn stage(site: &Site) {
         &worker,
         &site.settings(&settings("workers", "after = 'canary'")),
     );
+    reload_with(&canary, &site.settings("lock.group = 'canary'"));
+    let accepts = |wanted: bool| {
+        eventually("the record changes", || {
+            site.row("canary")["accepts_requests"] == wanted
+        });
+    };
+    accepts(false);
+    site.rebootd("reboot --all --yes")
+        .fails_with(1, "group canary goes before workers");
+    reload_with(&canary, &site.settings(&settings("canary", "")));
+    accepts(true);
     site.rebootd("pause --group canary").ok();
     let request = site.start("reboot --all --wait --yes");
     worker.await_standing("pending", "group canary goes first with request");
