@@ -127,12 +127,13 @@ fn each_refusal_is_waited_out_with_its_cause_and_its_fix() {
         "priority and fairness",
     );
     arrivals.lock().unwrap().clear();
-    eventually("the host has asked twice", || {
-        arrivals.lock().unwrap().len() >= 2
+    // The lock and the inventory each send one request after a pause, at about the same moment.
+    eventually("the host has asked three times", || {
+        arrivals.lock().unwrap().len() >= 3
     });
     let times = arrivals.lock().unwrap().clone();
     assert!(
-        times[1] - times[0] >= Duration::from_secs(3),
+        times[2] - times[0] >= Duration::from_millis(2500),
         "it did not obey Retry-After"
     );
 

@@ -194,7 +194,10 @@ impl RequestProgress {
             lines.extend((!more.is_empty()).then(|| format!("{label:<8}also {}", list(&more))));
         }
         if !self.silent.is_empty() {
-            lines.push(format!("Silent  no answer from {}", list(&self.silent)));
+            lines.push(format!(
+                "Silent  no answer from {} so far",
+                list(&self.silent)
+            ));
         }
         lines.iter().map(|line| printable(line)).collect()
     }

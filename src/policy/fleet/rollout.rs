@@ -181,11 +181,19 @@ fn has_had_since(host: &HostRecord, version: &str) -> Result<Option<Timestamp>, 
 impl Obstacle {
     fn describe(&self, host: &HostRecord) -> String {
         let name = &host.name;
+        let is_held = matches!(
+            host.phase,
+            Phase::Pending | Phase::Parked | Phase::Maintenance
+        );
+        let is_moving = !is_held && !host.is_halted();
         match (self, host.failure()) {
             (_, Some(attempt)) => format!("on {name}, {}", attempt.describe_failure()),
             (Self::Down, _) => format!("{name} is down, or its daemon is stopped"),
             (Self::WentBack, _) => format!("{name} has gone back to an earlier version"),
             (Self::Untried, _) => format!("{name} has not tried it"),
+            // Each change of this text makes every waiting host write its record, so the steps of
+            // a reboot that is under way are left out.
+            _ if is_moving => format!("{name} is {}", host.phase),
             _ => format!("{name} is {}", host.standing()),
         }
     }
