@@ -20,6 +20,7 @@ use super::api::request;
 use super::convert::FIELD_MANAGER;
 use super::{Error, client, discovery};
 use crate::config::{self, KubeconfigSource};
+use crate::sys::pages;
 
 /// The longest `Retry-After` that is obeyed, so that one odd answer cannot stop a rollout.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(2);
@@ -125,17 +126,16 @@ impl ConfigMaps {
         &self,
         namespace: &str,
         labels: &str,
-        mut visit: impl FnMut(ConfigMap),
+        visit: impl FnMut(ConfigMap),
     ) -> Result<(), Error> {
-        let mut page = ListParams::default().labels(labels).limit(PAGE);
-        loop {
+        let fetch = async |continue_token| {
+            let mut page = ListParams::default().labels(labels).limit(PAGE);
+            page.continue_token = continue_token;
             let list = self.list(namespace, &page).await?;
-            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            list.items.into_iter().for_each(&mut visit);
-            if page.continue_token.is_none() {
-                return Ok(());
-            }
-        }
+            let next = list.metadata.continue_.filter(|token| !token.is_empty());
+            Ok((list.items, next.map(Some)))
+        };
+        pages::each(None, fetch, visit).await
     }
 
     pub async fn delete(&self, namespace: &str, name: &str) -> Result<(), Error> {

@@ -9,6 +9,7 @@ pub mod files;
 pub mod heap;
 pub mod http;
 pub mod net;
+pub mod pages;
 pub mod process;
 pub mod procfs;
 pub mod random;

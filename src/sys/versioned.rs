@@ -1,11 +1,13 @@
 //! JSON with a format version, for everything that outlives the process.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde::de::value::MapDeserializer;
+use serde_json::value::RawValue;
 
 use super::files::{optional, read_at_most};
 
@@ -39,9 +41,13 @@ pub fn encode<T: Serialize>(content: &T) -> serde_json::Result<Vec<u8>> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
-    let mut fields: Map<String, Value> = serde_json::from_slice(bytes)?;
-    match fields.remove("version").as_ref().and_then(Value::as_u64) {
-        Some(VERSION) => Ok(serde_json::from_value(Value::Object(fields))?),
+    // The fields stay text until their types are known, as a tree of values is slow to build.
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(bytes)?;
+    match fields
+        .remove("version")
+        .and_then(|it| it.get().parse().ok())
+    {
+        Some(VERSION) => Ok(T::deserialize(MapDeserializer::new(fields.into_iter()))?),
         Some(newer) if newer > VERSION => Err(Unreadable::Newer(newer)),
         _ => Err(Unreadable::Unversioned),
     }

@@ -92,7 +92,8 @@ impl FleetCommand {
             host.answers = Vec::new();
             host.check = None;
         };
-        let inventory = self.fleet.inventory_with(None, trim).await?;
+        let inventory = async { Ok(self.fleet.inventory_with(None, trim).await?) };
+        let (inventory, in_lock) = tokio::try_join!(inventory, self.rows_from_lock())?;
         let shared = shared_ids(&inventory.hosts);
         let describe = |(id, names): (&&HostId, &Vec<&HostName>)| {
             let names: Vec<_> = names.iter().map(|name| &***name).collect();
@@ -115,7 +116,7 @@ impl FleetCommand {
             .filter(has_version)
             .map(as_row)
             .collect();
-        let unlisted = self.unlisted_rows(&inventory.hosts).await?;
+        let unlisted = without_record(in_lock, &inventory.hosts);
         if let Some(group) = &arguments.group {
             let mut groups = inventory
                 .hosts
@@ -146,17 +147,13 @@ impl FleetCommand {
         if !target.host.is_empty() {
             return Ok(Vec::new());
         }
-        let mut rows = self.unlisted_rows(listed).await?;
+        let mut rows = without_record(self.rows_from_lock().await?, listed);
         rows.retain(|row| target.all || target.group.as_deref() == Some(&row.group));
         Ok(rows.iter().map(|row| row.name.to_string()).collect())
     }
 
     /// An older daemon writes no record, so it shows only in the lock.
-    async fn unlisted_rows(&self, listed: &[HostRecord]) -> Result<Vec<Row>, Error> {
-        let mut known: BTreeSet<_> = listed
-            .iter()
-            .flat_map(|it| [it.name.to_string(), it.id.to_string()])
-            .collect();
+    async fn rows_from_lock(&self) -> Result<Vec<Row>, Error> {
         let mut rows = Vec::new();
         for operator in self.operator.for_every_group().await? {
             let overview = operator.overview().await?;
@@ -183,9 +180,17 @@ impl FleetCommand {
             let waiter = |name| Row::unlisted(name, group, Phase::Queued, "waiting for a slot");
             rows.extend(overview.queue.names.into_iter().map(waiter));
         }
-        rows.retain(|row| known.insert(row.name.to_string()));
         Ok(rows)
     }
+}
+
+fn without_record(mut rows: Vec<Row>, listed: &[HostRecord]) -> Vec<Row> {
+    let mut known: BTreeSet<_> = listed
+        .iter()
+        .flat_map(|it| [it.name.to_string(), it.id.to_string()])
+        .collect();
+    rows.retain(|row| known.insert(row.name.to_string()));
+    rows
 }
 
 impl Row {

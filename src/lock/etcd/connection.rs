@@ -4,7 +4,7 @@
 //! client.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use etcd_client::{
@@ -35,6 +35,7 @@ pub struct Etcd {
     /// This host's place in the queue. It outlives a connection, or else every waiter would search
     /// the queue after etcd restarts.
     pub(in crate::lock) memory: Rc<RefCell<Option<Memory>>>,
+    in_use: Rc<RefCell<Weak<Connection>>>,
 }
 
 impl Etcd {
@@ -43,7 +44,17 @@ impl Etcd {
             settings,
             preferred: Rc::default(),
             memory: Rc::default(),
+            in_use: Rc::default(),
         }
+    }
+
+    /// The lock, the inventory and the inbox share one connection, as each costs etcd memory and a
+    /// login. It closes when its last user drops it.
+    pub(in crate::lock) fn shared_connection(&self) -> Rc<Connection> {
+        let in_use = self.in_use.borrow().upgrade();
+        let connection = in_use.unwrap_or_else(|| Rc::new(Connection::new(self)));
+        self.in_use.replace(Rc::downgrade(&connection));
+        connection
     }
 
     /// Each endpoint's index and URL, the preferred one first.

@@ -12,6 +12,7 @@ use super::keys;
 use crate::lock::error::{Cause, Error};
 use crate::lock::store::{Document, DocumentStore, Key};
 use crate::policy::ids::GroupName;
+use crate::sys::pages;
 
 /// Even the largest records then fit in the 4 MiB of one answer.
 const PAGE: i64 = 128;
@@ -70,21 +71,18 @@ impl DocumentStore for EtcdDocuments {
     ) -> Result<(), Error> {
         let range = keys::under(&keys::inventory(&self.prefix, group));
         let options = GetOptions::new().with_range(range.end).with_limit(PAGE);
-        let mut start = range.start.into_bytes();
-        loop {
+        let fetch = async |start: Vec<u8>| {
             let get = async |mut client: Client| client.get(&*start, Some(options.clone())).await;
             let mut page = self.connection.call(get).await?;
             let last = page.kvs().last().filter(|_| page.more());
             let next = last.map(|last| [last.key(), b"\0"].concat());
-            for entry in page.take_kvs() {
-                let key = String::from_utf8_lossy(entry.key()).into_owned();
-                visit(as_document(&key, Some(entry)));
-            }
-            match next {
-                Some(next) => start = next,
-                None => return Ok(()),
-            }
-        }
+            Ok((page.take_kvs(), next))
+        };
+        let visit = |entry: KeyValue| {
+            let key = String::from_utf8_lossy(entry.key()).into_owned();
+            visit(as_document(&key, Some(entry)));
+        };
+        pages::each(range.start.into_bytes(), fetch, visit).await
     }
 
     async fn follow(&self, key: &Key, visit: &dyn Fn(Document)) -> Result<(), Error> {

@@ -29,7 +29,7 @@ pub struct Semaphore {
 impl Semaphore {
     pub fn new(etcd: &Etcd, group: &Group) -> Self {
         Self {
-            connection: Rc::new(Connection::new(etcd)),
+            connection: etcd.shared_connection(),
             group: group.clone(),
             keys: Keys::of(group),
             ticket_lease: Cell::default(),
