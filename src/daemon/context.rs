@@ -3,6 +3,9 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::job::{EventSender, Job};
 use crate::config::Config;
@@ -16,6 +19,8 @@ use crate::policy::node::NodeRef;
 use crate::sys::blocking;
 use crate::telemetry::status::StatusPublisher;
 use crate::this_host;
+
+const REJOIN_TIME: Duration = Duration::from_secs(30);
 
 pub struct Context {
     pub config: Config,
@@ -70,6 +75,13 @@ impl Context {
             }
         }
         Ok(node)
+    }
+
+    /// Waits while this host is getting back into the queue. After an outage, all waiters must
+    /// renew their places before those expire, so other traffic to the store comes second.
+    pub async fn let_the_lock_go_first(&self) {
+        let mut snapshots = self.status.snapshot.subscribe();
+        let _ = timeout(REJOIN_TIME, snapshots.wait_for(|it| !it.is_rejoining)).await;
     }
 
     pub fn gate_input<'a>(&'a self, run: &'a GateContext) -> GateInput<'a> {

@@ -83,6 +83,7 @@ async fn follow_inbox(
         // A whole fleet loses its watches when the store restarts.
         sleep(random::delay(Duration::ZERO..FIRST_RETRY * 4)).await;
         backoff.wait().await;
+        context.let_the_lock_go_first().await;
     }
 }
 

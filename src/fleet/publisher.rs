@@ -27,6 +27,9 @@ impl RecordWriter {
         mut record: HostRecord,
     ) -> Result<(), Error> {
         let key = Key::Host(record.group.clone(), record.key.clone());
+        if self.is_stored(&key, &record) {
+            return Ok(());
+        }
         let earlier = memory.listing();
         let mut known = self.last.take().filter(|(last, _)| *last == key);
         let stored = loop {
@@ -43,7 +46,6 @@ impl RecordWriter {
                 break stored;
             }
         };
-        self.last.replace(Some((key, stored)));
         self.has_written.set(true);
         if let Some(earlier) =
             earlier.filter(|it| (&it.group, &it.key) != (&record.group, &record.key))
@@ -56,7 +58,25 @@ impl RecordWriter {
             boot: record.boot,
         });
         memory.save();
+        self.last.replace(Some((key, stored)));
         Ok(())
+    }
+
+    /// Whether the last write differed only in its times, as after a failure that has passed.
+    fn is_stored(&self, key: &Key, record: &HostRecord) -> bool {
+        let last = self.last.borrow();
+        let last = last.as_ref().filter(|(last, _)| last == key);
+        let stored = last.and_then(|(_, document)| document.decode::<HostRecord>().ok()?);
+        stored.is_some_and(|stored| {
+            *record
+                == HostRecord {
+                    key: record.key.clone(),
+                    updated: record.updated,
+                    booted: record.booted,
+                    has_twin: record.has_twin,
+                    ..stored
+                }
+        })
     }
 
     /// Only another machine can have written in a boot that is not ours, while ours was running.

@@ -54,6 +54,7 @@ pub struct Snapshot {
     pub phase_since: Timestamp,
     pub reason: String,
     pub outlook: Outlook,
+    pub is_rejoining: bool,
     /// Since when a reboot has been wanted. This goes back no further than the daemon's start.
     pub wanted_since: Option<Timestamp>,
     pub aborts: u32,
@@ -227,6 +228,7 @@ impl StatusPublisher {
                 }),
                 reason: lifecycle.reason(),
                 outlook: lifecycle.outlook(),
+                is_rejoining: lifecycle.is_rejoining(),
                 wanted_since: state
                     .triggers
                     .cause()

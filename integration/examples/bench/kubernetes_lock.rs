@@ -14,7 +14,7 @@ const LOAD_TIME: Duration = Duration::from_mins(6);
 
 pub fn queue() {
     // The long queue gets time for its waiters to begin polling.
-    for (hosts, settle) in [(5, 3), (1000, 90)] {
+    for (hosts, settle) in [(5, 3), (1000, 150)] {
         let lab = Lab::start_on_disk();
         let mut cluster = Kubernetes::start_with_lock(&lab);
         cluster.stop_controllers();

@@ -39,6 +39,7 @@ pub async fn publish_record(context: &Context, events: &EventSender) {
             .host_key
             .send_if_modified(|old| std::mem::replace(old, key.clone()) != key);
         sleep(DELAY).await;
+        context.let_the_lock_go_first().await;
         snapshots.mark_unchanged();
         reports.mark_unchanged();
         if let Err(error) = write(context, false).await {
@@ -89,13 +90,19 @@ fn describe(context: &Context) -> HostRecord {
     let Context { config, status, .. } = context;
     let snapshot = status.snapshot.borrow().clone();
     let name = status.host_name();
+    // Its own reason names the holder, so each of thousands of waiters would write at each read.
+    let reason = if *status.is_far_back.borrow() {
+        "waiting for a slot, behind a full queue".to_owned()
+    } else {
+        snapshot.reason
+    };
     HostRecord {
         key: host_key(&context.host, &name),
         id: context.host.clone(),
         name,
         group: config.group().name,
         phase: snapshot.phase,
-        reason: snapshot.reason,
+        reason,
         outlook: snapshot.outlook,
         os_version: status.version.clone(),
         kernel: identity::kernel(),

@@ -58,6 +58,8 @@ pub struct Lifecycle {
     call_is_new: bool,
     refusals: u32,
     failures: u32,
+    /// The task has failed, and has not got as far as waiting since.
+    is_failing: bool,
     last_failure: Uptime,
     retry_at: Option<Uptime>,
     waiting_for: Option<String>,
@@ -108,6 +110,7 @@ impl Lifecycle {
             call_is_new: false,
             refusals: 0,
             failures: 0,
+            is_failing: false,
             last_failure: now,
             retry_at: None,
             waiting_for: None,

@@ -53,6 +53,11 @@ impl Lifecycle {
         }
     }
 
+    /// Whether the host is in the queue, but has lost touch with the lock.
+    pub fn is_rejoining(&self) -> bool {
+        self.is_failing && self.phase() == Phase::Queued
+    }
+
     pub fn outlook(&self) -> Outlook {
         match &self.state.run {
             Some(run) if run.stage == Stage::Rebooting && run.call == RebootCall::Accepted => {

@@ -59,6 +59,7 @@ impl Lifecycle {
     pub(super) fn reset_task(&mut self) {
         self.reboot_step = RebootStep::Check;
         self.failures = 0;
+        self.is_failing = false;
         self.retry_at = None;
         self.waiting_for = None;
     }
@@ -267,6 +268,7 @@ impl Lifecycle {
             self.notify(NoticeKind::Waiting, reason.clone());
         }
         self.waiting_for = Some(reason);
+        self.is_failing = false;
     }
 
     /// Runs the task again after a pause that grows, with jitter so that a fleet spreads out.
@@ -275,6 +277,7 @@ impl Lifecycle {
             self.failures = 0;
         }
         self.last_failure = self.now;
+        self.is_failing = true;
         let pause = MAX_RETRY_DELAY.min(FIRST_RETRY * (1 << self.failures.min(8)));
         let jitter = u32::from(
             self.entropy

@@ -1,6 +1,7 @@
 //! All hosts ask at once. Some hand-offs are timed, etcd is restarted, and then every host must get
 //! its turn, in order.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -84,19 +85,20 @@ async fn restart_etcd(etcd: &mut Client, tally: &Tally, lives: Vec<JoinHandle<()
         .await
         .into_iter()
         .for_each(Result::unwrap);
-    assert!(
-        tally.order.borrow()[served..] == waiting,
-        "the waiters were not served in order"
-    );
+    let order = tally.order.take().split_off(served);
+    let places: BTreeMap<_, _> = waiting.iter().copied().zip(0..).collect();
+    let places: Vec<_> = order.iter().map(|token| places.get(&**token)).collect();
+    let breaks = places.windows(2).filter(|it| it[0] > it[1]).count();
     let retries = tally.retries.borrow();
     println!(
-        "  after a restart of etcd, {} are served in order in {:.1?}; they first paused for \
-         {:.0?} to {:.0?}",
+        "  after a restart of etcd, {} are served in {:.1?}, with {breaks} breaks in their \
+         order; they first paused for {:.0?} to {:.0?}",
         waiting.len(),
         began.elapsed(),
         quantile(&retries, 0),
         quantile(&retries, 100),
     );
+    assert!(order == waiting, "the waiters were not served in order");
 }
 
 /// By etcd's own count, without the renewals of leases.
