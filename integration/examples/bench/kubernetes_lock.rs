@@ -13,8 +13,9 @@ use crate::total;
 const LOAD_TIME: Duration = Duration::from_mins(6);
 
 pub fn queue() {
-    // The long queue gets time for its waiters to begin polling.
-    for (hosts, settle) in [(5, 3), (1000, 150)] {
+    // One thread starts all hosts, which takes minutes for the long queue. Its waiters then need
+    // two more to begin polling.
+    for (hosts, settle) in [(5, 3), (1000, 300)] {
         let lab = Lab::start_on_disk();
         let mut cluster = Kubernetes::start_with_lock(&lab);
         cluster.stop_controllers();
