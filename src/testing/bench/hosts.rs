@@ -2,6 +2,7 @@
 //! the store.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -48,7 +49,8 @@ pub struct Tally {
     reads_gates: bool,
     /// Meanwhile the hosts only write their records, and want no reboot.
     pub is_enrolling: Cell<bool>,
-    pub last_gate_reason: RefCell<String>,
+    /// What each host last said that it waits for, at a gate or in the queue.
+    pub reasons: RefCell<BTreeMap<HostId, String>>,
 }
 
 impl Tally {
@@ -285,18 +287,19 @@ async fn run_to_verdict(
     task: Task,
     tally: &Tally,
 ) -> Verdict {
-    let is_gate = matches!(task, Task::AwaitGates(..));
+    let is_gate_or_queue = matches!(task, Task::AwaitGates(..) | Task::Lock(Goal::Acquire, ..));
     let mut job = context.job(async |context, events| run_task(context, task, events).await);
     loop {
         match job.next().await {
             Event::Verdict(verdict) => return verdict,
             // What a host waits for goes into its record.
             event => {
+                if is_gate_or_queue && let Event::Waiting(reason) = &event {
+                    let mut reasons = tally.reasons.borrow_mut();
+                    reasons.insert(context.host.clone(), reason.clone());
+                }
                 host.step(event, clock::now());
                 context.status.take_snapshot(host, Timestamp::now());
-                if is_gate {
-                    tally.last_gate_reason.replace(host.reason());
-                }
             }
         }
     }

@@ -49,13 +49,16 @@ pub async fn wait_at_a_gate(folder: &Path, hosts: usize, settle: Duration, in_st
     await_records(&config_in(folder, hosts), hosts).await;
     tally.is_enrolling.set(false);
     sleep(settle).await;
-    let reason = tally.last_gate_reason.take();
+    let reasons = tally.reasons.take();
     // Hosts whose requests time out back off, which would pass for a low load.
-    assert!(
-        !reason.is_empty(),
-        "no host has reached the gate: this machine is too busy for the benchmark"
+    assert_eq!(
+        reasons.len(),
+        hosts,
+        "not every host has reached the gate or the queue: this machine is too busy"
     );
-    println!("  a host says: {reason}");
+    for reason in reasons.values().take(3) {
+        println!("  a host says: {reason}");
+    }
     await_measurement().await;
 }
 

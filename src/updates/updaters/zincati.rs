@@ -90,7 +90,7 @@ impl UpdateSource for Zincati {
             why: "its settings do not make it ask rebootd first".to_owned(),
             fix: format!(
                 "run `rebootd install`, or put this in {DROP_IN} and restart {UNIT}: {}",
-                SETTINGS
+                wanted_settings()
                     .map(|(key, value)| format!("{key} = {value:?}"))
                     .join(", ")
             ),
@@ -98,26 +98,29 @@ impl UpdateSource for Zincati {
     }
 }
 
-const SETTINGS: [(&str, &str); 2] = [
-    ("updates.strategy", "fleet_lock"),
-    ("updates.fleet_lock.base_url", "http://127.0.0.1:1002/"),
-];
+/// The keys and values that make Zincati ask rebootd before it reboots.
+fn wanted_settings() -> [(&'static str, String); 2] {
+    [
+        ("updates.strategy", "fleet_lock".to_owned()),
+        ("updates.fleet_lock.base_url", format!("http://{ADDRESS}/")),
+    ]
+}
 
 /// The text of [`DROP_IN`].
 pub fn drop_in() -> String {
-    let lines = SETTINGS.map(|(key, value)| format!("{key} = {value:?}\n"));
+    let lines = wanted_settings().map(|(key, value)| format!("{key} = {value:?}\n"));
     format!(
         "# Zincati stages updates, and rebootd reboots for them.\n{}",
         lines.concat()
     )
 }
 
-/// Whether Zincati's files, taken together, have [`SETTINGS`].
+/// Whether Zincati's files, taken together, have the [`wanted_settings`].
 fn asks_rebootd() -> anyhow::Result<bool> {
     let settings = Settings::read(Path::new("/"))?;
-    Ok(SETTINGS
+    Ok(wanted_settings()
         .iter()
-        .all(|(key, wanted)| settings.get(key) == Some(wanted)))
+        .all(|(key, wanted)| settings.get(key) == Some(wanted.as_str())))
 }
 
 /// Whether the Zincati of the system under `root` has neither a lock nor windows.
