@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Findings;
-use crate::config::{Config, KubeconfigSource};
+use crate::config::{Config, CustomGate, KubeconfigSource};
 use crate::kubernetes::Kubeconfig;
 use crate::sys::files::read_text;
 use crate::sys::net::Certificate;
@@ -43,12 +43,20 @@ impl Findings {
             .map(|cluster| cluster.client_settings())
             .collect();
         let clusters = || std::iter::once(&config.etcd).chain(&others);
+        let servers: Vec<_> = [config.alerts.server(), config.alertmanager.server()]
+            .into_iter()
+            .chain(config.custom_gates.iter().map(CustomGate::server))
+            .flatten()
+            .collect();
+        let of_gates = || servers.iter().map(|server| &server.access.tls);
         let authorities = clusters()
             .map(|etcd| &etcd.ca_file)
+            .chain(of_gates().map(|tls| &tls.ca_file))
             .chain([&config.fleet_lock.ca_file]);
         let authorities = authorities.flatten().map(|file| (file, Role::Authority));
         let clients = clusters()
             .flat_map(|etcd| &etcd.cert_file)
+            .chain(of_gates().flat_map(|tls| &tls.cert_file))
             .map(|file| (file, Role::Client));
         for (file, role) in authorities.chain(clients) {
             // An unreadable file is reported by the check that uses it.

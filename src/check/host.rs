@@ -144,13 +144,17 @@ impl Findings {
             );
         }
         for (program, fix) in [
-            ("kured", "remove kured, which shares no lock with rebootd"),
+            (
+                "kured",
+                "remove kured, or set kured.daemonset to share its lock",
+            ),
             (
                 "update-agent",
                 "remove the update operator, which shares no lock with rebootd",
             ),
         ] {
-            if names.iter().any(|name| name == program) {
+            let shares_the_lock = program == "kured" && config.kured.daemonset.is_some();
+            if !shares_the_lock && names.iter().any(|name| name == program) {
                 self.warn(
                     "rivals",
                     format!("{program} is running, and reboots this host too"),
@@ -159,7 +163,7 @@ impl Findings {
             }
         }
         if self.0.len() == before {
-            self.ok("rivals", "no other reboot coordinator runs");
+            self.ok("rivals", "no other program reboots this host out of turn");
         }
     }
 

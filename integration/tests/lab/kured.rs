@@ -87,6 +87,9 @@ fn rebootd_and_kured_share_one_limit_in_both_encodings() {
     request_and_wait(&a, "kube-system/kured: it does not exist");
     deploy_kured(&cluster, &[]);
     assert_check_finds(&a, "kured", "ok", "a concurrency of 1");
+    a.run("cp /usr/bin/dash /kured && systemd-run -p Type=exec /kured -c 'sleep 99; :'")
+        .ok();
+    assert_check_finds(&a, "rivals", "ok", "no other program");
     await_holding(&a);
     call_off(&a);
 

@@ -2,7 +2,9 @@
 
 use lab::{Alertmanager, Host, Lab, Prometheus, eventually, fetch, serve, stays};
 
-use crate::setups::{HOLD, await_holding, call_off, fleet, release, reload_with};
+use crate::setups::{
+    HOLD, assert_check_finds, await_holding, call_off, fleet, release, reload_with,
+};
 
 #[test]
 fn a_promql_gate_shares_the_certificates_of_alerts_and_silenced_alerts_are_left_out() {
@@ -41,6 +43,14 @@ fn a_promql_gate_shares_the_certificates_of_alerts_and_silenced_alerts_are_left_
         &host,
         &config("cert_file = '/etc/own.pem'\nkey_file = '/etc/own.pem'"),
     );
+    for file in ["/etc/ca.pem", "/etc/own.pem"] {
+        assert_check_finds(
+            &host,
+            "certificate",
+            "ok",
+            &format!("{file} is valid until"),
+        );
+    }
     host.await_standing("preparing", "DiskFull is firing (and 1 more)");
     alertmanager.silence("alertname", "DiskFull");
     host.await_standing("preparing", "gate alerts is closed: Noisy is firing");
