@@ -266,6 +266,10 @@ fn bad_input_names_file_line_key_and_remedy() {
             "`drain.timeout` must be at most a year",
         ),
         ("lock.max = -1", "`lock.max` must be a whole number"),
+        (
+            "reboot = {command = 'reboot', timeout = 0}",
+            "`reboot.timeout` must be more than zero",
+        ),
         ("lock.max = 0", "`lock.max` must be at least 1"),
         (
             "lock.group = workers",

@@ -30,6 +30,11 @@ pub struct Reboot {
 impl Validate for Reboot {
     fn validate(&self) -> Result<(), Invalid> {
         reject_if(
+            self.timeout.is_zero() && !self.command.0.is_empty(),
+            "timeout",
+            "must be more than zero, or reboot.command has no time to run",
+        )?;
+        reject_if(
             self.kexec && !self.command.0.is_empty(),
             "kexec",
             "excludes reboot.command",
