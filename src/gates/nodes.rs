@@ -27,6 +27,12 @@ impl Gate for NodesGate {
         config.gates.max_unavailable.is_some()
     }
 
+    /// The claim names no resource, but it tells the holders of other groups that this host is
+    /// going.
+    fn takes_claims(&self) -> bool {
+        true
+    }
+
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
         let settings = &input.config.gates;
         let Some(limit) = settings.max_unavailable else {

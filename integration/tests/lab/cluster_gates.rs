@@ -42,6 +42,21 @@ fn unavailable_nodes_and_earlier_holders_of_any_group_count() {
 }
 
 #[test]
+fn a_holder_of_another_group_counts_though_it_has_waived_the_gate() {
+    let slow_start = "hook = [{at = 'before-drain', command = ['sleep', 'infinity']}]";
+    let config =
+        |name: &str| format!("lock.group = {name:?}\ngates.max_unavailable = 1\n{slow_start}");
+    let site = Nodes::start(["a", "b"], config);
+    let [a, b] = &site.hosts;
+    a.run("rebootd reboot --skip-gate nodes").ok();
+    a.await_standing("preparing", "before-drain hook");
+
+    b.raise_sentinel();
+    b.await_standing("preparing", "a is out");
+    assert!(!site.cluster.is_cordoned("a"));
+}
+
+#[test]
 fn a_missing_permission_is_named_with_its_fix() {
     let node = OneNode::start("gates.max_unavailable = 1");
     node.host.raise_sentinel();
