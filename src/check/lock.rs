@@ -73,7 +73,7 @@ impl Findings {
             self.warn(
                 subject,
                 format!("the group is {pause}"),
-                "`rebootd resume`, when it is time",
+                "when it is time, `rebootd resume` with the --name or --all that the pause had",
             );
         }
         true
@@ -95,14 +95,12 @@ impl Findings {
             Err(error) => self.fail("etcd", &error, remedy(&error, &config.etcd)),
             Ok(None) => {}
         }
+        if config.etcd.endpoints.len() < 2 {
+            return;
+        }
         // Probe each endpoint separately, because failover would hide a dead one until it is
         // needed.
-        for endpoint in config
-            .etcd
-            .endpoints
-            .iter()
-            .filter(|_| config.etcd.endpoints.len() > 1)
-        {
+        for endpoint in &config.etcd.endpoints {
             let etcd = config::Etcd {
                 endpoints: vec![endpoint.clone()],
                 ..config.etcd.clone()

@@ -29,18 +29,19 @@ pub async fn show(file: Option<&Path>, json: bool, sends_test: bool) -> Result<(
     );
     if json {
         print_json(&findings)?;
-    }
-    for finding in findings.iter().filter(|_| !json) {
-        let level = label(finding.level);
-        print_verbatim(&format!(
-            "{level}  {:<12}{}",
-            finding.subject,
-            printable(&finding.message)
-        ));
-        finding
-            .fix
-            .iter()
-            .for_each(|fix| print_verbatim(&format!("{:18}fix: {}", "", printable(fix))));
+    } else {
+        for finding in &findings {
+            let level = label(finding.level);
+            print_verbatim(&format!(
+                "{level}  {:<12}{}",
+                finding.subject,
+                printable(&finding.message)
+            ));
+            finding
+                .fix
+                .iter()
+                .for_each(|fix| print_verbatim(&format!("{:18}fix: {}", "", printable(fix))));
+        }
     }
     match findings
         .iter()

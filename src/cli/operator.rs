@@ -55,7 +55,11 @@ pub async fn log(config: &Config, clients: &Clients, act: &Act) {
     let Ok(fleet) = Fleet::open(config, clients) else {
         return;
     };
-    if let Err(error) = within(LOG_TIMEOUT, async { Ok(fleet.record(act).await?) }).await {
+    if let Err(error) = within(LOG_TIMEOUT, async {
+        Ok(fleet.append_to_audit_log(act).await?)
+    })
+    .await
+    {
         print_error(&format!(
             "rebootd: this is missing from the fleet's history: {error:#}"
         ));

@@ -27,11 +27,11 @@ impl End {
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     /// A longer one is most likely a typo, and could overflow a deadline.
-    const LONGEST: Duration = Duration::from_hours(366 * 24);
+    const MAX_DURATION: Duration = Duration::from_hours(366 * 24);
     // `M` means months to the parser, where people mean minutes.
     match humantime::parse_duration(&text.trim().to_lowercase()) {
         Ok(duration) if duration.is_zero() => Err("it must be more than zero"),
-        Ok(duration) if duration > LONGEST => Err("it must be at most a year"),
+        Ok(duration) if duration > MAX_DURATION => Err("it must be at most a year"),
         Ok(duration) => Ok(duration),
         Err(_) => Err("it must be a duration with its unit, like 5m or 2d"),
     }

@@ -35,7 +35,8 @@ pub struct Context {
     /// The token of the run whose cordon has already passed a dry run.
     pub(super) cordon_tried: RefCell<Token>,
     /// When the host booted, or a hook last ran. An earlier heartbeat says nothing of the kubelet.
-    pub(super) kubelet_disturbed_at: Cell<Timestamp>,
+    /// It is shared, as a hook that runs during a reload keeps the old context.
+    pub(super) kubelet_disturbed_at: Rc<Cell<Timestamp>>,
 }
 
 impl Context {
@@ -51,7 +52,7 @@ impl Context {
             lock_memory: Rc::default(),
             record_writer: Rc::default(),
             cordon_tried: RefCell::default(),
-            kubelet_disturbed_at: identity::boot_time().into(),
+            kubelet_disturbed_at: Rc::new(identity::boot_time().into()),
         }
     }
 

@@ -71,7 +71,7 @@ pub async fn run(config_file: Option<&Path>) -> Result<(), Error> {
 struct Daemon {
     lifecycle: Lifecycle,
     store: Store,
-    /// `None` in a dry run, where another coordinator may be at work.
+    /// `None` while the daemon has only run with `dry_run`, as another coordinator may be at work.
     coordinator: Option<Coordinator>,
     settings: config::Loaded,
     context: Rc<Context>,

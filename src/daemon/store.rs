@@ -25,7 +25,7 @@ pub enum Error {
 }
 
 pub fn read() -> Result<Option<State>, Error> {
-    let bytes = optional(files::read_at_most(Path::new(FILE), versioned::LONGEST))
+    let bytes = optional(files::read_at_most(Path::new(FILE), versioned::MAX_SIZE))
         .map_err(|error| Error::Io("read", error))?;
     Ok(bytes.as_deref().map(versioned::decode).transpose()?)
 }

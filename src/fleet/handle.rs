@@ -50,7 +50,7 @@ impl Fleet {
         self.store.read(&Key::AuditLog).await
     }
 
-    pub async fn record(&self, act: &Act) -> Result<(), Error> {
+    pub async fn append_to_audit_log(&self, act: &Act) -> Result<(), Error> {
         let add = |log: Option<AuditLog>| Some(log.unwrap_or_default().with(act));
         self.store.update(&Key::AuditLog, add).await
     }

@@ -6,7 +6,7 @@ mod handle;
 mod inventory;
 mod publisher;
 mod requests;
-mod stages;
+mod rollout;
 
 pub use self::handle::Fleet;
 pub use self::inventory::{Inventory, host_key};

@@ -96,7 +96,7 @@ impl Fleet {
     }
 
     /// Lists a request for reboots where `rebootd status --watch` finds it.
-    pub async fn announce(&self, request: &FleetRequest) -> Result<(), Error> {
+    pub async fn add_recent_request(&self, request: &FleetRequest) -> Result<(), Error> {
         let add = |recent: Option<RecentRequests>| Some(recent.unwrap_or_default().with(request));
         self.store.update(&Key::RecentRequests, add).await
     }

@@ -45,11 +45,10 @@ impl Gate for QuorumGate {
     }
 
     async fn check_recovery(&self, config: &Config, notes: &Notes) -> GateResult {
-        for etcd in config
-            .guarded_etcd_clusters()
-            .iter()
-            .filter(|_| notes.in_quorum)
-        {
+        if !notes.in_quorum {
+            return Ok(());
+        }
+        for etcd in &config.guarded_etcd_clusters() {
             for own in Membership::read(etcd)
                 .await?
                 .voters

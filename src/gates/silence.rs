@@ -15,7 +15,7 @@ use crate::sys::backoff::Backoff;
 use crate::sys::clock;
 use crate::this_host;
 
-/// A silence ends by itself, so a failure to expire it holds the slot for no longer than this.
+/// A silence ends by itself, so rebootd stops trying to expire it after this long.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct SilenceGate;

@@ -12,7 +12,7 @@ const OWN_NAME: &str = "rebootd";
 /// Locking is retried, because the login banner holds the lock briefly, and another coordinator
 /// that is being stopped holds it for longer.
 const TRIES: u32 = 50;
-const PAUSE: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,7 +59,7 @@ impl Coordinator {
                     });
                 }
                 Some(rival) if tries.next().is_none() => return Err(Error::Rival(rival)),
-                Some(_) => tokio::time::sleep(PAUSE).await,
+                Some(_) => tokio::time::sleep(RETRY_DELAY).await,
             }
         }
     }

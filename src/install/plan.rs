@@ -17,7 +17,7 @@ const UNITS: &str = "/etc/systemd/system";
 const CONFIG: &str = "/etc/rebootd.toml";
 /// A symlink to /dev/null that records that rebootd masked locksmithd, and so may unmask it.
 const MASK_MARK: &str = "/var/lib/rebootd/masked-locksmithd";
-const NOTHING: &str = "/dev/null";
+const DEV_NULL: &str = "/dev/null";
 
 /// The system to change, given by its root folder. `None` means the running system, which is the
 /// only case in which `systemctl` is run.
@@ -67,7 +67,7 @@ pub fn install(root: Option<&Path>, config: &Config) -> io::Result<Vec<Step>> {
         steps.extend(
             [host.path(MASK_MARK), host.unit(LOCKSMITHD)].map(|link| Step::Link {
                 link,
-                target: NOTHING.into(),
+                target: DEV_NULL.into(),
             }),
         );
     }
@@ -76,24 +76,22 @@ pub fn install(root: Option<&Path>, config: &Config) -> io::Result<Vec<Step>> {
     let restarts_zincati = !for_zincati.is_empty();
     steps.extend(for_zincati);
     let is_enabled = |name| is_there(&host.want(name)) || !is_there(&host.unit(name));
-    steps.extend(host.systemctl(&[&["daemon-reload"]]));
+    steps.extend(host.systemctl(&["daemon-reload"]));
     // Never restart the shutdown unit, as stopping it runs the teardown. Starting it writes the
     // drop-ins for container scopes.
-    steps.extend(
-        host.systemctl(&[&["start", SHUTDOWN]])
-            .into_iter()
-            .filter(|_| is_enabled(SHUTDOWN)),
-    );
-    steps.extend(host.systemctl(&[&[
+    if is_enabled(SHUTDOWN) {
+        steps.extend(host.systemctl(&["start", SHUTDOWN]));
+    }
+    steps.extend(host.systemctl(&[
         if is_enabled(DAEMON) {
             "restart"
         } else {
             "try-restart"
         },
         DAEMON,
-    ]]));
+    ]));
     if restarts_zincati {
-        steps.extend(host.systemctl(&[&["try-restart", ZINCATI]]));
+        steps.extend(host.systemctl(&["try-restart", ZINCATI]));
     }
     host.confine(steps)
 }
@@ -131,21 +129,21 @@ pub fn uninstall(root: Option<&Path>) -> io::Result<Vec<Step>> {
         && host
             .unit(LOCKSMITHD)
             .read_link()
-            .is_ok_and(|it| it == Path::new(NOTHING));
+            .is_ok_and(|it| it == Path::new(DEV_NULL));
     files.extend(unmasks.then(|| host.unit(LOCKSMITHD)));
     // Remove the daemon's unit last, as a repeated uninstall finds the installation by it.
     files.extend([host.path(MASK_MARK), binary, host.unit(DAEMON)]);
 
-    let mut steps = host.systemctl(&[&["stop", DAEMON, SHUTDOWN]]);
+    let mut steps = Vec::from_iter(host.systemctl(&["stop", DAEMON, SHUTDOWN]));
     steps.extend(
         files
             .into_iter()
             .map(Step::Remove)
             .filter(|step| !step.is_done()),
     );
-    steps.extend(host.systemctl(&[&["daemon-reload"]]));
+    steps.extend(host.systemctl(&["daemon-reload"]));
     if restarts_zincati {
-        steps.extend(host.systemctl(&[&["try-restart", ZINCATI]]));
+        steps.extend(host.systemctl(&["try-restart", ZINCATI]));
     }
     host.confine(steps)
 }
@@ -258,12 +256,10 @@ impl<'a> Host<'a> {
         }
     }
 
-    fn systemctl(&self, calls: &[&[&'static str]]) -> Vec<Step> {
-        calls
-            .iter()
-            .filter(|_| self.0.is_none())
-            .map(|arguments| Step::Systemctl(arguments.to_vec()))
-            .collect()
+    fn systemctl(&self, arguments: &[&'static str]) -> Option<Step> {
+        self.0
+            .is_none()
+            .then(|| Step::Systemctl(arguments.to_vec()))
     }
 }
 

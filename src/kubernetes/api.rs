@@ -16,7 +16,7 @@ use crate::config::KubeconfigSource;
 use crate::policy::cordon::{Marks, Patch};
 use crate::policy::drain::Removal;
 use crate::policy::health::Lease;
-use crate::policy::ids::HostName;
+use crate::policy::ids::{ClusterId, HostName};
 use crate::policy::node::{Node, NodeRef, Pod};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -41,6 +41,16 @@ impl NodeApi {
         found
             .map(convert::node)
             .ok_or_else(|| Error::NoSuchNode(self.name.clone()))
+    }
+
+    /// The UID of the Service `default/kubernetes`, which every cluster has and every kubelet may
+    /// read.
+    pub async fn cluster_id(&self) -> Result<ClusterId, Error> {
+        let service = get_if_exists(&self.within::<core::Service>("default"), "kubernetes").await?;
+        service
+            .and_then(|service| service.metadata.uid)
+            .map(ClusterId::from)
+            .ok_or(Error::Incomplete)
     }
 
     pub async fn pods(&self) -> Result<Vec<Pod>, Error> {

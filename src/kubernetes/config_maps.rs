@@ -28,7 +28,7 @@ const REFUSAL_WAIT: Duration = Duration::from_millis(300);
 /// A watch that closes sooner has failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(5);
 /// The API sends a bookmark about once a minute, so a watch this silent may have been dropped.
-const LONGEST_SILENCE: Duration = Duration::from_mins(10);
+const MAX_SILENCE: Duration = Duration::from_mins(10);
 /// When the API ends a watch that its caller replaces every minute or so.
 const SHORT_WATCH: Duration = Duration::from_mins(5);
 const LONG_WATCH: Duration = Duration::from_hours(24);
@@ -41,7 +41,7 @@ pub struct ConfigMaps {
     settings: config::Kubernetes,
     /// The kubeconfig that was found. After a failure it is searched for again.
     source: RefCell<Option<KubeconfigSource>>,
-    /// No request is sent before this, after the API has asked for a pause.
+    /// No request is sent before this, after the API has asked for a delay.
     not_before: Cell<Option<Instant>>,
     /// The `Date` of the last answer, and when it arrived.
     last_date: Cell<Option<(Timestamp, Instant)>>,
@@ -215,15 +215,15 @@ impl ConfigMaps {
                 return Ok(body);
             }
             if head.status == StatusCode::TOO_MANY_REQUESTS {
-                retry_after = Some(pause_in(&head.headers));
+                retry_after = Some(retry_after_in(&head.headers));
             }
             Err(kube::Error::Api(refusal(head.status, &body).boxed()))
         };
         match (request(exchange).await, retry_after) {
             (Ok(body), _) => serde_json::from_slice(&body).map_err(|_| Error::Incomplete),
-            (Err(_), Some(pause)) => {
-                self.not_before.set(Some(Instant::now() + pause));
-                Err(Error::Throttled(pause))
+            (Err(_), Some(delay)) => {
+                self.not_before.set(Some(Instant::now() + delay));
+                Err(Error::Throttled(delay))
             }
             (Err(error), _) if error.has_code(401) => Err(self.expiry().await.unwrap_or(error)),
             (Err(error), _) => {
@@ -280,7 +280,7 @@ impl ConfigMapWatch {
             return Ok(listed.pop());
         }
         loop {
-            let event = tokio::time::timeout(LONGEST_SILENCE, self.events.next()).await;
+            let event = tokio::time::timeout(MAX_SILENCE, self.events.next()).await;
             let why = match event.map_err(|_| Error::WatchClosed)? {
                 Some(Ok(WatchEvent::Added(object) | WatchEvent::Modified(object))) => {
                     return Ok(Some(object));
@@ -307,7 +307,7 @@ fn path(namespace: &str) -> Request {
     Request::new(format!("/api/v1/namespaces/{namespace}/configmaps"))
 }
 
-fn pause_in(headers: &HeaderMap) -> Duration {
+fn retry_after_in(headers: &HeaderMap) -> Duration {
     let seconds = (headers.get(RETRY_AFTER)).and_then(|it| it.to_str().ok()?.parse().ok());
     Duration::from_secs(seconds.unwrap_or(1)).min(MAX_RETRY_AFTER)
 }

@@ -43,7 +43,7 @@ pub enum Error {
     NoSuchNamespace(String),
     #[error("the client certificate of {file} expired on {}", at.strftime("%Y-%m-%d"))]
     Expired { file: String, at: jiff::Timestamp },
-    #[error("the Kubernetes API is overloaded (429), and asks for a pause of {}s", .0.as_secs())]
+    #[error("the Kubernetes API is overloaded (429), and asks for a delay of {}s", .0.as_secs())]
     Throttled(std::time::Duration),
     #[error("the Kubernetes API ended a watch: {0}")]
     WatchEnded(String),
@@ -61,6 +61,8 @@ pub enum Error {
          is the API"
     )]
     Incomplete,
+    #[error("a workload's selector is not valid: {0}")]
+    BadSelector(String),
     #[error("gates.kubeconfig reaches another cluster than that of this host's Node")]
     OtherCluster,
     #[error("{}", explain(.0))]

@@ -119,7 +119,7 @@ impl NodeWatch {
 type Watched<K> = (Vec<K>, LocalBoxStream<'static, Option<WatchEvent<K>>>);
 
 /// `kube::runtime::watcher` does not say when its watch has opened, and reopens one that ends with
-/// no pause. A drain must report a watch that is refused or hangs, and not decide from a stale
+/// no delay. A drain must report a watch that is refused or hangs, and not decide from a stale
 /// list.
 async fn list_and_watch<K>(
     api: Api<K>,

@@ -98,7 +98,7 @@ impl Session<'_> {
         last: Option<&LastRead>,
         now: &Snapshot,
     ) -> Role<'a> {
-        if goal.is_a_holders() {
+        if goal.requires_slot() {
             Role::Holder(me)
         } else if *goal != Goal::Audit && last.is_some_and(|last| last.run == self.me.token) {
             Role::Waiter

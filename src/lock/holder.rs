@@ -67,8 +67,8 @@ impl Clients {
     }
 }
 
-/// Drops the claims of other hosts that no longer hold a slot. A token that has left its group's
-/// record never returns, so this stays correct however late the result is written.
+/// Drops the claims of other hosts that no longer hold a slot. A freed token returns to its group's
+/// record only if the store loses data, so this stays correct however late the result is written.
 async fn live_claims(stores: &Stores, mut claims: Claims, own: &Token) -> Result<Claims, Error> {
     for claimant in std::mem::take(&mut claims.holders) {
         let is_live = claimant.token == *own || {

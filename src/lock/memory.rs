@@ -239,7 +239,7 @@ impl LastRead {
 }
 
 impl Source {
-    /// `api` must be `V2` or `V3`, even for a group that uses both.
+    /// `api` is never `Both`: a group that uses both of etcd's APIs has a source for each.
     pub fn new(api: Backend, group: &Group, endpoints: Vec<String>) -> Self {
         let is_unnamed = api == Backend::V2 && group.is_unnamed;
         Self {

@@ -54,7 +54,7 @@ async fn run_at_slots_server(session: Session<'_>, goal: &Goal) -> anyhow::Resul
     {
         return run_at_earlier_server(session, earlier, goal).await;
     }
-    if goal.is_a_holders() {
+    if goal.requires_slot() {
         session.memory.note_server(token, configured.clone());
     }
     let outcome = run_unless_split(session, goal).await?;

@@ -10,7 +10,7 @@ use super::node::{
     LocalReplicas, Node, NodeRef, Owner, Pod, Residents, has_pod_of, local_replicas,
     ready_residents,
 };
-use super::volumes::Inventory;
+use super::volumes::VolumeBaseline;
 
 /// The state of the node before its drain. The return checks require only what was healthy then.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Baseline {
     pub abandoned: BTreeSet<PodUid>,
     #[serde(rename = "shares")]
     pub local_replicas: Vec<LocalReplicas>,
-    pub volumes: Inventory,
+    pub volumes: VolumeBaseline,
 }
 
 /// The properties by which a recreated pod is matched to the pod that it replaces.

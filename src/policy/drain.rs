@@ -124,7 +124,7 @@ pub struct Drain {
     last_retry: Uptime,
     /// Until when refused pods have priority. The first refusal sets it.
     refused_first_until: Option<Uptime>,
-    /// The driver gives the pacer the replica counts that it asks for, about once a second.
+    /// The driver polls the replica counts that the pacer asks for.
     pub pacer: Pacer,
 }
 

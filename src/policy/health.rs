@@ -30,8 +30,9 @@ impl Lease {
     }
 }
 
+/// Judges, from one reading of the Node after another, whether the host is back.
 #[derive(Debug)]
-pub struct Return {
+pub struct ReturnProbe {
     expected: Baseline,
     boot: BootId,
     settle: Duration,
@@ -40,7 +41,7 @@ pub struct Return {
     healthy_since: Option<Uptime>,
 }
 
-impl Return {
+impl ReturnProbe {
     pub fn new(expected: Baseline, boot: BootId, settle: Duration) -> Self {
         Self {
             expected,
@@ -154,7 +155,7 @@ mod tests {
     use crate::policy::node::{NodeRef, Owner, Resident};
 
     fn observe(
-        health: &mut Return,
+        health: &mut ReturnProbe,
         second: u64,
         ready: bool,
         renewal: u64,
@@ -177,8 +178,8 @@ mod tests {
         )
     }
 
-    fn settling_for(seconds: u64) -> Return {
-        Return::new(
+    fn settling_for(seconds: u64) -> ReturnProbe {
+        ReturnProbe::new(
             Baseline::presumed(NodeRef::default()),
             "new".into(),
             Duration::from_secs(seconds),
@@ -231,14 +232,15 @@ mod tests {
     fn readings_come_often_at_first_and_as_the_settle_time_ends() {
         let at = |millis| Uptime::default() + Duration::from_millis(millis);
         let mut health = settling_for(10);
-        let pause = |health: &Return, millis| health.next_poll_in(at(0), at(millis)).as_millis();
+        let delay =
+            |health: &ReturnProbe, millis| health.next_poll_in(at(0), at(millis)).as_millis();
         assert_eq!(
-            [0, 25_000, 600_000].map(|it| pause(&health, it)),
+            [0, 25_000, 600_000].map(|it| delay(&health, it)),
             [200, 500, 1000]
         );
         assert!(observe(&mut health, 0, true, 0, &[]).is_err());
         assert_eq!(
-            [0, 9_700, 10_000].map(|it| pause(&health, it)),
+            [0, 9_700, 10_000].map(|it| delay(&health, it)),
             [1000, 300, 200]
         );
     }
@@ -283,7 +285,7 @@ mod tests {
             }]
         };
         let before = Baseline::take(NodeRef::default(), &Node::default(), &agent("old"));
-        let mut health = Return::new(before, "new".into(), Duration::ZERO);
+        let mut health = ReturnProbe::new(before, "new".into(), Duration::ZERO);
         assert!(
             observe(&mut health, 0, false, 0, &agent("old"))
                 .unwrap_err()

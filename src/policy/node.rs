@@ -124,12 +124,15 @@ pub fn local_replicas(pods: &[Pod]) -> Vec<LocalReplicas> {
         let Some(controller) = &pod.controller else {
             continue;
         };
-        let share = || LocalReplicas {
+        let none_yet = || LocalReplicas {
             controller: controller.clone(),
             pods: 0,
             labels: pod.labels.clone(),
         };
-        local_replicas.entry(controller).or_insert_with(share).pods += 1;
+        local_replicas
+            .entry(controller)
+            .or_insert_with(none_yet)
+            .pods += 1;
     }
     local_replicas.into_values().collect()
 }

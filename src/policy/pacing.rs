@@ -90,14 +90,14 @@ impl Pacer {
     ) -> BTreeMap<PodUid, String> {
         let mut held = BTreeMap::new();
         let is_enabled = self.rules.enabled;
-        for share in local_replicas
+        for workload in local_replicas
             .iter()
-            .filter(|share| is_enabled && share.pods > 1)
+            .filter(|workload| is_enabled && workload.pods > 1)
         {
             let own = pods
                 .iter()
                 .copied()
-                .filter(|pod| pod.controller.as_ref() == Some(&share.controller));
+                .filter(|pod| pod.controller.as_ref() == Some(&workload.controller));
             let (leaving, mut serving): (Vec<_>, Vec<_>) = own.partition(|pod| is_leaving(pod));
             let here = leaving.len() + serving.len();
             // A pod that is not ready serves no traffic, so it may leave at once.
@@ -106,27 +106,29 @@ impl Pacer {
             // The highest ordinal leaves first, which is the order that a StatefulSet itself uses.
             serving.sort_by_key(|pod| std::cmp::Reverse((pod.name.len(), &pod.name)));
 
-            let free = match share.controller.kind {
+            let free = match workload.controller.kind {
                 _ if serving.is_empty() => {
-                    self.waits.remove(&share.controller);
+                    self.waits.remove(&workload.controller);
                     continue;
                 }
                 ControllerKind::StatefulSet if others_to_go || !leaving.is_empty() => 0,
-                ControllerKind::StatefulSet if here >= share.pods => 1,
-                ControllerKind::StatefulSet => usize::from(self.is_replaced(share, here, 0, now)),
+                ControllerKind::StatefulSet if here >= workload.pods => 1,
+                ControllerKind::StatefulSet => {
+                    usize::from(self.is_replaced(workload, here, 0, now))
+                }
                 ControllerKind::ReplicaSet if others_to_go || serving.len() > 1 => {
                     serving.len() - 1
                 }
                 // The last pod on this node still counts as ready, and one replacement must be too.
                 ControllerKind::ReplicaSet => {
-                    usize::from(self.is_replaced(share, 1, share.pods - 2, now))
+                    usize::from(self.is_replaced(workload, 1, workload.pods - 2, now))
                 }
             };
             let reason = |pod: &Pod| {
                 format!(
                     "{} stays until {} has a ready replacement",
                     pod.title(),
-                    share.controller
+                    workload.controller
                 )
             };
             held.extend(
@@ -141,7 +143,7 @@ impl Pacer {
 
     fn is_replaced(
         &mut self,
-        share: &LocalReplicas,
+        workload: &LocalReplicas,
         left: usize,
         may_miss: usize,
         now: Uptime,
@@ -154,7 +156,7 @@ impl Pacer {
         };
         let wait = self
             .waits
-            .entry(share.controller.clone())
+            .entry(workload.controller.clone())
             .or_insert_with(fresh);
         if wait.left != left {
             *wait = fresh();

@@ -27,7 +27,7 @@ pub struct PodVolume {
 /// The node's volumes, recorded before the drain because the kubelet's credentials may read a
 /// volume only while a pod on this node uses it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Inventory {
+pub struct VolumeBaseline {
     pub pod_volumes: BTreeSet<PodVolume>,
     /// The Node's names for its volumes, from which those of their VolumeAttachments follow.
     pub attached: BTreeSet<String>,
@@ -103,11 +103,11 @@ fn has_step(path: &str, name: &str) -> bool {
     path.split('/').any(|step| step == name)
 }
 
-impl Inventory {
+impl VolumeBaseline {
     pub fn take(node: &Node, pod_volumes: BTreeSet<PodVolume>, host: &[HostVolume]) -> Self {
-        let sources = |claimed: bool| {
+        let sources = |is_kubelets: bool| {
             host.iter()
-                .filter(|it| it.kubelet_mounts.is_empty() != claimed)
+                .filter(|it| it.kubelet_mounts.is_empty() != is_kubelets)
                 .map(|it| it.source.clone())
                 .collect()
         };
@@ -259,7 +259,7 @@ mod tests {
         }]
     }
 
-    fn holds(inventory: &Inventory, host: &[HostVolume]) -> Option<String> {
+    fn holds(inventory: &VolumeBaseline, host: &[HostVolume]) -> Option<String> {
         let pods = &[Pod {
             local_uid: "stays".into(),
             ..Pod::default()
@@ -273,8 +273,8 @@ mod tests {
         })
     }
 
-    fn take(host: &[HostVolume]) -> Inventory {
-        Inventory::take(&Node::default(), BTreeSet::new(), host)
+    fn take(host: &[HostVolume]) -> VolumeBaseline {
+        VolumeBaseline::take(&Node::default(), BTreeSet::new(), host)
     }
 
     #[test]
@@ -282,7 +282,7 @@ mod tests {
         let staged = "/k/plugins/x/globalmount";
         let kept = "/k/pods/stays/volumes/x";
         let left = "/k/pods/gone/volumes/x";
-        let inventory = Inventory::default();
+        let inventory = VolumeBaseline::default();
         assert_eq!(holds(&inventory, &rbd(&[staged, kept])), None);
         assert!(
             holds(&inventory, &rbd(&[staged, kept, left]))
@@ -326,7 +326,7 @@ mod tests {
         host: &[HostVolume],
         attachments: &[Attachment],
     ) -> (String, bool) {
-        let inventory = Inventory::take(node, [volume].into(), host);
+        let inventory = VolumeBaseline::take(node, [volume].into(), host);
         let holds = |staying| {
             inventory.holds(&Evidence {
                 node,
@@ -367,7 +367,7 @@ mod tests {
                 ..Node::default()
             };
             assert!(
-                Inventory::take(&node, BTreeSet::new(), &[])
+                VolumeBaseline::take(&node, BTreeSet::new(), &[])
                     .attached
                     .contains(id)
             );

@@ -132,13 +132,13 @@ impl Action {
             child.output().await
         };
         let output = run.await?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         if output.status.success() {
             Ok(())
         } else {
             Err(anyhow::anyhow!(
                 "{}",
-                complaint.trim().trim_start_matches("rebootd: ")
+                stderr.trim().trim_start_matches("rebootd: ")
             ))
         }
     }

@@ -10,7 +10,7 @@ use super::devices::DeviceNumber;
 use crate::sys::files::read_at_most;
 
 /// The kernel allows 100,000 mounts by default, and an overlay's line can take some kilobytes.
-const LONGEST: u64 = 1 << 30;
+const MAX_SIZE: u64 = 1 << 30;
 const NETWORK_FILESYSTEMS: [&str; 4] = ["ceph", "fuse.ceph-fuse", "nfs", "nfs4"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub struct MountTable {
 impl MountTable {
     /// Reads the mount table of a process. `process` is that process's folder in /proc.
     pub fn read(process: &Path) -> io::Result<Self> {
-        Self::parse(&read_at_most(&process.join("mountinfo"), LONGEST)?)
+        Self::parse(&read_at_most(&process.join("mountinfo"), MAX_SIZE)?)
     }
 
     pub fn parse(text: &[u8]) -> io::Result<Self> {

@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(100);
 const SERVICE_POLL: Duration = Duration::from_secs(1);
 /// udev and a dying container let go of a device a moment after it looks free.
 const BUSY_RETRIES: u32 = 10;
-const BUSY_PAUSE: Duration = Duration::from_millis(300);
+const BUSY_RETRY_DELAY: Duration = Duration::from_millis(300);
 /// A process that outlasts SIGKILL is stuck on one volume, and must not keep its others from being
 /// flushed.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -124,9 +124,9 @@ impl<'a> Teardown<'a> {
     }
 
     /// `None` once the volume has gone.
-    async fn plan_again(&self, old: &Plan, pause: Duration) -> anyhow::Result<Option<Rc<Plan>>> {
+    async fn plan_again(&self, old: &Plan, delay: Duration) -> anyhow::Result<Option<Rc<Plan>>> {
         let now = Instant::now();
-        sleep(pause).await;
+        sleep(delay).await;
         let plans = self
             .plans_since(now)
             .map_err(|error| anyhow!("cannot survey the host: {error}"))?;
@@ -177,7 +177,7 @@ impl<'a> Teardown<'a> {
             // unmounting within it is usually enough.
             self.stop_and_flush(plan, attempts + 1 == ATTEMPTS, progress)
                 .await;
-            let (failure, pause) = if plan.services.is_empty() {
+            let (failure, delay) = if plan.services.is_empty() {
                 attempts += 1;
                 // Some devices vanish only a moment later.
                 (
@@ -187,7 +187,7 @@ impl<'a> Teardown<'a> {
             } else {
                 (None, SERVICE_POLL)
             };
-            let Some(fresh) = self.plan_again(plan, pause).await? else {
+            let Some(fresh) = self.plan_again(plan, delay).await? else {
                 return Ok(());
             };
             *plan = fresh;
@@ -293,7 +293,7 @@ async fn insist(action: &Action) -> anyhow::Result<()> {
         if action.run_in_child().await.is_ok() {
             return Ok(());
         }
-        sleep(BUSY_PAUSE).await;
+        sleep(BUSY_RETRY_DELAY).await;
     }
     action.run_in_child().await
 }

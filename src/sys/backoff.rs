@@ -1,21 +1,21 @@
-//! Pauses that double, for work that is retried outside the lifecycle.
+//! Delays that double, for work that is retried outside the lifecycle.
 
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-const FIRST: Duration = Duration::from_secs(1);
-const LONGEST: Duration = Duration::from_mins(5);
+const FIRST_DELAY: Duration = Duration::from_secs(1);
+const MAX_DELAY: Duration = Duration::from_mins(5);
 
 pub struct Backoff {
     settings: ExponentialBuilder,
     /// `None` until the first wait.
-    pauses: Option<ExponentialBackoff>,
+    delays: Option<ExponentialBackoff>,
 }
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self::between(FIRST, LONGEST)
+        Self::between(FIRST_DELAY, MAX_DELAY)
     }
 }
 
@@ -27,23 +27,23 @@ impl Backoff {
             .without_max_times();
         Self {
             settings,
-            pauses: None,
+            delays: None,
         }
     }
 
     pub fn is_first(&self) -> bool {
-        self.pauses.is_none()
+        self.delays.is_none()
     }
 
     pub fn reset(&mut self) {
-        self.pauses = None;
+        self.delays = None;
     }
 
     pub async fn wait(&mut self) {
-        let pause = self
-            .pauses
+        let delay = self
+            .delays
             .get_or_insert_with(|| self.settings.build())
             .next();
-        tokio::time::sleep(pause.unwrap_or(LONGEST)).await;
+        tokio::time::sleep(delay.unwrap_or(MAX_DELAY)).await;
     }
 }

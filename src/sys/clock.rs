@@ -31,12 +31,12 @@ pub async fn sleep_until(moment: Option<Uptime>) {
 /// Sleeps until the wall clock shows `moment`, or forever if it is `None`.
 pub async fn sleep_until_time(moment: Option<Timestamp>) {
     /// The wall clock may be set meanwhile, so it is read again this often.
-    const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+    const MAX_SLEEP: Duration = Duration::from_mins(1);
     let Some(moment) = moment else {
         return std::future::pending().await;
     };
     while let Ok(left) = Duration::try_from(moment.duration_since(Timestamp::now())) {
-        tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
+        tokio::time::sleep(left.min(MAX_SLEEP)).await;
     }
 }
 

@@ -13,7 +13,7 @@ use super::files::{optional, read_at_most};
 
 /// The size limit for a stored file. It is far above the history of a busy host, or the state of a
 /// node with thousands of pods.
-pub const LONGEST: u64 = 16 << 20;
+pub const MAX_SIZE: u64 = 16 << 20;
 /// Raise this only for a change that must make an older daemon refuse the data.
 const VERSION: u64 = 1;
 
@@ -28,13 +28,17 @@ pub enum Unreadable {
 }
 
 pub fn encode<T: Serialize>(content: &T) -> serde_json::Result<Vec<u8>> {
+    encode_to_string(content).map(String::into_bytes)
+}
+
+pub fn encode_to_string<T: Serialize>(content: &T) -> serde_json::Result<String> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         version: u64,
         #[serde(flatten)]
         content: &'a T,
     }
-    serde_json::to_vec(&Versioned {
+    serde_json::to_string(&Versioned {
         version: VERSION,
         content,
     })
@@ -56,7 +60,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
 /// `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(file: &Path) -> io::Result<Option<T>> {
     let name = file.display();
-    let bytes = optional(read_at_most(file, LONGEST))
+    let bytes = optional(read_at_most(file, MAX_SIZE))
         .map_err(|error| io::Error::other(format!("cannot read {name}: {error}")))?;
     bytes
         .map(|bytes| decode(&bytes).map_err(|error| io::Error::other(format!("{name} {error}"))))

@@ -31,7 +31,7 @@ const MAX_EVENTS: usize = 50;
 
 #[derive(Default)]
 pub struct StatusPublisher {
-    pub snapshot: Sender<Snapshot>,
+    pub snapshot: Sender<StatusSnapshot>,
     pub history_store: Sender<HistoryStore>,
     /// The notices to publish as Kubernetes Events on the Node.
     pub events: Sender<VecDeque<(Notice, Timestamp)>>,
@@ -60,7 +60,7 @@ pub struct StatusPublisher {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Snapshot {
+pub struct StatusSnapshot {
     pub phase: Phase,
     pub phase_since: Timestamp,
     pub reason: String,
@@ -140,7 +140,7 @@ impl StatusPublisher {
         let run = lifecycle.state().run.as_ref();
         let versions = self.versions.borrow().clone();
         let mut milestones = Vec::new();
-        let saved = self.amend(|history_store| {
+        let mut saved = self.amend(|history_store| {
             let before = history_store.history.current.clone();
             milestones = history_store.history.follow(&LifecycleSnapshot {
                 run,
@@ -167,9 +167,11 @@ impl StatusPublisher {
             has_news
         });
         let of_notices = notices.iter().filter_map(news::of_notice);
-        let mut news = milestones.iter().map(news::of_milestone).chain(of_notices);
-        news.try_for_each(|(kind, message)| self.announce(config, kind, self.host_name(), message))
-            .and(saved)
+        // A notice that cannot be stored is still sent from memory, so a failure stops no other.
+        for (kind, message) in milestones.iter().map(news::of_milestone).chain(of_notices) {
+            saved = saved.and(self.announce(config, kind, self.host_name(), message));
+        }
+        saved
     }
 
     pub fn announce(
@@ -227,7 +229,7 @@ impl StatusPublisher {
             .map(|current| current.phase_since);
         self.snapshot.send_if_modified(|old| {
             let is_same_phase = old.phase == phase && !old.reason.is_empty();
-            let new = Snapshot {
+            let new = StatusSnapshot {
                 phase,
                 phase_since: stored_since.unwrap_or(if is_same_phase {
                     old.phase_since

@@ -123,7 +123,7 @@ fn each_refusal_is_waited_out_with_its_cause_and_its_fix() {
     });
     assert_explains(
         &host,
-        "(429), and asks for a pause of 3s",
+        "(429), and asks for a delay of 3s",
         "priority and fairness",
     );
     arrivals.lock().unwrap().clear();

@@ -152,6 +152,29 @@ fn operator_commands_reach_locksmiths_hosts_too() {
 }
 
 #[test]
+fn on_v2_commands_that_race_lose_no_pause_and_not_the_limit() {
+    let lab = Lab::start();
+    let peer = Locksmith::start(&lab);
+    let host = host_on(&lab, &peer, "v2", "");
+    let all_at_once = |commands: &str| {
+        let each = format!("seq 8 | xargs -P 8 -I N sh -c '{commands}'");
+        host.run(&each).ok();
+    };
+    host.run("rebootd set-max 3").ok();
+    for _ in 0..3 {
+        all_at_once(
+            "rebootd pause --name pN && rebootd resume --name pN && rebootd pause --name pN",
+        );
+        let status = host.run("rebootd status").ok();
+        for number in 1..=8 {
+            assert!(status.contains(&format!("\"p{number}\"")), "{status}");
+        }
+        all_at_once("rebootd resume --name pN");
+        assert_eq!(peer.counter()["max"], 3);
+    }
+}
+
+#[test]
 fn on_v2_a_failed_return_stops_locksmiths_hosts_and_useless_settings_are_named() {
     let lab = Lab::start();
     let peer = Locksmith::start(&lab);

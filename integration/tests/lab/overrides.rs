@@ -155,3 +155,18 @@ fn a_webhook_that_answers_404_fails_the_test_message_and_has_a_metric() {
         ["test: this is a test, from `rebootd check --notify`"]
     );
 }
+
+/// The last abort and the parking are announced in one step.
+#[test]
+fn every_notice_is_sent_though_the_history_cannot_be_saved() {
+    let lab = Lab::start();
+    let web = Web::start(&lab, 200);
+    let failing = "abort.backoff = '1s'\nhook = [{at = 'before-drain', command = ['false']}]\n";
+    let webhook = web.as_webhook(&["abort", "stuck"]);
+    let [host] = fleet(&lab, &format!("{failing}{webhook}"));
+    host.run("mkdir -p /var/lib/rebootd/history.json.new").ok();
+    host.raise_sentinel();
+    host.await_event("bad-state", "cannot write /var/lib/rebootd/history.json");
+    web.await_notice("stuck", "attempt 3 aborted");
+    assert_eq!(web.count_of("abort"), 3);
+}

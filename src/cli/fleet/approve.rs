@@ -22,16 +22,16 @@ impl FleetCommand {
                 &self.fleet.inventory(None).await?.hosts,
             ));
         }
-        let is_staged =
+        let waits_for_rollout =
             |host: &&HostRecord| host.settings.approval || !host.settings.soak.is_zero();
-        if !hosts.iter().any(|host| is_staged(&host)) {
+        if !hosts.iter().any(|host| waits_for_rollout(&host)) {
             return Err(Error::Refused(format!(
                 "group {group} has neither rollout.approval nor rollout.soak"
             )));
         }
         let changes: BTreeSet<_> = hosts
             .iter()
-            .filter(is_staged)
+            .filter(waits_for_rollout)
             .flat_map(awaited_by)
             .collect();
         if changes.is_empty() {

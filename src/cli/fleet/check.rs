@@ -38,7 +38,7 @@ struct SharedFinding<'a> {
 impl FleetCommand {
     pub async fn check(&self, target: &Target, json: bool, notify: bool) -> Result<(), Error> {
         let inventory = self.fleet.inventory(None).await?;
-        let (asked, deaf): (Vec<_>, Vec<_>) = target
+        let (asked, not_accepting): (Vec<_>, Vec<_>) = target
             .select(&inventory)?
             .into_iter()
             .partition(|it| it.settings.accepts_requests);
@@ -67,7 +67,7 @@ impl FleetCommand {
                 .chain(clone)
                 .for_each(|it| note(it, &host.name));
         }
-        for host in &deaf {
+        for host in &not_accepting {
             note(
                 failure(
                     "requests",
@@ -87,19 +87,17 @@ impl FleetCommand {
                 &name,
             );
         }
-        for error in inventory
-            .unreadable
-            .iter()
-            .filter(|_| target.host.is_empty())
-        {
-            note(
-                failure(
-                    "inventory",
-                    &error.to_string(),
-                    "upgrade rebootd here, or delete that record",
-                ),
-                "unknown",
-            );
+        if target.host.is_empty() {
+            for error in &inventory.unreadable {
+                note(
+                    failure(
+                        "inventory",
+                        &error.to_string(),
+                        "upgrade rebootd here, or delete that record",
+                    ),
+                    "unknown",
+                );
+            }
         }
 
         let findings: Vec<_> = found
@@ -114,7 +112,7 @@ impl FleetCommand {
             let clean = records.iter().filter(is_clean).count();
             print_line(&format!(
                 "{clean} of {} host(s) have nothing to report",
-                records.len() + deaf.len()
+                records.len() + not_accepting.len()
             ));
         }
         let failed = findings

@@ -19,9 +19,9 @@ use crate::policy::lock::Group;
 use crate::policy::requests::Action;
 use crate::sys::console::print_line;
 
-const MIN_PAUSE: Duration = Duration::from_millis(500);
-/// A pause is this many times as long as the reads before it, to spare the store of a large fleet.
-const PAUSE_FACTOR: u32 = 4;
+const MIN_POLL_DELAY: Duration = Duration::from_millis(500);
+/// The delay is this many times as long as the reads before it, to spare a large fleet's store.
+const POLL_DELAY_FACTOR: u32 = 4;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIME_PER_HOST: Duration = Duration::from_millis(10);
 
@@ -52,7 +52,8 @@ impl FleetCommand {
         act: &Act,
         action: &Action,
     ) -> Result<(), Error> {
-        // A terminal that closes must not leave half of the hosts asked.
+        // A terminal that closes must not leave half of the hosts asked. tokio keeps the
+        // handler until the process ends, so a later wait must end when it cannot print.
         let _ignored = signal(SignalKind::hangup())?;
         self.log(act).await;
         let sent = self.fleet.send(hosts, &act.id, &act.attribution, action);
@@ -102,7 +103,7 @@ impl FleetCommand {
             if began >= deadline || records.iter().all(|it| has_answered(it) || it.is_stopped) {
                 return Ok(records);
             }
-            pause_after(began).await;
+            sleep_between_polls(began).await;
         }
     }
 
@@ -162,6 +163,6 @@ impl From<Undelivered> for Error {
 }
 
 /// Waits between two rounds of reads, of which the last began at `began`.
-pub async fn pause_after(began: Instant) {
-    sleep(MIN_PAUSE.max(began.elapsed() * PAUSE_FACTOR)).await;
+pub async fn sleep_between_polls(began: Instant) {
+    sleep(MIN_POLL_DELAY.max(began.elapsed() * POLL_DELAY_FACTOR)).await;
 }

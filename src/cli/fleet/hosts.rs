@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::command::{FleetCommand, pause_after};
+use super::command::{FleetCommand, sleep_between_polls};
 use super::target::{list, no_such_group};
 use crate::cli::error::Error;
 use crate::cli::fleet_args::{Hosts, Target};
@@ -86,7 +86,7 @@ impl FleetCommand {
                 Ok(fresh) => listing = fresh,
                 Err(error) => listing.warnings = vec![format!("this view is out of date: {error}")],
             }
-            pause_after(began).await;
+            sleep_between_polls(began).await;
         }
     }
 

@@ -2,11 +2,12 @@
 
 use tokio::time::Instant;
 
-use super::command::{FleetCommand, pause_after};
+use super::command::{FleetCommand, sleep_between_polls};
 use super::target::require_all;
 use crate::cli::error::Error;
 use crate::cli::fleet_args::{MaintenanceStep, Target};
 use crate::cli::operator::{self, attribution};
+use crate::cli::style;
 use crate::policy::fleet::audit::ActKind;
 use crate::policy::fleet::inventory::HostRecord;
 use crate::policy::history::AttemptOutcome;
@@ -15,6 +16,7 @@ use crate::policy::lifecycle::Outlook;
 use crate::policy::phase::Phase;
 use crate::policy::requests::{Action, Request};
 use crate::sys::console::print_line;
+use crate::sys::text::printable;
 
 impl FleetCommand {
     pub async fn maintenance(&self, name: &str, step: &MaintenanceStep) -> Result<(), Error> {
@@ -122,12 +124,12 @@ impl FleetCommand {
                 Err(error) => (format!("will retry: {error}"), None),
             };
             if line != shown {
-                print_line(&line);
+                style::append(&printable(&line))?;
                 shown = line;
             }
             match ended {
                 Some(outcome) => return outcome,
-                None => pause_after(began).await,
+                None => sleep_between_polls(began).await,
             }
         }
     }

@@ -12,5 +12,5 @@ mod progress;
 mod reboot;
 mod target;
 
-pub use self::command::{FleetCommand, pause_after};
+pub use self::command::{FleetCommand, sleep_between_polls};
 pub use self::progress::{RequestProgress, RequestTracker};

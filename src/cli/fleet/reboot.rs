@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::command::{FleetCommand, pause_after};
+use super::command::{FleetCommand, sleep_between_polls};
 use super::target::{Recipients, list, require_all};
 use crate::cli::error::Error;
 use crate::cli::fleet_args::Reboot;
@@ -107,7 +107,7 @@ impl FleetCommand {
             groups,
             waiver: arguments.waivers.terms(&act.attribution),
         };
-        self.fleet.announce(&request).await?;
+        self.fleet.add_recent_request(&request).await?;
         self.send(hosts, &act, &action).await?;
         print_line(&format!(
             "request {} is sent to {} host(s)",
@@ -153,7 +153,7 @@ impl FleetCommand {
             {
                 return missing;
             }
-            pause_after(began).await;
+            sleep_between_polls(began).await;
         }
     }
 }

@@ -46,12 +46,12 @@ impl Target {
         inventory: &'a Inventory,
         unlisted: &[String],
     ) -> Result<Recipients<'a>, Error> {
-        let (hosts, deaf): (Vec<_>, Vec<_>) = self
+        let (hosts, not_accepting): (Vec<_>, Vec<_>) = self
             .select(inventory)?
             .into_iter()
             .partition(|it| it.settings.accepts_requests);
-        if !deaf.is_empty() {
-            let names: Vec<_> = deaf.iter().map(|host| &*host.name).collect();
+        if !not_accepting.is_empty() {
+            let names: Vec<_> = not_accepting.iter().map(|host| &*host.name).collect();
             print_line(&format!(
                 "{}: not asked, as fleet.accept_requests is not set",
                 list(&names)
@@ -79,7 +79,7 @@ impl Target {
         }
         Ok(Recipients {
             hosts,
-            left_out: deaf.len() + unlisted.len() + unreadable.len(),
+            left_out: not_accepting.len() + unlisted.len() + unreadable.len(),
         })
     }
 

@@ -110,7 +110,8 @@ async fn perform(command: &str, arguments: &[String], flags: &Flags) -> anyhow::
             Ok(())
         }
         ("set-max", _) => Err(anyhow!("New maximum value must be set.")),
-        _ => lock_and_reboot(flags).await,
+        ("reboot", _) => lock_and_reboot(flags).await,
+        _ => Err(anyhow!("Unrecognized command: {command}")),
     }
 }
 

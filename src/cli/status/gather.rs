@@ -211,7 +211,7 @@ async fn group(config: &Config, operator: &Operator) -> (Group, Option<Error>) {
         queue_is_full: queue.is_full,
         cooling_down: view.cooling_down,
         pace: view.record.pace,
-        spacing: if operator.group == config.group() {
+        spacing: if !config.names_another_group && operator.group == config.group() {
             config.lock.spacing
         } else {
             Duration::ZERO
@@ -251,11 +251,11 @@ async fn update_from_node_and_inventory(
 fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) -> Holder {
     // A host may go down between its commit and its next progress report, which makes the last
     // report stale.
-    let has_spoken_since = |it: &&Progress| it.boot != slot.boot || it.committed;
+    let is_after_commit = |it: &&Progress| it.boot != slot.boot || it.committed;
     let is_silent = slot.committed
         && !slot.is_tokenless()
         && slot.maintenance.is_none()
-        && progress.as_ref().is_none_or(|x| !has_spoken_since(x));
+        && progress.as_ref().is_none_or(|x| !is_after_commit(x));
     let progress = progress.filter(|_| !is_silent);
     Holder {
         id: slot.id.clone(),
@@ -269,7 +269,7 @@ fn holder(slot: &lock::Holder, progress: Option<&Progress>, node_deleted: bool) 
         phase: progress
             .map(|it| it.phase)
             .or(is_silent.then_some(Phase::Rebooting)),
-        said: progress.map(|it| it.said),
+        reported_at: progress.map(|it| it.reported_at),
         phase_since: progress.map(|it| it.since),
         reason: progress
             .map(|it| it.reason.clone())

@@ -118,7 +118,8 @@ pub struct Holder {
     pub phase: Option<Phase>,
     pub phase_since: Option<Timestamp>,
     pub reason: Option<String>,
-    pub said: Option<Timestamp>,
+    #[serde(rename = "said")]
+    pub reported_at: Option<Timestamp>,
 }
 
 impl Status {

@@ -158,10 +158,10 @@ impl Holder {
         }
         if !is_reported
             && self
-                .said
-                .is_some_and(|said| clock::age(said).as_secs() >= 60)
+                .reported_at
+                .is_some_and(|reported_at| clock::age(reported_at).as_secs() >= 60)
         {
-            line += &format!(" (no word{})", age(self.said));
+            line += &format!(" (no word{})", age(self.reported_at));
         }
         if self.node_deleted {
             line += &paint(

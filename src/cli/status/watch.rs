@@ -6,7 +6,7 @@ use super::gather::StatusSource;
 use super::report::Status;
 use super::rollout::Rollout;
 use crate::cli::error::Error;
-use crate::cli::fleet::{RequestTracker, pause_after};
+use crate::cli::fleet::{RequestTracker, sleep_between_polls};
 use crate::cli::style;
 use crate::sys::text::inert_json;
 
@@ -44,6 +44,6 @@ pub async fn watch(source: &StatusSource<'_>, json: bool) -> Result<(), Error> {
         if shown.is_err() {
             return Ok(());
         }
-        pause_after(began).await;
+        sleep_between_polls(began).await;
     }
 }

@@ -31,7 +31,7 @@ pub struct Variable {
     pub value: Result<String, &'static str>,
     /// The variable is spelt so that locksmithd ignores it although the intent is clear, such as in
     /// lower case.
-    pub is_missed: bool,
+    pub is_ignored: bool,
     pub has_comment: bool,
     pub origin: Origin,
 }
@@ -90,10 +90,10 @@ impl Service {
     fn apply(&mut self, setting: &Assignment, origin: &Origin) -> anyhow::Result<()> {
         let name = setting.name.as_str();
         let value = &setting.value;
-        let is_missed = setting.is_missed || name != "Environment";
-        let named = |name: &str, is_missed| Assignment {
+        let is_ignored = setting.is_ignored || name != "Environment";
+        let named = |name: &str, is_ignored| Assignment {
             name: name.to_owned(),
-            is_missed,
+            is_ignored,
             ..Assignment::default()
         };
         match (name, value.is_empty()) {
@@ -105,13 +105,13 @@ impl Service {
                 {
                     set(
                         &mut self.environment,
-                        &named(name, is_missed),
+                        &named(name, is_ignored),
                         without_specifiers(value),
                         origin,
                     );
                 }
             }
-            _ if setting.is_missed => {}
+            _ if setting.is_ignored => {}
             ("Environment", _) => self.environment.clear(),
             ("EnvironmentFile", true) => self.files.clear(),
             ("EnvironmentFile", _) if value.contains(['%', '*', '?']) => {
@@ -184,13 +184,13 @@ fn set(
         .unwrap_or(&spelt.name)
         .trim()
         .to_uppercase();
-    let is_missed = spelt.is_missed || name != spelt.name;
+    let is_ignored = spelt.is_ignored || name != spelt.name;
     // A misspelt line may override a line that locksmithd does read only if its value is "off",
     // which is always safe.
     let overrides = variables
         .get(&name)
-        .is_some_and(|earlier| !earlier.is_missed && earlier.value != value);
-    if is_missed
+        .is_some_and(|earlier| !earlier.is_ignored && earlier.value != value);
+    if is_ignored
         && overrides
         && !value
             .as_ref()
@@ -206,7 +206,7 @@ fn set(
         name,
         Variable {
             value,
-            is_missed,
+            is_ignored,
             has_comment: spelt.has_comment,
             origin,
         },

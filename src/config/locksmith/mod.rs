@@ -66,7 +66,7 @@ impl Layer {
         self.document.note_origin(key, &variable.origin);
         if let Err(why) = read(&mut self.document, variable) {
             self.problems
-                .insert(key, complaint(&variable.origin, &why, key));
+                .insert(key, invalid_variable(&variable.origin, &why, key));
         }
     }
 
@@ -122,7 +122,7 @@ impl Layer {
                 .or(self.variables.get(name))
         };
         let invalid = |variable: &Variable, why: anyhow::Error| {
-            complaint(&variable.origin, &why, "[[window]]")
+            invalid_variable(&variable.origin, &why, "[[window]]")
         };
         let (start, length) = match (
             either("REBOOT_WINDOW_START"),
@@ -150,7 +150,7 @@ impl Layer {
     }
 }
 
-fn complaint(origin: &Origin, why: &anyhow::Error, key: &str) -> Error {
+fn invalid_variable(origin: &Origin, why: &anyhow::Error, key: &str) -> Error {
     let name = origin.variable.as_deref().unwrap_or_default();
     origin.error(format!(
         "{name} {why}. Correct it there, or set `{key}` in rebootd's own file"
@@ -196,7 +196,7 @@ fn setting(document: &mut Document, key: &str, variable: &Variable) -> anyhow::R
     };
     // These choose the semaphore, so what was meant and what locksmithd does must not differ.
     match key {
-        "lock.group" | "etcd.endpoints" if variable.is_missed => {
+        "lock.group" | "etcd.endpoints" if variable.is_ignored => {
             Err(anyhow!("is spelt so that locksmithd ignores it"))
         }
         "lock.group" if whole != plain => Err(anyhow!(

@@ -12,7 +12,7 @@ pub struct Assignment {
     /// A comment follows the quoted value, and systemd would append it to the value.
     pub has_comment: bool,
     /// The section's name is in the wrong letter case, so systemd ignores this assignment.
-    pub is_missed: bool,
+    pub is_ignored: bool,
 }
 
 /// The line, and what is wrong on it.
@@ -20,7 +20,8 @@ type Problem = (usize, &'static str);
 
 const UNCLOSED: &str = "a quote is never closed";
 
-/// An `EnvironmentFile`. As in systemd, a `#` after a value is part of it.
+/// Parses an `EnvironmentFile`. As in systemd, a `#` is part of an unquoted value. After a quoted
+/// value it starts a comment, which sets `has_comment`.
 pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut rest = text.as_str();
@@ -40,7 +41,7 @@ pub fn environment_file(text: &str) -> Result<Vec<Assignment>, Problem> {
                     name: name.trim().to_owned(),
                     value,
                     has_comment,
-                    is_missed: false,
+                    is_ignored: false,
                 });
                 after
             }
@@ -122,7 +123,7 @@ pub fn service_settings(text: &str) -> Vec<Assignment> {
                 name,
                 value,
                 has_comment: false,
-                is_missed: section != "[Service]",
+                is_ignored: section != "[Service]",
             });
         }
     }
@@ -164,9 +165,9 @@ fn escaped(chars: &mut Peekable<Chars<'_>>) -> Option<char> {
         Some('u') => (4, 16),
         Some('U') => (8, 16),
         None => (3, 8),
-        Some(pending) => {
+        Some(letter) => {
             return "abfnrtvs\\\"'"
-                .find(pending)
+                .find(letter)
                 .and_then(|at| "\x07\x08\x0c\n\r\t\x0b \\\"'".chars().nth(at));
         }
     };

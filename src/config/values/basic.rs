@@ -13,7 +13,7 @@ use super::setting::{Setting, list, list_schema, text, wrong_type};
 use crate::policy::ids::{Domain, GateName, GroupName, HostName};
 use crate::policy::selector::Selector;
 
-const LONGEST: Duration = Duration::from_hours(366 * 24);
+const MAX_DURATION: Duration = Duration::from_hours(366 * 24);
 pub const MASK: &str = "********";
 
 /// A program and its arguments. No shell reads them.
@@ -99,7 +99,7 @@ impl Setting for Duration {
         }
         let typed = value.as_str().ok_or_else(|| wrong_type(WANTED, value))?;
         match humantime::parse_duration(&typed.trim().to_lowercase()) {
-            Ok(duration) if duration <= LONGEST => Ok(duration),
+            Ok(duration) if duration <= MAX_DURATION => Ok(duration),
             Ok(_) => Err(anyhow!("must be at most a year, not {typed:?}")),
             Err(_) => Err(anyhow!("must be {WANTED}, not {typed:?}")),
         }

@@ -56,7 +56,7 @@ async fn publish_progress(context: &Context) {
             reason: snapshot.reason,
             since: snapshot.phase_since,
             boot: context.boot.clone(),
-            said: jiff::Timestamp::now(),
+            reported_at: jiff::Timestamp::now(),
             committed: false,
         };
         match context

@@ -63,8 +63,9 @@ async fn deliver_to(context: &Context, webhook: &Webhook, events: &EventSender) 
                     format!("a webhook dropped a notice: {why}"),
                 );
             }
-            Ok(()) => backoff.reset(),
+            Ok(()) => {}
         }
+        backoff.reset();
         // If the removal cannot be stored, the notification is sent again after a restart.
         let _ = context.status.amend(|history_store| {
             history_store.undelivered.retain(|other| *other != pending);

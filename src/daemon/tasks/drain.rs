@@ -32,7 +32,7 @@ pub async fn inspect(context: &Context) -> anyhow::Result<Option<Inspection>> {
     };
     let api = NodeApi::connect(&reference).await?;
     let (node, pods) = tokio::try_join!(api.node(), api.pods())?;
-    let changed_by = ChangeRecord::on(&node).map(|claim| claim.token);
+    let changed_by = ChangeRecord::on(&node).map(|record| record.token);
     let volumes = volumes::take_inventory(&api, &node, &pods).await?;
     Ok(Some(Inspection {
         baseline: Baseline {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::daemon::context::Context;
 use crate::kubernetes::NodeApi;
 use crate::policy::baseline::Baseline;
-use crate::policy::health::{Lease, Return};
+use crate::policy::health::{Lease, ReturnProbe};
 use crate::policy::lifecycle::Verdict;
 use crate::sys::clock;
 
@@ -21,7 +21,7 @@ pub async fn await_return(
     let api = NodeApi::connect(&expected.node).await?;
     let needs_pods = !expected.residents.is_empty();
     let began = clock::now();
-    let mut health = Return::new(expected, context.boot.clone(), settle);
+    let mut health = ReturnProbe::new(expected, context.boot.clone(), settle);
     loop {
         let pods = async {
             if needs_pods {

@@ -8,7 +8,7 @@ use crate::kubernetes::{NodeApi, NodeWatch, WatchLifetime};
 use crate::policy::baseline::Baseline;
 use crate::policy::ids::PodUid;
 use crate::policy::node::{Node, Pod};
-use crate::policy::volumes::{Attachment, Evidence, Inventory, PodVolume};
+use crate::policy::volumes::{Attachment, Evidence, PodVolume, VolumeBaseline};
 use crate::storage::{self, MountWatch};
 use crate::sys::blocking;
 
@@ -16,14 +16,14 @@ use crate::sys::blocking;
 /// credentials cannot watch VolumeAttachments.
 const POLL: Duration = Duration::from_secs(1);
 /// The shortest pause between checks. Unmounts come in bursts, and each check scans every process.
-const LEAST_PAUSE: Duration = Duration::from_millis(100);
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) async fn take_inventory(
     api: &NodeApi,
     node: &Node,
     pods: &[Pod],
-) -> anyhow::Result<Inventory> {
-    Ok(Inventory::take(
+) -> anyhow::Result<VolumeBaseline> {
+    Ok(VolumeBaseline::take(
         node,
         api.volumes_of(pods).await?,
         &blocking::run(|| storage::host_volumes(Path::new("/"))).await?,
@@ -41,7 +41,7 @@ pub(super) async fn await_release(
     let mut reader = Reader::start(&api, &baseline.volumes).await?;
     while let Some(holds) = reader.holds(&cluster.node, &cluster.pods).await? {
         waiting(holds);
-        tokio::time::sleep(LEAST_PAUSE).await;
+        tokio::time::sleep(MIN_CHECK_INTERVAL).await;
         tokio::select! {
             is_current = cluster.follow() => if !is_current {
                 cluster = NodeWatch::start(&api, WatchLifetime::Short).await?;
@@ -61,13 +61,16 @@ pub(super) async fn await_release(
 /// not be fetched again.
 pub(super) struct Reader<'a> {
     api: &'a NodeApi,
-    inventory: Inventory,
+    inventory: VolumeBaseline,
     attachments: Vec<Attachment>,
     staying: (Vec<PodUid>, BTreeSet<PodVolume>),
 }
 
 impl<'a> Reader<'a> {
-    pub(super) async fn start(api: &'a NodeApi, inventory: &Inventory) -> anyhow::Result<Self> {
+    pub(super) async fn start(
+        api: &'a NodeApi,
+        inventory: &VolumeBaseline,
+    ) -> anyhow::Result<Self> {
         let attachments = api.possible_attachments(&inventory.attached).await?;
         Ok(Self {
             api,

@@ -10,7 +10,7 @@ use crate::gates::gate::Closed;
 use crate::this_host;
 
 /// The age at which a status is stale. It is generous, to allow for clock skew.
-const OLDEST: SignedDuration = SignedDuration::from_mins(10);
+const MAX_STATUS_AGE: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,7 +60,7 @@ impl Status {
     /// place.
     pub fn recent(self) -> Result<Self, Closed> {
         match self.last_checked.parse::<Timestamp>() {
-            Ok(checked) if Timestamp::now().duration_since(checked) < OLDEST => Ok(self),
+            Ok(checked) if Timestamp::now().duration_since(checked) < MAX_STATUS_AGE => Ok(self),
             _ => Err(Closed::Unreadable(format!(
                 "Rook last checked Ceph at {}",
                 self.last_checked

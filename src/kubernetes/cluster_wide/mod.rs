@@ -35,7 +35,7 @@ where
     api::get_if_exists(kind, name).await.map_err(with_remedy)
 }
 
-async fn wide<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     api::request(call).await.map_err(with_remedy)
 }
 

@@ -1,4 +1,4 @@
-//! Reads the cluster's Nodes and its identity.
+//! Reads the cluster's Nodes.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::{each, get_if_exists};
 use crate::kubernetes::{Error, NodeApi, convert};
-use crate::policy::ids::{ClusterId, HostName, NodeUid};
+use crate::policy::ids::{HostName, NodeUid};
 use crate::policy::node::Node;
 use crate::policy::selector::Selector;
 
@@ -35,15 +35,5 @@ impl NodeApi {
     pub async fn node_uid(&self, name: &HostName) -> Result<Option<NodeUid>, Error> {
         let node = get_if_exists(&self.all::<core::Node>(), name).await?;
         Ok(node.map(|node| node.metadata.uid.unwrap_or_default().into()))
-    }
-
-    /// The UID of the Service `default/kubernetes`, which every cluster has and every kubelet may
-    /// read.
-    pub async fn cluster_id(&self) -> Result<ClusterId, Error> {
-        let service = get_if_exists(&self.within::<core::Service>("default"), "kubernetes").await?;
-        service
-            .and_then(|service| service.metadata.uid)
-            .map(ClusterId::from)
-            .ok_or(Error::Incomplete)
     }
 }

@@ -24,7 +24,7 @@ impl NodeApi {
             return Ok(None);
         };
         let selector = kube::core::Selector::try_from(selector)
-            .map_err(|error| Error::Unreachable(error.to_string()))?;
+            .map_err(|error| Error::BadSelector(error.to_string()))?;
         // Count the pods directly, because a controller's status lags and may include a terminating
         // pod.
         let mut ready = 0;

@@ -18,6 +18,7 @@ use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 
 pub use self::connection::Etcd;
 use self::keys::Keys;
+pub use self::keys::describe;
 pub use self::members::Membership;
 pub use self::semaphore::Semaphore;
 use super::error::Error;

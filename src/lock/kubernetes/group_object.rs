@@ -164,7 +164,7 @@ impl GroupObject {
 }
 
 pub fn json(value: &impl Serialize) -> Result<String, Error> {
-    Ok(String::from_utf8_lossy(&versioned::encode(value)?).into_owned())
+    Ok(versioned::encode_to_string(value)?)
 }
 
 fn field<'a>(object: &'a ConfigMap, key: &str) -> Option<&'a str> {

@@ -17,7 +17,7 @@ const NOT_FOUND: u32 = 100;
 const COMPARE_FAILED: u32 = 101;
 const EXISTS: u32 = 105;
 /// The delay after a failed watch, so that the caller does not retry in a tight loop.
-const WATCH_PAUSE: Duration = Duration::from_secs(1);
+const WATCH_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Client(Etcd);
 
@@ -35,6 +35,8 @@ pub struct Entry {
     pub cluster: u64,
 }
 
+/// The condition of a write.
+#[derive(Clone, Copy)]
 pub enum Expect {
     Absent,
     Index(u64),
@@ -73,8 +75,8 @@ impl Client {
             .await
     }
 
-    /// Writes the key if `expect` holds, and returns whether it did.
-    pub async fn put(&self, key: &str, value: &str, expect: Expect) -> Result<bool, Error> {
+    /// Writes the key if `expect` holds, and then returns its new index.
+    pub async fn put(&self, key: &str, value: &str, expect: Expect) -> Result<Option<u64>, Error> {
         let query = match expect {
             Expect::Absent => "prevExist=false".to_owned(),
             Expect::Index(index) => format!("prevIndex={index}"),
@@ -90,13 +92,21 @@ impl Client {
                 &[NOT_FOUND, COMPARE_FAILED, EXISTS],
             )
             .await?
-            .is_some())
+            .map(|entry| entry.modified_index))
     }
 
-    pub async fn delete(&self, key: &str) -> Result<(), Error> {
-        self.call(Method::DELETE, key, "", "", &[NOT_FOUND])
-            .await
-            .map(drop)
+    /// Deletes the key, unless it has been written since `index`.
+    pub async fn delete(&self, key: &str, index: u64) -> Result<(), Error> {
+        let query = format!("prevIndex={index}");
+        self.call(
+            Method::DELETE,
+            key,
+            &query,
+            "",
+            &[NOT_FOUND, COMPARE_FAILED],
+        )
+        .await
+        .map(drop)
     }
 
     /// Waits for the key to change. Errors are ignored, because the caller's next read reports
@@ -118,7 +128,7 @@ impl Client {
         if !answer.is_ok_and(|answer| {
             answer.is_ok_and(|it| it.status.is_success() && !it.body.is_empty())
         }) {
-            tokio::time::sleep(WATCH_PAUSE).await;
+            tokio::time::sleep(WATCH_RETRY_DELAY).await;
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod backend;
 mod client;
+mod pauses;
 mod semaphore;
 
 pub use self::backend::LocksmithBackend;

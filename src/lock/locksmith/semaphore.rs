@@ -5,11 +5,10 @@ use std::time::Duration;
 use super::client::{Client, Entry, Expect, escape};
 use crate::lock::error::Error;
 use crate::lock::etcd::connection::Etcd;
+use crate::lock::etcd::describe;
 use crate::policy::lock::Recovery;
 use crate::policy::lock::recovery::{Position, Snapshot};
-use crate::policy::lock::{
-    Backend, Counter, Group, Holder, PauseNote, PauseScope, Pauses, Revision,
-};
+use crate::policy::lock::{Backend, Counter, Group, Holder, PauseNote, Revision};
 use crate::sys::versioned::{self, Unreadable};
 
 const ROOT: &str = "/coreos.com/updateengine/rebootlock";
@@ -17,7 +16,7 @@ const ROOT: &str = "/coreos.com/updateengine/rebootlock";
 const WATCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Locksmith {
-    client: Client,
+    pub(super) client: Client,
     folder: String,
 }
 
@@ -114,7 +113,7 @@ impl Locksmith {
 
     /// Returns the key for the details of a pause. They need a separate key because locksmith drops
     /// fields that it does not know.
-    fn note_key(&self) -> String {
+    pub(super) fn note_key(&self) -> String {
         format!("{}/rebootd-pause", self.folder)
     }
 
@@ -127,13 +126,13 @@ impl Locksmith {
             return Ok(Recovery::default());
         };
         versioned::decode(entry.value.as_bytes()).map_err(|problem| Error::Record {
-            place: format!("the etcd key {}", self.recovery_key()),
+            place: describe(&self.recovery_key()),
             problem,
         })
     }
 
     pub async fn note_recovery(&self, recovery: &Recovery) -> Result<(), Error> {
-        let text = String::from_utf8_lossy(&versioned::encode(recovery)?).into_owned();
+        let text = versioned::encode_to_string(recovery)?;
         self.client
             .put(&self.recovery_key(), &text, Expect::Anything)
             .await
@@ -154,7 +153,7 @@ impl Locksmith {
             return Ok(None);
         };
         let corrupt = |error| Error::Record {
-            place: format!("the etcd key {}", self.key()),
+            place: describe(&self.key()),
             problem: Unreadable::Corrupt(error),
         };
         let counter: Counter = serde_json::from_str(&value).map_err(corrupt)?;
@@ -168,7 +167,7 @@ impl Locksmith {
             .map(|entry| versioned::decode(entry.value.as_bytes()))
             .transpose();
         let note = note.map_err(|problem| Error::Record {
-            place: format!("the etcd key {}", self.note_key()),
+            place: describe(&self.note_key()),
             problem,
         })?;
         let note = note.unwrap_or(PauseNote {
@@ -210,6 +209,7 @@ impl Locksmith {
                 Expect::Index(seen.modified),
             )
             .await
+            .map(|index| index.is_some())
     }
 
     /// Tests for write permission with a write whose condition cannot hold. etcd returns a
@@ -226,59 +226,5 @@ impl Locksmith {
         self.client
             .watch(&self.key(), seen.store_index + 1, WATCH_TIMEOUT)
             .await;
-    }
-
-    pub async fn change_pauses(
-        &self,
-        scope: PauseScope,
-        change: impl Fn(Pauses) -> Pauses,
-    ) -> Result<(), Error> {
-        self.amend(|note| {
-            let stored = match scope {
-                PauseScope::Group => &mut note.group,
-                PauseScope::Fleet => &mut note.fleet,
-            };
-            *stored = change(Pauses::from_stored(stored.as_ref())).into_stored();
-        })
-        .await
-    }
-
-    pub async fn forget_pause(&self) -> Result<(), Error> {
-        self.client.delete(&self.note_key()).await
-    }
-
-    /// Sets the limit. If the group is paused, the new limit takes effect when it resumes.
-    pub async fn set_max(&self, max: u32) -> Result<(), Error> {
-        self.amend(|note| note.max = max.into()).await
-    }
-
-    /// Changes the pause or the limit. The writes are ordered so that the limit is never lost,
-    /// wherever they are interrupted.
-    async fn amend(&self, change: impl Fn(&mut PauseNote)) -> Result<(), Error> {
-        loop {
-            let seen = self.read().await?;
-            let mut note = seen.note.clone();
-            change(&mut note);
-            let is_paused = note.group.is_some() || note.fleet.is_some();
-            if is_paused {
-                let text = String::from_utf8_lossy(&versioned::encode(&note)?).into_owned();
-                self.client
-                    .put(&self.note_key(), &text, Expect::Anything)
-                    .await?;
-            }
-            if self
-                .write(
-                    &seen.counter.with_max(if is_paused { 0 } else { note.max }),
-                    &seen,
-                )
-                .await?
-            {
-                return if is_paused {
-                    Ok(())
-                } else {
-                    self.forget_pause().await
-                };
-            }
-        }
     }
 }

@@ -79,12 +79,16 @@ impl Operator {
             })
         })
         .await?;
+        let Some(locksmith) = &self.v2 else {
+            return Ok(());
+        };
+        let note = locksmith.note_version().await?;
         self.update_counter(|counter| Ok(counter.with_max(max)))
             .await?;
-        match &self.v2 {
-            Some(locksmith) if max > 0 => locksmith.forget_pause().await,
-            _ => Ok(()),
+        if max > 0 {
+            locksmith.forget_pause(note).await?;
         }
+        Ok(())
     }
 
     fn as_counter(&self, view: &View) -> Counter {

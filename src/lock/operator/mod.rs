@@ -128,10 +128,10 @@ impl Operator {
                 .await?;
             }
         }
-        if let Some(own) = &self.v2 {
-            own.change_pauses(scope, note_and_change).await?;
+        if let Some(locksmith) = &self.v2 {
+            locksmith.change_pauses(scope, note_and_change).await?;
             if scope == PauseScope::Fleet {
-                for group in own.groups(&self.group).await? {
+                for group in locksmith.groups(&self.group).await? {
                     let other = Locksmith::new(&self.clients.etcd, &group);
                     other.change_pauses(scope, &change).await?;
                 }

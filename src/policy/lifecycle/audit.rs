@@ -34,8 +34,8 @@ impl Lifecycle {
     }
 
     fn match_tokens(&mut self, slots: &[Holder], found: Option<Box<Inspection>>) {
-        let claimed = found.as_ref().and_then(|found| found.changed_by.as_ref());
-        let known = [claimed, self.state.last_token.as_ref()];
+        let token_on_node = found.as_ref().and_then(|found| found.changed_by.as_ref());
+        let known = [token_on_node, self.state.last_token.as_ref()];
         let is_ours = |slot: &&Holder| {
             if slot.is_tokenless() {
                 slot.boot != self.state.boot
@@ -44,7 +44,8 @@ impl Lifecycle {
             }
         };
         if let Some(slot) = slots.iter().find(is_ours) {
-            let cordoned = claimed.is_some_and(|token| *token == slot.token || slot.is_tokenless());
+            let cordoned =
+                token_on_node.is_some_and(|token| *token == slot.token || slot.is_tokenless());
             self.adopt(slot, found.map(|found| found.baseline), cordoned);
         } else if let Some(Holder { name, .. }) = slots.iter().find(|slot| !slot.is_tokenless()) {
             let warning = format!(

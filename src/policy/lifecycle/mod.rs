@@ -7,7 +7,7 @@
 //! `protocol.rs` defines the events and tasks that are exchanged with the driver.
 //!
 //! An aborted run undoes its changes in the same stages that follow a reboot, but skips the return
-//! checks. Once the reboot may have been requested, only `rebootd cancel --force` can abort the
+//! checks. Once the reboot call may have been made, only `rebootd cancel --force` can abort the
 //! run.
 //!
 //! After each [`Lifecycle::step`] the driver stores [`Lifecycle::state`], and only then makes
@@ -58,8 +58,8 @@ pub struct Lifecycle {
     entropy: u128,
     audit: Audit,
     reboot_step: RebootStep,
-    /// The last step set `RebootCall::Unknown`, which the driver must store before it requests the
-    /// reboot. If that store fails, no request was made, so the earlier value can be restored.
+    /// The last step set `RebootCall::Unknown`, which the driver must store before it makes the
+    /// call. If that store fails, no call was made, so the earlier value can be restored.
     call_is_new: bool,
     refusals: u32,
     failures: u32,
@@ -200,7 +200,7 @@ impl Lifecycle {
         } else if run.is_revocable() {
             input.lock(Goal::WatchSlotAndPause)
         } else if (run.is_verifying() || run.stage == Stage::Maintenance)
-            && run.proof == ReturnChecks::Full
+            && run.return_checks == ReturnChecks::Full
             && !run.stage.frees_the_slot()
         {
             input.lock(Goal::WatchSlot)
@@ -334,7 +334,7 @@ impl Lifecycle {
         else {
             return;
         };
-        // Keep the noted version once a reboot was requested: the host may already be booting into
+        // Keep the noted version once the call was made: the host may already be booting into
         // the update.
         if let Some(notes) = run
             .notes
@@ -480,7 +480,7 @@ impl Lifecycle {
         self.state.reboot_streak >= REBOOTS_TO_PARK && self.state.purpose() == Purpose::Trigger
     }
 
-    /// Restores the previous [`RebootCall`], for a reboot request that is known to have had no
+    /// Restores the previous [`RebootCall`], for a reboot call that is known to have had no
     /// effect.
     fn forget_call(&mut self) {
         if let (RebootStep::RebootCall(before), Some(run)) = (self.reboot_step, &mut self.state.run)

@@ -334,9 +334,9 @@ impl Stage {
                 next: Some(Self::Rebooting),
                 force_cancel_reply: None,
             },
-            // The host checks everything once more, commits its slot, and requests the reboot. Only
+            // The host checks everything once more, commits its slot, and makes the call. Only
             // a new boot ID completes this stage, and leads to `Locating`. The deadline starts when
-            // the request is accepted.
+            // the call is accepted.
             Self::Rebooting => Row {
                 section: Section::Outbound,
                 phase: Phase::Rebooting,
@@ -547,7 +547,7 @@ impl Stage {
                 is_needed: |run, rules| {
                     rules.workloads_timeout.is_some()
                         && run.has_cordoned
-                        && run.proof == ReturnChecks::Full
+                        && run.return_checks == ReturnChecks::Full
                 },
                 task: |input| Some(Task::AwaitWorkloads(input.baseline()?)),
                 deadline: Some(Deadline {
@@ -688,12 +688,12 @@ impl Run {
 
     /// Whether the Node must be back before it is uncordoned.
     fn checks_node(&self) -> bool {
-        self.abort.is_none() && self.proof != ReturnChecks::Waived
+        self.abort.is_none() && self.return_checks != ReturnChecks::Waived
     }
 
     /// Whether every return check applies.
     fn checks_all(&self) -> bool {
-        self.abort.is_none() && self.proof == ReturnChecks::Full
+        self.abort.is_none() && self.return_checks == ReturnChecks::Full
     }
 
     fn returns_without_boot(&self) -> bool {

@@ -107,7 +107,8 @@ pub struct Run {
     /// `volumes.on_timeout = "reboot"` has taken effect.
     pub volumes_waived: bool,
     pub call: RebootCall,
-    pub proof: ReturnChecks,
+    #[serde(rename = "proof")]
+    pub return_checks: ReturnChecks,
     pub abort: Option<Abort>,
     /// Why the host failed its return checks.
     pub failure: Option<String>,

@@ -85,7 +85,7 @@ impl Lifecycle {
             .as_ref()
             .filter(|_| run.stage == Stage::Maintenance)
         {
-            let unlocked = if run.proof == ReturnChecks::Full {
+            let unlocked = if run.return_checks == ReturnChecks::Full {
                 ""
             } else {
                 "; its slot was unlocked"
@@ -94,7 +94,9 @@ impl Lifecycle {
         }
         match (&run.abort, &run.failure) {
             (Some(abort), _) => format!("aborting ({}): {doing}", abort.cause()),
-            (_, Some(failure)) if run.proof == ReturnChecks::Full => format!("{failure}; {doing}"),
+            (_, Some(failure)) if run.return_checks == ReturnChecks::Full => {
+                format!("{failure}; {doing}")
+            }
             _ => doing.to_owned(),
         }
     }
@@ -127,11 +129,11 @@ impl Lifecycle {
                  `rebootd reboot`"
             )
         } else if let Some(backoff) = &state.backoff {
-            let pause = humantime::format_duration(self.backoff_after_abort());
+            let delay = humantime::format_duration(self.backoff_after_abort());
             let count = state.aborts;
             let cause = &backoff.cause;
             format!(
-                "attempt {count} aborted ({cause}); the next comes {pause} later, or on `rebootd \
+                "attempt {count} aborted ({cause}); the next comes {delay} later, or on `rebootd \
                  reboot`"
             )
         } else {

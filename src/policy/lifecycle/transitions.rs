@@ -94,7 +94,7 @@ impl Lifecycle {
         };
         if run.call != RebootCall::NotMade {
             // The host may be going down, so nothing is undone. The run goes back to the cordon,
-            // and must pass the drain and the last check again before it requests another reboot.
+            // and must pass the drain and the last check again before another reboot call.
             run.scope = Scope::Clients;
             self.enter(Stage::Cordoning);
             let cause = abort.cause();
@@ -167,7 +167,7 @@ impl Lifecycle {
             return;
         };
         run.failure = Some(failure);
-        if run.proof != ReturnChecks::Full {
+        if run.return_checks != ReturnChecks::Full {
             // An operator has let the rollout go on already.
             return self.advance();
         }
@@ -271,12 +271,12 @@ impl Lifecycle {
         self.enter(Stage::Draining);
     }
 
-    /// Reduces the return checks to `proof`, and skips the current stage if it is no longer needed.
-    pub(super) fn relax_return_checks(&mut self, proof: ReturnChecks) {
+    /// Reduces the return checks, and skips the current stage if it is no longer needed.
+    pub(super) fn relax_return_checks(&mut self, checks: ReturnChecks) {
         let Some(run) = &mut self.state.run else {
             return;
         };
-        run.proof = proof;
+        run.return_checks = checks;
         if run.stage == Stage::PausingGroup || !run.needs_stage(&self.rules) {
             self.advance();
         }
@@ -291,30 +291,30 @@ impl Lifecycle {
         self.is_failing = false;
     }
 
-    /// Runs the task again after a pause that grows, with jitter so that a fleet spreads out.
+    /// Runs the task again after a delay that grows, with jitter so that a fleet spreads out.
     pub(super) fn retry(&mut self, error: &str) {
         if self.now.since(self.last_failure) > MAX_RETRY_DELAY * 4 {
             self.failures = 0;
         }
         self.last_failure = self.now;
         self.is_failing = true;
-        let pause = MAX_RETRY_DELAY.min(FIRST_RETRY * (1 << self.failures.min(8)));
+        let delay = MAX_RETRY_DELAY.min(FIRST_RETRY * (1 << self.failures.min(8)));
         let jitter = u32::from(
             self.entropy
                 .rotate_right(self.failures.wrapping_mul(8))
                 .to_le_bytes()[0],
         );
-        self.retry_after(pause / 2 + pause * jitter / 512, error);
+        self.retry_after(delay / 2 + delay * jitter / 512, error);
         self.failures = self.failures.saturating_add(1);
     }
 
-    pub(super) fn retry_after(&mut self, pause: Duration, error: &str) {
+    pub(super) fn retry_after(&mut self, delay: Duration, error: &str) {
         let error = shortened(error);
         if self.waiting_for.as_ref() != Some(&error) {
             self.notify(NoticeKind::Retrying, format!("will retry: {error}"));
         }
         self.reboot_step = RebootStep::Check;
-        self.retry_at = Some(self.now + pause);
+        self.retry_at = Some(self.now + delay);
         self.waiting_for = Some(error);
     }
 }

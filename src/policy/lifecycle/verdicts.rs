@@ -158,7 +158,7 @@ impl Lifecycle {
 
     fn on_inspected(&mut self, stage: Stage, found: Option<Box<Inspection>>) {
         self.state.in_fleet |= found.is_some();
-        let objects = self.objection().is_some();
+        let has_objection = self.objection().is_some();
         let Some(run) = &mut self.state.run else {
             return;
         };
@@ -169,7 +169,7 @@ impl Lifecycle {
         if stage == Stage::Locating {
             run.baseline = baseline.map(|after_reboot| Baseline::presumed(after_reboot.node));
             self.advance();
-        } else if !objects {
+        } else if !has_objection {
             run.drain = (baseline.is_some() && self.rules.drain).then_some(DrainMode::Evict);
             run.baseline = baseline;
             self.advance();

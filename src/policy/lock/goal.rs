@@ -12,9 +12,8 @@ pub enum PauseScope {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Goal {
     Acquire,
-    /// Marks the slot as committed, just before the reboot is requested. The write is a
-    /// compare-and-swap, so a `pause` or an `unlock` that came first is always seen and stops the
-    /// request.
+    /// Marks the slot as committed, just before the reboot call. The write is a compare-and-swap,
+    /// so a `pause` or an `unlock` that came first is always seen and stops the call.
     Commit,
     Release,
     /// Leave the queue. If the host acquired a slot in an earlier boot without noticing, it keeps
@@ -35,7 +34,7 @@ pub enum Goal {
 
 impl Goal {
     /// Whether this goal applies only to a host that has taken a slot.
-    pub fn is_a_holders(&self) -> bool {
+    pub fn requires_slot(&self) -> bool {
         !matches!(self, Self::Acquire | Self::Withdraw { .. } | Self::Audit)
     }
 }
@@ -72,8 +71,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_goal_that_follows_the_queue_is_a_holders() {
-        assert!(Goal::Release.is_a_holders());
-        assert!(!Goal::Acquire.is_a_holders());
+    fn only_a_goal_that_follows_the_queue_requires_a_slot() {
+        assert!(Goal::Release.requires_slot());
+        assert!(!Goal::Acquire.requires_slot());
     }
 }

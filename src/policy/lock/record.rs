@@ -106,7 +106,8 @@ pub struct Progress {
     pub reason: String,
     pub since: Timestamp,
     pub boot: BootId,
-    pub said: Timestamp,
+    #[serde(rename = "said")]
+    pub reported_at: Timestamp,
     /// Whether the holder's slot was committed when it wrote this report.
     pub committed: bool,
 }

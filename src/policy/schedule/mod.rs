@@ -1,5 +1,4 @@
-//! When reboots are allowed: weekly windows, less blackout dates. The only decision that reads the
-//! wall clock.
+//! When reboots are allowed: weekly windows, less blackout dates.
 
 use std::fmt;
 use std::ops::Range;

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::store::Stamp;
 use crate::policy::cordon::Patch;
 use crate::policy::drain::Drain;
-use crate::policy::health::Return;
+use crate::policy::health::ReturnProbe;
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Task, Verdict};
 use crate::policy::lock::bounded_queue::BoundedQueue;
@@ -26,7 +26,7 @@ pub struct Running {
     pub closed_gate: Option<ClosedGate>,
     /// With the time at which it began.
     pub drain: Option<(Drain, Uptime)>,
-    pub health: Option<Return>,
+    pub health: Option<ReturnProbe>,
 }
 
 #[derive(Clone, Debug)]

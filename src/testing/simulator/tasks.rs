@@ -12,7 +12,7 @@ use crate::policy::baseline::Baseline;
 use crate::policy::cordon::{self, ChangeRecord, Marks, Patch};
 use crate::policy::drain::{self, Drain, Removal, Scope};
 use crate::policy::gates::Checkpoint;
-use crate::policy::health::Return;
+use crate::policy::health::ReturnProbe;
 use crate::policy::ids::Token;
 use crate::policy::lifecycle::{Event, Inspection, Task, Verdict};
 use crate::policy::lock::{self, CounterMove, Goal, Holder, LockOutcome, Move};
@@ -272,7 +272,7 @@ impl World {
             Task::AwaitReturn(..) if self.bug == Some(Bug::EarlyRelease) => Some(Verdict::Done),
             Task::AwaitReturn(expected, settle) => {
                 let health = running.health.get_or_insert_with(|| {
-                    Return::new(expected.clone(), host.boot.clone(), *settle)
+                    ReturnProbe::new(expected.clone(), host.boot.clone(), *settle)
                 });
                 health
                     .observe(node, Some(host.member.lease()), pods, host.uptime)

@@ -27,6 +27,7 @@ impl TriggerSource for Annotation {
         let mut last_warning = String::new();
         loop {
             let Err(error) = follow_one_watch(config, observer).await else {
+                last_warning.clear();
                 tokio::time::sleep(RELIST_DELAY).await;
                 continue;
             };

@@ -114,7 +114,7 @@ pub fn busy(config: &Config) -> anyhow::Result<Option<Updater>> {
 
 /// Makes sure that the next boot has exactly the updates of `order` from this updater.
 ///
-/// If the reboot does not follow, [`release`] and [`lock_again`] undo this.
+/// If the reboot does not follow, [`lock_again`] undoes this.
 pub async fn prepare_reboot(updater: Updater, order: &RebootOrder) -> anyhow::Result<()> {
     const CHANGED: &str = "its staged update has changed since the last check";
     let source = source(updater);
@@ -141,7 +141,7 @@ pub async fn prepare_reboot(updater: Updater, order: &RebootOrder) -> anyhow::Re
     Ok(())
 }
 
-/// Lets every updater work again.
+/// Undoes [`UpdateSource::hold`] for every updater.
 pub fn release() {
     for updater in Updater::ALL {
         source(updater).release();

@@ -49,13 +49,13 @@ fn retries_slow_down_to_a_limit_and_start_anew_after_a_quiet_minute() {
     let mut host = Host::plain().at(Stage::Queued);
     // Each byte of it is the jitter of one retry, which is three quarters of the longest here.
     host.lifecycle.entropy = u128::from_le_bytes([128; 16]);
-    let mut pause_after = |quiet_seconds| {
+    let mut delay_after = |quiet_seconds| {
         host.now = host.now + Duration::from_secs(quiet_seconds);
         host.fail();
         host.wait().as_millis()
     };
     assert_eq!(
-        [0, 0, 0, 0, 0, 0, 0, 0, 45, 50].map(&mut pause_after),
+        [0, 0, 0, 0, 0, 0, 0, 0, 45, 50].map(&mut delay_after),
         [187, 375, 750, 1500, 3000, 6000, 11_250, 11_250, 11_250, 187]
     );
 }
