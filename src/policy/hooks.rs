@@ -16,13 +16,13 @@ pub enum HookPoint {
     OnAbort,
 }
 
+/// A change here kills the running hook and starts the point again. So this leaves out what may
+/// change within a stage, such as the cause of the reboot when a newer update is staged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HookContext {
     pub at: HookPoint,
     pub token: Token,
     pub node: Option<NodeRef>,
-    /// What asked for the reboot.
-    pub cause: String,
     /// Why the run is being aborted, if it is.
     pub abort: Option<String>,
 }

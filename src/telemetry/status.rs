@@ -64,6 +64,8 @@ pub struct StatusSnapshot {
     pub phase: Phase,
     pub phase_since: Timestamp,
     pub reason: String,
+    /// What asked for the present run. Empty if there is none.
+    pub cause_of_run: String,
     pub outlook: Outlook,
     pub is_rejoining: bool,
     /// Since when a reboot has been wanted. This goes back no further than the daemon's start.
@@ -216,10 +218,8 @@ impl StatusPublisher {
     pub fn take_snapshot(&self, lifecycle: &Lifecycle, now: Timestamp) {
         let state = lifecycle.state();
         let phase = lifecycle.phase();
-        let slot = state
-            .run
-            .as_ref()
-            .and_then(|run| Some((run.group.clone()?, run.token.clone())));
+        let run = state.run.as_ref();
+        let slot = run.and_then(|run| Some((run.group.clone()?, run.token.clone())));
         let stored_since = self
             .history_store
             .borrow()
@@ -237,6 +237,7 @@ impl StatusPublisher {
                     now
                 }),
                 reason: lifecycle.reason(),
+                cause_of_run: run.map(|run| run.cause.clone()).unwrap_or_default(),
                 outlook: lifecycle.outlook(),
                 is_rejoining: lifecycle.is_rejoining(),
                 wanted_since: state

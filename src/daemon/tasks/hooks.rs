@@ -115,6 +115,7 @@ async fn run_hook(
     on_line: &dyn Fn(&str),
 ) -> anyhow::Result<()> {
     let versions = context.status.versions.borrow().clone();
+    let cause = context.status.snapshot.borrow().cause_of_run.clone();
     let variables = [
         ("REBOOTD_HOOK", hook_context.at.name().to_owned()),
         (
@@ -132,7 +133,7 @@ async fn run_hook(
         ),
         ("REBOOTD_GROUP", context.config.group().name.to_string()),
         ("REBOOTD_RUN", hook_context.token.to_string()),
-        ("REBOOTD_CAUSE", hook_context.cause.clone()),
+        ("REBOOTD_CAUSE", cause),
         (
             "REBOOTD_OS_VERSION",
             versions.booted.text().unwrap_or_default(),

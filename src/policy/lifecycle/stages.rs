@@ -759,7 +759,6 @@ impl TaskInput<'_> {
             at,
             token: self.run.token.clone(),
             node: self.node(),
-            cause: self.run.cause.clone(),
             abort: self
                 .run
                 .abort

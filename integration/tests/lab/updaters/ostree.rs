@@ -85,7 +85,8 @@ fn an_update_that_does_not_boot_stops_the_rollout_and_is_not_tried_again() {
 fn an_update_that_changes_or_is_called_off_is_never_left_unlocked() {
     let lab = Lab::start();
     let wait = "[[hook]]\nat = 'after-drain'\n\
-                command = ['sh', '-c', 'touch /waiting; until rm /go; do sleep 0.2; done; rm /waiting']\n";
+                command = ['sh', '-c', 'echo $REBOOTD_CAUSE >>/starts; touch /waiting; \
+                until rm /go; do sleep 0.2; done; rm /waiting']\n";
     let host = host_for(&lab, "a", "ostree", &format!("{HOLD}{wait}"))
         .on_ostree()
         .booted();
@@ -99,9 +100,15 @@ fn an_update_that_changes_or_is_called_off_is_never_left_unlocked() {
     during_the_drain("ostree admin undeploy 0");
     host.await_standing("idle", "");
 
-    during_the_drain("ostree-lab stage 3 --lock-finalization; touch /go");
-    await_holding(&host);
+    during_the_drain("ostree-lab stage 3 --lock-finalization");
     await_versions(&host, "1", Some("3"));
+    host.run("touch /go").ok();
+    await_holding(&host);
+    assert_eq!(
+        host.read("/starts"),
+        "ostree (2)\nostree (2)\n",
+        "the newer update must not cut the hook short"
+    );
     assert!(!is_locked(&host));
     call_off(&host);
     eventually("the update is locked again", || is_locked(&host));

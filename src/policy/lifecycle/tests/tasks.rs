@@ -146,8 +146,8 @@ fn hooks_and_clean_ups_get_what_the_attempt_has_noted() {
         panic!("no hooks");
     };
     assert_eq!(
-        (context.node, &*context.cause, context.abort.as_deref()),
-        (Some(node_ref()), "trigger.command", Some("no"))
+        (context.node, context.abort.as_deref()),
+        (Some(node_ref()), Some("no"))
     );
     let host = host.at(Stage::CleaningUpGates);
     assert_eq!(host.task(), Some(Task::CleanUpGates(host.notes.clone())));
