@@ -18,7 +18,7 @@ SMALL := -C link-arg=-Wl,-z,pack-relative-relocs
 OPTIMIZED := opt-level=3 debug-assertions=false overflow-checks=true incremental=false
 SUDO := $(if $(DESTDIR)$(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build install dist demo recording test test-all lint generated lab in-machines not-in-machines from-git released bench soak simulate fuzz mutants
+.PHONY: build install dist demo recording test test-all lint generated lab in-machines not-in-machines short-soaks from-git released bench soak simulate fuzz mutants
 
 build:
 	$(SETUP) build
@@ -50,20 +50,24 @@ recording: lab
 # `make test ONLY=drain` runs the tests with that word in their names.
 test: lab
 	$(SETUP) servers updaters dist
-	$(MAKE) not-in-machines PICK='$(ONLY)'
+	$(MAKE) not-in-machines PICK='$(ONLY)' DEMOS=demo-on-etcd
 
 # A virtual machine keeps one core busy while the other tests mostly wait, so the two kinds run side by side.
 test-all: released lab from-git
 	$(SETUP) servers updaters zincati machines dist
-	$(MAKE) --jobs=2 --keep-going in-machines not-in-machines PICK='--include-ignored $(ONLY)'
+	$(MAKE) --jobs=2 --keep-going in-machines not-in-machines PICK='--include-ignored $(ONLY)' \
+		DEMOS='demo-on-etcd demo-on-kubernetes'
 
 in-machines:
 	$(CARGO_TEST) --test machines -- --test-threads=1 $(PICK)
 
 not-in-machines:
-	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- --include-ignored $(filter-out --include-ignored,$(PICK))
-	$(CARGO_TEST) --test lab --test soak --no-fail-fast -- --test-threads=6 $(PICK)
-	$(if $(ONLY),,$(MAKE) --jobs=2 --output-sync demo-on-etcd demo-on-kubernetes)
+	$(CARGO_TEST) --lib $(patsubst tests/%.rs,--test %,$(wildcard tests/*.rs)) --no-fail-fast -- $(PICK)
+	$(CARGO_TEST) --test lab -- --test-threads=6 $(PICK)
+	$(MAKE) --jobs=2 --output-sync short-soaks $(if $(ONLY),,$(DEMOS))
+
+short-soaks:
+	$(CARGO_TEST) --test soak -- $(PICK)
 
 demo-on-%:
 	$(SANDBOX) $(BUILT)/debug/examples/demo $*

@@ -130,7 +130,7 @@ fn by_the_tarball_with_a_read_only_usr() {
 }
 
 #[test]
-#[ignore = "make test-all"]
+#[ignore = "it needs `make from-git`"]
 fn by_cargo_install_from_git() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
@@ -177,6 +177,7 @@ fn by_real_ignition() {
 }
 
 #[test]
+#[ignore = "it is slow, so only `make test-all` runs it"]
 fn by_real_cloud_init() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);

@@ -33,6 +33,7 @@ fn number(variable: &str, default: u64) -> u64 {
 }
 
 #[test]
+#[ignore = "it is slow, so only `make test-all` runs it"]
 fn the_promises_hold_in_a_soak_on_etcd() {
     soak(Store::Etcd, Version::Current);
 }

@@ -72,7 +72,7 @@ fn no_order_of_events_on_three_hosts_with_two_slots_breaks_a_promise() {
 /// It takes four faults to make an uncordon race a late cordon while the Node already has a change
 /// record.
 #[test]
-#[ignore = "it takes most of a minute, so only `make test` runs it"]
+#[ignore = "it takes most of a minute, so only `make test-all` runs it"]
 fn no_order_of_many_faults_on_one_host_breaks_a_promise() {
     println!(
         "1 host, up to 4 faults: {} states",
