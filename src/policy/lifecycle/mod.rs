@@ -58,6 +58,9 @@ pub struct Lifecycle {
     entropy: u128,
     audit: Audit,
     reboot_step: RebootStep,
+    /// A copy from the start of the reboot call. If it followed the state, a waiver that ends would
+    /// change the task, and the driver would kill the call and make it again.
+    reboot_order: RebootOrder,
     /// The last step set `RebootCall::Unknown`, which the driver must store before it makes the
     /// call. If that store fails, no call was made, so the earlier value can be restored.
     call_is_new: bool,
@@ -114,6 +117,7 @@ impl Lifecycle {
             now,
             entropy,
             reboot_step: RebootStep::Check,
+            reboot_order: RebootOrder::default(),
             call_is_new: false,
             refusals: 0,
             failures: 0,
@@ -439,6 +443,7 @@ impl Lifecycle {
             rules: &self.rules,
             state: &self.state,
             reboot_step: self.reboot_step,
+            reboot_order: &self.reboot_order,
         }
     }
 

@@ -134,7 +134,7 @@ pub enum Task {
 }
 
 /// What a reboot call is to do. It does not change while the call is made.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RebootOrder {
     pub waived: BTreeSet<GateName>,
     /// The updates that have passed the last check. The call is refused if others are staged.

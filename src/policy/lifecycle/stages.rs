@@ -711,6 +711,7 @@ pub(super) struct TaskInput<'a> {
     pub rules: &'a Rules,
     pub state: &'a State,
     pub reboot_step: RebootStep,
+    pub reboot_order: &'a RebootOrder,
 }
 
 impl TaskInput<'_> {
@@ -787,11 +788,7 @@ impl TaskInput<'_> {
                 volumes: !self.run.volumes_waived,
             }),
             RebootStep::Commit => self.lock(Goal::Commit),
-            RebootStep::RebootCall(_) => Some(Task::Reboot(RebootOrder {
-                waived: self.state.waived_gates.clone(),
-                updates: self.run.updates.clone(),
-                tried_updates: self.state.tried_updates.clone(),
-            })),
+            RebootStep::RebootCall(_) => Some(Task::Reboot(self.reboot_order.clone())),
         }
     }
 

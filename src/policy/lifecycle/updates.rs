@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::state::{Abort, RebootCall, Stage, State};
-use super::{Lifecycle, Upkeep};
+use super::{Lifecycle, RebootOrder, Upkeep};
 use crate::policy::triggers::{Source, TriggerEvent};
 use crate::policy::updates::{Update, Updater, Updates, Version};
 
@@ -77,6 +77,16 @@ impl State {
             .extend(locked.map(|(updater, _)| *updater));
         if let Some(run) = &mut self.run {
             run.updates = updates;
+        }
+    }
+
+    /// What a reboot call would do now, with the updates that were last chosen.
+    pub(super) fn reboot_order(&self) -> RebootOrder {
+        let updates = self.run.as_ref().map(|run| run.updates.clone());
+        RebootOrder {
+            waived: self.waived_gates.clone(),
+            updates: updates.unwrap_or_default(),
+            tried_updates: self.tried_updates.clone(),
         }
     }
 

@@ -235,6 +235,7 @@ impl Lifecycle {
         self.reboot_step = RebootStep::RebootCall(run.call);
         run.call = RebootCall::Unknown;
         self.state.choose_updates();
+        self.reboot_order = self.state.reboot_order();
         self.call_is_new = true;
         self.waiting_for = None;
         self.notify(NoticeKind::Rebooting, "rebooting");

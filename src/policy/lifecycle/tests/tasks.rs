@@ -96,6 +96,24 @@ fn an_interrupted_noout_is_looked_for_after_the_attempt() {
 }
 
 #[test]
+fn no_change_of_a_waiver_restarts_the_reboot_call() {
+    let mut host = Host::plain();
+    host.command(Command::reboot(&["inhibitors"]));
+    host.run_until(|it| matches!(it.task(), Some(Task::Reboot(_))));
+    let call = Some(Task::Reboot(RebootOrder {
+        waived: ["inhibitors".into()].into(),
+        ..RebootOrder::default()
+    }));
+    assert_eq!(host.task(), call);
+    for change in [Command::reboot(&["window"]), Command::WithdrawWaiver] {
+        let waived = host.lifecycle.state().waived_gates.clone();
+        host.command(change);
+        assert_ne!(host.lifecycle.state().waived_gates, waived);
+        assert_eq!(host.task(), call);
+    }
+}
+
+#[test]
 fn the_local_gates_are_told_the_waiver_the_purpose_and_the_update() {
     let mut host = Host::plain();
     host.succeed();
