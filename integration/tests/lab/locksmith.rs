@@ -160,8 +160,8 @@ fn on_v2_commands_that_race_lose_no_pause_and_not_the_limit() {
         let each = format!("seq 8 | xargs -P 8 -I N sh -c '{commands}'");
         host.run(&each).ok();
     };
-    host.run("rebootd set-max 3").ok();
-    for _ in 0..3 {
+    for limit in [3, 0, 3, 0] {
+        host.run(&format!("rebootd set-max {limit}")).ok();
         all_at_once(
             "rebootd pause --name pN && rebootd resume --name pN && rebootd pause --name pN",
         );
@@ -170,7 +170,9 @@ fn on_v2_commands_that_race_lose_no_pause_and_not_the_limit() {
             assert!(status.contains(&format!("\"p{number}\"")), "{status}");
         }
         all_at_once("rebootd resume --name pN");
-        assert_eq!(peer.counter()["max"], 3);
+        assert_eq!(peer.counter()["max"], limit);
+        let status = host.run("rebootd status").ok();
+        assert!(!status.contains("\"p"), "{status}");
     }
 }
 

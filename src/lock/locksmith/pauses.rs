@@ -56,7 +56,8 @@ impl Locksmith {
             let seen = self.read().await?;
             let mut note = seen.note.clone();
             change(&mut note);
-            if note.group.is_some() || note.fleet.is_some() {
+            // Readers trust the note whenever the counter's limit is 0, even with no pause.
+            if note.group.is_some() || note.fleet.is_some() || note.max <= 0 {
                 if self.try_to_pause(&note, version, &seen).await? {
                     return Ok(());
                 }
