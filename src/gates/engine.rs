@@ -5,6 +5,7 @@
 
 use async_trait::async_trait;
 use policy::gates::{Checkpoint, GateScope};
+use policy::updates::UpdateObstacle;
 
 use super::gate::{Closed, Gate, GateInput, GateResult};
 use crate::host::update_engine::{self, UNIT, Update};
@@ -25,11 +26,8 @@ impl Gate for EngineGate {
     }
 
     async fn check(&self, input: &GateInput<'_>, _checkpoint: Checkpoint) -> GateResult {
-        if let Some(update) = &input.run.bad_update {
-            return Err(Closed::because(format!(
-                "a reboot would bring back {update}, which this host has left; make the running version \
-                 the default, or run `rebootd reboot` on the host to try that one again"
-            )));
+        if let Some(obstacle) = &input.run.update_obstacle {
+            return Err(Closed::because(describe(obstacle)));
         }
         if let Some(updater) = updaters::busy(input.config)? {
             return Err(Closed::Because(format!("{updater} is at work")));
@@ -43,5 +41,18 @@ impl Gate for EngineGate {
             }
             _ => Ok(()),
         }
+    }
+}
+
+fn describe(obstacle: &UpdateObstacle) -> String {
+    match obstacle {
+        UpdateObstacle::WouldReturn(update) => format!(
+            "a reboot would bring back {update}, which this host has left; make the running version \
+             the default, or run `rebootd reboot` on the host to try that one again"
+        ),
+        UpdateObstacle::WouldNotBoot(update) => format!(
+            "the boot loader would not pick {update}; see `bootctl list`, and make it the default if it \
+             is good, or else remove it"
+        ),
     }
 }

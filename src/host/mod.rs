@@ -1,6 +1,7 @@
 //! Interfaces to the local machine: its identity, systemd, logind and update_engine.
 
 pub mod boot_assessment;
+pub mod boot_loader;
 mod bus;
 pub mod coordinator;
 pub mod identity;

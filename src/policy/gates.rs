@@ -9,7 +9,7 @@ use super::node::LocalReplicas;
 use super::obstacles::Blockage;
 use super::requests::PendingReboot;
 use super::schedule::Heeded;
-use super::updates::Version;
+use super::updates::{UpdateObstacle, Version};
 use crate::prelude::*;
 
 /// The gate that `--now` waives.
@@ -87,8 +87,7 @@ pub struct GateContext {
     pub staged: Option<Version>,
     /// The packages that ask for the reboot, each with its version.
     pub staged_packages: Vec<String>,
-    /// An update that the host has left or failed to boot, and that a reboot would bring back.
-    pub bad_update: Option<String>,
+    pub update_obstacle: Option<UpdateObstacle>,
     /// An update was staged after the run had its slot, so the gates may not have seen it.
     pub has_new_update: bool,
     /// The run has cordoned its Node, so the gates have made their preparations.

@@ -38,6 +38,18 @@ pub struct Update {
     pub package_versions: Vec<String>,
     /// A reboot would discard the update, unless it is unlocked first.
     pub is_locked: bool,
+    /// Whether the boot loader would pick it, if the boot loader tells.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_default: Option<bool>,
+}
+
+/// Why a host must not reboot with an update as it stands. Each has the update's description.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum UpdateObstacle {
+    /// The host has left it or failed to boot it, and a reboot would bring it back.
+    WouldReturn(String),
+    /// The reboot is for it, but the boot loader would pick another entry.
+    WouldNotBoot(String),
 }
 
 pub type Updates = BTreeMap<Updater, Update>;
@@ -110,6 +122,10 @@ impl UpdateId {
 }
 
 impl Update {
+    pub fn is_left_out_by_a_reboot(&self) -> bool {
+        self.is_locked || self.is_default == Some(false)
+    }
+
     /// Names the updater and what it has installed, for people.
     pub fn describe(&self, updater: Updater) -> String {
         let packages = list_up_to(MAX_NAMED_PACKAGES, &self.packages);

@@ -317,13 +317,15 @@ impl Lifecycle {
     fn on_trigger(&mut self, trigger_change: TriggerChange) {
         let trigger_change = self.state.without_applied_update(trigger_change);
         let was_wanted = self.state.triggers.cause().is_some();
-        // An update that is staged after the last check has not passed the gates.
+        let is_new_update = self.state.triggers.is_new_update(&trigger_change);
+        let obstacle = self.state.update_obstacle();
+        self.state.observe(trigger_change);
+        // An update that is staged or changed after the last check has not passed the gates.
         if self.reboot_step == RebootStep::Commit
-            && self.state.triggers.is_new_update(&trigger_change)
+            && (is_new_update || self.state.update_obstacle() != obstacle)
         {
             self.reboot_step = RebootStep::Check;
         }
-        self.state.observe(trigger_change);
         match (was_wanted, self.state.triggers.describe_cause()) {
             (false, Some(cause)) => {
                 self.rehearsal = None;

@@ -303,7 +303,7 @@ impl State {
             waived: self.waived_gates.clone(),
             purpose: self.purpose(),
             staged: self.staged_changes(),
-            bad_update: self.bad_update_in_the_way(),
+            update_obstacle: self.update_obstacle(),
             staged_packages: package_versions(&self.triggers.updates()),
             blockage: self.blockage.clone(),
             heeded: self.heeded_schedule(),

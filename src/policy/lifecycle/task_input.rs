@@ -41,7 +41,7 @@ impl TaskInput<'_> {
             waived: self.state.waived_gates.clone(),
             purpose: self.state.purpose(),
             staged: self.state.staged_changes(),
-            bad_update: self.state.bad_update_in_the_way(),
+            update_obstacle: self.state.update_obstacle(),
             staged_packages: package_versions(&self.state.triggers.updates()),
             has_new_update: self.run.has_new_update,
             has_cordoned: self.run.has_cordoned(),

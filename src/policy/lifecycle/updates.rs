@@ -8,7 +8,7 @@ use super::{Lifecycle, RebootPlan, Upkeep};
 use crate::gates::Purpose;
 use crate::prelude::*;
 use crate::triggers::{Source, TriggerChange};
-use crate::updates::{Update, Updater, Updates, Version};
+use crate::updates::{Update, UpdateObstacle, Updater, Updates, Version};
 
 impl State {
     /// What the staged updates would change. `None` if there are none.
@@ -28,18 +28,37 @@ impl State {
         Some(update.describe(*updater))
     }
 
-    /// A failed update that the next boot would bring back, unless an operator on the host asks for that.
-    /// A boot loader that has fallen back from an image of sysupdate does not try it again.
-    pub(super) fn bad_update_in_the_way(&self) -> Option<String> {
-        let is_in_the_way = |(updater, update): &(Updater, Update)| {
-            let stays_the_default = updater.manages_deployments()
-                || *updater == Updater::Nixos
-                || self.passed_over.get(updater) == Some(&update.id);
-            stays_the_default && !update.is_locked && self.has_tried(*updater, update)
-        };
-        let (updater, update) = self.triggers.updates().into_iter().find(is_in_the_way)?;
-        let is_on_purpose = matches!(self.purpose(), Purpose::Operator | Purpose::Maintenance);
-        (!is_on_purpose).then(|| update.describe(updater))
+    /// Nothing stands in the way of an operator on the host.
+    pub(super) fn update_obstacle(&self) -> Option<UpdateObstacle> {
+        if matches!(self.purpose(), Purpose::Operator | Purpose::Maintenance) {
+            return None;
+        }
+        let updates = self.triggers.updates();
+        updates.iter().find_map(|(updater, update)| {
+            let is_asked_for = !self.triggers.is_answered(&Source::Updater(*updater));
+            if self.would_return(*updater, update) {
+                Some(UpdateObstacle::WouldReturn(update.describe(*updater)))
+            } else {
+                (is_asked_for && update.is_default == Some(false))
+                    .then(|| UpdateObstacle::WouldNotBoot(update.describe(*updater)))
+            }
+        })
+    }
+
+    /// Whether a reboot would bring back an update that the host has left or failed to boot.
+    fn would_return(&self, updater: Updater, update: &Update) -> bool {
+        if let Some(is_default) = update.is_default {
+            // Only the image counts, as a newer extension beside it makes another ID.
+            let image = update.version.os.clone().unwrap_or_default().into();
+            return is_default
+                && (self.tried_updates.get(&updater)).is_some_and(|it| it.covers(&image));
+        }
+        // A boot loader that does not tell is taken to keep its default, unless it has fallen back by
+        // itself from an image of sysupdate.
+        let stays_the_default = updater.manages_deployments()
+            || updater == Updater::Nixos
+            || self.passed_over.get(&updater) == Some(&update.id);
+        stays_the_default && !update.is_locked && self.has_tried(updater, update)
     }
 
     fn has_tried(&self, updater: Updater, update: &Update) -> bool {
@@ -123,6 +142,7 @@ impl State {
         let retries = self.triggers.by_operator() && self.requests.pending.is_empty();
         let mut updates: Updates = self.triggers.updates();
         updates.retain(|updater, update| retries || !self.has_tried(*updater, update));
+        updates.retain(|_, update| update.is_default != Some(false));
         // A locked update that was cancelled must not come in with a reboot that nobody asked for.
         updates.retain(|updater, update| {
             !update.is_locked
@@ -159,12 +179,9 @@ impl State {
             self.tried_updates
                 .extend(ids.map(|(updater, update)| (*updater, update.id.clone())));
         }
-        let unlocked = self
-            .triggers
-            .updates()
-            .into_iter()
-            .filter(|(_, it)| !it.is_locked);
-        let staged: BTreeMap<_, _> = unlocked.map(|(updater, it)| (updater, it.id)).collect();
+        let updates = self.triggers.updates().into_iter();
+        let due = updates.filter(|(_, it)| !it.is_left_out_by_a_reboot());
+        let staged: BTreeMap<_, _> = due.map(|(updater, it)| (updater, it.id)).collect();
         let applied = staged
             .clone()
             .into_iter()
@@ -330,6 +347,71 @@ mod tests {
             .command(Order::reboot(&[]), Uptime::default())
             .unwrap();
         assert_eq!(run_to_call(&mut lifecycle), ["2"]);
+    }
+
+    /// Stages the image 2 of sysupdate, under an ID that may name extensions too.
+    fn stage_image(
+        lifecycle: &mut Lifecycle,
+        id: &str,
+        is_default: bool,
+    ) -> Option<UpdateObstacle> {
+        let update = Update {
+            id: id.into(),
+            version: Version::of_os(Some("2".to_owned())),
+            is_default: Some(is_default),
+            ..Update::default()
+        };
+        send(
+            lifecycle,
+            Input::Trigger(TriggerChange::Staged(Updater::Sysupdate, update)),
+        );
+        lifecycle.state.update_obstacle()
+    }
+
+    #[test]
+    fn an_image_that_has_failed_holds_reboots_only_while_it_is_the_default() {
+        let mut lifecycle = start(None, "first");
+        assert_eq!(stage_image(&mut lifecycle, "2", true), None);
+        assert_eq!(run_to_call(&mut lifecycle), ["2"]);
+        let mut lifecycle = start(Some(lifecycle.state), "second");
+        run_until(&mut lifecycle, |_| false);
+
+        let would_return = Some(UpdateObstacle::WouldReturn("sysupdate (2)".to_owned()));
+        assert_eq!(
+            stage_image(&mut lifecycle.clone(), "2, kubernetes v3", true),
+            would_return
+        );
+        assert_eq!(stage_image(&mut lifecycle, "2", true), would_return);
+        assert_eq!(stage_image(&mut lifecycle, "2", false), None);
+        lifecycle
+            .command(Order::reboot(&[]), Uptime::default())
+            .unwrap();
+        assert_eq!(
+            run_to_call(&mut lifecycle),
+            [""; 0],
+            "it must not expect the update"
+        );
+    }
+
+    #[test]
+    fn an_image_that_is_not_the_default_waits_and_does_not_count_as_tried() {
+        let would_not_boot = Some(UpdateObstacle::WouldNotBoot("sysupdate (2)".to_owned()));
+        let mut lifecycle = start(None, "first");
+        assert_eq!(stage_image(&mut lifecycle, "2", false), would_not_boot);
+
+        let mut cancelled = lifecycle.clone();
+        cancelled
+            .command(Order::Cancel { force: false }, Uptime::default())
+            .unwrap();
+        assert_eq!(cancelled.state.update_obstacle(), None);
+
+        let mut lifecycle = start(Some(lifecycle.state), "after a crash");
+        assert_eq!(stage_image(&mut lifecycle, "2", false), would_not_boot);
+        assert_eq!(stage_image(&mut lifecycle, "2", true), None);
+        run_until(&mut lifecycle, |task| matches!(task, Task::Check { .. }));
+        lifecycle.reboot_step = RebootStep::Commit;
+        stage_image(&mut lifecycle, "2", false);
+        assert!(matches!(lifecycle.task(), Some(Task::Check { .. })));
     }
 
     #[test]

@@ -91,7 +91,7 @@ impl UpdateSource for Apt {
             version: kernel::installed(newest),
             package_versions: names_and_versions(installed(&others).await?),
             packages: packages.iter().map(ToString::to_string).collect(),
-            is_locked: false,
+            ..Update::default()
         }))
     }
 

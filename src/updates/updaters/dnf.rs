@@ -74,7 +74,7 @@ impl UpdateSource for Dnf {
             version: kernel::installed(&newest_kernel(&packages).await?),
             packages: packages.iter().map(ToString::to_string).collect(),
             package_versions: names_and_versions(&installed),
-            is_locked: false,
+            ..Update::default()
         }))
     }
 

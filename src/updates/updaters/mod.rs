@@ -140,14 +140,17 @@ pub async fn prepare_reboot(updater: Updater, order: &RebootPlan) -> anyhow::Res
     let source = source(updater);
     let staged = source.staged().await?;
     let Some(expected) = order.updates.get(&updater) else {
-        // The reboot discards a locked update, and does not bring one that has already failed.
+        // The reboot does not bring an update that has already failed, unless the boot loader says so.
         let tried = order.tried_updates.get(&updater);
-        let is_harmless = |it: Update| it.is_locked || tried.is_some_and(|id| id.covers(&it.id));
+        let is_harmless = |it: Update| {
+            it.is_left_out_by_a_reboot()
+                || (it.is_default.is_none() && tried.is_some_and(|id| id.covers(&it.id)))
+        };
         ensure!(staged.is_none_or(is_harmless), CHANGED);
         return Ok(());
     };
     let lock_of = |staged: Option<Update>| {
-        let staged = staged.filter(|it| it.id == expected.id);
+        let staged = staged.filter(|it| it.id == expected.id && it.is_default != Some(false));
         anyhow::Ok(staged.context(CHANGED)?.is_locked)
     };
     if lock_of(staged)? {

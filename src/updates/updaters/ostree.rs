@@ -229,6 +229,7 @@ mod tests {
                     packages: Vec::new(),
                     package_versions: Vec::new(),
                     is_locked,
+                    is_default: None,
                 })
             );
         }

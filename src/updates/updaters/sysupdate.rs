@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use policy::updates::{Update, Version};
 use serde::Deserialize;
 
-use super::probe::{ask, is_running, rebooting_timer};
+use super::probe::{Answer, ask, is_running, rebooting_timer};
 use super::source::{Booted, OwnReboots, UpdateSource};
 use super::sysext::{self, Transfer};
-use crate::host::identity;
+use crate::host::{boot_loader, identity};
 
 const PROGRAM: &str = "/usr/lib/systemd/systemd-sysupdate";
 /// systemd makes such a link for as long as the service that installs updates runs. That has the second
@@ -31,7 +31,8 @@ impl UpdateSource for Sysupdate {
     fn watched_files(&self) -> Vec<PathBuf> {
         let transfers = sysext::transfers().unwrap_or_default();
         let links = transfers.into_iter().filter_map(|it| it.current_symlink);
-        links.chain(SERVICE_MARKERS.map(PathBuf::from)).collect()
+        let markers = SERVICE_MARKERS.map(PathBuf::from);
+        links.chain(markers).chain(boot_loader::choices()).collect()
     }
 
     async fn staged(&self) -> anyhow::Result<Option<Update>> {
@@ -40,8 +41,13 @@ impl UpdateSource for Sysupdate {
         if transfers.iter().any(Transfer::is_for_os) {
             version.os = pending_image().await?;
         }
+        let is_default = match &version.os {
+            Some(image) => is_default(image).await,
+            None => None,
+        };
         Ok(version.text().map(|text| Update {
             id: text.into(),
+            is_default,
             version,
             ..Update::default()
         }))
@@ -115,4 +121,17 @@ async fn is_complete(version: &str) -> anyhow::Result<bool> {
     let details: Details = serde_json::from_str(&answer.success()?)
         .context("`systemd-sysupdate list` is not understood")?;
     Ok(!details.incomplete)
+}
+
+/// `None` if the boot loader does not tell. The comparison after the boot then finds out.
+async fn is_default(version: &str) -> Option<bool> {
+    if !boot_loader::can_be_asked() {
+        return None;
+    }
+    let entries = ask(&boot_loader::LIST_ENTRIES)
+        .await
+        .and_then(Answer::success);
+    let entries =
+        entries.inspect_err(|error| tracing::warn!("cannot tell what boots next: {error:#}"));
+    boot_loader::is_default(&entries.ok()?, version)
 }
