@@ -1,14 +1,15 @@
 //! Blocks a healed fleet, and checks that some host would report that in time, unless an operator
-//! has asked for it.
+//! has asked for it. The alarm must then stay open, as its cause stays.
 
 use std::time::Duration;
 
+use policy::alarms::announcements::Announcement;
 use policy::alarms::stall::Readiness;
-use policy::alarms::{Alarms, Observations, Rules};
+use policy::alarms::{Alarms, Decision, Observations, Rules};
 use policy::lock::Pause;
+use policy::phase::Phase;
 use policy::updates::Versions;
 
-use super::host::Host;
 use super::trace::trace;
 use super::violation::{Promise, Violation};
 use super::world::{Bug, World};
@@ -18,6 +19,8 @@ const STUCK_AFTER: Duration = Duration::from_secs(90);
 /// The group's time grows three times too slowly where hosts fill only one of three slots, and the
 /// hand-offs between holders take time too.
 const LATEST_ALARM: Duration = Duration::from_mins(6);
+/// A holder's wait at a gate, and its backoff.
+const TIME_OF_AN_ATTEMPT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Cause {
@@ -57,38 +60,69 @@ impl World {
         let mut alarms = vec![Alarms::default(); self.hosts.len()];
         while self.clock < began + LATEST_ALARM {
             self.step()?;
-            if self.some_host_raises_an_alarm(&mut alarms) {
+            let mut hosts = alarms.iter_mut().enumerate();
+            let raised = hosts.find_map(|(index, alarms)| {
+                let (alarm, _) = self.decide_on_alarms(index, alarms, &[]).raise.pop()?;
+                Some((index, alarm))
+            });
+            if let Some((index, alarm)) = raised {
                 let is_due = cause != Cause::Pause && self.clock >= began + STUCK_AFTER;
-                return Promise::StopsHold.demands(is_due, "an alarm for a pause, or too early");
+                Promise::StopsHold.demands(is_due, "an alarm for a pause, or too early")?;
+                return self.demand_that_it_stays_open(index, &mut alarms[index], &[alarm]);
             }
         }
         Promise::StopsHold.demands(cause == Cause::Pause, "a blocked fleet raised no alarm")
     }
 
-    fn some_host_raises_an_alarm(&self, alarms: &mut [Alarms]) -> bool {
-        let raises = |(host, alarms): (&Host, &mut Alarms)| {
-            let Some(daemon) = &host.daemon else {
-                return false;
-            };
-            let mut seen = Observations {
-                me: host.name.as_str().into(),
-                now: host.uptime,
-                status: daemon.status(&Versions::default()),
-                readiness: daemon.readiness(),
-                closed_gate: host.running.as_ref().and_then(|it| it.closed_gate.clone()),
-                group: host.group_progress,
-                ..Observations::default()
-            };
-            if self.bug == Some(Bug::TimerRestarts) && seen.readiness != Readiness::Failing {
-                seen.group.stalled_for = Duration::ZERO;
-                *alarms = Alarms::default();
-            }
-            let rules = Rules {
-                stuck_after: STUCK_AFTER,
-                patience: host.rules.gate_timeout,
-            };
-            !alarms.decide(rules, &seen).raise.is_empty()
+    fn demand_that_it_stays_open(
+        &mut self,
+        index: usize,
+        alarms: &mut Alarms,
+        open: &[Announcement],
+    ) -> Result<(), Violation> {
+        let end = self.clock + TIME_OF_AN_ATTEMPT;
+        while self.clock < end {
+            self.step()?;
+            let cleared = self.decide_on_alarms(index, alarms, open).clear;
+            Promise::TrueRecord.demands(cleared.is_empty(), "an all-clear for a blocked host")?;
+        }
+        Ok(())
+    }
+
+    fn decide_on_alarms(
+        &self,
+        index: usize,
+        alarms: &mut Alarms,
+        open: &[Announcement],
+    ) -> Decision {
+        let host = &self.hosts[index];
+        let Some(daemon) = &host.daemon else {
+            return Decision::default();
         };
-        self.hosts.iter().zip(alarms).any(raises)
+        let mut seen = Observations {
+            me: host.name.as_str().into(),
+            now: host.uptime,
+            status: daemon.status(&Versions::default()),
+            readiness: daemon.readiness(),
+            closed_gate: host.running.as_ref().and_then(|it| it.closed_gate.clone()),
+            group: host.group_progress,
+            open: open.to_vec(),
+            ..Observations::default()
+        };
+        if self.bug == Some(Bug::TimerRestarts) && seen.readiness != Readiness::Failing {
+            seen.group.stalled_for = Duration::ZERO;
+            *alarms = Alarms::default();
+        }
+        if self.bug == Some(Bug::RetryEndsAlarm)
+            && !open.is_empty()
+            && seen.status.phase == Phase::Pending
+        {
+            seen.readiness = Readiness::NotWanted;
+        }
+        let rules = Rules {
+            stuck_after: STUCK_AFTER,
+            patience: host.rules.gate_timeout,
+        };
+        alarms.decide(rules, &seen)
     }
 }

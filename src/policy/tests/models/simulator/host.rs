@@ -16,6 +16,7 @@ use policy::triggers::TriggerChange;
 
 use super::cluster::Member;
 use super::conditions::Conditions;
+use super::record::Recorder;
 use super::running::Running;
 use super::updates::Updater;
 
@@ -63,6 +64,7 @@ pub struct Host {
     pub conditions: Conditions,
     pub mailbox: Mailbox,
     pub updater: Updater,
+    pub recorder: Option<Recorder>,
     /// What the host last read of its group.
     pub group_progress: GroupProgress,
     /// An operator waived the return checks of the present run.
@@ -113,6 +115,7 @@ impl Host {
             planned_reboots: 0,
             postponed_until: None,
             updater: Updater::default(),
+            recorder: None,
             group_progress: GroupProgress::default(),
             maintained: None,
             mailbox: Mailbox::default(),
@@ -162,6 +165,9 @@ impl Host {
         self.daemon = None;
         self.running = None;
         self.wake_at = None;
+        if let Some(recorder) = &mut self.recorder {
+            recorder.lose_what_is_unsaved();
+        }
     }
 
     pub fn power_off(&mut self) {
@@ -178,6 +184,9 @@ impl Host {
         self.uptime = Uptime::default() + Duration::from_secs(1);
         self.boots += 1;
         self.boot = format!("{}-{}", self.name, self.boots).into();
+        if let Some(recorder) = &mut self.recorder {
+            recorder.note_boot(&self.boot);
+        }
     }
 
     pub fn scan(&mut self) {
@@ -219,13 +228,14 @@ impl Host {
         let Some(daemon) = &mut self.daemon else {
             return;
         };
+        let has_changed = self.disk.as_ref() != Some(daemon.state());
         if !self.disk_full {
             self.checks_waived &= daemon
                 .state()
                 .run
                 .as_ref()
                 .is_none_or(|run| !run.stage.is_outbound());
-            if self.disk.as_ref() != Some(daemon.state()) {
+            if has_changed {
                 self.disk = Some(daemon.state().clone());
                 // An abort too, as a full disk can keep every state before it from being stored.
                 let before_reboot = daemon
@@ -235,10 +245,17 @@ impl Host {
                     .filter(|run| !run.is_verifying());
                 before_reboot.inspect(|run| self.baseline.clone_from(&run.baseline));
             }
-        } else if self.disk.as_ref() != Some(daemon.state()) {
+        } else if has_changed {
             daemon.step(Input::Unsaved("the disk is full".to_owned()), self.uptime);
         }
-        for event in daemon.take_events() {
+        let events = daemon.take_events();
+        // The daemon does this after every step, which would double the time of a run.
+        if let Some(recorder) = &mut self.recorder
+            && (has_changed || !events.is_empty())
+        {
+            recorder.follow(daemon, &events, self.disk_full);
+        }
+        for event in events {
             super::trace::trace(format_args!("{}: {}", self.name, event.message));
         }
         self.wake_at = daemon.wake_at();

@@ -15,6 +15,7 @@ mod counter;
 mod faults;
 mod host;
 mod promises;
+mod record;
 mod replicas;
 mod requests;
 mod running;
@@ -80,6 +81,7 @@ fn simulate(seed: u64, variant: Variant, bug: Option<Bug>) -> Result<World, Viol
     }
     world.heal_and_demand_progress()?;
     if variant.has_later_features {
+        world.check_that_no_reboot_is_missing()?;
         world.block_and_demand_an_alarm()?;
     }
     Ok(world)
@@ -181,6 +183,8 @@ fn planted_bugs_are_caught() {
         (Bug::UncheckedNewUpdate, Promise::Order),
         (Bug::DrainedTooEarly, Promise::NoWorse),
         (Bug::HiddenFailure, Promise::Limit),
+        (Bug::StaleKernel, Promise::TrueRecord),
+        (Bug::RetryEndsAlarm, Promise::TrueRecord),
     ] {
         let store = if bug == Bug::SkippedReread {
             StoreKind::Kubernetes

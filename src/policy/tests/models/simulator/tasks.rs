@@ -467,6 +467,10 @@ impl World {
         if accepted {
             host.power = Power::GoingDown;
             host.planned_reboots += 1;
+            if let Some(recorder) = &mut host.recorder {
+                let run = host.disk.as_ref().and_then(|it| it.run.as_ref());
+                recorder.note_call(&run.unwrap().token, &host.boot);
+            }
         }
         // A call that is repeated on the way down may be for a newer update.
         if host.power == Power::GoingDown {

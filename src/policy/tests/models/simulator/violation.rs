@@ -14,6 +14,7 @@ pub enum Promise {
     StopsHold,
     NoWorse,
     NotStranded,
+    TrueRecord,
 }
 
 #[derive(Debug)]

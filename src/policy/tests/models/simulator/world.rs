@@ -11,6 +11,7 @@ use policy::lock::{Backend, Group, Limit};
 use super::canary::Canary;
 use super::conditions::{ALL_HOOKS, Conditions};
 use super::host::{Host, Power};
+use super::record::Recorder;
 use super::running::Effect;
 use super::store::{Store, StoreKind};
 use super::surge::Lone;
@@ -56,6 +57,10 @@ pub enum Bug {
     DrainedTooEarly,
     /// A holder frees its slot without saying that it has failed.
     HiddenFailure,
+    /// The history is given the kernel of the host's first boot.
+    StaleKernel,
+    /// A host that waits to try again counts as wanting no reboot.
+    RetryEndsAlarm,
 }
 
 impl Bug {
@@ -79,6 +84,8 @@ impl Bug {
                 | UncheckedNewUpdate
                 | DrainedTooEarly
                 | HiddenFailure
+                | StaleKernel
+                | RetryEndsAlarm
         )
     }
 }
@@ -106,6 +113,7 @@ pub struct World {
     pub api_down: bool,
     /// The wall clock, as the time since 1970. It can jump.
     pub clock: Duration,
+    elapsed: Duration,
     pub spacing: Duration,
     /// Requests whose senders have given up on them. Each may land at any time.
     pub late: Vec<(usize, Effect)>,
@@ -169,6 +177,7 @@ impl World {
                 0
             });
             host.conditions = conditions;
+            host.recorder = has_later_features.then(|| Recorder::new(&host.boot, bug));
             host.member.has_replicas = has_later_features;
             host.member.lone = has_later_features.then(|| Lone::new(rng.bool()));
             host
@@ -186,6 +195,7 @@ impl World {
             has_later_features: variant.has_later_features,
             api_down: false,
             clock: Duration::ZERO,
+            elapsed: Duration::ZERO,
             late: Vec::new(),
             healed: false,
         }
@@ -223,15 +233,20 @@ impl World {
                 _ => {}
             }
             self.check_unlocked_update(index)?;
+            self.check_new_entries()?;
         }
         self.check_every_wait_has_a_reason()
     }
 
     pub fn pass(&mut self, span: Duration) {
         self.clock += span;
+        self.elapsed += span;
         let time = self.time();
         let hosts_time = self.hosts_time();
         for host in &mut self.hosts {
+            if let Some(recorder) = &mut host.recorder {
+                recorder.now = after_epoch(self.elapsed);
+            }
             host.postponed_until.take_if(|until| *until <= time);
             let expiry = host.daemon.as_ref().and_then(Lifecycle::next_expiry);
             if expiry.is_some_and(|end| end <= hosts_time) {
@@ -313,6 +328,11 @@ impl World {
             {
                 self.check_write(&write.record, &token)?;
                 self.note_release(&write.record, &token);
+                if let Some(recorder) = &mut self.hosts[sender].recorder
+                    && write.record.holder(&token).is_some()
+                {
+                    recorder.note_slot(&token);
+                }
                 super::trace::trace(format_args!(
                     "host{sender} writes {:?}",
                     write
