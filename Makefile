@@ -60,7 +60,7 @@ test: lab
 
 # A virtual machine keeps one core busy while the other tests mostly wait, so the two kinds run side by side.
 test-all: lab build from-git
-	$(SETUP) servers updaters databases browser zincati machines dist
+	$(SETUP) servers updaters databases browser zincati registry machines uefi dist
 	$(MAKE) --jobs=2 --keep-going in-machines not-in-machines PICK='--include-ignored --skip night::benchmark $(ONLY)' \
 		LONG_RUNS='run-demo canary-on-etcd canary-on-kubernetes'
 

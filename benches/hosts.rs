@@ -50,6 +50,8 @@ pub struct Tally {
     pub is_enrolling: Cell<bool>,
     /// What each host last said that it waits for, at a gate or in the queue.
     pub reasons: RefCell<BTreeMap<HostId, String>>,
+    /// The last task has failed, and no answer has come since.
+    pub is_failing: Cell<bool>,
 }
 
 impl Tally {
@@ -287,7 +289,13 @@ async fn run_to_verdict(
     let is_gate_or_queue = matches!(task, Task::AwaitGates(..) | Task::Lock(Goal::Acquire, ..));
     let mut job = context.job(async |context, inputs| run_task(context, task, inputs).await);
     loop {
-        match job.next().await {
+        let input = job.next().await;
+        match &input {
+            Input::Verdict(Verdict::Failed(_)) => tally.is_failing.set(true),
+            Input::Verdict(_) | Input::Waiting(_) => tally.is_failing.set(false),
+            _ => {}
+        }
+        match input {
             Input::Verdict(verdict) => return verdict,
             // What a host waits for goes into its record.
             input => {

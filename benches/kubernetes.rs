@@ -17,7 +17,7 @@ use super::hosts::{Tally, live};
 const TIMED: usize = 200;
 
 /// `folder` has the kubeconfig of each Node.
-fn config_in(folder: &Path, host: usize) -> Config {
+pub fn config_in(folder: &Path, host: usize) -> Config {
     let mut config = Config {
         strategy: Some(Strategy::KubernetesLock),
         ..Config::default()
@@ -91,7 +91,7 @@ pub async fn run(folder: &Path, hosts: usize, settle: Duration) {
 }
 
 /// The lab acts on the line that this prints, and then ends this process.
-async fn await_measurement() {
+pub async fn await_measurement() {
     println!("measure the load");
     std::future::pending::<()>().await;
 }

@@ -203,3 +203,21 @@ fn each_link_of_the_manual_leads_to_a_file_and_a_heading() {
     }
     assert_eq!(broken, [""; 0]);
 }
+
+/// Each test that follows a page fails if it leaves a block out.
+#[test]
+fn only_the_pages_that_the_lab_follows_have_commands() {
+    let mut with_commands = BTreeSet::new();
+    for page in markdown_files(Path::new("docs")) {
+        let text = fs::read_to_string(&page).unwrap();
+        assert!(!text.contains("```console"), "{}", page.display());
+        if text.contains("```sh") {
+            with_commands.insert(page.file_stem().unwrap().to_str().unwrap().to_owned());
+        }
+    }
+    let followed = "fleet helm hooks how-to kured locksmith on-call patch-night security tutorial";
+    assert_eq!(
+        with_commands,
+        followed.split(' ').map(str::to_owned).collect()
+    );
+}

@@ -6,8 +6,10 @@
 #   arm64       the cross compiler
 #   servers     Ceph, Prometheus, QEMU and other servers, and a root file system with an older systemd
 #   machines    the root file system of virtual machines
+#   uefi        the same for those that boot through OVMF and systemd-boot, with the tools that make their disks
 #   updaters    the root file system of container hosts that have ostree, dnf and other updaters
 #   databases   the root file system of container hosts that have PostgreSQL and Patroni
+#   registry    the root file system of a container host that has skopeo and an image registry
 #   zincati     Fedora CoreOS's update agent, from crates.io
 #   containers  etcd, Kubernetes, Helm and the root file system of container hosts
 set -euo pipefail
@@ -187,6 +189,10 @@ for part; do
         take_turn
         root databases trixie systemd,systemd-sysv,dbus,postgresql,patroni,python3-etcd
         ;;
+    registry)
+        take_turn
+        root registry trixie systemd,systemd-sysv,dbus,skopeo,docker-registry
+        ;;
     zincati)
         take_turn
         zincati
@@ -195,6 +201,11 @@ for part; do
         take_turn
         packages e2fsprogs
         root machine trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,procps,iptables,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,busybox-static,e2fsprogs,cryptsetup-bin,dmsetup,nfs-common,open-iscsi,lvm2,fdisk,ceph-fuse,rbd-nbd,systemd-container
+        ;;
+    uefi)
+        take_turn
+        packages e2fsprogs
+        root uefi trixie systemd,systemd-sysv,udev,dbus,kmod,iproute2,busybox-static,linux-image-cloud-amd64,tiny-initramfs,systemd-container,systemd-boot,systemd-boot-efi,systemd-ukify,ovmf,mtools,fdisk
         ;;
     *)
         echo "$0: unknown part: $part" >&2

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::lab::cached;
-use crate::{Host, Kubernetes, Machine, Ran, built, eventually, run, shipped};
+use crate::{Container, Host, Kubernetes, Lab, Machine, Ran, built, eventually, run, shipped};
 
 pub const NAMESPACE: &str = "rebootd-installer";
 pub const IMAGE: &str = "example.com/rebootd";
@@ -103,6 +103,25 @@ const LIST_LEFTOVERS: &str = "find /etc /usr/local /opt /run/systemd/system -nam
     systemctl list-units --all --plain --no-legend 'rebootd*'";
 
 impl Host {
+    /// A host that has skopeo, and serves a registry under its own name.
+    pub fn with_registry(lab: &Lab, name: &str) -> Self {
+        let host = Self::of(Container::with_root(lab, "registry"), name);
+        host.write("/etc/hosts", &format!("127.0.0.1 {name}\n"));
+        host.write(
+            "/etc/docker/registry/config.yml",
+            "{version: 0.1, storage: {inmemory: {}}, http: {addr: '127.0.0.1:80'}}",
+        );
+        host.write(
+            "/etc/systemd/system/docker-registry.service.d/lab.conf",
+            "[Service]\nAmbientCapabilities=CAP_NET_BIND_SERVICE\n",
+        );
+        host.write(
+            "/etc/containers/registries.conf.d/lab.conf",
+            &format!("registry = [{{location = {name:?}, insecure = true}}]"),
+        );
+        host
+    }
+
     /// Ends any earlier pod, and starts the one that the DaemonSet has for this node now.
     pub fn start_installer_pod(&self, cluster: &Kubernetes) {
         self.kill_installer_pod();

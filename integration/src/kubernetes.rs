@@ -421,6 +421,12 @@ impl Kubernetes {
         });
     }
 
+    pub fn freeze_api_for(&self, time: std::time::Duration) {
+        self.api_server.signal("STOP");
+        std::thread::sleep(time);
+        self.api_server.signal("CONT");
+    }
+
     pub fn stop_api(&mut self) {
         self.api_server.kill();
     }

@@ -17,6 +17,7 @@ mod kubernetes;
 mod lab;
 pub mod locksmith;
 mod machine;
+mod manual;
 pub mod members;
 mod node;
 pub mod packages;
@@ -28,6 +29,7 @@ pub mod relay;
 pub mod servers;
 mod shares;
 pub mod stored;
+pub mod uefi;
 mod units;
 mod updaters;
 mod vm;
@@ -48,6 +50,7 @@ pub use self::interceptor::Interceptor;
 pub use self::kubernetes::Kubernetes;
 pub use self::lab::{Lab, built, shipped};
 pub use self::machine::Machine;
+pub use self::manual::{Workstation, code_blocks, section, shell_blocks};
 pub use self::process::{Ran, run, signal};
 pub use self::prometheus::Prometheus;
 pub use self::proxy::LossyProxy;
@@ -60,17 +63,3 @@ pub use self::witness::Witness;
 
 /// The version that the update_engine stand-in stages.
 pub const STAGED_VERSION: &str = "4000.0.0";
-
-/// The code blocks of a Markdown page that are in `language`.
-pub fn code_blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    let blocks = page.split("```").skip(1).step_by(2);
-    blocks
-        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
-        .collect()
-}
-
-/// The `sh` blocks of a Markdown page, each as a script that stops at its first failure.
-pub fn shell_blocks(page: &str) -> Vec<String> {
-    let blocks = code_blocks(page, "sh").into_iter();
-    blocks.map(|block| format!("set -e\n{block}")).collect()
-}

@@ -40,7 +40,7 @@ impl Host<Vm> {
         Self::with_network(Self::on(lab, name))
     }
 
-    fn with_network(self) -> Self {
+    pub(crate) fn with_network(self) -> Self {
         let host = self;
         for unit in &MASKED {
             host.mask(unit);

@@ -13,18 +13,62 @@ use crate::process::run;
 use crate::{Lab, Ran, servers};
 
 const SHELL_PORT: u16 = 23;
-const KERNEL_OPTIONS: &str = "root=/dev/nvme0n1 rw console=ttyS0 net.ifnames=0 mitigations=off \
-                              cryptomgr.notests systemd.show_status=0 \
-                              systemd.default_timeout_start_sec=300";
+pub(crate) const KERNEL_OPTIONS: &str = "rw console=ttyS0 net.ifnames=0 mitigations=off cryptomgr.notests \
+                                         systemd.show_status=0 systemd.default_timeout_start_sec=300";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Boot {
+    /// QEMU loads the kernel itself, which is faster.
+    Direct,
+    Uefi,
+}
 
 pub struct Vm {
     tap: String,
     pub address: Ipv4Addr,
     root: Overlay,
+    boot: Boot,
     power: Power,
 }
 
 impl Vm {
+    pub(crate) fn booting(lab: &Lab, boot: Boot) -> Self {
+        let (tap, address) = lab.new_link();
+        ip(&format!("tuntap add {tap} mode tap"));
+        ip(&format!("link set {tap} master {} up", lab.bridge()));
+        let cached_root = match boot {
+            Boot::Direct => "machine",
+            Boot::Uefi => "uefi",
+        };
+        Self {
+            root: Overlay::mount(cached_root, &lab.path(&tap)),
+            boot,
+            tap,
+            address,
+            power: Power::default(),
+        }
+    }
+
+    /// Makes the disk if there is none yet. Returns QEMU's arguments for booting from it.
+    fn prepare_direct_boot(&self, disk: &Path) -> Vec<String> {
+        let kernel = disk.with_file_name("kernel");
+        if !disk.exists() {
+            run(Command::new("mke2fs")
+                .args(["-t", "ext4", "-d"])
+                .arg(self.root())
+                .arg(disk)
+                .arg("3G"))
+            .ok();
+            fs::copy(cached("machine/vmlinuz"), &kernel).unwrap();
+        }
+        vec![
+            "-kernel".to_owned(),
+            kernel.display().to_string(),
+            "-append".to_owned(),
+            format!("root=/dev/nvme0n1 {KERNEL_OPTIONS}"),
+        ]
+    }
+
     /// Returns the unit that sets up the machine's network and remote shell. Stopping the unit ends
     /// the shell and removes the IP address, as happens to an address from DHCP.
     pub(crate) fn network_unit(&self) -> String {
@@ -51,15 +95,7 @@ impl Vm {
 
 impl Machine for Vm {
     fn create(lab: &Lab) -> Self {
-        let (tap, address) = lab.new_link();
-        ip(&format!("tuntap add {tap} mode tap"));
-        ip(&format!("link set {tap} master {} up", lab.bridge()));
-        Self {
-            root: Overlay::mount("machine", &lab.path(&tap)),
-            tap,
-            address,
-            power: Power::default(),
-        }
+        Self::booting(lab, Boot::Direct)
     }
 
     fn root(&self) -> &Path {
@@ -73,16 +109,7 @@ impl Machine for Vm {
     /// QEMU exits in the same way for a power-off as for a reboot, so the machine restarts after
     /// either unless the test has called `stay_down_after_shutdown`.
     fn power_on(&self) {
-        let [disk, kernel] = ["disk", "kernel"].map(|name| self.root().with_file_name(name));
-        if !disk.exists() {
-            run(Command::new("mke2fs")
-                .args(["-t", "ext4", "-d"])
-                .arg(self.root())
-                .arg(&disk)
-                .arg("3G"))
-            .ok();
-            fs::copy(cached("machine/vmlinuz"), &kernel).unwrap();
-        }
+        let disk = self.root().with_file_name("disk");
         // QEMU gets a higher CPU priority than the other tests, or the kubelet in the machine would
         // miss its own deadlines.
         let mut qemu = servers::command("nice");
@@ -91,19 +118,21 @@ impl Machine for Vm {
             "-machine q35 -accel tcg -m 1536 -nodefaults -display none -serial stdio -no-reboot"
                 .split(' '),
         );
-        qemu.arg("-kernel")
-            .arg(kernel)
-            .args(["-append", KERNEL_OPTIONS]);
+        qemu.args(match self.boot {
+            Boot::Direct => self.prepare_direct_boot(&disk),
+            Boot::Uefi => self.prepare_uefi_boot(&disk),
+        });
         // The kernel has NVMe and ext4 built in, so it needs no initramfs.
         qemu.args([
             "-drive",
             &format!("file={},format=raw,if=none,id=root", disk.display()),
         ]);
+        qemu.args(["-device", "nvme,drive=root,serial=root"]);
+        // QEMU would give every machine the same hardware address.
+        let mac = format!("52:54:00:00:00:{:02x}", self.address.octets()[3]);
         qemu.args([
             "-device",
-            "nvme,drive=root,serial=root",
-            "-device",
-            "virtio-net-pci,netdev=lab,romfile=",
+            &format!("virtio-net-pci,netdev=lab,romfile=,mac={mac}"),
         ]);
         qemu.args([
             "-netdev",

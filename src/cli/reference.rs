@@ -1,45 +1,9 @@
-//! Generates `docs/command-line.md` and the commands of `man/rebootd.8` from the help texts.
-
-use std::fmt::Write;
+//! Generates the commands of `man/rebootd.8` from the help texts.
 
 use clap::{Arg, Command, CommandFactory};
 
 use super::args::Arguments;
 use crate::generated::assert_is_current;
-
-const INTRODUCTION: &str = "\
-# Command line
-
-This page has the same words as `rebootd --help`, and `make generated` writes it. [Commands](commands.md) has the exit
-codes and the JSON fields.
-";
-
-fn describe(path: &str, command: &Command, page: &mut String) {
-    writeln!(
-        page,
-        "\n## {path}\n\n{}.",
-        command
-            .get_about()
-            .unwrap()
-            .to_string()
-            .trim_end_matches('.')
-    )
-    .unwrap();
-    let arguments = command.get_arguments().filter(|it| !it.is_hide_set());
-    let row = |(usage, meaning)| format!("| `{usage}` | {meaning} |\n");
-    let rows: Vec<_> = arguments.map(usage_and_meaning).map(row).collect();
-    if !rows.is_empty() {
-        write!(
-            page,
-            "\n| Argument | Meaning |\n|---|---|\n{}",
-            rows.concat()
-        )
-        .unwrap();
-    }
-    for inner in command.get_subcommands().filter(|it| !it.is_hide_set()) {
-        describe(&format!("{path} {}", inner.get_name()), inner, page);
-    }
-}
 
 fn usage_and_meaning(argument: &Arg) -> (String, String) {
     let flag = argument.get_long().map(|long| format!("--{long}"));
@@ -62,15 +26,6 @@ fn usage_and_meaning(argument: &Arg) -> (String, String) {
         sentences.extend(defaults.map(|it| format!("The default is `{}`", it.display())));
     }
     (words.join(" "), sentences.join(". ") + ".")
-}
-
-#[test]
-fn generated_command_line_is_current() {
-    assert_is_current("docs/command-line.md", |_| {
-        let mut page = INTRODUCTION.to_owned();
-        describe("rebootd", &Arguments::command(), &mut page);
-        page
-    });
 }
 
 /// Text that roff prints as it is, but for code spans, which become bold.

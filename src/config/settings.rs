@@ -23,7 +23,7 @@ pub struct Config {
     /// How reboots are coordinated. By default it follows from the server that is named.
     #[serde_as(as = "Written")]
     pub strategy: Option<Strategy>,
-    /// Only [rehearse](rehearsal.md): report what would happen, and change nothing.
+    /// Only [rehearse](installation.md#rehearse): report what would happen, and change nothing.
     #[serde_as(as = "Written")]
     pub dry_run: bool,
     pub lock: lock::Lock,

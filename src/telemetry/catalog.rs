@@ -80,12 +80,7 @@ mod tests {
 
     use super::*;
 
-    const INTRODUCTION: &str = "\
-# Journal events
-
-Each event has the fields `MESSAGE_ID`, `REBOOTD_EVENT`, `REBOOTD_PHASE` and `REBOOTD_GROUP`. Names and IDs never change,
-and the wording of a message may. `make generated` writes this page.
-
+    const HEADING: &str = "\
 | `REBOOTD_EVENT` | Level | Meaning | `MESSAGE_ID` |
 |---|---|---|---|
 ";
@@ -93,7 +88,7 @@ and the wording of a message may. `make generated` writes this page.
     #[test]
     fn generated_list_of_events_is_current() {
         let schema = schemars::schema_for!(EventKind).to_value();
-        let mut page = INTRODUCTION.to_owned();
+        let mut table = HEADING.to_owned();
         let mut seen = BTreeSet::new();
         for variant in schema["oneOf"].as_array().unwrap() {
             let kind = serde_json::from_value(variant["const"].clone()).unwrap();
@@ -102,8 +97,11 @@ and the wording of a message may. `make generated` writes this page.
             assert!(is_unique, "{name} is not unique");
             let level = level.as_str().to_lowercase();
             let meaning = variant["description"].as_str().unwrap();
-            writeln!(page, "| `{name}` | {level} | {meaning} | `{id}` |").unwrap();
+            writeln!(table, "| `{name}` | {level} | {meaning} | `{id}` |").unwrap();
         }
-        crate::generated::assert_is_current("docs/journal.md", |_| page);
+        crate::generated::assert_is_current("docs/monitoring.md", |page| {
+            let (before, _) = page.split_once("| `REBOOTD_EVENT` |").unwrap();
+            format!("{before}{table}")
+        });
     }
 }

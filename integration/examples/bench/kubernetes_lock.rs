@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lab::{Kubernetes, Lab, built};
 use serde_json::{Value, json};
@@ -35,6 +35,10 @@ pub fn at_the_rollout_gate() {
     run("canary", 1000, 300, &json!({}));
 }
 
+pub fn after_an_overload() {
+    run("overload", 1000, 0, &json!({}));
+}
+
 /// `settle` is in seconds. Each Node has the `annotations`, and those that are dead close the gate
 /// `nodes`.
 fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
@@ -61,15 +65,30 @@ fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
     let lines = BufReader::new(child.stdout.take().unwrap())
         .lines()
         .map(Result::unwrap);
-    lines
-        .take_while(|line| line != "measure the load")
-        .for_each(|line| println!("{line}"));
+    for line in lines.take_while(|line| line != "measure the load") {
+        if line == "overload the API" {
+            overload(&cluster);
+            lab.write("recovered", "");
+        } else {
+            println!("{line}");
+        }
+    }
     if hosts > 5 {
         measure_load(&cluster);
     }
     assert!(child.try_wait().unwrap().is_none(), "the hosts have failed");
     child.kill().unwrap();
     child.wait().unwrap();
+}
+
+/// The API server gets a hundredth of a processor, so that requests pile up and time out. That lasts beyond
+/// a waiter's longest pause between two reads.
+fn overload(cluster: &Kubernetes) {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_mins(5) {
+        cluster.freeze_api_for(Duration::from_secs(4));
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
 
 /// Counts every request that the API serves, and every byte between it, its etcd and the hosts.

@@ -15,12 +15,13 @@ use std::time::Duration;
 
 use lab::Host;
 
-const BENCHMARKS: [(&str, fn()); 21] = [
+const BENCHMARKS: [(&str, fn()); 22] = [
     ("queue", lock::queue),
     ("kubernetes", kubernetes_lock::queue),
     ("nodes-gate", kubernetes_lock::at_the_nodes_gate),
     ("paused-gate", kubernetes_lock::at_the_paused_gate),
     ("rollout-gate", kubernetes_lock::at_the_rollout_gate),
+    ("overload", kubernetes_lock::after_an_overload),
     ("hosts", fleet::hosts),
     ("plan-and-report", fleet::plan_and_report),
     ("request", fleet::request),

@@ -197,7 +197,7 @@ fn a_node_with_only_the_kubelets_rights_finishes_a_reboot_that_takes_the_api_dow
     assert!(!cluster.is_cordoned("node"));
 }
 
-/// Follows the steps of `docs/kubernetes-lock.md`, to the Kubernetes API and back.
+/// Follows the steps of `docs/lock.md`, to the Kubernetes API and back.
 #[test]
 fn a_live_fleet_moves_between_etcd_and_kubernetes_within_its_limit() {
     let lab = Lab::start();

@@ -29,7 +29,7 @@ pub fn deploy_kured(cluster: &Kubernetes, arguments: &[&str]) {
     cluster.apply(&[with(object, "/metadata/namespace", json!("kube-system"))]);
 }
 
-/// Grants the rights that `docs/kured-without-helm.md` lists, to credentials that are not the kubelet's.
+/// Grants the rights that `docs/kured.md` lists, to credentials that are not the kubelet's.
 fn grant(lab: &Lab, cluster: &Kubernetes, hosts: &[&Host]) {
     let role = [
         "--verb=get,patch",

@@ -1,5 +1,5 @@
 //! Restores the lock's store from a backup in the middle of reboots, by the steps of
-//! `docs/etcd-restore.md`. With the lock in Kubernetes, the Nodes and pods go back too.
+//! `docs/lock.md`. With the lock in Kubernetes, the Nodes and pods go back too.
 
 use std::path::Path;
 

@@ -34,7 +34,7 @@ pub struct Alerts {
     /// Leave out the alerts that the server of `alertmanager.url` has silenced.
     pub ignore_silenced: bool,
     /// This gate and each `promql` gate open only once their server has had
-    /// [its data](gates.md#no-data-is-not-good-news) for this long. `0` asks for no proof.
+    /// [its data](gates.md#alerts-and-queries) for this long. `0` asks for no proof.
     #[default(Duration::from_mins(5))]
     pub min_history: Duration,
     /// A file that holds a bearer token.

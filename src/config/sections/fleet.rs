@@ -12,7 +12,7 @@ use crate::config::values::{Switch, Written};
 #[serde(default, deny_unknown_fields)]
 pub struct Fleet {
     /// Obey `reboot`, `cancel`, `postpone`, `check` and `maintenance` with `--host`, `--group` or
-    /// `--all`, and follow [the fleet's settings](fleet-settings.md). With `"auto"`, the host obeys unless
+    /// `--all`, and follow [the fleet's settings](fleet.md#settings-for-a-fleet). With `"auto"`, the host obeys unless
     /// [its own credentials](security.md) can write requests.
     pub accept_requests: Switch,
 }

@@ -20,7 +20,7 @@ use crate::config::values::{AUTO, Setting, Written, is_auto};
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Gates {
-    /// [Other credentials](gates.md#credentials) for reading beyond this node. By default, the
+    /// [Other credentials](security.md#other-credentials-for-the-gates) for reading beyond this node. By default, the
     /// kubelet's.
     pub kubeconfig: Option<PathBuf>,
     /// How long a holder watches a closed gate before it gives its slot back.

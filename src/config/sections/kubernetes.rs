@@ -49,7 +49,7 @@ pub struct Kubernetes {
     /// Taints the Node `rebootd/reboot-pending:PreferNoSchedule` while a reboot is wanted. It needs
     /// `gates.kubeconfig`.
     pub taint: bool,
-    /// Where `strategy = "kubernetes-lock"` keeps [its ConfigMaps](kubernetes-lock.md). Every node
+    /// Where `strategy = "kubernetes-lock"` keeps [its ConfigMaps](lock.md#in-kubernetes). Every node
     /// may write them all, so nothing else may use this namespace.
     #[default("rebootd")]
     pub lock_namespace: String,

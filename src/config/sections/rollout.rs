@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::validation::{Invalid, Validate, reject_if};
 use crate::config::values::Written;
 
-/// The gate that makes groups [go in order](rollouts.md).
+/// The gate that makes groups [go in order](fleet.md#ordered-groups).
 #[serde_with::apply(_ => #[serde_as(as = "Written")])]
 #[serde_with::serde_as]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

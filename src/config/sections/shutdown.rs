@@ -9,7 +9,7 @@ use smart_default::SmartDefault;
 use crate::config::validation::{Invalid, Validate, reject_if};
 use crate::config::values::Written;
 
-/// The release of network [storage](storage.md) while the host shuts down.
+/// The release of network [storage](drain.md#at-every-shutdown) while the host shuts down.
 #[serde_with::apply(_ => #[serde_as(as = "Written")])]
 #[serde_with::serde_as]
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -17,7 +17,7 @@ use crate::config::values::Written;
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Volumes {
-    /// The longest [wait for volumes](storage.md) after the drain.
+    /// The longest [wait for volumes](drain.md#volumes) after the drain.
     #[default(Duration::from_mins(10))]
     pub timeout: Duration,
     /// `abort`, or `reboot` with the volumes attached.

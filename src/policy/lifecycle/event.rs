@@ -16,7 +16,7 @@ pub struct Event {
     pub about: Option<HostName>,
 }
 
-/// `docs/journal.md` is generated from these comments.
+/// The list in `docs/monitoring.md` is generated from these comments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 pub enum EventKind {
     /// The daemon has started.

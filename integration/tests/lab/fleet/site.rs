@@ -23,7 +23,10 @@ impl Site {
     pub fn on_etcd() -> Self {
         let lab = Lab::start();
         let etcd = Etcd::start_with(&lab, 1, Security::Plain, &["--bcrypt-cost=4"]);
-        let blocks = shell_blocks(include_str!("../../../../docs/security.md"));
+        let blocks = shell_blocks(lab::section(
+            include_str!("../../../../docs/security.md"),
+            "A small etcd",
+        ));
         etcd.script(&blocks[2]).ok();
         // The page's commands ask for each password.
         let with_password = |script: String, user| {

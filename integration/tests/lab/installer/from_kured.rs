@@ -1,28 +1,34 @@
-//! The move from kured with the chart. kured itself is a process of that name, and its lock and marks.
+//! The manual's move from kured with the chart. kured itself is a process of that name, and its lock and marks.
 
-use lab::{Kubernetes, Lab, eventually, stays};
+use lab::{Kubernetes, Lab, Workstation, eventually, section, shell_blocks, stays};
 use serde_json::json;
 
 use super::new_node;
 use crate::kured::{KUREDS, deploy_kured, lock, set_lock};
 
 #[test]
-fn a_cluster_moves_from_kureds_values_under_one_limit_and_keeps_none_of_its_marks() {
+fn a_cluster_moves_from_kured_under_one_limit_and_keeps_none_of_its_marks() {
     let lab = Lab::start();
     let cluster = Kubernetes::start_bare(&lab);
-    deploy_kured(&cluster, &[]);
+    deploy_kured(
+        &cluster,
+        &[
+            "--annotate-nodes",
+            "--prefer-no-schedule-taint=weave.works/kured-node-reboot",
+        ],
+    );
     set_lock(&cluster, Some(KUREDS));
-    let of_kured = lab.write("kured.yaml", "configuration: {annotateNodes: true, preferNoScheduleTaint: weave.works/kured-node-reboot}");
-    let values = cluster
-        .rebootd(&[
-            "config",
-            "--format=helm",
-            "--from-kured",
-            of_kured.to_str().unwrap(),
-        ])
-        .ok();
-    let values = values.replace("\nsettings:\n", "\nsettings:\n  health: {settle: 1s}\n");
-    cluster.helm_upgrade(&values).ok();
+    let blocks = shell_blocks(section(
+        include_str!("../../../../docs/kured.md"),
+        "With the chart",
+    ));
+    let [translate, install, stop_kured, remove_kured, delete_token] = &blocks[..] else {
+        panic!("{blocks:?}")
+    };
+    let workstation = Workstation::new(&lab, &cluster, "exec ./rebootd \"$@\"");
+    workstation.run(translate);
+    workstation.run(r"sed -i '/^settings:/a\  health: {settle: 1s}' values.yaml");
+    assert!(workstation.run(install).contains("old-1"));
 
     let host = new_node(&lab, &cluster, "a");
     let taint = |key| json!({"key": key, "effect": "PreferNoSchedule"});
@@ -41,10 +47,7 @@ fn a_cluster_moves_from_kureds_values_under_one_limit_and_keeps_none_of_its_mark
     stays("kured's pod may come back", || {
         host.probe_installer().contains("beside kured")
     });
-    let nowhere = r#"--patch={"spec":{"template":{"spec":{"nodeSelector":{"kured":"none"}}}}}"#;
-    cluster
-        .kubectl(&["patch", "daemonset", "kured", "-n=kube-system", nowhere])
-        .ok();
+    workstation.run(stop_kured);
     host.await_installer_ready();
     let node = cluster.node("a").unwrap();
     assert_eq!(json!(node.spec.unwrap().taints), json!([taint("other")]));
@@ -64,29 +67,13 @@ fn a_cluster_moves_from_kureds_values_under_one_limit_and_keeps_none_of_its_mark
     host.write("/etc/rebootd.toml.d/wait.toml", "hook = { at = 'before-drain', command = ['sh', '-c', 'until test -e /go; do sleep 0.2; done'] }");
     host.run("systemctl reload rebootd && rebootd reboot").ok();
     host.await_standing("preparing", "hook");
-    cluster
-        .kubectl(&["delete", "daemonset", "kured", "-n=kube-system"])
-        .ok();
-    cluster
-        .helm(&format!(
-            "upgrade rebootd {} --reuse-values --set=kured.daemonset=",
-            lab::installer::chart()
-        ))
-        .ok();
+    workstation.run(remove_kured);
     host.write("/go", "");
     host.await_reboots(2);
     host.start_installer_pod(&cluster);
     host.await_installer_ready();
     assert!(!host.path("/etc/rebootd.files/kured.kubeconfig").exists());
-    let kinds = "secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
-    cluster
-        .kubectl(&[
-            "delete",
-            kinds,
-            "-A",
-            "--selector=app.kubernetes.io/component=move-from-kured",
-        ])
-        .ok();
+    workstation.run(delete_token);
     eventually("the credentials are gone", || {
         !cluster
             .kubectl(&[

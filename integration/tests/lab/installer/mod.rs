@@ -3,6 +3,7 @@
 mod chart;
 mod from_kured;
 mod hosts;
+mod manual;
 
 use lab::{Host, Kubernetes, Lab};
 

@@ -1,9 +1,12 @@
-//! Runs the `sh` blocks of the tutorial and the how-to pages as they are written. The guide for
-//! locksmith is in `locksmith.rs`.
+//! Runs the manual's `sh` blocks as they are written. Those for Helm are in `installer/`, and those for
+//! locksmith in `locksmith.rs`.
 
 macro_rules! page {
     ($name:literal) => {
         include_str!(concat!("../../../../docs/", $name, ".md"))
+    };
+    ($name:literal, $heading:literal) => {
+        lab::section(page!($name), $heading)
     };
 }
 
@@ -56,12 +59,16 @@ fn the_tutorial_leads_from_a_rehearsal_to_a_rollout() {
 #[test]
 #[ignore = "it waits for the five minutes that the page gives a drain"]
 fn a_security_fix_gets_past_a_window_and_a_budget() {
-    let mut reader = Reader::after_tutorial(page!("how-to/security-fix"), Lab::start(), |host| {
-        host.write(
-            "/etc/rebootd.toml.d/freeze.toml",
-            &crate::setups::blackout(),
-        );
-    });
+    let mut reader = Reader::after_tutorial(
+        page!("how-to", "Roll out a security fix"),
+        Lab::start(),
+        |host| {
+            host.write(
+                "/etc/rebootd.toml.d/freeze.toml",
+                &crate::setups::blackout(),
+            );
+        },
+    );
     let on_node_2 = json!({"kubernetes.io/hostname": "node-2"});
     let db = with(
         deployment("db", 1),
@@ -121,11 +128,13 @@ fn a_rollout_gets_past_a_dead_holder_a_closed_gate_and_a_failed_hook() {
             .ok()
             .contains("paused")
     );
+    assert_says(&reader.next_block(), "the backup job hangs");
 }
 
 #[test]
-fn a_holiday_freeze_holds_until_it_is_lifted() {
-    let mut reader = Reader::after_tutorial(page!("how-to/holiday-freeze"), Lab::start(), |_| {});
+fn a_holiday_freeze_holds_until_it_is_lifted_and_the_reboot_is_then_reported() {
+    let mut reader =
+        Reader::after_tutorial(page!("how-to", "Freeze reboots"), Lab::start(), |_| {});
     assert_says(&reader.next_block(), "holiday freeze");
     reader.hosts[2].raise_sentinel();
     reader.hosts[2].await_standing("queued", "holiday freeze");
@@ -133,15 +142,15 @@ fn a_holiday_freeze_holds_until_it_is_lifted() {
     reader.hosts[2].await_standing("pending", "year-end batch");
     reader.next_block();
     reader.hosts[2].await_reboots(1);
-    for host in &reader.hosts {
-        host.write("/etc/rebootd.toml.d/freeze.toml", reader.toml_block(0));
-    }
-    assert!(!reader.next_block().contains("differ"));
+
+    reader.turn_to(page!("patch-night"));
+    assert_says(&reader.next_block(), "node-3");
 }
 
 #[test]
 fn a_disk_is_swapped_in_a_maintenance() {
-    let mut reader = Reader::after_tutorial(page!("how-to/disk-swap"), Lab::start(), |_| {});
+    let mut reader =
+        Reader::after_tutorial(page!("how-to", "Take a host out"), Lab::start(), |_| {});
     assert_says(&reader.next_block(), "node-2");
     assert!(reader.cluster.is_cordoned("node-2"));
     reader.hosts[1].run("systemctl poweroff --no-block");
@@ -153,7 +162,8 @@ fn a_disk_is_swapped_in_a_maintenance() {
 
 #[test]
 fn workers_follow_their_canary() {
-    let mut reader = Reader::after_tutorial(page!("how-to/canary"), Lab::start(), |_| {});
+    let mut reader =
+        Reader::after_tutorial(page!("how-to", "Try each update"), Lab::start(), |_| {});
     for (host, block) in reader.hosts.iter().zip([0, 1, 1]) {
         host.write("/etc/rebootd.toml.d/rollout.toml", reader.toml_block(block));
     }
@@ -176,13 +186,14 @@ fn a_ceph_host_reboots_behind_its_gate() {
     ceph.start_daemon("ceph-mgr", "a");
     ceph.run("ceph osd pool application enable rbd rbd").ok();
     let command: Vec<String> = serde_json::from_str(&ceph.command_on_host()).unwrap();
-    let mut reader = Reader::after_tutorial(page!("how-to/ceph"), lab, |host| {
-        lab::servers::share_with(host);
-        // Under load, a monitor with no authentication now and then refuses a client.
-        let ceph = command.join(" ");
-        host.write_script("/usr/bin/ceph", &format!("{ceph} \"$@\" || {ceph} \"$@\""));
-        host.write("/etc/rebootd.toml.d/lab.toml", crate::ceph::TOLERATED);
-    });
+    let mut reader =
+        Reader::after_tutorial(page!("how-to", "Reboot the hosts of a Ceph"), lab, |host| {
+            lab::servers::share_with(host);
+            // Under load, a monitor with no authentication now and then refuses a client.
+            let ceph = command.join(" ");
+            host.write_script("/usr/bin/ceph", &format!("{ceph} \"$@\" || {ceph} \"$@\""));
+            host.write("/etc/rebootd.toml.d/lab.toml", crate::ceph::TOLERATED);
+        });
     for host in &reader.hosts {
         host.write("/etc/rebootd.toml.d/ceph.toml", reader.toml_block(0));
     }
@@ -195,12 +206,16 @@ fn a_ceph_host_reboots_behind_its_gate() {
 }
 
 #[test]
-fn the_gates_page_makes_credentials_that_read_other_nodes() {
-    let mut reader = Reader::after_tutorial(page!("gates"), Lab::start(), |_| {});
-    reader.lab.write(
-        "workstation/conf/rbac.yaml",
-        include_str!("../../../../conf/rbac.yaml"),
-    );
+fn the_pages_on_security_and_fleets_grant_rights_and_store_settings() {
+    let mut reader =
+        Reader::after_tutorial(page!("security", "In Kubernetes"), Lab::start(), |_| {});
+    reader.next_block();
+    let sre = reader.cluster.kubeconfig_for(&reader.lab, "someone", "sre");
+    let as_sre = |words: &[&str]| {
+        let words = [&["--kubeconfig", sre.to_str().unwrap()], words].concat();
+        reader.lab.workstation("", &words).ok()
+    };
+    as_sre(&["postpone", "--host=node-2", "--for=1h"]);
     reader.next_block();
     let kubeconfig =
         std::fs::read_to_string(reader.lab.path("workstation/rebootd.kubeconfig")).unwrap();
@@ -211,11 +226,15 @@ fn the_gates_page_makes_credentials_that_read_other_nodes() {
         "gates = {kubeconfig = '/etc/rebootd.kubeconfig', max_unavailable = 1}",
     );
     assert_says(&host.run("rebootd check").ok(), "gate nodes is open");
+
+    reader.turn_to(page!("fleet"));
+    assert_says(&reader.next_block(), "postpone");
+    assert_says(&reader.next_block(), "fleet.toml is stored");
 }
 
 #[test]
 fn a_node_moves_from_kured_and_respects_its_lock() {
-    let mut reader = Reader::before_installation(page!("kured-without-helm"));
+    let mut reader = Reader::before_installation(page!("kured", "Without Helm"));
     let container = json!([{"name": "kured", "image": "kured", "command": ["/usr/bin/kured"]}]);
     let kured = with(
         daemon_set("kured"),

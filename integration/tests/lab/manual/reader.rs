@@ -2,10 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::Command;
 
-use lab::{Host, Kubernetes, Lab, built, code_blocks, eventually, shell_blocks};
+use lab::{Host, Kubernetes, Lab, Workstation, built, code_blocks, eventually, shell_blocks};
 
 use crate::setups::IN_KUBERNETES;
 
@@ -16,6 +14,7 @@ pub struct Reader {
     pub hosts: [Host; 3],
     pub cluster: Kubernetes,
     pub lab: Lab,
+    workstation: Workstation,
     page: &'static str,
     unread: VecDeque<String>,
 }
@@ -64,19 +63,7 @@ impl Reader {
         hosts: [Host; 3],
         rebootd: &str,
     ) -> Self {
-        let script = lab.write("workstation/bin/rebootd", &format!("#!/bin/sh\n{rebootd}"));
-        fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
-        symlink(built("rebootd"), lab.path("workstation/rebootd")).unwrap();
-        symlink(
-            built("rebootd"),
-            lab.path("workstation/bin/kubectl-rebootd"),
-        )
-        .unwrap();
-        symlink(
-            Kubernetes::bare_kubectl().get_program(),
-            lab.path("workstation/bin/kubectl"),
-        )
-        .unwrap();
+        let workstation = Workstation::new(&lab, &cluster, rebootd);
         let hosts = hosts.map(|host| host.in_cluster(&lab, &cluster).booted());
         for name in NODES {
             cluster.await_schedulable(name);
@@ -85,6 +72,7 @@ impl Reader {
             hosts,
             cluster,
             lab,
+            workstation,
             page,
             unread: shell_blocks(page).into(),
         }
@@ -103,7 +91,7 @@ impl Reader {
         let block = self.unread.pop_front().expect("the page has another block");
         let place = block.lines().nth(1).unwrap();
         if place.ends_with("workstation") {
-            return self.run_on_workstation(&block);
+            return self.workstation.run(&block);
         }
         let is_named = |host: &&Host| place.contains("each") || place.contains(&host.name);
         let hosts = self
@@ -118,17 +106,10 @@ impl Reader {
         printed.join("\n")
     }
 
-    #[track_caller]
-    fn run_on_workstation(&self, script: &str) -> String {
-        let folder = self.lab.path("workstation");
-        let mut command = Command::new("timeout");
-        command
-            .args(["10m", "bash", "-o", "pipefail", "-c", script])
-            .current_dir(&folder)
-            .env("HOME", &folder)
-            .env("KUBECONFIG", &self.cluster.admin)
-            .env("PATH", format!("{}/bin:/usr/bin:/bin", folder.display()));
-        lab::run(&mut command).ok()
+    /// Goes on to another page, once this one has no block left.
+    pub fn turn_to(&mut self, page: &'static str) {
+        assert_eq!(self.unread.pop_front(), None);
+        (self.page, self.unread) = (page, shell_blocks(page).into());
     }
 
     pub fn toml_block(&self, index: usize) -> &'static str {

@@ -1,4 +1,4 @@
-//! Follows the how-tos for hosts without Kubernetes, against the real HAProxy and Patroni.
+//! Follows the pages for hosts without Kubernetes, against the real etcd, HAProxy and Patroni.
 
 use std::collections::BTreeSet;
 
@@ -6,11 +6,75 @@ use lab::{Etcd, HaProxy, Host, Lab, Traffic, code_blocks, eventually, fetch, she
 use serde_json::{Value, json};
 
 #[test]
+fn a_small_etcd_with_tls_and_two_roles_serves_the_lock() {
+    let lab = Lab::start();
+    let hosts = ["a", "b", "c"].map(|name| Host::new(&lab, name).configured("").booted());
+    let with_addresses = |text: &str| {
+        // The lab's own addresses begin otherwise.
+        (1..)
+            .zip(&hosts)
+            .fold(text.to_owned(), |text, (number, host)| {
+                text.replace(
+                    &format!("10.0.0.{number}"),
+                    &host.machine.address.to_string(),
+                )
+            })
+    };
+    let blocks = shell_blocks(&with_addresses(page!("security", "A small etcd")));
+    let [start, environment, roles, users] = &blocks[..] else {
+        panic!("{blocks:?}")
+    };
+    for host in &hosts {
+        let address = host.machine.address;
+        let identity = lab.authority.issue(&host.name, "etcd", address);
+        host.write("/a.pem", &identity.certificate);
+        host.write("/a.key", &identity.key);
+        host.write("/ca.pem", &lab.authority.pem());
+        let own = start
+            .replace("--name a", &format!("--name {}", host.name))
+            .replace(
+                &format!("-urls https://{}", hosts[0].machine.address),
+                &format!("-urls https://{address}"),
+            );
+        host.write_script("/start-etcd", &own);
+        host.run("systemd-run /start-etcd").ok();
+    }
+    let host = &hosts[0];
+    eventually("the cluster has formed", || {
+        host.run(&format!("{environment}etcdctl endpoint health"))
+            .succeeded()
+    });
+    // The page's commands ask for each password.
+    let users = ["root", "rebootd", "operator"]
+        .iter()
+        .fold(users.clone(), |script, user| {
+            script.replace(&format!("add {user} "), &format!("add {user}:secret "))
+        });
+    host.run(&format!("{environment}{roles}{users}")).ok();
+
+    let settings = with_addresses(code_blocks(page!("lock"), "toml")[0]);
+    host.write("/etc/rebootd.toml.d/lock.toml", &settings);
+    host.write("/etc/rebootd.ca.pem", &lab.authority.pem());
+    host.write("/etc/rebootd.password", "secret\n");
+    host.write(
+        "/operator.toml",
+        &settings.replace("\"rebootd\"", "\"operator\""),
+    );
+    host.run("systemctl reload rebootd && rebootd check")
+        .says(&["may read and write"]);
+    eventually("the operator sees the host", || {
+        host.run("rebootd --config /operator.toml hosts")
+            .stdout
+            .contains("idle")
+    });
+}
+
+#[test]
 fn no_request_fails_behind_haproxy_and_an_administrators_drain_stays() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
     let [admin, front] = [(); 2].map(|()| format!("{}:{}", lab.address(), lab.new_port()));
-    let page = page!("how-to/haproxy").replace("10.0.0.1:9999", &admin);
+    let page = page!("hooks", "A pool behind HAProxy").replace("10.0.0.1:9999", &admin);
     let hosts = ["web-1", "web-2"].map(|name| {
         let host = Host::new(&lab, name)
             .configured(&etcd.config())
@@ -113,7 +177,7 @@ fn await_whole_cluster(host: &Host) -> String {
 fn patronis_leader_goes_last_and_no_committed_write_is_lost() {
     let lab = Lab::start();
     let etcd = Etcd::start(&lab, 1);
-    let page = page!("how-to/patroni");
+    let page = page!("hooks", "A Patroni cluster");
     let mut hosts = ["db-1", "db-2", "db-3"].map(|name| member(&lab, &etcd, name));
     let client = Host::with_databases(&lab, "client").booted();
     let leader = await_whole_cluster(&hosts[0]);
