@@ -213,7 +213,11 @@ async fn next_input(
     tokio::select! {
         biased;
         input = own => input,
-        closed = watch_gates(context, watch) => panic!("{closed:?}"),
+        closed = watch_gates(context, watch) => {
+            assert!(tally.reads_gates, "{closed:?}");
+            tally.is_failing.set(true);
+            Some(closed)
+        }
         never = report => never,
     }
 }
@@ -292,7 +296,8 @@ async fn run_to_verdict(
         let input = job.next().await;
         match &input {
             Input::Verdict(Verdict::Failed(_)) => tally.is_failing.set(true),
-            Input::Verdict(_) | Input::Waiting(_) => tally.is_failing.set(false),
+            Input::Waiting(reason) => tally.is_failing.set(reason.contains("cannot be")),
+            Input::Verdict(_) => tally.is_failing.set(false),
             _ => {}
         }
         match input {

@@ -70,7 +70,8 @@ fn start_host(number: usize, config: Config) -> Arc<Shared> {
     let shared = Arc::new(Shared::default());
     let own = Arc::clone(&shared);
     let run = async move || {
-        let tally = Rc::new(Tally::new(1));
+        let tally = Rc::new(Tally::reading_gates());
+        tally.is_enrolling.set(false);
         tokio::task::spawn_local(live(number, config, Rc::clone(&tally)));
         loop {
             let turns = tally.order.borrow().len();

@@ -392,9 +392,12 @@ pub fn usual_time_down<'a>(
 impl Entry {
     fn follow_reboot(&mut self, run: &Run, snapshot: &LifecycleSnapshot<'_>) {
         let status = snapshot.status;
+        // A reboot may turn into a maintenance.
+        if run.stage.is_outbound() {
+            self.cause.clone_from(&run.cause);
+        }
         // A newer update may be staged up to the reboot call. At shutdown, updaters report none.
         if run.stage.is_outbound() && !run.is_for_maintenance() {
-            self.cause.clone_from(&run.cause);
             if run.is_revocable() || status.staged_version.is_some() {
                 self.staged_version.clone_from(&status.staged_version);
             }
@@ -443,7 +446,10 @@ impl Entry {
                 .checked_add(self.time_in(&[Phase::Rebooting]))
                 .ok()
         };
-        self.back.or_else(|| by_phases().filter(|_| is_reboot))
+        // A maintenance can fail its return checks too, with no boot.
+        let was_maintenance = self.seconds.contains_key(&Phase::Maintenance);
+        self.back
+            .or_else(|| by_phases().filter(|_| is_reboot && !was_maintenance))
     }
 
     /// Converts its times to another clock.
@@ -841,6 +847,24 @@ mod tests {
         host.follow(Some(&run_in(Stage::Settling)), &[]);
         host.follow(None, &[]);
         assert_eq!(host.history.entries[0].outcome, AttemptOutcome::Unknown);
+    }
+
+    #[test]
+    fn a_reboot_that_turns_into_a_maintenance_and_fails_has_that_cause_and_no_boot() {
+        let maintenance = |stage| Run {
+            outage: crate::lifecycle::Outage::Maintenance { has_booted: false },
+            cause: "maintenance".to_owned(),
+            ..run_in(stage)
+        };
+        let mut host = Host::default();
+        host.follow(Some(&run_in(Stage::Draining)), &[]);
+        host.follow(Some(&maintenance(Stage::Draining)), &[]);
+        let entry = Entry {
+            outcome: AttemptOutcome::Failed,
+            seconds: [(Phase::Maintenance, 60.0)].into(),
+            ..host.finish().clone()
+        };
+        assert_eq!((&*entry.cause, entry.time_of_boot()), ("maintenance", None));
     }
 
     #[test]

@@ -51,7 +51,12 @@ fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
         json!({"metadata": {"name": name, "annotations": annotations}, "status": status})
     };
     cluster.create_many("/api/v1/nodes", names().map(|name| node(name, "True")));
-    let dead = (0..hosts / 5).map(|number| node(format!("dead-{number}"), "Unknown"));
+    let dead_nodes = if benchmark == "overload" {
+        0
+    } else {
+        hosts / 5
+    };
+    let dead = (0..dead_nodes).map(|number| node(format!("dead-{number}"), "Unknown"));
     cluster.create_many("/api/v1/nodes", dead);
     for name in names() {
         cluster.kubeconfig_for(&lab, &format!("system:node:{name}"), "system:nodes");

@@ -103,10 +103,7 @@ impl Recorder {
             let has_rebooted = call.is_some_and(|it| self.boot_after(&it.boot).is_some());
             return demand(!has_rebooted, "a reboot is on record as aborted");
         }
-        if !matches!(
-            entry.outcome,
-            AttemptOutcome::Rebooted | AttemptOutcome::Failed
-        ) {
+        if entry.outcome != AttemptOutcome::Rebooted && entry.time_of_boot().is_none() {
             return Ok(());
         }
         let next_boot = self.boot_after(entry.kernel_before.as_deref().unwrap_or_default());

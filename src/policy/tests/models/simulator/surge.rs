@@ -1,6 +1,7 @@
 //! A Deployment of one replica on each node, with a person and an autoscaler who also set its count.
 
 use policy::baseline::Baseline;
+use policy::cordon::CHANGE_RECORD;
 use policy::ids::Token;
 use policy::lifecycle::Verdict;
 use policy::node::{Controller, Pod};
@@ -10,6 +11,7 @@ use policy::workloads::Workload;
 
 use super::cluster::Member;
 use super::running::{Effect, Running};
+use super::trace::trace;
 use super::violation::{Promise, Violation};
 use super::world::{Bug, World};
 
@@ -31,6 +33,9 @@ pub struct Lone {
     declared: usize,
     /// A raise has landed too late for its run to know of it. Only a later surge undoes it.
     may_be_left_raised: bool,
+    /// The pod came while an administrator had lifted the cordon of a run, which may have counted its
+    /// pods by then, and may never see that.
+    came_past_the_cordon: bool,
     changes: u64,
 }
 
@@ -56,6 +61,7 @@ impl Lone {
             elsewhere: 1,
             declared: 1,
             may_be_left_raised: false,
+            came_past_the_cordon: false,
             changes: 0,
         }
     }
@@ -143,6 +149,11 @@ impl Member {
         {
             lone.elsewhere -= 1;
             lone.changes += 1;
+            lone.came_past_the_cordon = self.node.annotations.contains_key(CHANGE_RECORD);
+            trace(format_args!(
+                "-- a lone replica moves to {}",
+                self.node.boot
+            ));
             self.pods.push(Pod {
                 uid: format!("{LONE}-{}", lone.changes).into(),
                 controller: Some(controller()),
@@ -152,7 +163,8 @@ impl Member {
     }
 
     pub fn check_lone_eviction(&self) -> Result<(), Violation> {
-        let has_successor = self.lone.as_ref().is_some_and(|it| it.elsewhere > 0);
+        let has_successor =
+            (self.lone.as_ref()).is_some_and(|it| it.elsewhere > 0 || it.came_past_the_cordon);
         Promise::NoWorse.demands(has_successor, "a lone replica left without a successor")
     }
 
@@ -180,6 +192,9 @@ impl World {
         };
         let replicas = if self.rng.u8(..4) == 0 { 3 } else { 1 };
         if !is_cordoned || replicas >= lone.declared {
+            trace(format_args!(
+                "-- the lone replica of host{index} is scaled to {replicas}"
+            ));
             lone.declare(replicas);
         }
     }
