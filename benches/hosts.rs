@@ -50,8 +50,8 @@ pub struct Tally {
     pub is_enrolling: Cell<bool>,
     /// What each host last said that it waits for, at a gate or in the queue.
     pub reasons: RefCell<BTreeMap<HostId, String>>,
-    /// The last task has failed, and no answer has come since.
-    pub is_failing: Cell<bool>,
+    /// Why the last task has failed, if no answer has come since.
+    pub failure: RefCell<Option<String>>,
 }
 
 impl Tally {
@@ -215,7 +215,7 @@ async fn next_input(
         input = own => input,
         closed = watch_gates(context, watch) => {
             assert!(tally.reads_gates, "{closed:?}");
-            tally.is_failing.set(true);
+            tally.failure.replace(Some(format!("{closed:?}")));
             Some(closed)
         }
         never = report => never,
@@ -295,11 +295,13 @@ async fn run_to_verdict(
     loop {
         let input = job.next().await;
         match &input {
-            Input::Verdict(Verdict::Failed(_)) => tally.is_failing.set(true),
-            Input::Waiting(reason) => tally.is_failing.set(reason.contains("cannot be")),
-            Input::Verdict(_) => tally.is_failing.set(false),
-            _ => {}
-        }
+            Input::Verdict(Verdict::Failed(why)) => tally.failure.replace(Some(why.clone())),
+            Input::Waiting(why) if why.contains("cannot be") => {
+                tally.failure.replace(Some(why.clone()))
+            }
+            Input::Waiting(_) | Input::Verdict(_) => tally.failure.take(),
+            _ => None,
+        };
         match input {
             Input::Verdict(verdict) => return verdict,
             // What a host waits for goes into its record.

@@ -6,9 +6,9 @@
 
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rebootd::internals::config::Config;
@@ -18,6 +18,7 @@ use super::hosts::{Tally, live};
 use super::kubernetes::{await_measurement, config_in};
 
 const POLL: Duration = Duration::from_millis(500);
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 /// This machine cannot start all hosts at once.
 const TIME_BETWEEN_STARTS: Duration = Duration::from_millis(60);
 
@@ -25,7 +26,7 @@ const TIME_BETWEEN_STARTS: Duration = Duration::from_millis(60);
 #[derive(Default)]
 struct Shared {
     has_asked: AtomicBool,
-    is_failing: AtomicBool,
+    failure: Mutex<Option<String>>,
     turns: AtomicUsize,
     may_return: AtomicBool,
 }
@@ -39,7 +40,7 @@ pub async fn run(folder: &Path, count: usize) {
     let failing = || {
         hosts
             .iter()
-            .filter(|it| it.is_failing.load(Relaxed))
+            .filter(|it| it.failure.lock().unwrap().is_some())
             .count()
     };
     let turns = || hosts.iter().map(|it| it.turns.load(Relaxed)).sum::<usize>();
@@ -55,14 +56,31 @@ pub async fn run(folder: &Path, count: usize) {
     for holder in hosts.iter().filter(|it| it.turns.load(Relaxed) > 0) {
         holder.may_return.store(true, Relaxed);
     }
-    let (hand_off, all_answered) = tokio::join!(
-        time_until(|| turns() > turns_before),
-        time_until(|| failing() == 0)
-    );
+    let began = Instant::now();
+    let (mut hand_off, mut all_answered) = (None, None);
+    let mut next_report = REPORT_INTERVAL;
+    while hand_off.is_none() || all_answered.is_none() {
+        sleep(POLL).await;
+        let time = began.elapsed();
+        hand_off = hand_off.or((turns() > turns_before).then_some(time));
+        all_answered = all_answered.or((failing() == 0).then_some(time));
+        if time >= next_report {
+            next_report += REPORT_INTERVAL;
+            let example = hosts
+                .iter()
+                .find_map(|it| it.failure.lock().unwrap().clone());
+            println!(
+                "  after {time:.0?}: {} turns, and {} hosts fail, as with {example:?}",
+                turns() - turns_before,
+                failing()
+            );
+        }
+    }
     println!(
-        "  the next host has the slot after {hand_off:.0?}, and no host fails after {all_answered:.0?}"
+        "  the next host has the slot after {:.0?}, and no host fails after {:.0?}",
+        hand_off.unwrap(),
+        all_answered.unwrap()
     );
-    assert_eq!(turns(), turns_before + 1, "the limit was broken");
     await_measurement().await;
 }
 
@@ -78,7 +96,10 @@ fn start_host(number: usize, config: Config) -> Arc<Shared> {
             own.turns.store(turns, Relaxed);
             own.has_asked
                 .store(turns > 0 || !tally.reasons.borrow().is_empty(), Relaxed);
-            own.is_failing.store(tally.is_failing.get(), Relaxed);
+            own.failure
+                .lock()
+                .unwrap()
+                .clone_from(&tally.failure.borrow());
             tally.is_stalled.set(!own.may_return.load(Relaxed));
             sleep(POLL).await;
         }

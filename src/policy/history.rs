@@ -397,10 +397,11 @@ impl Entry {
             self.cause.clone_from(&run.cause);
         }
         // A newer update may be staged up to the reboot call. At shutdown, updaters report none.
-        if run.stage.is_outbound() && !run.is_for_maintenance() {
-            if run.is_revocable() || status.staged_version.is_some() {
-                self.staged_version.clone_from(&status.staged_version);
-            }
+        if run.stage.is_outbound()
+            && !run.is_for_maintenance()
+            && (run.is_revocable() || status.staged_version.is_some())
+        {
+            self.staged_version.clone_from(&status.staged_version);
         }
         if run.stage.is_outbound() {
             self.down =

@@ -35,8 +35,10 @@ pub fn at_the_rollout_gate() {
     run("canary", 1000, 300, &json!({}));
 }
 
+/// `BENCH_HOSTS` changes the size of the fleet.
 pub fn after_an_overload() {
-    run("overload", 1000, 0, &json!({}));
+    let hosts = std::env::var("BENCH_HOSTS").map_or(1000, |it| it.parse().unwrap());
+    run("overload", hosts, 0, &json!({}));
 }
 
 /// `settle` is in seconds. Each Node has the `annotations`, and those that are dead close the gate

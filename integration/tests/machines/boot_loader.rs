@@ -62,7 +62,11 @@ fn a_good_update_rolls_through_and_one_that_panics_stops_at_its_first_host() {
     let hosts = ["a", "b"].map(|name| site.boot(name, &[Image::Good, Image::Panics]));
     let [first, second] = &hosts;
 
-    hosts.iter().for_each(|host| host.install_version(2));
+    first.install_version(2);
+    eventually("the first host has its slot", || {
+        site.etcd.holders("default") == ["a"]
+    });
+    second.install_version(2);
     for host in &hosts {
         host.await_reboots(1);
         assert_eq!(host.running_version(), 2);
@@ -71,7 +75,8 @@ fn a_good_update_rolls_through_and_one_that_panics_stops_at_its_first_host() {
             "os_1.efi os_2.efi",
             "it is marked as good"
         );
-        host.run("rebootd history").says(&["1 -> 2"]);
+        host.run("rebootd history")
+            .says(&["for sysupdate (2), 1, kernel", "-> 2, kernel"]);
     }
     assert!(first.logged_at("finished") < second.logged_at("rebooting"));
 
@@ -87,7 +92,7 @@ fn a_good_update_rolls_through_and_one_that_panics_stops_at_its_first_host() {
     assert_eq!(first.reboots(), 1 + TRIES + 1);
     assert_eq!(first.installed_images(), "os_1.efi os_2.efi os_3+0-2.efi");
     second.await_standing("queued", "paused");
-    second.run("rebootd postpone 1h").ok();
+    second.run("rebootd postpone --for 1h").ok();
     assert_is_not_tried_again(first, 2);
     assert_eq!(second.reboots(), 1);
 }
