@@ -123,15 +123,14 @@ fn neither_an_idle_host_nor_a_waiter_polls() {
                 .ok()
                 .contains(words)
         });
-        // The host reads its record once more, to start the watch on it.
-        eventually("the reads have ended", || {
+        // Single reads still follow: one to watch the record, and those for the report of the host's
+        // workloads, which comes at a random moment. A poll would leave no such gap.
+        eventually("etcd serves no read for five seconds", || {
             let before = reads();
-            sleep(Duration::from_secs(1));
+            assert!(!before.is_empty());
+            sleep(Duration::from_secs(5));
             reads() == before
         });
-        let before = reads();
-        assert!(!before.is_empty());
-        stays("etcd serves no read", || reads() == before);
     };
     assert_no_read_once_listed_as("idle");
 
