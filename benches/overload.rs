@@ -44,10 +44,10 @@ pub async fn run(folder: &Path, count: usize) {
             .count()
     };
     let turns = || hosts.iter().map(|it| it.turns.load(Relaxed)).sum::<usize>();
-    time_until(|| hosts.iter().all(|it| it.has_asked.load(Relaxed)) && failing() == 0).await;
+    wait_until(|| hosts.iter().all(|it| it.has_asked.load(Relaxed)) && failing() == 0).await;
 
     println!("overload the API");
-    time_until(|| folder.join("recovered").exists()).await;
+    wait_until(|| folder.join("recovered").exists()).await;
     println!(
         "  {} of {count} hosts are failing as the API recovers",
         failing()
@@ -108,10 +108,8 @@ fn start_host(number: usize, config: Config) -> Arc<Shared> {
     shared
 }
 
-async fn time_until(holds: impl Fn() -> bool) -> Duration {
-    let began = Instant::now();
+async fn wait_until(holds: impl Fn() -> bool) {
     while !holds() {
         sleep(POLL).await;
     }
-    began.elapsed()
 }

@@ -427,6 +427,16 @@ impl Kubernetes {
         self.api_server.signal("CONT");
     }
 
+    /// Restores the `etcd` that this cluster runs on. Kubernetes' own procedure restarts each component, as
+    /// its cache is newer than the data.
+    pub fn restore(&mut self, etcd: &mut Etcd, backup: &Path) {
+        self.stop_controllers();
+        self.stop_api();
+        etcd.restore(Some(backup));
+        self.restart_api();
+        self.restart_controllers();
+    }
+
     pub fn stop_api(&mut self) {
         self.api_server.kill();
     }

@@ -50,7 +50,7 @@ pub use self::interceptor::Interceptor;
 pub use self::kubernetes::Kubernetes;
 pub use self::lab::{Lab, built, shipped};
 pub use self::machine::Machine;
-pub use self::manual::{Workstation, code_blocks, section, shell_blocks};
+pub use self::manual::{Workstation, code_blocks, section, shell_blocks, with_passwords};
 pub use self::process::{Ran, run, signal};
 pub use self::prometheus::Prometheus;
 pub use self::proxy::LossyProxy;

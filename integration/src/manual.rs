@@ -29,9 +29,17 @@ pub fn shell_blocks(page: &str) -> Vec<String> {
     blocks.map(|block| format!("set -e\n{block}")).collect()
 }
 
+/// The manual's commands that add etcd's users ask for each password. This gives each the password `secret`.
+pub fn with_passwords(script: &str) -> String {
+    let users = ["root", "rebootd", "operator"].iter();
+    users.fold(script.to_owned(), |script, user| {
+        script.replace(&format!("add {user} "), &format!("add {user}:secret "))
+    })
+}
+
 /// A folder with the binary and the chart, and a shell in which kubectl and Helm administer a cluster.
 pub struct Workstation {
-    pub folder: PathBuf,
+    folder: PathBuf,
     kubeconfig: PathBuf,
 }
 

@@ -88,7 +88,7 @@ fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
     child.wait().unwrap();
 }
 
-/// The API server gets a hundredth of a processor, so that requests pile up and time out. That lasts beyond
+/// The API server gets under a hundredth of a processor, so that requests pile up and time out. That lasts beyond
 /// a waiter's longest pause between two reads.
 fn overload(cluster: &Kubernetes) {
     let began = Instant::now();

@@ -58,11 +58,7 @@ fn no_container_runs_at_the_reboot_call_after_a_restore() {
                 .any(|it| it.metadata.deletion_timestamp.is_some()),
             Moment::AfterTheDrain => has("/run/drained"),
         });
-        cluster.stop_controllers();
-        cluster.stop_api();
-        data.restore(Some(&backup));
-        cluster.restart_api();
-        cluster.restart_controllers();
+        cluster.restore(&mut data, &backup);
         host.run("systemctl restart kubelet").ok();
         if moment == Moment::AfterTheDrain {
             eventually("the kubelet runs the pod again", || {

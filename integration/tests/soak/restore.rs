@@ -43,15 +43,7 @@ impl Site {
         let mut etcd = self.etcd.write().unwrap();
         match self.store {
             Store::Etcd => etcd.restore(Some(backup)),
-            // Kubernetes' own procedure restarts each component, as its cache is newer than the data.
-            Store::Kubernetes => {
-                let mut cluster = self.cluster.write().unwrap();
-                cluster.stop_controllers();
-                cluster.stop_api();
-                etcd.restore(Some(backup));
-                cluster.restart_api();
-                cluster.restart_controllers();
-            }
+            Store::Kubernetes => self.cluster.write().unwrap().restore(&mut etcd, backup),
         }
         self.recorder.follow_from_now(&etcd, Fact::Restored);
     }

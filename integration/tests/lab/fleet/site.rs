@@ -28,16 +28,7 @@ impl Site {
             "A small etcd",
         ));
         etcd.script(&blocks[2]).ok();
-        // The page's commands ask for each password.
-        let with_password = |script: String, user| {
-            script.replace(&format!("add {user} "), &format!("add {user}:secret "))
-        };
-        etcd.script(
-            &["root", "rebootd", "operator"]
-                .into_iter()
-                .fold(blocks[3].clone(), with_password),
-        )
-        .ok();
+        etcd.script(&lab::with_passwords(&blocks[3])).ok();
         lab.write(
             "operator.toml",
             &format!(

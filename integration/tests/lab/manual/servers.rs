@@ -44,12 +44,7 @@ fn a_small_etcd_with_tls_and_two_roles_serves_the_lock() {
         host.run(&format!("{environment}etcdctl endpoint health"))
             .succeeded()
     });
-    // The page's commands ask for each password.
-    let users = ["root", "rebootd", "operator"]
-        .iter()
-        .fold(users.clone(), |script, user| {
-            script.replace(&format!("add {user} "), &format!("add {user}:secret "))
-        });
+    let users = lab::with_passwords(users);
     host.run(&format!("{environment}{roles}{users}")).ok();
 
     let settings = with_addresses(code_blocks(page!("lock"), "toml")[0]);
