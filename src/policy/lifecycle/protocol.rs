@@ -23,7 +23,7 @@ use crate::schedule::{Blackout, OnOverdue};
 use crate::surge::Surge;
 use crate::time::Uptime;
 use crate::triggers::TriggerChange;
-use crate::updates::{Updater, Updates};
+use crate::updates::{Update, Updater, Updates};
 
 /// The settings that the lifecycle reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -172,6 +172,29 @@ pub struct RebootPlan {
     pub updates: Updates,
     /// Updates that did not boot. They may be staged too, and are left as they are.
     pub tried_updates: BTreeMap<Updater, UpdateId>,
+}
+
+impl RebootPlan {
+    /// Whether a reboot brings just what is planned, given what `updater` has staged now. A planned update
+    /// that is locked must still be unlocked.
+    pub fn allows(&self, updater: Updater, staged: Option<&Update>) -> bool {
+        match (self.updates.get(&updater), staged) {
+            (None, None) => true,
+            (Some(_), None) => false,
+            // A reboot does not bring an update that has already failed, unless the boot loader says so.
+            (None, Some(staged)) => {
+                let has_failed =
+                    (self.tried_updates.get(&updater)).is_some_and(|it| it.covers(&staged.id));
+                staged.is_left_out_by_a_reboot() || (has_failed && staged.is_default.is_none())
+            }
+            // The lifecycle locks again only what it knew to be locked.
+            (Some(planned), Some(staged)) => {
+                staged.id == planned.id
+                    && staged.is_default != Some(false)
+                    && (planned.is_locked || !staged.is_locked)
+            }
+        }
+    }
 }
 
 /// Background work that corrects outside changes while the task runs. No stage waits for it.

@@ -415,6 +415,51 @@ mod tests {
     }
 
     #[test]
+    fn a_call_is_refused_unless_the_boot_would_bring_just_what_is_planned() {
+        let updater = Updater::Sysupdate;
+        let image = |id: &str, is_default, is_locked| Update {
+            id: id.into(),
+            is_default,
+            is_locked,
+            ..Update::default()
+        };
+        let for_2 = RebootPlan {
+            updates: [(updater, image("2", Some(true), false))].into(),
+            ..RebootPlan::default()
+        };
+        let for_locked_2 = RebootPlan {
+            updates: [(updater, image("2", None, true))].into(),
+            ..RebootPlan::default()
+        };
+        let after_2_failed = RebootPlan {
+            tried_updates: [(updater, "2".into())].into(),
+            ..RebootPlan::default()
+        };
+        for (plan, staged, is_allowed) in [
+            (&for_2, Some(image("2", Some(true), false)), true),
+            (&for_2, Some(image("2", None, false)), true),
+            (&for_2, Some(image("2", Some(false), false)), false),
+            (&for_2, Some(image("2", None, true)), false),
+            (&for_2, Some(image("3", Some(true), false)), false),
+            (&for_2, None, false),
+            (&for_locked_2, Some(image("2", None, true)), true),
+            (&for_locked_2, Some(image("2", None, false)), true),
+            (&after_2_failed, None, true),
+            (&after_2_failed, Some(image("2", None, false)), true),
+            (&after_2_failed, Some(image("2", Some(false), false)), true),
+            (&after_2_failed, Some(image("2", Some(true), false)), false),
+            (&after_2_failed, Some(image("3", None, false)), false),
+            (&after_2_failed, Some(image("3", None, true)), true),
+        ] {
+            assert_eq!(
+                plan.allows(updater, staged.as_ref()),
+                is_allowed,
+                "{plan:?} with {staged:?}"
+            );
+        }
+    }
+
+    #[test]
     fn an_update_that_booted_counts_again_and_the_rest_of_one_that_failed_does_not() {
         let phase_after = |has_booted, staged_next| {
             let mut lifecycle = after_reboot_for("2, kubernetes v2");

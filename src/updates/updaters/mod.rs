@@ -22,7 +22,7 @@ use anyhow::{Context, ensure};
 use futures::future::join_all;
 use policy::lifecycle::RebootPlan;
 use policy::triggers::{Source, TriggerChange};
-use policy::updates::{Update, Updater, Updates, Version};
+use policy::updates::{Updater, Updates, Version};
 
 pub use self::source::{Booted, OwnReboots, UpdateSource};
 use super::observer::Observer;
@@ -139,26 +139,13 @@ pub async fn prepare_reboot(updater: Updater, order: &RebootPlan) -> anyhow::Res
     const CHANGED: &str = "its staged update has changed since the last check";
     let source = source(updater);
     let staged = source.staged().await?;
-    let Some(expected) = order.updates.get(&updater) else {
-        // The reboot does not bring an update that has already failed, unless the boot loader says so.
-        let tried = order.tried_updates.get(&updater);
-        let is_harmless = |it: Update| {
-            it.is_left_out_by_a_reboot()
-                || (it.is_default.is_none() && tried.is_some_and(|id| id.covers(&it.id)))
-        };
-        ensure!(staged.is_none_or(is_harmless), CHANGED);
-        return Ok(());
-    };
-    let lock_of = |staged: Option<Update>| {
-        let staged = staged.filter(|it| it.id == expected.id && it.is_default != Some(false));
-        anyhow::Ok(staged.context(CHANGED)?.is_locked)
-    };
-    if lock_of(staged)? {
-        // The lifecycle locks again only what it knew to be locked.
-        ensure!(expected.is_locked, CHANGED);
+    ensure!(order.allows(updater, staged.as_ref()), CHANGED);
+    if order.updates.contains_key(&updater) && staged.is_some_and(|it| it.is_locked) {
         source.finalize().await?;
         // No updater can unlock one given update, so a newer one may have taken its place.
-        let is_locked = lock_of(source.staged().await?)?;
+        let staged = source.staged().await?;
+        ensure!(order.allows(updater, staged.as_ref()), CHANGED);
+        let is_locked = staged.is_some_and(|it| it.is_locked);
         ensure!(!is_locked, "its update is still locked, and would be lost");
     }
     Ok(())

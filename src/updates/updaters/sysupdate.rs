@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use policy::updates::{Update, Version};
 use serde::Deserialize;
 
-use super::probe::{Answer, ask, is_running, rebooting_timer};
+use super::probe::{ask, is_running, rebooting_timer};
 use super::source::{Booted, OwnReboots, UpdateSource};
 use super::sysext::{self, Transfer};
 use crate::host::{boot_loader, identity};
@@ -42,7 +42,7 @@ impl UpdateSource for Sysupdate {
             version.os = pending_image().await?;
         }
         let is_default = match &version.os {
-            Some(image) => is_default(image).await,
+            Some(image) => is_default(image).await?,
             None => None,
         };
         Ok(version.text().map(|text| Update {
@@ -124,14 +124,12 @@ async fn is_complete(version: &str) -> anyhow::Result<bool> {
 }
 
 /// `None` if the boot loader does not tell. The comparison after the boot then finds out.
-async fn is_default(version: &str) -> Option<bool> {
+///
+/// A failure is an error, as a reboot might then bring back an image that has failed and has tries left.
+async fn is_default(version: &str) -> anyhow::Result<Option<bool>> {
     if !boot_loader::can_be_asked() {
-        return None;
+        return Ok(None);
     }
-    let entries = ask(&boot_loader::LIST_ENTRIES)
-        .await
-        .and_then(Answer::success);
-    let entries =
-        entries.inspect_err(|error| tracing::warn!("cannot tell what boots next: {error:#}"));
-    boot_loader::is_default(&entries.ok()?, version)
+    let entries = ask(&boot_loader::LIST_ENTRIES).await?.success()?;
+    boot_loader::is_default(&entries, version)
 }

@@ -86,6 +86,37 @@ fn half_an_update_of_sysupdate_is_none() {
     await_versions(&host, "1", Some("2"));
 }
 
+/// `machines/boot_loader.rs` has the real `bootctl`, which cannot be made to fail like this.
+#[test]
+fn no_reboot_starts_while_bootctl_cannot_tell_what_would_boot() {
+    let lab = Lab::start();
+    let host = host_for(&lab, "a", "sysupdate", "trigger.interval = '1s'");
+    host.write("/etc/sysupdate.d/os.conf", TRANSFER);
+    for file in ["/var/lib/images/os_1.raw", "/srv/images/none"] {
+        host.write(file, "");
+    }
+    host.runs_at_boot(
+        "echo IMAGE_VERSION=$(ls /var/lib/images | tail -n 1 | tr -dc 0-9) >/etc/os-release\n\
+         mount -t tmpfs none /sys/firmware; mkdir -p /sys/firmware/efi/efivars\n\
+         echo 0000os_1 >/sys/firmware/efi/efivars/LoaderEntrySelected-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f",
+    );
+    host.write_script("/usr/local/bin/bootctl", "echo no ESP >&2; exit 1");
+    let host = host.booted();
+    host.run("touch /var/lib/images/os_2.raw /run/reboot-required")
+        .ok();
+    host.await_standing("", "no ESP");
+    host.write_script("/usr/local/bin/bootctl", "echo title: os 2");
+    host.await_standing("", "`bootctl list` is not understood");
+    assert_eq!(host.reboots(), 0);
+
+    host.write_script(
+        "/usr/local/bin/bootctl",
+        r#"echo '[{"version": "2", "isDefault": true}]'"#,
+    );
+    host.await_reboots(1);
+    await_versions(&host, "2", None);
+}
+
 /// Nix and its profiles are real. The generations have only the parts of NixOS that rebootd reads.
 #[test]
 fn nixos_boots_a_new_generation_and_a_fallback_causes_no_loop() {

@@ -32,16 +32,14 @@ impl Updater {
 
     /// Unlocks the update of `order`. Returns `false` if another one is staged.
     pub fn prepare(&mut self, order: &RebootPlan, bug: Option<Bug>) -> bool {
-        match (order.updates.get(&KIND), &mut self.staged) {
-            (None, staged) => staged.as_ref().is_none_or(|it| it.is_locked),
-            (Some(expected), Some(staged))
-                if staged.id == expected.id && (expected.is_locked || !staged.is_locked) =>
-            {
-                staged.is_locked = bug == Some(Bug::SkippedUnlock);
-                true
-            }
-            (Some(_), _) => false,
+        let is_allowed = order.allows(KIND, self.staged.as_ref());
+        if let Some(staged) = &mut self.staged
+            && is_allowed
+            && order.updates.contains_key(&KIND)
+        {
+            staged.is_locked = bug == Some(Bug::SkippedUnlock);
         }
+        is_allowed
     }
 
     pub fn note_call(&mut self, run: Option<&Run>) {
