@@ -2,8 +2,9 @@
 //! the store.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use policy::gates::{GateContext, Purpose};
@@ -14,7 +15,7 @@ use policy::notes::Notes;
 use policy::order::Order;
 use rebootd::internals::config::Config;
 use rebootd::internals::daemon::{
-    Context, Job, SettingsFiles, run_task, run_watch, take_part_in_fleet,
+    Context, Job, JobSlot, SettingsFiles, run_task, run_watch, take_part_in_fleet,
 };
 use rebootd::internals::lock::LockMemory;
 use rebootd::internals::sys::clock;
@@ -32,8 +33,8 @@ pub struct Tally {
     timed: usize,
     /// The host that is down stays down meanwhile.
     pub is_stalled: Cell<bool>,
-    holding: Cell<usize>,
-    pub most_holding: Cell<usize>,
+    /// Hosts on other threads share it. A second holder ends the benchmark.
+    pub holders: Arc<Mutex<BTreeSet<HostId>>>,
     /// When the last release was sent, and when it was answered.
     released: Cell<Option<(Instant, Instant)>>,
     /// From each of those two to the next acquisition.
@@ -68,6 +69,42 @@ impl Tally {
             reads_gates: true,
             is_enrolling: true.into(),
             ..Self::new(0)
+        }
+    }
+
+    /// Notes what a task that began at `began` has just said.
+    fn observe(&self, host: &HostId, task: &Task, began: Instant, input: &Input) {
+        match input {
+            Input::Verdict(Verdict::Failed(why)) => self.failure.replace(Some(why.clone())),
+            Input::Waiting(why) if why.contains("cannot be") => {
+                self.failure.replace(Some(why.clone()))
+            }
+            Input::Waiting(_) | Input::Verdict(_) => self.failure.take(),
+            _ => None,
+        };
+        match (task, input) {
+            (Task::AwaitGates(..) | Task::Lock(Goal::Acquire, ..), Input::Waiting(reason)) => {
+                self.reasons
+                    .borrow_mut()
+                    .insert(host.clone(), reason.clone());
+            }
+            (
+                Task::Lock(Goal::Acquire, _, token),
+                Input::Verdict(Verdict::Lock(LockOutcome::Held)),
+            ) => {
+                let hand_off = (self.released.take())
+                    .map(|(sent, answered)| (sent.elapsed(), answered.elapsed()));
+                self.hand_offs.borrow_mut().extend(hand_off);
+                self.order.borrow_mut().push(token.to_string());
+                self.served.borrow_mut().push(host.clone());
+                let mut holders = self.holders.lock().unwrap();
+                holders.insert(host.clone());
+                assert_eq!(holders.len(), 1, "the limit was broken");
+            }
+            (Task::Lock(Goal::Release, ..), Input::Verdict(Verdict::Lock(LockOutcome::Freed))) => {
+                self.released.set(Some((began, Instant::now())));
+            }
+            _ => {}
         }
     }
 
@@ -143,7 +180,6 @@ pub fn report_and_listen(context: &Rc<Context>) -> Job {
 
 pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
     let mut stored = None;
-    let mut has_failed = false;
     for boot in 0_u128.. {
         let (context, mut host) = start(number, boot, &config, stored.take());
         let mut reporting = report_and_listen(&context);
@@ -155,25 +191,9 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
             host.command(Order::reboot(&NEED_A_REAL_HOST), clock::now())
                 .unwrap();
         }
-        while !matches!(host.task(), Some(Task::Reboot(_))) {
-            context.take_snapshot(&host, &SettingsFiles::default());
-            let Some(input) = next_input(&context, &mut host, &mut reporting, &tally).await else {
-                return;
-            };
-            host.step(input, clock::now());
-            let is_retrying = host
-                .take_events()
-                .iter()
-                .any(|event| event.kind == EventKind::Retrying);
-            if is_retrying
-                && tally.order.borrow().len() >= tally.timed
-                && !std::mem::replace(&mut has_failed, true)
-            {
-                tally
-                    .retries
-                    .borrow_mut()
-                    .extend(host.wake_at().map(|wake| wake.since(clock::now())));
-            }
+        run_until_reboot(&context, &mut host, &mut reporting, &tally).await;
+        if host.task().is_none() {
+            return;
         }
         drop(reporting);
         while tally.is_stalled.get() {
@@ -186,133 +206,83 @@ pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
     }
 }
 
-/// `None` once the host has nothing left to do.
-async fn next_input(
+/// The daemon's loop. It also returns once the host has nothing left to do.
+async fn run_until_reboot(
     context: &Rc<Context>,
     host: &mut Lifecycle,
     reporting: &mut Job,
     tally: &Tally,
-) -> Option<Input> {
-    let watch = host.watch();
-    let own = async {
-        match (host.task(), host.wake_at()) {
-            (None, None) => None,
-            (None, wake) => {
-                clock::sleep_until(wake).await;
-                Some(Input::Timer)
+) {
+    let (mut task, mut watch) = (JobSlot::EMPTY, JobSlot::EMPTY);
+    let mut began = Instant::now();
+    let mut has_failed = false;
+    while !matches!(
+        (host.task(), host.wake_at()),
+        (Some(Task::Reboot(_)), _) | (None, None)
+    ) {
+        context.take_snapshot(host, &SettingsFiles::default());
+        task.run(host.task(), |task| {
+            began = Instant::now();
+            start_task(context, task, tally)
+        });
+        // A queued Node also reads its own gates, which adds to the API's load.
+        let is_node = context.config.kubernetes.node.is_some();
+        watch.run(
+            host.watch()
+                .filter(|it| is_node && matches!(it, Task::WatchGates(_))),
+            |task| context.job(async |context, inputs| run_watch(context, task, inputs).await),
+        );
+        let input = tokio::select! {
+            biased;
+            input = task.next() => {
+                tally.observe(&context.host, task.key().unwrap(), began, &input);
+                if let Input::Verdict(_) = input {
+                    task = JobSlot::EMPTY;
+                }
+                input
             }
-            (Some(task), _) => Some(Input::Verdict(perform(context, host, task, tally).await)),
+            closed = watch.next() => {
+                assert!(tally.reads_gates, "{closed:?}");
+                tally.failure.replace(Some(format!("{closed:?}")));
+                closed
+            }
+            () = clock::sleep_until(host.wake_at()) => Input::Timer,
+            // Nobody sends a request, so its events change nothing.
+            _ = reporting.next() => continue,
+        };
+        host.step(input, clock::now());
+        let is_retrying =
+            (host.take_events().iter()).any(|event| event.kind == EventKind::Retrying);
+        if is_retrying
+            && tally.order.borrow().len() >= tally.timed
+            && !std::mem::replace(&mut has_failed, true)
+        {
+            let pause = host.wake_at().map(|wake| wake.since(clock::now()));
+            tally.retries.borrow_mut().extend(pause);
         }
-    };
-    // Nobody sends a request, so its events change nothing.
-    let report = async {
-        loop {
-            reporting.next().await;
-        }
-    };
-    tokio::select! {
-        biased;
-        input = own => input,
-        closed = watch_gates(context, watch) => {
-            assert!(tally.reads_gates, "{closed:?}");
-            tally.failure.replace(Some(format!("{closed:?}")));
-            Some(closed)
-        }
-        never = report => never,
-    }
-}
-
-/// A queued Node also reads its own gates, which adds to the API's load.
-async fn watch_gates(context: &Rc<Context>, watch: Option<Task>) -> Input {
-    match watch {
-        Some(task @ Task::WatchGates(_)) if context.config.kubernetes.node.is_some() => {
-            let watch =
-                async |context: &Context, inputs: &_| run_watch(context, task, inputs).await;
-            context.job(watch).next().await
-        }
-        _ => std::future::pending().await,
     }
 }
 
 /// Only the lock is real, and the gates if the benchmark reads them.
-async fn perform(
-    context: &Rc<Context>,
-    host: &mut Lifecycle,
-    task: Task,
-    tally: &Tally,
-) -> Verdict {
-    let (goal, token) = match &task {
-        Task::Lock(goal, _, token) => (goal.clone(), token.to_string()),
-        Task::AwaitGates(checkpoint, run) if tally.reads_gates => {
+fn start_task(context: &Rc<Context>, task: Task, tally: &Tally) -> Job {
+    let run = |task| context.job(async |context, inputs| run_task(context, task, inputs).await);
+    let answer = |verdict| Job::start(async |inputs| inputs.send(Input::Verdict(verdict)));
+    match task {
+        Task::Lock(Goal::Release, ..) => {
+            tally.holders.lock().unwrap().remove(&context.host);
+            run(task)
+        }
+        Task::Lock(..) => run(task),
+        Task::AwaitGates(checkpoint, gates) if tally.reads_gates => {
             // As for an update, since an operator's reboot of one host waits for no earlier group.
-            let run = GateContext {
-                purpose: Purpose::Trigger,
-                ..run.clone()
-            };
-            let task = Task::AwaitGates(*checkpoint, run);
-            return run_to_verdict(context, host, task, tally).await;
+            let purpose = Purpose::Trigger;
+            run(Task::AwaitGates(
+                checkpoint,
+                GateContext { purpose, ..gates },
+            ))
         }
-        Task::Inspect => return Verdict::Inspected(None),
-        Task::TakeNotes(_) => return Verdict::Noted(Notes::default()),
-        _ => return Verdict::Done,
-    };
-    if goal == Goal::Release {
-        tally.holding.set(tally.holding.get().saturating_sub(1));
-    }
-    let sent = Instant::now();
-    let verdict = run_to_verdict(context, host, task, tally).await;
-    match (goal, &verdict) {
-        (Goal::Acquire, Verdict::Lock(LockOutcome::Held)) => {
-            tally.hand_offs.borrow_mut().extend(
-                tally
-                    .released
-                    .take()
-                    .map(|(sent, answered)| (sent.elapsed(), answered.elapsed())),
-            );
-            tally.order.borrow_mut().push(token);
-            tally.served.borrow_mut().push(context.host.clone());
-            tally.holding.set(tally.holding.get() + 1);
-            tally
-                .most_holding
-                .set(tally.most_holding.get().max(tally.holding.get()));
-        }
-        (Goal::Release, Verdict::Lock(LockOutcome::Freed)) => {
-            tally.released.set(Some((sent, Instant::now())));
-        }
-        _ => {}
-    }
-    verdict
-}
-
-async fn run_to_verdict(
-    context: &Rc<Context>,
-    host: &mut Lifecycle,
-    task: Task,
-    tally: &Tally,
-) -> Verdict {
-    let is_gate_or_queue = matches!(task, Task::AwaitGates(..) | Task::Lock(Goal::Acquire, ..));
-    let mut job = context.job(async |context, inputs| run_task(context, task, inputs).await);
-    loop {
-        let input = job.next().await;
-        match &input {
-            Input::Verdict(Verdict::Failed(why)) => tally.failure.replace(Some(why.clone())),
-            Input::Waiting(why) if why.contains("cannot be") => {
-                tally.failure.replace(Some(why.clone()))
-            }
-            Input::Waiting(_) | Input::Verdict(_) => tally.failure.take(),
-            _ => None,
-        };
-        match input {
-            Input::Verdict(verdict) => return verdict,
-            // What a host waits for goes into its record.
-            input => {
-                if is_gate_or_queue && let Input::Waiting(reason) = &input {
-                    let mut reasons = tally.reasons.borrow_mut();
-                    reasons.insert(context.host.clone(), reason.clone());
-                }
-                host.step(input, clock::now());
-                context.take_snapshot(host, &SettingsFiles::default());
-            }
-        }
+        Task::Inspect => answer(Verdict::Inspected(None)),
+        Task::TakeNotes(_) => answer(Verdict::Noted(Notes::default())),
+        _ => answer(Verdict::Done),
     }
 }

@@ -80,7 +80,6 @@ pub async fn run(folder: &Path, hosts: usize, settle: Duration) {
     };
     println!("{hosts} hosts ask at once");
     tally.time_hand_offs(write).await;
-    assert_eq!(tally.most_holding.get(), 1, "the limit was broken");
     let served = tally.served.take();
     let distinct = served.iter().collect::<BTreeSet<_>>().len();
     println!(

@@ -1,9 +1,10 @@
-//! All hosts wait behind a holder that is down, while the lab overloads the Kubernetes API. The holder comes
-//! back as the API does, which the lab tells by making the file `recovered`.
+//! A rollout is under way when the lab overloads the Kubernetes API, so the holder fails too. The lab makes the
+//! file `recovered` as the API comes back.
 //!
 //! Each host has a thread. A failure makes a daemon drop the connections of its thread, so on one thread,
 //! each timeout would have all hosts connect again.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,14 +12,19 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use policy::ids::HostId;
 use rebootd::internals::config::Config;
 use tokio::time::sleep;
 
 use super::hosts::{Tally, live};
-use super::kubernetes::{await_measurement, config_in};
+use super::kubernetes::config_in;
 
 const POLL: Duration = Duration::from_millis(500);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a host is down.
+const DOWNTIME: Duration = Duration::from_secs(10);
+/// Far beyond the target, so that a miss still gives a figure.
+const PATIENCE: Duration = Duration::from_mins(6);
 /// This machine cannot start all hosts at once.
 const TIME_BETWEEN_STARTS: Duration = Duration::from_millis(60);
 
@@ -28,13 +34,17 @@ struct Shared {
     has_asked: AtomicBool,
     failure: Mutex<Option<String>>,
     turns: AtomicUsize,
-    may_return: AtomicBool,
 }
 
 pub async fn run(folder: &Path, count: usize) {
     let mut hosts = Vec::new();
+    let holders = Arc::default();
     for number in 0..count {
-        hosts.push(start_host(number, config_in(folder, number)));
+        hosts.push(start_host(
+            number,
+            config_in(folder, number),
+            Arc::clone(&holders),
+        ));
         sleep(TIME_BETWEEN_STARTS).await;
     }
     let failing = || {
@@ -46,6 +56,10 @@ pub async fn run(folder: &Path, count: usize) {
     let turns = || hosts.iter().map(|it| it.turns.load(Relaxed)).sum::<usize>();
     wait_until(|| hosts.iter().all(|it| it.has_asked.load(Relaxed)) && failing() == 0).await;
 
+    println!(
+        "  all {count} hosts have asked, and {} have had their turn",
+        turns()
+    );
     println!("overload the API");
     wait_until(|| folder.join("recovered").exists()).await;
     println!(
@@ -53,15 +67,13 @@ pub async fn run(folder: &Path, count: usize) {
         failing()
     );
     let turns_before = turns();
-    for holder in hosts.iter().filter(|it| it.turns.load(Relaxed) > 0) {
-        holder.may_return.store(true, Relaxed);
-    }
     let began = Instant::now();
     let (mut hand_off, mut all_answered) = (None, None);
     let mut next_report = REPORT_INTERVAL;
     while hand_off.is_none() || all_answered.is_none() {
         sleep(POLL).await;
         let time = began.elapsed();
+        assert!(time < PATIENCE, "the hosts have not recovered");
         hand_off = hand_off.or((turns() > turns_before).then_some(time));
         all_answered = all_answered.or((failing() == 0).then_some(time));
         if time >= next_report {
@@ -81,16 +93,18 @@ pub async fn run(folder: &Path, count: usize) {
         hand_off.unwrap(),
         all_answered.unwrap()
     );
-    await_measurement().await;
 }
 
-fn start_host(number: usize, config: Config) -> Arc<Shared> {
+fn start_host(number: usize, config: Config, holders: Arc<Mutex<BTreeSet<HostId>>>) -> Arc<Shared> {
     let shared = Arc::new(Shared::default());
     let own = Arc::clone(&shared);
     let run = async move || {
-        let tally = Rc::new(Tally::reading_gates());
+        let mut tally = Tally::reading_gates();
+        tally.holders = holders;
+        let tally = Rc::new(tally);
         tally.is_enrolling.set(false);
         tokio::task::spawn_local(live(number, config, Rc::clone(&tally)));
+        let mut has_slot_since = None;
         loop {
             let turns = tally.order.borrow().len();
             own.turns.store(turns, Relaxed);
@@ -100,7 +114,10 @@ fn start_host(number: usize, config: Config) -> Arc<Shared> {
                 .lock()
                 .unwrap()
                 .clone_from(&tally.failure.borrow());
-            tally.is_stalled.set(!own.may_return.load(Relaxed));
+            if turns > 0 {
+                let since = has_slot_since.get_or_insert_with(Instant::now);
+                tally.is_stalled.set(since.elapsed() < DOWNTIME);
+            }
             sleep(POLL).await;
         }
     };
@@ -109,7 +126,9 @@ fn start_host(number: usize, config: Config) -> Arc<Shared> {
 }
 
 async fn wait_until(holds: impl Fn() -> bool) {
+    let began = Instant::now();
     while !holds() {
+        assert!(began.elapsed() < PATIENCE, "the hosts are stuck");
         sleep(POLL).await;
     }
 }

@@ -57,7 +57,6 @@ pub async fn run(endpoint: &str, hosts: usize, racks: usize) {
     if racks == 0 {
         restart_etcd(&mut etcd, &tally, lives).await;
     }
-    assert_eq!(tally.most_holding.get(), 1, "the limit was broken");
 }
 
 /// While a host that holds the slot is down.

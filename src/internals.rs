@@ -11,7 +11,7 @@ pub mod config {
 
 pub mod daemon {
     pub use crate::daemon::context::Context;
-    pub use crate::daemon::job::Job;
+    pub use crate::daemon::job::{Job, JobSlot};
     pub use crate::daemon::publish::take_part_in_fleet;
     pub use crate::daemon::snapshot::SettingsFiles;
     pub use crate::daemon::tasks::{run_task, run_watch};

@@ -80,6 +80,9 @@ fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
             println!("{line}");
         }
     }
+    if benchmark == "overload" {
+        return assert!(child.wait().unwrap().success(), "the hosts have failed");
+    }
     if hosts > 5 {
         measure_load(&cluster);
     }
