@@ -80,12 +80,23 @@ impl Alertmanager {
     pub fn forget_alerts(&self) {
         let end = |it: &Value| json!({"labels": it["labels"], "startsAt": it["startsAt"], "endsAt": jiff::Timestamp::now()});
         let ended: Vec<_> = self.alerts().iter().map(end).collect();
+        self.post_alerts(&json!(ended));
+    }
+
+    /// Fires an alert with these labels, and tells whether a silence covers it.
+    pub fn is_silenced(&self, labels: &Value) -> bool {
+        self.post_alerts(&json!([{"labels": labels}]));
+        let alert = self.alerts().into_iter().find(|it| it["labels"] == *labels);
+        alert.unwrap()["status"]["state"] == "suppressed"
+    }
+
+    fn post_alerts(&self, alerts: &Value) {
         let url = format!("{}/api/v2/alerts", self.url);
         let answer = fetch(
             "POST",
             &url,
             "content-type: application/json\r\n",
-            &json!(ended).to_string(),
+            &alerts.to_string(),
         );
         assert_eq!(answer.unwrap().0, 200);
     }

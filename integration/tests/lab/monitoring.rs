@@ -135,6 +135,12 @@ fn a_host_is_silenced_until_its_return_and_expires_only_its_own_silences() {
     stays("both are silenced", || {
         alertmanager.active_silences() == all
     });
+    let is_silenced =
+        |name| alertmanager.is_silenced(&serde_json::json!({"alertname": name, "node": "host-1"}));
+    assert_eq!(
+        ["NodeDown", "RebootdRolloutStopped"].map(is_silenced),
+        [true, false]
+    );
     release(&first);
     assert_eq!(alertmanager.active_silences(), [all[0], all[2], all[4]]);
     call_off(&second);

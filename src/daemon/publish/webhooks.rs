@@ -1,5 +1,7 @@
 //! Delivers pending notifications to the webhooks.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use policy::lifecycle::EventKind;
 use tokio::time::sleep;
@@ -9,7 +11,7 @@ use crate::daemon::context::Context;
 use crate::daemon::job::InputSender;
 use crate::sys::backoff::Backoff;
 use crate::telemetry::history::HistoryStore;
-use crate::telemetry::webhook::{self, Undelivered};
+use crate::telemetry::webhook::{self, Undelivered, WebhookPayload};
 
 /// In multiples of `gates.interval`, and so a minute by default.
 const REPEAT_SLOWDOWN: u32 = 20;
@@ -50,15 +52,12 @@ async fn deliver_to(context: &Context, webhook: &Webhook, inputs: &InputSender) 
         let pending = tokio::select! {
             biased;
             Some(pending) = next => pending,
-            () = repeat_alarms(context, webhook) => continue,
+            least_delay = repeat_alarms(context, webhook) => {
+                sleep(least_delay).await;
+                continue;
+            }
         };
-        let sent = webhook::send(&context.config, webhook, &pending.payload).await;
-        if sent.is_err() {
-            let mut failures = context.webhook_failures.borrow_mut();
-            let count = failures.entry(id.clone()).or_default();
-            *count = count.saturating_add(1);
-        }
-        match sent {
+        match send_and_count(context, webhook, &pending.payload).await {
             Err(Undelivered::Retry(why, least_delay)) => {
                 if backoff.is_first() {
                     inputs.log(
@@ -86,8 +85,9 @@ async fn deliver_to(context: &Context, webhook: &Webhook, inputs: &InputSender) 
     }
 }
 
-/// Alertmanager keeps its alerts in memory, and expects them again and again, as from Prometheus.
-async fn repeat_alarms(context: &Context, webhook: &Webhook) {
+/// Alertmanager keeps its alerts in memory, and expects them again and again, as from Prometheus. Returns how
+/// long it has asked to be left alone.
+async fn repeat_alarms(context: &Context, webhook: &Webhook) -> Duration {
     if webhook.format != WebhookFormat::Alertmanager {
         return std::future::pending().await;
     }
@@ -100,6 +100,25 @@ async fn repeat_alarms(context: &Context, webhook: &Webhook) {
     let alarms = context.history.borrow().alarms.clone();
     for notice in alarms.iter().filter_map(|it| it.notice.as_ref()) {
         // The next repeat makes up for one that fails.
-        let _ = webhook::send(&context.config, webhook, notice).await;
+        if let Err(Undelivered::Retry(_, least_delay)) =
+            send_and_count(context, webhook, notice).await
+        {
+            return least_delay;
+        }
     }
+    Duration::ZERO
+}
+
+async fn send_and_count(
+    context: &Context,
+    webhook: &Webhook,
+    payload: &WebhookPayload,
+) -> Result<(), Undelivered> {
+    let sent = webhook::send(&context.config, webhook, payload).await;
+    if sent.is_err() {
+        let mut failures = context.webhook_failures.borrow_mut();
+        let count = failures.entry(webhook.id()).or_default();
+        *count = count.saturating_add(1);
+    }
+    sent
 }

@@ -91,9 +91,16 @@ pub async fn add_silence(
     comment: &str,
 ) -> anyhow::Result<()> {
     let matcher = |it: &Matcher| json!({"name": it.name, "value": it.value, "isRegex": it.is_regex, "isEqual": it.is_equal});
+    // A host that has stopped the rollout keeps its silences, and the alert about that has its labels.
+    let spares_own_alerts = Matcher {
+        name: "alertname".to_owned(),
+        value: "Rebootd.*".to_owned(),
+        is_regex: true,
+        is_equal: false,
+    };
     let now = clock::time();
     let silence = json!({
-        "matchers": matchers.0.iter().map(matcher).collect::<Value>(),
+        "matchers": matchers.0.iter().chain([&spares_own_alerts]).map(matcher).collect::<Value>(),
         // The server moves a start in the past to its own present, so the silence begins at once
         // even if this host's clock is ahead.
         "startsAt": now.checked_sub(SignedDuration::from_hours(24))?,
