@@ -103,15 +103,24 @@ pub async fn node_of(config: &Config, holder: &Holder) -> Option<Node> {
     if !holder.kubernetes {
         return None;
     }
+    other_node(config, &holder.name, holder.cluster.as_ref()).await
+}
+
+/// The Node of that name, if these credentials can read it and are not for another cluster.
+pub async fn other_node(
+    config: &Config,
+    name: &HostName,
+    cluster: Option<&ClusterId>,
+) -> Option<Node> {
     let node = cluster_api(config)
         .await
         .ok()?
-        .other_node(&holder.name)
+        .other_node(name)
         .await
         .ok()??;
     // Several clusters can share a lock, and each may have a Node of that name.
     let own_cluster = cluster_id(config).await.ok()?;
-    (holder.cluster.as_ref().is_none_or(|it| *it == own_cluster)).then_some(node)
+    (cluster.is_none_or(|it| *it == own_cluster)).then_some(node)
 }
 
 /// Whether the API confirms that `cluster` has no Node of this name.

@@ -3,8 +3,9 @@
 use std::cell::{Cell, RefCell};
 
 use jiff::SignedDuration;
-use policy::fleet::inventory::HostRecord;
+use policy::fleet::inventory::{HEARTBEAT_INTERVAL, HostRecord};
 use policy::ids::{ClusterId, NodeUid};
+use policy::time::between;
 
 use super::handle::Fleet;
 use crate::lock::{Document, Error, Key, Listing, LockMemory, Provenance};
@@ -123,15 +124,18 @@ impl RecordWriter {
         Ok(())
     }
 
-    /// Whether the last write differed only in its times, as after a failure that has passed.
+    /// Whether the last write differed only in its times, as after a failure that has passed, and no heartbeat is due.
     fn is_stored(&self, key: &Key, record: &HostRecord) -> bool {
         let last = self.last.borrow();
         let last = last.as_ref().filter(|(last, _)| last == key);
 
         let stored = last.and_then(|(_, document)| document.decode::<HostRecord>().ok()?);
         stored.is_some_and(|stored| {
+            let is_heartbeat = record.has_heartbeat()
+                && between(stored.updated, record.updated) > HEARTBEAT_INTERVAL / 2;
             // It is worked out anew each time, and changes by more only with a clock.
-            stored.booted.duration_since(record.booted).abs() < SignedDuration::from_secs(5)
+            !is_heartbeat
+                && stored.booted.duration_since(record.booted).abs() < SignedDuration::from_secs(5)
                 && *record
                     == HostRecord {
                         key: record.key.clone(),

@@ -12,6 +12,7 @@ use super::lifecycle::{Event, EventKind, HostStatus, RebootCall, Run, Stage, Sta
 use super::phase::Phase;
 use super::reason::shortened;
 use super::schedule::Heeded;
+use super::time::{after, between};
 use super::updates::package_versions;
 use crate::prelude::*;
 
@@ -526,12 +527,17 @@ impl Current {
         self.waits_since.unwrap_or(self.entry.began)
     }
 
-    /// Up to when the run has waited for jobs, which counts towards no alarm. For a wait that goes on,
-    /// this lies a little ahead, so that other hosts still report a holder that has fallen silent.
+    /// From when the age of the run's slot counts, if not from its start. A wait for jobs counts towards no
+    /// alarm, and the time that the host was down has had its own. For a wait that goes on, this lies a
+    /// little ahead, so that other hosts still report a holder that has fallen silent.
     pub fn arranged_until(&self, now: Timestamp) -> Option<Timestamp> {
-        match self.job_wait? {
-            JobWait::Since(_) => now.checked_add(JOB_WAIT_REPORT_INTERVAL * 2).ok(),
-            JobWait::EndedAt(end) => Some(end),
+        let after_jobs = self.job_wait.map(|wait| match wait {
+            JobWait::Since(_) => after(now, JOB_WAIT_REPORT_INTERVAL * 2),
+            JobWait::EndedAt(end) => end,
+        });
+        match self.entry.down.zip(self.entry.back) {
+            Some((down, back)) => Some(after(after_jobs.or(self.started)?, between(down, back))),
+            None => after_jobs,
         }
     }
 

@@ -3,9 +3,22 @@
 use policy::hooks::HookPoint;
 use serde_json::json;
 
-use super::site::{WEBHOOK, assert_says, notices, pass, run};
+use super::site::{Site, WEBHOOK, assert_says, notices, pass, run};
 use crate::daemon::stand_in::AfterTheCall;
-use crate::lock::Key;
+use crate::lock::{Document, Key};
+
+const ALARMS_ONLY: &str = "[[webhook]]\nurl = 'http://chat.invalid'\nevents = ['stuck']";
+
+fn slow_to_verify() -> String {
+    format!("health.settle = '40m'\n{ALARMS_ONLY}")
+}
+
+fn take_the_watchers_places(site: &Site) {
+    let watchers =
+        ["x", "y", "z"].map(|host| json!({"host": host, "until": "2999-01-01T00:00:00Z"}));
+    let all_taken = json!({"version": 1, "watchers": watchers, "open": []}).to_string();
+    (site.store).overwrite(|key| matches!(key, Key::Announcements(_)), &all_taken);
+}
 
 #[test]
 fn a_gate_that_is_closed_for_all_gives_one_alarm_and_one_all_clear() {
@@ -124,13 +137,7 @@ fn a_waiter_that_is_no_watcher_ends_the_alarm_that_it_raised() {
         holder.meets(|it| it.after_the_call = AfterTheCall::StaysDown);
         holder.gets_an_update();
         pass("1m").await;
-        let watchers =
-            ["x", "y", "z"].map(|host| json!({"host": host, "until": "2999-01-01T00:00:00Z"}));
-        let all_places_taken = json!({"version": 1, "watchers": watchers, "open": []}).to_string();
-        site.store.overwrite(
-            |key| matches!(key, Key::Announcements(_)),
-            &all_places_taken,
-        );
+        take_the_watchers_places(site);
 
         let waiter = site.boot(["waiter"], WEBHOOK).await;
         waiter[0].gets_an_update();
@@ -140,7 +147,7 @@ fn a_waiter_that_is_no_watcher_ends_the_alarm_that_it_raised() {
         pass("1m").await;
         assert_eq!(notices(&waiter).len(), 1);
         site.ok("forget holder").await;
-        pass("1m").await;
+        pass("2m").await;
         let [alarm, all_clear] = &notices(&waiter)[..] else {
             panic!("{:?}", notices(&waiter))
         };
@@ -156,12 +163,7 @@ fn a_waiter_that_is_no_watcher_ends_the_alarm_that_it_raised() {
 #[test]
 fn a_pause_is_no_stall_and_a_failing_store_is_reported_by_the_first_waiter() {
     run(async |site| {
-        let hosts = site
-            .boot(
-                ["a", "b"],
-                "[[webhook]]\nurl = 'http://chat.invalid'\nevents = ['stuck']",
-            )
-            .await;
+        let hosts = site.boot(["a", "b"], ALARMS_ONLY).await;
         site.ok("pause").await;
         for host in &hosts {
             host.gets_an_update();
@@ -178,5 +180,103 @@ fn a_pause_is_no_stall_and_a_failing_store_is_reported_by_the_first_waiter() {
         assert_says(stuck, &["no reboot has got through for 1h", "it is down"]);
         assert_says(all_clear, &["the lock no longer holds up a reboot"]);
         assert!(notices(&hosts[1..]).is_empty());
+    });
+}
+
+#[test]
+fn a_stall_ends_with_any_reboot_although_the_host_that_raised_it_is_no_watcher() {
+    run(async |site| {
+        let [other] = site.boot(["other"], ALARMS_ONLY).await;
+        take_the_watchers_places(site);
+        let [raiser] = site.boot(["raiser"], ALARMS_ONLY).await;
+        raiser.meets(|it| it.closed_gate = Some("backup".into()));
+        raiser.gets_an_update();
+        pass("70m").await;
+        assert_eq!(raiser.disk.borrow().history.alarms.len(), 1);
+        other.gets_an_update();
+        pass("30m").await;
+        assert_eq!(other.reboots(), 1);
+        // Or it would go on repeating the alarm to Alertmanager.
+        assert_eq!(raiser.disk.borrow().history.alarms, []);
+    });
+}
+
+#[test]
+fn a_host_that_dies_after_its_boot_is_down_and_one_that_only_waits_is_not() {
+    run(async |site| {
+        let hosts = site.boot(["a", "b"], &slow_to_verify()).await;
+        hosts[0].gets_an_update();
+        pass("30m").await;
+        assert_says(&hosts[0].standing(), &["verifying"]);
+        assert_eq!(notices(&hosts), [""; 0]);
+        assert!(!site.ok("status").await.contains("Trouble"));
+
+        hosts[0].cut_power();
+        pass("21m").await;
+        site.ok("unlock a --force").await;
+        pass("2h").await;
+        let [alarm] = &notices(&hosts)[..] else {
+            panic!("{:?}", notices(&hosts))
+        };
+        assert_says(alarm, &["a is down"]);
+        assert_says(&site.ok("status").await, &["a: it has been silent for 2h"]);
+    });
+}
+
+#[test]
+fn a_host_that_is_back_after_hours_gets_its_all_clear_and_no_new_alarm() {
+    run(async |site| {
+        let hosts = site.boot(["a", "b"], &slow_to_verify()).await;
+        hosts[0].meets(|it| it.after_the_call = AfterTheCall::StaysDown);
+        hosts[0].gets_an_update();
+        pass("2h").await;
+        hosts[0].meets(|it| it.has_update = false);
+        hosts[0].power_on();
+        pass("10m").await;
+        assert_says(&hosts[0].standing(), &["verifying"]);
+        let [_, all_clear] = &notices(&hosts)[..] else {
+            panic!("{:?}", notices(&hosts))
+        };
+        assert_says(all_clear, &["all clear: a is back"]);
+    });
+}
+
+#[test]
+fn a_host_that_boots_during_an_outage_of_the_store_is_not_reported_as_down() {
+    run(async |site| {
+        let hosts = site.boot(["a", "b", "c"], &slow_to_verify()).await;
+        for minutes in 21..29 {
+            hosts[0].meets(|it| it.after_the_call = AfterTheCall::StaysDown);
+            hosts[0].gets_an_update();
+            pass("10s").await;
+            site.store.set_down(true);
+            hosts[0].meets(|it| it.has_update = false);
+            pass(&format!("{}s", minutes * 7 % 60)).await;
+            hosts[0].power_on();
+            pass(&format!("{minutes}m")).await;
+            site.store.set_down(false);
+            pass("3h").await;
+        }
+        assert_eq!(notices(&hosts), [""; 0]);
+    });
+}
+
+#[test]
+fn a_restored_or_emptied_inventory_gives_no_all_clear_for_a_dead_host() {
+    run(async |site| {
+        let hosts = site.boot(["a", "b"], ALARMS_ONLY).await;
+        let backup = site.store.back_up(|key| matches!(key, Key::Host(..)));
+        hosts[0].gets_an_update();
+        pass("2h").await;
+        hosts[0].meets(|it| it.after_the_call = AfterTheCall::StaysDown);
+        hosts[0].gets_an_update();
+        pass("10m").await;
+        site.ok("unlock a --force").await;
+        let nothing = (backup.iter()).map(|(key, _)| (key.clone(), Document::default()));
+        for restored in [backup.clone(), nothing.collect()] {
+            site.store.restore(restored);
+            pass("1h").await;
+            assert_eq!(notices(&hosts).len(), 1, "{:?}", notices(&hosts));
+        }
     });
 }

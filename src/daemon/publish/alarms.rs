@@ -46,13 +46,15 @@ pub async fn raise_and_clear(
     let mut retries = interval_at(Instant::now() + ALL_CLEAR_RETRY, ALL_CLEAR_RETRY);
     retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut fresh_read, mut returns) = (None, BTreeMap::new());
+    let mut return_reader = down::ReturnReader::default();
     // A reload starts this anew, perhaps in the middle of a report or with a new webhook.
     context.alarms.borrow_mut().forget_what_was_raised();
     loop {
         let rules = context.config.alarm_rules();
         let mut seen = observe(context, watched.borrow().as_ref(), fresh_read.take());
         if seen.needs_holders_reports(rules) {
-            seen.arranged_until.extend(read_job_waits(context).await);
+            seen.arranged_until
+                .extend(read_arranged_times(context).await);
         }
         let overdue = seen.overdue_holders(rules).cloned().collect();
         seen.shown_down_at = down::read_records(context, overdue).await;
@@ -83,7 +85,7 @@ pub async fn raise_and_clear(
             _ = watched.changed() => fresh_read = watched.borrow().as_ref().map(|it| it.facts.clone()),
             () = clock::sleep_until(decision.wake_at) => {}
             _ = retries.tick(), if !seen.open.is_empty() => if seen.needs_group_read() {
-                returns = down::read_returns(context, &seen.open).await;
+                returns = return_reader.read(context).await;
                 fresh_read = read_group(context).await.ok();
             },
         }
@@ -137,11 +139,11 @@ fn observe(
 }
 
 /// A store that does not answer excuses no holder.
-async fn read_job_waits(context: &Context) -> Vec<(Token, Timestamp)> {
+async fn read_arranged_times(context: &Context) -> Vec<(Token, Timestamp)> {
     let read = async { Ok(context.clients.progress(&context.config.group()).await?) };
     let reports = within(STORE_TIMEOUT, read).await.unwrap_or_default();
-    let job_wait = |(token, report): (Token, Progress)| Some((token, report.arranged_until?));
-    reports.into_iter().filter_map(job_wait).collect()
+    let arranged = |(token, report): (Token, Progress)| Some((token, report.arranged_until?));
+    reports.into_iter().filter_map(arranged).collect()
 }
 
 async fn read_group(context: &Context) -> anyhow::Result<GroupFacts> {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use policy::cordon::INVENTORY;
-use policy::fleet::inventory::{HostRecord, HostSettings, MAX_LISTED};
+use policy::fleet::inventory::{HEARTBEAT_INTERVAL, HostRecord, HostSettings, MAX_LISTED};
 use policy::history::{AttemptOutcome, Entry};
 use policy::ids::HostKey;
 use policy::lifecycle::EventKind;
@@ -122,6 +122,7 @@ async fn write_changes(
                 archive::send_last_entries_again(context);
             }
             () = node_backoff.wait(), if !is_node_marked => {}
+            () = sleep(HEARTBEAT_INTERVAL), if describe(context).has_heartbeat() => {}
             _ = snapshots.changed() => {}
             _ = versions.changed() => {}
             _ = comparisons.changed() => {}

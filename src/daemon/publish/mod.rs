@@ -105,7 +105,7 @@ pub(super) async fn publish_progress(context: &Context) {
     }
 }
 
-/// Up to when this host's run has waited for jobs, by the store's clock.
+/// From when the age of this host's slot counts, if not from its start, by the store's clock.
 fn arranged_until(context: &Context) -> Option<Timestamp> {
     let stored = context.history.borrow();
     let until = stored

@@ -5,6 +5,7 @@ use core::time::Duration;
 use jiff::Timestamp;
 
 use crate::fleet::inventory::HostRecord;
+use crate::ids::BootId;
 use crate::lock::Holder;
 use crate::prelude::*;
 use crate::reason::shell_word;
@@ -12,11 +13,8 @@ use crate::time::{after, between, span};
 
 /// A host is overdue after this many times its usual time down.
 const OVERDUE_FACTOR: u32 = 3;
-/// A host that loses power or hangs writes no last record. Its silence counts after this long, by when one
-/// that is still up has said so.
-const LONGEST_SILENCE: Duration = Duration::from_mins(20);
-/// A record from this soon after the commit may be from before the shutdown.
-const TIME_TO_GO_DOWN: Duration = Duration::from_mins(2);
+/// Two hosts may read the store's clock this differently.
+const CLOCK_MARGIN: Duration = Duration::from_secs(10);
 
 /// Why the alarm about a host that was down ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,13 +41,22 @@ pub fn allowed_time(usual: Option<Duration>, stuck_after: Duration) -> Duration 
     allowed.min(stuck_after)
 }
 
-/// From when its record in the inventory shows that the holder is down. `None` if it shows that it is not.
+/// From when its record in the inventory shows that the holder is down, unless it writes another. It may
+/// also die after it has booted. `None` if the record cannot tell.
 pub fn shown_down_at(holder: &Holder, record: &HostRecord) -> Option<Timestamp> {
-    let committed = holder.committed_at.filter(|_| record.boot == holder.boot)?;
-    if record.is_stopped {
+    let committed = holder.committed_at?;
+    if record.is_stopped && record.boot == holder.boot {
         return Some(committed);
     }
-    (record.updated < after(committed, TIME_TO_GO_DOWN)).then(|| after(committed, LONGEST_SILENCE))
+    // A host that has come back without its state is idle, and has no heartbeat.
+    let owes_a_record = record.boot == holder.boot || record.has_heartbeat();
+    owes_a_record.then(|| record.silent_at())
+}
+
+/// Whether the record shows that a host which went down in `boot` has been up since the alarm was `raised`.
+/// A restored store has an older one.
+pub fn shows_return(record: &HostRecord, boot: &BootId, raised: Timestamp) -> bool {
+    after(record.updated, CLOCK_MARGIN) > raised && (!record.is_stopped || record.boot != *boot)
 }
 
 /// `waiting` counts the other hosts of its group that need a reboot, if that is known.
@@ -71,6 +78,7 @@ pub fn describe(holder: &Holder, waiting: Option<usize>, now: Timestamp) -> Stri
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::phase::Phase;
     use crate::samples::timestamp;
 
     fn holder(usual_seconds_down: Option<u64>) -> Holder {
@@ -100,19 +108,36 @@ mod tests {
         );
     }
 
-    #[test]
-    fn a_host_that_has_booted_or_still_reports_is_not_down() {
-        let shown = |boot: &str, is_stopped, updated| {
-            let record = HostRecord {
-                boot: boot.into(),
-                is_stopped,
-                updated: timestamp(updated),
-                ..HostRecord::default()
-            };
-            shown_down_at(&holder(None), &record)
+    fn record(boot: &str, is_stopped: bool, updated: i64) -> HostRecord {
+        let mut record = HostRecord {
+            boot: boot.into(),
+            is_stopped,
+            updated: timestamp(updated),
+            ..HostRecord::default()
         };
-        assert_eq!(shown("", true, 5), Some(timestamp(0)));
-        assert_eq!(shown("", false, 5), Some(timestamp(1200)));
-        assert_eq!([shown("", false, 300), shown("next", true, 5)], [None; 2]);
+        record.settings.timing = Some(String::new());
+        record.status.phase = Phase::Verifying;
+        record
+    }
+
+    #[test]
+    fn a_host_is_down_once_it_has_stopped_for_its_reboot_or_has_long_been_silent() {
+        let shown = |record| shown_down_at(&holder(None), &record);
+        assert_eq!(shown(record("", true, 5)), Some(timestamp(0)));
+        assert_eq!(shown(record("", false, 300)), Some(timestamp(1500)));
+        assert_eq!(shown(record("next", true, 60)), Some(timestamp(1260)));
+        let mut without_its_state = record("next", false, 60);
+        without_its_state.status.phase = Phase::Idle;
+        assert_eq!(shown(without_its_state), None);
+    }
+
+    #[test]
+    fn only_a_record_from_after_the_alarm_shows_a_return() {
+        let is_back = |record| shows_return(&record, &"last".into(), timestamp(1000));
+        assert!(is_back(record("next", false, 1001)));
+        assert!(is_back(record("next", true, 1001)));
+        assert!(is_back(record("last", false, 1001)));
+        assert!(!is_back(record("last", true, 1001)));
+        assert!(!is_back(record("earlier", false, 0)));
     }
 }

@@ -21,6 +21,7 @@ use self::announcements::{Announcement, Topic, Trouble};
 use self::down::Return;
 use self::group_news::GroupFacts;
 use self::stall::{Blocker, ClosedGate, GroupProgress, LockReporter, Readiness, StallTimer};
+use crate::fleet::inventory::RELISTING_TIME;
 use crate::fleet::plan::Plan;
 use crate::ids::{BootId, HostName, Token};
 use crate::lifecycle::HostStatus;
@@ -60,9 +61,9 @@ pub struct Observations {
     pub holders_ahead: Vec<Holder>,
     /// The same while it is one of the group's watchers.
     pub watched_holders: Vec<Holder>,
-    /// Up to when each slot was held for jobs, as far as the host knows.
+    /// From when each slot's age counts, if not from its start, as far as the host knows.
     pub arranged_until: BTreeMap<Token, Timestamp>,
-    /// For each of [`Self::overdue_holders`] that its record shows to be down, from when it does.
+    /// For each of [`Self::overdue_holders`], from when its record shows it to be down.
     pub shown_down_at: BTreeMap<Token, Timestamp>,
     /// The hosts that are down no more, by the boot in which they went down.
     pub returns: BTreeMap<BootId, Return>,
@@ -134,6 +135,8 @@ pub struct Alarms {
     raised_stall: Option<(Blocker, Uptime)>,
     overdue_slots: BTreeMap<Token, SlotAlarm>,
     down_hosts: BTreeSet<Token>,
+    /// Since when each other holder has been in sight without a break.
+    in_sight_since: BTreeMap<Token, Uptime>,
     raised_settings: Option<String>,
     has_raised_deadline: bool,
 }
@@ -256,17 +259,28 @@ impl Alarms {
         // A host that sees no slot may only have lost sight of its group.
         (self.down_hosts)
             .retain(|token| holders().next().is_none() || holders().any(|it| it.token == *token));
+        (self.in_sight_since).retain(|token, _| holders().any(|it| it.token == *token));
         for holder in holders() {
+            // After an outage of the store, a holder that is up needs time to say so.
+            let in_sight_since = *self
+                .in_sight_since
+                .entry(holder.token.clone())
+                .or_insert(seen.now);
+            let trusted_at = in_sight_since + RELISTING_TIME.min(rules.stuck_after / 12);
             let Some(overdue) = down::overdue_at(holder, rules.stuck_after) else {
                 continue;
             };
             let shown = seen.shown_down_at.get(&holder.token);
             let due = shown.map_or(overdue, |it| overdue.max(*it));
             if seen.time < due {
+                // One that has come back may go down again.
+                self.down_hosts.remove(&holder.token);
                 decision.wake_by(seen.now + between(seen.time, due) + Duration::from_millis(1));
             } else if shown.is_none() {
-                // Its record could not be read, or it may yet go down.
+                // Its record could not be read, or cannot tell.
                 decision.wake_by(seen.now + RECORD_RETRY.min(rules.stuck_after));
+            } else if seen.now < trusted_at {
+                decision.wake_by(trusted_at);
             } else if self.down_hosts.insert(holder.token.clone()) {
                 let (id, boot) = (holder.id.clone(), holder.boot.clone());
                 decision.down.push((
@@ -284,7 +298,7 @@ impl Alarms {
         (self.overdue_slots).retain(|token, _| slots.is_empty() || is_held(token));
         // The alarm about a host that is down says all of this.
         let is_down = |slot: &&Slot<'_>| {
-            self.down_hosts.contains(slot.token) && seen.shown_down_at.contains_key(slot.token)
+            (seen.shown_down_at.get(slot.token)).is_some_and(|it| *it <= seen.time)
         };
         for slot in slots.iter().filter(|it| !is_down(it)).collect::<Vec<_>>() {
             if let Some(left) = seen.time_until_overdue(slot, rules) {
@@ -325,13 +339,11 @@ impl Observations {
     /// Whether only a read of the group can end one of the open alarms. The host may since have left
     /// the queue, or lost its place as a watcher.
     pub fn needs_group_read(&self) -> bool {
-        let has_paused = |alarm: &Announcement| {
-            matches!(
-                alarm.topic,
-                Topic::Own(Trouble::Halted | Trouble::LockDataLost)
-            )
-        };
-        (self.open.iter()).any(|it| it.host != self.me || (has_paused(it) && self.has_group))
+        self.open.iter().any(|alarm| match alarm.topic {
+            Topic::Own(Trouble::Halted | Trouble::LockDataLost) => self.has_group,
+            Topic::Stall(Blocker::SharedGate(_)) => true,
+            _ => alarm.host != self.me,
+        })
     }
 
     /// The other holders that should be back by now. Their records must be read.
@@ -380,7 +392,7 @@ impl Observations {
     }
 
     /// Whether another host's slot seems overdue. Its report must then be read, as it may be waiting for
-    /// jobs.
+    /// jobs, or have just come back.
     pub fn needs_holders_reports(&self, rules: Rules) -> bool {
         let slots = self.slots();
         let mut foreign = slots.iter().filter(|it| !matches!(it.role, Role::Holder));

@@ -17,14 +17,18 @@ use crate::lock::{Limit, Percent};
 use crate::phase::Phase;
 use crate::prelude::*;
 use crate::requests::Answer;
-use crate::time::{between, span};
+use crate::time::{after, between, span};
 
 /// How many attempts and answers a record has.
 pub const MAX_LISTED: usize = 8;
 /// An idle host writes nothing, so after this long its record says little about it.
 pub const OLD_AFTER: SignedDuration = SignedDuration::from_hours(24);
 /// Every daemon that runs has noticed a loss this long after the last one that did.
-const RELISTING_TIME: Duration = Duration::from_secs(75);
+pub const RELISTING_TIME: Duration = Duration::from_secs(75);
+/// From its reboot call until it is back in service, a host writes its record at least this often.
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_mins(5);
+/// A host that loses power or hangs writes no last record. After this long without a heartbeat, it is down.
+const LONGEST_SILENCE: Duration = Duration::from_mins(20);
 /// The default of `notify.stuck_after`, which a record does not have.
 const STUCK_AFTER: Duration = Duration::from_hours(1);
 
@@ -183,6 +187,16 @@ impl HostRecord {
         (self.current.as_ref()).is_some_and(|it| it.down.is_some() && it.back.is_none())
     }
 
+    pub fn has_heartbeat(&self) -> bool {
+        matches!(self.status.phase, Phase::Rebooting | Phase::Verifying)
+            && !self.is_of_older_daemon()
+    }
+
+    /// From when the lack of a newer record shows that the host is down.
+    pub fn silent_at(&self) -> Timestamp {
+        after(self.updated, LONGEST_SILENCE)
+    }
+
     /// What is wrong with it, if only a person can put that right.
     pub fn trouble(&self, now: Timestamp) -> Option<String> {
         let allowed = allowed_time(usual_time_down(self.attempts.iter()), STUCK_AFTER);
@@ -201,6 +215,11 @@ impl HostRecord {
             Some(time) => Some(format!(
                 "it is not back {} after its reboot; its last word was: {}",
                 span(time),
+                self.status.reason
+            )),
+            None if self.has_heartbeat() && self.silent_at() < now => Some(format!(
+                "it has been silent for {} since its reboot; its last word was: {}",
+                span(between(self.updated, now)),
                 self.status.reason
             )),
             None => (self.status.is_halted() || self.status.phase == Phase::Parked)

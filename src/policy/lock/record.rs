@@ -144,7 +144,7 @@ pub struct Progress {
     pub reported_at: Timestamp,
     /// Whether the holder's slot was committed when it wrote this report.
     pub committed: bool,
-    /// The holder has waited for its jobs. The alarm for a slot that is held too long counts from this
+    /// The holder has waited for its jobs, or has been down. The alarm for a slot that is held too long counts from this
     /// time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arranged_until: Option<Timestamp>,
