@@ -259,19 +259,25 @@ impl Kubelet {
         if pod.annotations().contains_key("lab/serves") {
             self.servers.start(&uid);
         }
-        let ready =
-            age >= seconds("lab/start-seconds") && !pod.annotations().contains_key("lab/unready");
         let container = format!("lab://{uid}-{}", self.boot);
         let posted = serde_json::to_value(&pod.status)?;
-        if is_ready(&posted) != ready || posted["containerStatuses"][0]["containerID"] != container
-        {
+        let posted_container = posted["containerStatuses"][0]["containerID"].as_str();
+        let is_same_container = posted_container == Some(&container);
+        // A container outlives a restart of the kubelet.
+        let has_started =
+            age >= seconds("lab/start-seconds") || (is_same_container && is_ready(&posted));
+        let ready = has_started && !pod.annotations().contains_key("lab/unready");
+        if is_ready(&posted) != ready || !is_same_container {
+            // What the real one says of a container that a boot has ended.
+            let last_state = (posted_container.is_some() && !is_same_container && !ready)
+                .then(|| json!({"terminated": {"exitCode": 255, "reason": "Unknown"}}));
             let status = json!({
                 "phase": "Running",
                 "podIP": self.address,
                 "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
                 "containerStatuses": [{
                     "name": "main", "image": "lab", "imageID": "lab", "containerID": container,
-                    "ready": ready, "restartCount": 0, "state": {"running": {}},
+                    "ready": ready, "restartCount": 0, "state": {"running": {}}, "lastState": last_state,
                 }],
             });
             let patch = Patch::Strategic(json!({"status": status}));

@@ -214,7 +214,9 @@ impl<'a> FaultInjector<'a> {
             EtcdOutage => (0..3).for_each(restart_etcd),
             Compaction => drop(etcd().ctl(&["compact", &site.recorder.revision().to_string()])),
             ApiRestart => site.cluster.write().unwrap().restart_api(),
-            Pause => during(&|| site.order(&["pause"]), &|| site.order(&["resume"])),
+            Pause => during(&|| site.order(&["pause", "--group=default"]), &|| {
+                site.order(&["resume", "--group=default"]);
+            }),
             PauseAll => during(&|| site.pause_all(), &|| site.resume_all()),
             SetMax => during(&|| site.order(&["set-max", "1"]), &|| {
                 site.order(&["set-max", "default"]);

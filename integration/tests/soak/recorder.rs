@@ -59,7 +59,7 @@ pub enum Fact {
     Undrained(#[expect(dead_code, reason = "it is read through Debug")] String),
     /// Whether an administrator's cordon was still there.
     Cordon(bool),
-    /// How many pods of a workload of two, which has no budget, are ready.
+    /// How many pods of a workload of two, which has no budget, are ready or only start again after a power cut.
     Replicas(usize),
     /// Whether a pod with no controller was left alone.
     BarePod(bool),
@@ -305,8 +305,12 @@ impl Recorder {
         };
         let serves = |pod: &&Value| {
             let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+            // The power may fail under both pods, or under one just after the other was rightly evicted.
+            let has_lost_power =
+                pod["status"]["containerStatuses"][0]["lastState"]["terminated"].is_object();
             pod["metadata"]["deletionTimestamp"].is_null()
-                && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+                && (has_lost_power
+                    || conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"))
         };
         let ready = list["items"]
             .as_array()

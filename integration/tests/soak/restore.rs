@@ -7,6 +7,7 @@ use lab::{Host, eventually};
 
 use crate::recorder::{Fact, Store};
 use crate::site::Site;
+use crate::workload::shell;
 
 impl Site {
     pub fn restore(&self, backup: &Path) {
@@ -24,7 +25,9 @@ impl Site {
         set_links(true);
 
         eventually("no reboot is under way", || {
-            self.hosts.iter().all(is_between_reboots)
+            self.hosts
+                .iter()
+                .all(|host| self.see_out_of_its_reboot(host))
         });
         self.recorder.catch_up(&self.etcd);
         eventually("the slots of finished reboots are free", || {
@@ -34,6 +37,21 @@ impl Site {
             }
             holders.is_empty()
         });
+        // A host that starts no other run would keep a cordon that has come back with its Node.
+        for host in &self.hosts {
+            eventually("no cordon of that time is left", || {
+                let Some(node) = self.node(host) else {
+                    return false;
+                };
+                let is_clean = node["metadata"]["annotations"]["rebootd/claim"].is_null();
+                if !is_clean {
+                    let cluster = self.cluster.read().unwrap();
+                    cluster.rebootd(&["unlock", &host.name, "--force"]);
+                }
+                is_clean
+            });
+        }
+        self.recorder.catch_up(&self.etcd);
         self.recorder.end_recovery();
         self.resume_all();
         self.order(&["resume"]);
@@ -47,13 +65,17 @@ impl Site {
         }
         self.recorder.follow_from_now(&etcd, Fact::Restored);
     }
-}
 
-fn is_between_reboots(host: &Host) -> bool {
-    let is_waiting = |it: String| {
+    /// Returns whether the host is between two reboots.
+    fn see_out_of_its_reboot(&self, host: &Host) -> bool {
+        let standing = host.standing().unwrap_or_default();
+        if standing.contains("a reboot may be under way") {
+            let name = host.name.clone();
+            self.recorder.note(Fact::Cancel { host: name });
+            shell(host, "rebootd cancel --force");
+        }
         ["idle", "pending", "queued"]
             .iter()
-            .any(|phase| it.starts_with(phase))
-    };
-    host.standing().is_some_and(is_waiting)
+            .any(|phase| standing.starts_with(phase))
+    }
 }
