@@ -175,6 +175,15 @@ pub async fn claim_shares(
         return Ok(guarded);
     }
     let (claims, token) = (input.claim(&claim).await?, input.token());
+    let mut workloads = guarded.workloads.values();
+    if let Some(stale) =
+        workloads.find(|it| claims.has_unnoticed_eviction(&it.resource, &it.replicas.version))
+    {
+        return Err(Closed::Because(format!(
+            "the status of {} does not show its last eviction; if that lasts, see whether kube-controller-manager runs",
+            stale.resource
+        )));
+    }
     // A host that is first needs no second reading, as its drain counts again before each eviction.
     if claim
         .keys()
@@ -202,7 +211,7 @@ async fn read_guarded(config: &Config, mut pods: Vec<Pod>) -> Result<Guarded, Cl
     let mut cluster = api.cluster_for(&pods).await?;
     // Only an eviction would consult a budget.
     cluster.budgets.retain(|_| config.drain.enabled);
-    let protected = pods.iter().filter(|pod| cluster.needs_protection(pod));
+    let protected = pods.iter().filter(|pod| cluster.would_protect(pod));
     let controllers = protected.filter_map(|pod| pod.controller.as_ref());
     Ok(Guarded {
         workloads: api.workloads(controllers.collect()).await?,

@@ -7,12 +7,13 @@ use std::collections::btree_map::Entry;
 use policy::ids::{GroupName, HostName, Token};
 use policy::lock::{
     Claim, ClaimMove, Claimant, Claims, Group, Holder, NextHost, Progress, Record, Resource,
+    StaleVersions,
 };
 
 use super::clients::{Clients, Stores};
 use super::error::Error;
 use super::store::Key;
-use crate::sys::versioned;
+use crate::sys::{store_clock, versioned};
 
 type Records = BTreeMap<GroupName, Record>;
 
@@ -61,12 +62,20 @@ impl Clients {
         Ok((claims, records))
     }
 
-    /// Says that this holder has evicted all that it will.
-    pub async fn note_drained(&self, group: &Group, token: &Token) -> Result<(), Error> {
+    /// Tells the other hosts of a drain. `drained` is the slot of a holder that has evicted all that it will.
+    pub async fn note_evictions(
+        &self,
+        group: &Group,
+        drained: Option<&Token>,
+        unnoticed: &StaleVersions,
+    ) -> Result<(), Error> {
         let Some(stores) = self.stores(group) else {
             return Ok(());
         };
-        let note = |claims: Option<Claims>| Some(claims?.with_drained(token));
+        let note = |claims: Option<Claims>| {
+            let claims = claims?.with_unnoticed_evictions(unnoticed, store_clock::now());
+            Some(drained.into_iter().fold(claims, Claims::with_drained))
+        };
         stores.shared.update(&Key::Claims, note).await
     }
 

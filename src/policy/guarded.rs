@@ -18,8 +18,17 @@ pub struct Guarded {
 impl Guarded {
     /// Each workload and budget that other nodes can have a part in, with its pods here.
     pub fn allowances(&self) -> Vec<(Allowance, Vec<&Pod>)> {
-        let of_workloads = (self.unbudgeted().into_iter())
-            .map(|(workload, pods)| (workload.allowance(pods.len()), pods));
+        let of_workloads = (self.unbudgeted().into_iter()).map(|(workload, pods)| {
+            let ready = pods.iter().filter(|it| it.ready).count();
+            let unready = pods.len() - ready;
+            (
+                Allowance {
+                    unready,
+                    ..workload.allowance(ready)
+                },
+                pods,
+            )
+        });
         let of_budgets = self.cluster.budgets.iter().map(|budget| {
             let pods: Vec<_> = self
                 .pods
@@ -30,7 +39,7 @@ impl Guarded {
         });
         let all = of_workloads.chain(of_budgets);
         let mut all: Vec<_> = all
-            .filter(|(it, _)| it.replicas > 1 && it.here > 0)
+            .filter(|(it, _)| it.replicas > 1 && it.takes() > 0)
             .collect();
         for (allowance, pods) in &mut all {
             allowance.may_have_room = pods.iter().all(|it| self.cluster.may_have_room_for(it));
@@ -41,7 +50,8 @@ impl Guarded {
     /// The pods that a workload without a budget needs. With no drain, they all go down at once.
     pub fn obstacles(&self, drains: bool) -> Vec<Obstacle> {
         let mut obstacles = Vec::new();
-        for (workload, pods) in self.unbudgeted() {
+        for (workload, mut pods) in self.unbudgeted() {
+            pods.retain(|it| it.ready);
             let replicas = &workload.replicas;
             let has_them_all = replicas.desired > 1 && pods.len() >= replicas.ready;
             if replicas.spare() == 0 || (has_them_all && !drains) {
@@ -57,11 +67,7 @@ impl Guarded {
     /// By workload, as a Deployment has two ReplicaSets while it is being updated.
     fn unbudgeted(&self) -> Vec<(&Workload, Vec<&Pod>)> {
         let mut found = BTreeMap::new();
-        for pod in self
-            .pods
-            .iter()
-            .filter(|it| self.cluster.needs_protection(it))
-        {
+        for pod in self.pods.iter().filter(|it| self.cluster.would_protect(it)) {
             if let Some(workload) = (pod.controller.as_ref()).and_then(|it| self.workloads.get(it))
             {
                 let entry = found.entry(&workload.resource);

@@ -8,7 +8,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use core::time::Duration;
 
 use super::ids::PodUid;
-use super::lock::Resource;
+use super::lock::{Resource, StaleVersions};
 use super::node::{Controller, LocalReplicas, Pod};
 use super::reason::Reason;
 use super::selector::Selector;
@@ -50,6 +50,7 @@ pub struct Reading {
 
 #[derive(Debug)]
 struct Batch {
+    controller: Controller,
     pods: BTreeSet<PodUid>,
     before: Replicas,
     sent: Uptime,
@@ -62,6 +63,16 @@ impl Batch {
             && now.ready >= self.before.ready.min(now.desired)
             && now.active >= self.before.active.min(now.desired)
     }
+}
+
+/// Evictions that their workloads' statuses may not show, as when the controllers are down.
+#[derive(Debug, Default)]
+pub struct Unnoticed {
+    pub versions: StaleVersions,
+    /// The controllers to take a reading of, each with the time of the eviction.
+    pub controllers: BTreeMap<Controller, Uptime>,
+    /// One of them has taken longer than a controller should.
+    pub is_overdue: bool,
 }
 
 /// The pods that may not leave yet, each with the reason.
@@ -154,9 +165,13 @@ impl Pacer {
         else {
             return;
         };
+        let Some(controller) = pod.controller.clone() else {
+            return;
+        };
         let mut pods = (self.batches.remove(&resource)).map_or_else(BTreeSet::new, |it| it.pods);
         let is_progress = pods.insert(pod.uid.clone());
         let batch = Batch {
+            controller,
             pods,
             before: replicas,
             sent: now,
@@ -169,6 +184,32 @@ impl Pacer {
             }
         }
         self.batches.insert(resource, batch);
+    }
+
+    /// The evictions that have taken effect among `pods`, and that no reading has shown since.
+    pub fn unnoticed(&self, pods: &[Pod], now: Uptime) -> Unnoticed {
+        let is_staying = |uid: &PodUid| {
+            pods.iter()
+                .any(|it| it.uid == *uid && it.terminating.is_none())
+        };
+        let mut unnoticed = Unnoticed::default();
+        for (resource, batch) in &self.batches {
+            let is_shown = match self.readings.get(&batch.controller).map(|it| &it.workload) {
+                Some(Ok(Some(workload))) => workload.replicas.version != batch.before.version,
+                Some(Ok(None)) => true,
+                Some(Err(_)) | None => false,
+            };
+            if !is_shown && batch.before.desired > 1 && !batch.pods.iter().all(is_staying) {
+                unnoticed
+                    .versions
+                    .insert(resource.clone(), batch.before.version.clone());
+                unnoticed
+                    .controllers
+                    .insert(batch.controller.clone(), batch.sent);
+                unnoticed.is_overdue |= now >= batch.sent + CONTROLLER_DELAY;
+            }
+        }
+        unnoticed
     }
 
     fn free_places(
@@ -259,6 +300,21 @@ mod tests {
         read(pacer, Ok(None), 4);
         assert_eq!(evict(pacer, "a", 4), "a", "the workload is deleted");
         assert!(pacer.awaited().is_empty());
+    }
+
+    #[test]
+    fn an_eviction_is_unnoticed_from_when_its_pod_leaves_until_the_status_changes() {
+        let pacer = &mut Pacer::default();
+        see(pacer, [4, 4, 1], 0);
+        assert_eq!(evict(pacer, "a", 0), "a");
+        let while_refused = pacer.unnoticed(&[replica("a")], uptime(5));
+        assert!(while_refused.versions.is_empty());
+        see(pacer, [4, 4, 1], 5);
+        let unnoticed = pacer.unnoticed(&[], uptime(5));
+        assert_eq!(unnoticed.versions.values().collect::<Vec<_>>(), ["1"]);
+        assert!(unnoticed.is_overdue);
+        see(pacer, [3, 3, 2], 6);
+        assert!(pacer.unnoticed(&[], uptime(6)).versions.is_empty());
     }
 
     #[test]

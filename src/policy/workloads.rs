@@ -26,7 +26,7 @@ pub struct Replicas {
     pub active: usize,
     /// How many replicas the workload's own rolling update takes down at once.
     pub max_unavailable: usize,
-    /// The workload's resourceVersion.
+    /// It changes whenever the controller has noticed an eviction.
     pub version: String,
 }
 
@@ -56,6 +56,8 @@ pub struct Allowance {
     pub spare: usize,
     /// Its ready pods on this node.
     pub here: usize,
+    /// Its other pods here. They may turn ready before the drain, while another holder counts on them.
+    pub unready: usize,
     /// `false` if it is certain that no other node takes their replacements.
     pub may_have_room: bool,
     /// `None` for a budget, which the API itself counts down with each eviction.
@@ -65,7 +67,7 @@ pub struct Allowance {
 impl Allowance {
     /// A drain evicts no more at once than the workload tolerates.
     pub fn takes(&self) -> usize {
-        self.here.min(self.tolerates.max(1))
+        (self.here + self.unready).min(self.tolerates.max(1))
     }
 
     pub fn share(&self) -> Share {
@@ -81,12 +83,15 @@ impl Allowance {
         let to_come =
             (before.iter()).filter(|(host, share)| !(host.has_drained && is_shown(share)));
         let to_come: usize = to_come.map(|(_, share)| share.replicas).sum();
-        let own = if self.may_have_room {
-            self.takes()
+        let tolerates = self.tolerates.max(1);
+        let ready = if self.may_have_room {
+            self.here.min(tolerates)
         } else {
             self.here
         };
-        (!before.is_empty() && to_come + own > self.spare).then(|| Conflict {
+        let is_short = to_come + ready > self.spare
+            || (self.unready > 0 && to_come + self.takes() > tolerates);
+        (!before.is_empty() && is_short).then(|| Conflict {
             replicas: self.replicas,
             ..Conflict::new(&self.resource, before.iter().map(|(host, _)| *host))
         })
@@ -101,6 +106,7 @@ impl Workload {
             tolerates: self.replicas.may_lack(),
             spare: self.replicas.spare(),
             here,
+            unready: 0,
             may_have_room: true,
             version: Some(self.replicas.version.clone()),
         }
@@ -138,6 +144,7 @@ impl Budget {
             tolerates: self.tolerates,
             spare: self.allowed,
             here,
+            unready: 0,
             may_have_room: true,
             version: None,
         }
@@ -173,7 +180,12 @@ impl Cluster {
     /// Whether rebootd itself must keep enough of the pod's workload ready. Where there is a budget,
     /// it decides, and the replicas of a cluster of one node cannot move.
     pub fn needs_protection(&self, pod: &Pod) -> bool {
-        pod.ready
+        pod.ready && self.would_protect(pod)
+    }
+
+    /// The same, were the pod ready.
+    pub fn would_protect(&self, pod: &Pod) -> bool {
+        !pod.finished
             && pod.terminating.is_none()
             && pod.controller.is_some()
             && self.other_nodes != OtherNodes::Absent
@@ -253,6 +265,41 @@ mod tests {
         assert!(allowance.conflict(&claims, &"me".into()).is_none());
         allowance.may_have_room = false;
         assert!(allowance.conflict(&claims, &"me".into()).is_some());
+    }
+
+    #[test]
+    fn a_host_with_a_replica_that_is_still_starting_waits_for_the_drain_that_it_replaces() {
+        let workload = crate::samples::deployment(1, 2);
+        let starting = Allowance {
+            unready: 1,
+            version: None,
+            ..workload.allowance(0)
+        };
+        let claim = [(
+            workload.resource.clone(),
+            Some(workload.allowance(1).share()),
+        )];
+        let ClaimMove::Write(claims) =
+            Claims::default().decide(&Claimant::default(), &claim.into())
+        else {
+            panic!("nobody has a claim");
+        };
+        assert!(starting.conflict(&claims, &"me".into()).is_some());
+        let in_a_rolling_update = Allowance {
+            here: 1,
+            spare: 1,
+            ..starting.clone()
+        };
+        assert!(
+            in_a_rolling_update
+                .conflict(&claims, &"me".into())
+                .is_some()
+        );
+        let claims = claims.with_drained(&Token::default());
+        assert!(
+            starting.conflict(&claims, &"me".into()).is_none(),
+            "a pod that never turns ready holds up no reboot"
+        );
     }
 
     #[test]

@@ -11,6 +11,7 @@ use policy::baseline::Baseline;
 use policy::cordon::ChangeRecord;
 use policy::drain::{self, Drain, DrainOutcome, Move, Removal, Scope, Terms};
 use policy::lifecycle::{Input, Inspection, Verdict};
+use policy::lock::StaleVersions;
 use policy::node::{Controller, Pod};
 use policy::pacing::Reading;
 use policy::reason::Reason;
@@ -76,18 +77,23 @@ pub async fn drain(
     let mut drain = Drain::new(rules, baseline, removal, scope, terms, cluster);
     let closes_at = window::closing_time(config, terms);
     let mut grace_ends = None;
+    let mut noted = StaleVersions::new();
     let mut being_read = BTreeSet::new();
     let reported = RefCell::new(BTreeSet::new());
     let mut requests = FuturesUnordered::new();
     let mut readings = FuturesUnordered::new();
     loop {
-        let (send, reason, wake) = match drain.decide(&watch.node, &watch.pods, clock::now()) {
-            Move::Done(outcome) => {
-                if matches!(outcome, DrainOutcome::Empty { of: Scope::All, .. }) {
-                    note_drained(context).await;
-                }
-                return Ok(Verdict::Drain(outcome));
-            }
+        let next = drain.decide(&watch.node, &watch.pods, clock::now());
+        let unnoticed = drain.pacer.unnoticed(&watch.pods, clock::now());
+        let is_drained = matches!(next, Move::Done(DrainOutcome::Empty { of: Scope::All, .. }));
+        // An abort or a kill may come at any time, so this does not wait for the end.
+        let is_due = unnoticed.is_overdue || matches!(next, Move::Done(_));
+        if is_drained || (is_due && !unnoticed.versions.is_empty() && unnoticed.versions != noted) {
+            note_evictions(context, is_drained, &unnoticed.versions).await;
+            noted = unnoticed.versions;
+        }
+        let (send, reason, wake) = match next {
+            Move::Done(outcome) => return Ok(Verdict::Drain(outcome)),
             _ if closes_at.is_some_and(|it| it <= clock::time()) => {
                 return Ok(Verdict::WindowClosed);
             }
@@ -113,7 +119,7 @@ pub async fn drain(
                 .await;
             (pod.uid, removal, answer.map_err(|error| error.to_string()))
         }));
-        for (controller, since) in drain.pacer.awaited() {
+        for (controller, since) in drain.pacer.awaited().iter().chain(&unnoticed.controllers) {
             if being_read.insert(controller.clone()) {
                 readings.push(read_replicas(cluster_api, controller.clone(), *since));
             }
@@ -141,12 +147,13 @@ pub async fn drain(
     }
 }
 
-/// Lets other holders count on the replacements. If this fails, they only wait for longer.
-pub async fn note_drained(context: &Context) {
+/// Lets other holders count on the replacements, but not on a stale status. The drain goes on if this fails.
+pub async fn note_evictions(context: &Context, is_drained: bool, unnoticed: &StaleVersions) {
     let slot = context.snapshot().slot.clone();
     if let Some((group, token)) = slot {
-        let _ =
-            tokio::time::timeout(NOTE_TIMEOUT, context.clients.note_drained(&group, &token)).await;
+        let note =
+            (context.clients).note_evictions(&group, is_drained.then_some(&token), unnoticed);
+        let _ = tokio::time::timeout(NOTE_TIMEOUT, note).await;
     }
 }
 

@@ -25,7 +25,7 @@ use policy::lifecycle::{Input, Task, Upkeep, Verdict};
 use policy::notes::Notes;
 
 #[cfg(test)]
-pub use self::drain::note_drained;
+pub use self::drain::note_evictions;
 pub use self::lock::leave_queue;
 use super::context::Context;
 use super::inbox;

@@ -21,7 +21,7 @@ const READS_AT_ONCE: usize = 16;
 
 thread_local! {
     /// The Deployment of each ReplicaSet that has been read. A drain reads each workload many times, and
-    /// this saves half of those requests.
+    /// can then ask for both at once.
     static DEPLOYMENTS: RefCell<BTreeMap<Controller, String>> = RefCell::default();
 }
 
@@ -89,27 +89,47 @@ impl NodeApi {
     }
 
     async fn workload_of_replica_set(&self, set: &Controller) -> Result<Option<Workload>, Error> {
-        let deployment = async |name: &str| {
-            let found = get_if_exists(&self.within(&set.namespace), name).await?;
-            Ok::<_, Error>(found.map(|it| of_deployment(&it)))
+        let deployments = self.within::<Deployment>(&set.namespace);
+        let known = DEPLOYMENTS.with_borrow(|known| known.get(set).cloned());
+        let of_known = async {
+            match &known {
+                Some(name) => get_if_exists(&deployments, name).await,
+                None => Ok(None),
+            }
         };
-        // A Deployment that is deleted may have left its ReplicaSet behind.
-        if let Some(name) = DEPLOYMENTS.with_borrow(|known| known.get(set).cloned())
-            && let Some(workload) = deployment(&name).await?
-        {
-            return Ok(Some(workload));
+        let sets = self.within::<ReplicaSet>(&set.namespace);
+        let (found, mut deployment) = tokio::try_join!(get_if_exists(&sets, &set.name), of_known)?;
+        let Some(found) = found else {
+            return Ok(deployment.as_ref().map(of_deployment));
+        };
+        if deployment.is_none() {
+            // A Deployment that is deleted may have left its ReplicaSet behind.
+            let mut owners = found.metadata.owner_references.iter().flatten();
+            let Some(owner) =
+                owners.find(|it| it.kind == "Deployment" && it.api_version == "apps/v1")
+            else {
+                return Ok(Some(of_replica_set(&found)));
+            };
+            DEPLOYMENTS.with_borrow_mut(|known| known.insert(set.clone(), owner.name.clone()));
+            deployment = get_if_exists(&deployments, &owner.name).await?;
         }
-        let found: Option<ReplicaSet> =
-            get_if_exists(&self.within(&set.namespace), &set.name).await?;
-        let mut owners =
-            (found.iter()).flat_map(|it| it.metadata.owner_references.iter().flatten());
-        let Some(owner) = owners.find(|it| it.kind == "Deployment" && it.api_version == "apps/v1")
-        else {
-            return Ok(found.as_ref().map(of_replica_set));
-        };
-        DEPLOYMENTS.with_borrow_mut(|known| known.insert(set.clone(), owner.name.clone()));
-        deployment(&owner.name).await
+        Ok(deployment.map(|it| of_deployment_with(&it, &found)))
     }
+}
+
+/// A Deployment's status follows that of its ReplicaSets, so it lags, and may miss a replica that is
+/// soon replaced. So where one ReplicaSet has all the pods, its own status counts too.
+fn of_deployment_with(deployment: &Deployment, set: &ReplicaSet) -> Workload {
+    let mut workload = of_deployment(deployment);
+    let (all, own) = (&mut workload.replicas, of_replica_set(set).replicas);
+    let is_updating =
+        (deployment.status.as_ref()).is_some_and(|it| it.updated_replicas != it.replicas);
+    if !is_updating && own.desired >= all.desired {
+        all.ready = all.ready.min(own.ready);
+        all.active = all.ready;
+        all.version = format!("{}/{}", all.version, own.version);
+    }
+    workload
 }
 
 /// `None` for a budget with no selector, which covers no pod.
@@ -267,6 +287,26 @@ pub(super) fn count(number: Option<i32>) -> usize {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn a_replica_set_corrects_its_deployment_unless_that_is_being_updated() {
+        for (updated, ready, version) in [(2, 1, "7/8"), (1, 2, "7")] {
+            let spec = json!({"replicas": 2, "selector": {}, "template": {}});
+            let status = json!({"replicas": 2, "readyReplicas": 2, "updatedReplicas": updated});
+            let deployment =
+                json!({"metadata": {"resourceVersion": "7"}, "spec": spec, "status": status});
+            let status = json!({"replicas": 2, "readyReplicas": 1});
+            let set = json!({"metadata": {"resourceVersion": "8"}, "spec": spec, "status": status});
+            let found = super::of_deployment_with(
+                &serde_json::from_value(deployment).unwrap(),
+                &serde_json::from_value(set).unwrap(),
+            );
+            assert_eq!(
+                (found.replicas.ready, &*found.replicas.version),
+                (ready, version)
+            );
+        }
+    }
 
     #[test]
     fn a_stateful_sets_terminating_pod_is_not_ready() {

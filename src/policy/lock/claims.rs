@@ -6,7 +6,8 @@
 //!
 //! A claim lasts as long as its slot, so it needs no lease and no release, and `unlock` ends it
 //! too. A share of replicas stops counting once the node is drained, as the workload's own status
-//! shows from then on whether they are missing.
+//! shows from then on whether they are missing. A status that is known not to show that is noted beyond
+//! the slot, or each host in turn would evict a replica while the controllers are down.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::fmt;
@@ -24,8 +25,13 @@ use crate::time::between;
 /// A host that has stopped waiting does not say so.
 const NEXT_HOST_LIFE: Duration = Duration::from_mins(10);
 
+/// Nobody removes the note of an eviction that has since been noticed, or whose workload is deleted.
+const UNNOTICED_EVICTION_LIFE: Duration = Duration::from_hours(24);
+
 /// What a host asks for: each resource with its share, or with `None` for the whole.
 pub type Claim = BTreeMap<Resource, Option<Share>>;
+/// For each workload, a version whose status does not show an eviction.
+pub type StaleVersions = BTreeMap<Resource, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
@@ -35,8 +41,17 @@ pub struct Claims {
     /// nothing. It only makes the others give that host a head start.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub next: BTreeMap<Resource, NextHost>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unnoticed_evictions: BTreeMap<Resource, UnnoticedEviction>,
     #[serde(flatten)]
     pub later: LaterFields,
+}
+
+/// A workload's status at this version still counts a replica that has been evicted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnnoticedEviction {
+    version: String,
+    noted: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +84,7 @@ pub struct Share {
     /// How many replicas the holder takes down at once.
     #[serde(default)]
     pub replicas: usize,
-    /// The workload's resourceVersion before any of them was evicted.
+    /// The workload's version before any of them was evicted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -260,6 +275,25 @@ impl Claims {
             own.has_drained = !own.shares.is_empty();
         }
         self
+    }
+
+    pub fn with_unnoticed_evictions(mut self, versions: &StaleVersions, now: Timestamp) -> Self {
+        let all = &mut self.unnoticed_evictions;
+        all.retain(|_, it| between(it.noted, now) < UNNOTICED_EVICTION_LIFE);
+        for (resource, version) in versions.clone() {
+            all.insert(
+                resource,
+                UnnoticedEviction {
+                    version,
+                    noted: now,
+                },
+            );
+        }
+        self
+    }
+
+    pub fn has_unnoticed_eviction(&self, resource: &Resource, version: &str) -> bool {
+        (self.unnoticed_evictions.get(resource)).is_some_and(|it| it.version == version)
     }
 
     pub fn before(&self, token: &Token) -> impl Iterator<Item = &Claimant> {

@@ -23,7 +23,9 @@ mod view;
 use core::time::Duration;
 
 pub use self::change_log::ChangeLog;
-pub use self::claims::{Claim, ClaimMove, Claimant, Claims, Conflict, NextHost, Resource, Share};
+pub use self::claims::{
+    Claim, ClaimMove, Claimant, Claims, Conflict, NextHost, Resource, Share, StaleVersions,
+};
 pub use self::counter::{Counter, CounterMove, PauseNote, Refusal};
 pub use self::goal::{Goal, LockOutcome, Move, PauseScope};
 pub use self::group::{Backend, Group};

@@ -69,6 +69,39 @@ fn the_last_ready_replica_stays_and_the_next_host_goes() {
 }
 
 #[test]
+fn while_the_controllers_are_down_a_second_host_does_not_take_the_last_replica() {
+    let mut site = Nodes::start(["first", "second", "spare"], |_| String::new());
+    let spread = json!([{
+        "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "web"}},
+    }]);
+    let web = with(
+        deployment("web", 2),
+        "/spec/template/spec/topologySpreadConstraints",
+        spread,
+    );
+    site.cluster.kubectl(&["cordon", "spare"]).ok();
+    site.cluster.apply(&[web]);
+    site.cluster.await_ready_pods("web", 2);
+    site.cluster.kubectl(&["uncordon", "spare"]).ok();
+    site.cluster.await_schedulable("spare");
+    site.cluster
+        .kubectl(&["rollout", "status", "deployment/web"])
+        .ok();
+    site.cluster.stop_controllers();
+
+    let [first, second, _] = &site.hosts;
+    let web = Witness::of_ready_pods(&site.cluster, "web");
+    first.raise_sentinel();
+    first.await_reboots(1);
+    second.raise_sentinel();
+    second.await_standing("", "Deployment default/web does not show its last eviction");
+    site.cluster.restart_controllers();
+    second.await_reboots(1);
+    assert_eq!(web.fewest(), 1);
+}
+
+#[test]
 fn the_attempt_aborts_when_a_replacement_does_not_come() {
     let only_here = json!({"kubernetes.io/hostname": "full"});
     let pinned = with(

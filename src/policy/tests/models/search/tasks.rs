@@ -105,6 +105,7 @@ impl World {
             tolerates,
             spare: tolerates.saturating_sub(self.evicted.len()),
             here: 1,
+            unready: 0,
             may_have_room: true,
             version: None,
         };

@@ -34,6 +34,7 @@ impl World {
             tolerates: TOLERATED,
             spare: TOLERATED.saturating_sub(self.missing_replicas()),
             here: 1,
+            unready: 0,
             may_have_room: true,
             version: Some(self.widening.evicted.len().to_string()),
         }
