@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use policy::drain::{self, Drain, Terms, Unmanaged};
+use policy::drain::{self, Drain, Unmanaged};
 use policy::node::{Controller, Owner, Pod};
 use policy::obstacles::{Obstacle, Survey};
 use policy::pacing::Reading;
@@ -119,10 +119,10 @@ impl Member {
             .any(|it| it.name == JOB && it.terminating.is_none())
     }
 
-    pub fn check_eviction(&self, pod: &Pod, terms: Terms) -> Result<(), Violation> {
+    pub fn check_eviction(&self, pod: &Pod, may_give_up: bool) -> Result<(), Violation> {
         Promise::NoWorse.demands(pod.name != BARE, "a pod with no controller was evicted")?;
         Promise::NoWorse.demands(
-            !terms.gives_up || self.pods.iter().all(|it| it.name != GUARDED),
+            !may_give_up || self.pods.iter().all(|it| it.name != GUARDED),
             "a pod was evicted for a drain that could not finish",
         )?;
         Promise::NoWorse.demands(!self.has_job(), "a pod was evicted while a job ran")?;

@@ -10,7 +10,7 @@ use policy::drain::{self, Drain, Removal, Scope, Terms};
 use policy::gates::{Checkpoint, DRAIN_GATE};
 use policy::health::ReturnProbe;
 use policy::ids::Token;
-use policy::lifecycle::{Input, Inspection, Task, Upkeep, Verdict};
+use policy::lifecycle::{Input, Inspection, State, Task, Upkeep, Verdict};
 use policy::load_balancers::Membership;
 use policy::lock::{self, CounterMove, Goal, GroupSize, Holder, LockOutcome, Move};
 use policy::node::NodeRef;
@@ -421,6 +421,9 @@ impl World {
         terms: Terms,
     ) -> Result<Option<Verdict>, Violation> {
         let host = &mut self.hosts[index];
+        // Pods can arrive after the call, if someone lifts the cordon. The host cannot give up by then.
+        let may_give_up =
+            terms.gives_up && !host.disk.as_ref().is_some_and(State::may_be_going_down);
         let member = &mut host.member;
         member.show_replicas(drain, host.uptime);
         let send = match drain.decide(&member.node, &member.pods, host.uptime) {
@@ -436,10 +439,11 @@ impl World {
         for (pod, removal) in send {
             let allowed = removal == Removal::Delete || member.allows_eviction(&pod);
             if allowed && removal != Removal::DryRun {
+                super::trace::trace(format_args!("host{index} removes {}", pod.name));
                 host.provider_left_early |=
                     pod.serves_storage && !host.overruled && member.has_clients();
                 if removal == Removal::Evict && !host.overruled {
-                    member.check_eviction(&pod, terms)?;
+                    member.check_eviction(&pod, may_give_up)?;
                 }
                 member.terminate(&pod.uid);
             }
