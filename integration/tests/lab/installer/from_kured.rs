@@ -26,6 +26,11 @@ fn a_cluster_moves_from_kured_under_one_limit_and_keeps_none_of_its_marks() {
         panic!("{blocks:?}")
     };
     let workstation = Workstation::new(&lab, &cluster, "exec ./rebootd \"$@\"");
+    let from_chart_values = workstation.run(
+        "echo 'configuration: {rebootDays: [sa], annotateNodes: true}' | rebootd config --from-kured - --format helm |
+         helm template rebootd dist/rebootd-0.2.0.tgz --set image.repository=example.com/rebootd -f -",
+    );
+    assert!(from_chart_values.contains("move-from-kured"));
     workstation.run(translate);
     workstation.run(r"sed -i '/^settings:/a\  health: {settle: 1s}' values.yaml");
     assert!(workstation.run(install).contains("old-1"));
