@@ -90,6 +90,9 @@ pub struct Holder {
     pub committed_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usual_seconds_down: Option<u64>,
+    /// The group's stall when the slot was taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_before: Option<Stall>,
     #[serde(default, rename = "via")]
     pub backend: Backend,
     /// Set if the slot is held for a maintenance, and not for a reboot.
@@ -282,16 +285,22 @@ impl Record {
         Duration::from_secs(stall.map_or(0, |it| it.seconds))
     }
 
-    /// The stall after `held` has been given back at `now`, with no reboot.
-    pub(super) fn stall_after(&self, held: &Holder, now: Timestamp) -> Option<Stall> {
-        let held_for = Duration::try_from(now.duration_since(held.since)).unwrap_or_default();
-        // Several slots stand still side by side, and must not count the same time twice.
-        let share = held_for / self.present_width(held.limit(), now).max(1);
-        let seconds = self.stalled_for().saturating_add(share).as_secs();
-        (seconds > 0).then_some(Stall {
-            seconds,
+    pub(super) fn present_stall(&self) -> Stall {
+        Stall {
+            seconds: self.stalled_for().as_secs(),
             reboots: self.pace.reboots,
-        })
+        }
+    }
+
+    /// The stall after `held` has been given back at `now`, with no reboot. Each slot counts on from the stall at its
+    /// own start, so slots that stand still side by side do not count the same time twice.
+    pub(super) fn stall_after(&self, held: &Holder, now: Timestamp) -> Option<Stall> {
+        let mut stall = self.present_stall();
+        if let Some(before) = held.stall_before.filter(|it| it.reboots == stall.reboots) {
+            let held_for = crate::time::between(held.since, now).as_secs();
+            stall.seconds = stall.seconds.max(before.seconds.saturating_add(held_for));
+        }
+        (stall.seconds > 0).then_some(stall)
     }
 }
 
@@ -331,19 +340,33 @@ mod tests {
     }
 
     #[test]
-    fn a_stall_adds_each_slots_share_until_the_next_reboot() {
-        let held = Holder {
-            max: 2,
-            ..Holder::default()
-        };
-        let mut record = Record::default();
-        assert_eq!(record.stall_after(&held, timestamp(0)), None);
-        for _ in 0..3 {
-            record.stall = record.stall_after(&held, timestamp(60));
+    fn a_stall_counts_each_second_once_however_many_slots_are_filled() {
+        for filled in [1, 3] {
+            let mut record = Record::default();
+            for round in 0..4 {
+                let host = |number: u8, second| Holder {
+                    token: number.to_string().into(),
+                    max: 30,
+                    since: timestamp(second),
+                    ..Holder::default()
+                };
+                (0..filled).for_each(|it| record.add_holder(&host(it, round * 60)));
+                (0..filled).for_each(|it| record.release(&host(it, round * 60 + 60)));
+            }
+            assert_eq!(record.stalled_for(), Duration::from_mins(4));
         }
-        assert_eq!(record.stalled_for(), Duration::from_secs(90));
+    }
+
+    #[test]
+    fn a_reboot_ends_the_stall_for_the_slots_that_are_held_too() {
+        let mut record = Record::default();
+        record.add_holder(&Holder::default());
+        let held = record.holders[0].clone();
+        record.stall = record.stall_after(&held, timestamp(60));
+        assert_eq!(record.stalled_for(), Duration::from_mins(1));
         record.pace.reboots += 1;
         assert_eq!(record.stalled_for(), Duration::ZERO);
+        assert_eq!(record.stall_after(&held, timestamp(90)), None);
     }
 
     #[test]

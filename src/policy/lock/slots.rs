@@ -194,6 +194,7 @@ impl Record {
         self.ramp = widens.then(|| self.ramp_for(me).cloned().unwrap_or_default());
         let mut held = me.as_stored();
         held.changes.retain(|_| widens);
+        held.stall_before = Some(self.present_stall());
         self.holders.push(held);
         self.last_max = Some(me.max);
         self.last_percent = me.percent;

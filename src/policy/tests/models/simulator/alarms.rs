@@ -16,8 +16,7 @@ use super::world::{Bug, World};
 
 /// Several times as long as a holder waits at a gate.
 const STUCK_AFTER: Duration = Duration::from_secs(90);
-/// The group's time grows three times too slowly where hosts fill only one of three slots, and the
-/// hand-offs between holders take time too.
+/// The hand-offs between holders do not count towards the group's time, and are slow here.
 const LATEST_ALARM: Duration = Duration::from_mins(6);
 /// A holder's wait at a gate, and its backoff.
 const TIME_OF_AN_ATTEMPT: Duration = Duration::from_secs(30);
@@ -45,6 +44,9 @@ impl World {
         self.store.edit(|record| {
             record.pause = (cause == Cause::Pause).then(Pause::default);
             record.stall = None;
+            for holder in &mut record.holders {
+                holder.stall_before = None;
+            }
         });
         for host in &mut self.hosts {
             host.conditions.cluster_gate_closed = matches!(cause, Cause::SharedGate | Cause::Pause);
