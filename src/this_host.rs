@@ -103,24 +103,29 @@ pub async fn node_of(config: &Config, holder: &Holder) -> Option<Node> {
     if !holder.kubernetes {
         return None;
     }
-    other_node(config, &holder.name, holder.cluster.as_ref()).await
+    (other_node(config, &holder.name, holder.cluster.as_ref()).await).ok()?
 }
 
-/// The Node of that name, if these credentials can read it and are not for another cluster.
+/// The Node of that name. `None` if there is none, or if this host has no credentials that may read the Nodes of
+/// `cluster`. An API that does not answer is an error, as it tells nothing.
 pub async fn other_node(
     config: &Config,
     name: &HostName,
     cluster: Option<&ClusterId>,
-) -> Option<Node> {
-    let node = cluster_api(config)
-        .await
-        .ok()?
-        .other_node(name)
-        .await
-        .ok()??;
-    // Several clusters can share a lock, and each may have a Node of that name.
-    let own_cluster = cluster_id(config).await.ok()?;
-    (cluster.is_none_or(|it| *it == own_cluster)).then_some(node)
+) -> Result<Option<Node>, kubernetes::Error> {
+    let read = async {
+        let node = cluster_api(config).await?.other_node(name).await?;
+        // Several clusters can share a lock, and each may have a Node of that name.
+        match cluster {
+            Some(cluster) if *cluster != cluster_id(config).await? => Ok(None),
+            _ => Ok(node),
+        }
+    };
+    match read.await {
+        Err(kubernetes::Error::NoCredentials) => Ok(None),
+        Err(error) if error.is_permanent() => Ok(None),
+        answer => answer,
+    }
 }
 
 /// Whether the API confirms that `cluster` has no Node of this name.

@@ -122,15 +122,11 @@ impl GroupCommand {
 
     /// For a Node whose host holds no slot. Returns whether it had anything of rebootd's.
     async fn clean_up_after_earlier_unlock(&self, name: &HostName) -> Result<bool, Error> {
-        let read = async {
-            this_host::cluster_api(&self.config)
-                .await
-                .ok()?
-                .other_node(name)
-                .await
-                .ok()?
-        };
-        let node = timeout(GATES_TIMEOUT, read).await.ok().flatten();
+        let read = this_host::other_node(&self.config, name, None);
+        let node = timeout(GATES_TIMEOUT, read)
+            .await
+            .ok()
+            .and_then(|it| it.ok()?);
         let Some(node) = node.filter(|it| ChangeRecord::on(it).is_some()) else {
             return Ok(false);
         };

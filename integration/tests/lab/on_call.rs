@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use lab::{Alertmanager, Etcd, Host, Lab, Machine, Prometheus, Web, eventually, stays};
+use lab::{Alertmanager, Etcd, Host, Kubernetes, Lab, Machine, Prometheus, Web, eventually, stays};
 use serde_json::{Value, json};
 
 use crate::setups::{IN_KUBERNETES, cluster_for_lock};
@@ -83,6 +83,42 @@ fn a_host_that_stays_down_has_one_incident_until_it_is_back_whoever_unlocks_it()
     stays("the host is still down", || incidents().len() == 1);
     dead.machine.power_on();
     eventually("the incident is closed", || incidents().is_empty());
+}
+
+#[test]
+fn a_forgotten_host_gets_no_all_clear_while_its_node_cannot_be_read() {
+    let lab = Lab::start();
+    let (etcd, pager) = (Etcd::start(&lab, 1), Alertmanager::start(&lab));
+    let mut cluster = Kubernetes::start(&lab);
+    let settings = format!(
+        "{}notify.stuck_after = '15s'\n[[webhook]]\nurl = {:?}\nformat = 'alertmanager'",
+        etcd.config(),
+        pager.url
+    );
+    let [dead, watcher] = ["dead", "watcher"].map(|name| {
+        Host::new(&lab, name)
+            .configured(&settings)
+            .in_cluster(&lab, &cluster)
+            .booted()
+    });
+    let is_open =
+        || (pager.alerts().iter()).any(|it| it["labels"]["alertname"] == "RebootdHostDown");
+    dead.machine.power().stay_down_after_shutdown();
+    dead.raise_sentinel();
+    eventually("the pager has the alarm", is_open);
+    cluster.mark_unready("dead");
+    watcher.run("rebootd unlock dead --force").ok();
+    cluster.stop_api();
+    lab.workstation(&etcd.config(), &["forget", "dead"]).ok();
+
+    // A record counts as forgotten after 75 seconds.
+    let forgotten = Instant::now();
+    while forgotten.elapsed() < Duration::from_secs(100) {
+        stays("the alarm is open", is_open);
+    }
+    cluster.restart_api();
+    cluster.kubectl(&["delete", "node", "dead"]).ok();
+    eventually("the incident is closed", || !is_open());
 }
 
 #[test]

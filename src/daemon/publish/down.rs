@@ -111,14 +111,12 @@ impl ReturnReader {
             }
             Some(HostRecord { cluster: None, .. }) => None,
             Some(HostRecord { cluster, boot, .. }) => {
-                if this_host::is_deleted(config, &host.name, cluster.as_ref()).await? {
-                    Some(Return::Retired)
-                } else {
+                match this_host::other_node(config, &host.name, cluster.as_ref()).await? {
                     // A machine that was installed anew has another record, and the same Node.
-                    let node = this_host::other_node(config, &host.name, cluster.as_ref()).await;
-                    let is_up =
-                        node.is_some_and(|it| it.ready && it.boot != boot && it.boot != host.boot);
-                    is_up.then_some(Return::Booted)
+                    Some(node) => (node.ready && node.boot != boot && node.boot != host.boot)
+                        .then_some(Return::Booted),
+                    None => (this_host::is_deleted(config, &host.name, cluster.as_ref()).await?)
+                        .then_some(Return::Retired),
                 }
             }
             None => {
@@ -144,7 +142,7 @@ impl ReturnReader {
 
 /// For a host with no record. One that is down cannot list itself again in a store that has lost it.
 async fn was_forgotten(context: &Context, name: &HostName) -> anyhow::Result<bool> {
-    let node = this_host::other_node(&context.config, name, None).await;
+    let node = this_host::other_node(&context.config, name, None).await?;
     let loss = Fleet::open(&context.config, &context.clients)?
         .last_loss()
         .await?;
