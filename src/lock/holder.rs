@@ -73,7 +73,9 @@ impl Clients {
             return Ok(());
         };
         let note = |claims: Option<Claims>| {
-            let claims = claims?.with_unnoticed_evictions(unnoticed, store_clock::now());
+            // The store may have lost the claims since this host made its own.
+            let claims = claims.or_else(|| (!unnoticed.is_empty()).then(Claims::default))?;
+            let claims = claims.with_unnoticed_evictions(unnoticed, store_clock::now());
             Some(drained.into_iter().fold(claims, Claims::with_drained))
         };
         stores.shared.update(&Key::Claims, note).await

@@ -7,6 +7,8 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::ids::PodUid;
 use super::lock::{Resource, StaleVersions};
 use super::node::{Controller, LocalReplicas, Pod};
@@ -48,12 +50,26 @@ pub struct Reading {
     pub ended: Uptime,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Batch {
     controller: Controller,
     pods: BTreeSet<PodUid>,
     before: Replicas,
+    #[serde(skip)]
     sent: Uptime,
+}
+
+/// The last batch of each workload, which must outlast a restart of the drain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batches {
+    /// Not by controller, as a Deployment has two ReplicaSets while it is being updated.
+    by_workload: BTreeMap<Resource, Batch>,
+}
+
+impl Batches {
+    pub fn is_empty(&self) -> bool {
+        self.by_workload.is_empty()
+    }
 }
 
 impl Batch {
@@ -81,8 +97,7 @@ pub type Held = BTreeMap<PodUid, String>;
 #[derive(Debug, Default)]
 pub struct Pacer {
     readings: BTreeMap<Controller, Reading>,
-    /// By workload, as a Deployment has two ReplicaSets while it is being updated.
-    batches: BTreeMap<Resource, Batch>,
+    batches: Batches,
     /// The controllers that have pods held, and since when.
     waits: BTreeMap<Controller, Uptime>,
     /// The pods that have been given a successor. Someone may take that away again, so they go only
@@ -96,6 +111,18 @@ impl Pacer {
             surged,
             ..Self::default()
         }
+    }
+
+    /// Goes on from the batches of a drain that was interrupted. Their evictions may or may not have been sent.
+    pub fn resume(&mut self, batches: Batches, now: Uptime) {
+        self.batches = batches;
+        for batch in self.batches.by_workload.values_mut() {
+            batch.sent = now;
+        }
+    }
+
+    pub fn batches(&self) -> &Batches {
+        &self.batches
     }
 
     pub fn is_surged(&self, pod: &Pod) -> bool {
@@ -139,7 +166,7 @@ impl Pacer {
             if pods.iter().any(|pod| self.is_surged(pod)) {
                 free = free.min(workload.replicas.ready.saturating_sub(1));
             }
-            let batch = self.batches.get(&workload.resource);
+            let batch = self.batches.by_workload.get(&workload.resource);
             // Evictions that are repeated come first. Then the highest ordinal leaves first, which
             // is the order that a StatefulSet itself uses.
             pods.sort_by_key(|pod| {
@@ -168,7 +195,8 @@ impl Pacer {
         let Some(controller) = pod.controller.clone() else {
             return;
         };
-        let mut pods = (self.batches.remove(&resource)).map_or_else(BTreeSet::new, |it| it.pods);
+        let mut pods =
+            (self.batches.by_workload.remove(&resource)).map_or_else(BTreeSet::new, |it| it.pods);
         let is_progress = pods.insert(pod.uid.clone());
         let batch = Batch {
             controller,
@@ -183,7 +211,7 @@ impl Pacer {
                 *since = now;
             }
         }
-        self.batches.insert(resource, batch);
+        self.batches.by_workload.insert(resource, batch);
     }
 
     /// The evictions that have taken effect among `pods`, and that no reading has shown since.
@@ -193,7 +221,7 @@ impl Pacer {
                 .any(|it| it.uid == *uid && it.terminating.is_none())
         };
         let mut unnoticed = Unnoticed::default();
-        for (resource, batch) in &self.batches {
+        for (resource, batch) in &self.batches.by_workload {
             let is_shown = match self.readings.get(&batch.controller).map(|it| &it.workload) {
                 Some(Ok(Some(workload))) => workload.replicas.version != batch.before.version,
                 Some(Ok(None)) => true,
@@ -220,7 +248,7 @@ impl Pacer {
         leaving: &[&Pod],
     ) -> usize {
         let is_staying = |uid: &PodUid| staying.iter().any(|pod| pod.uid == *uid);
-        let Some(batch) = self.batches.get_mut(&workload.resource) else {
+        let Some(batch) = self.batches.by_workload.get_mut(&workload.resource) else {
             // These were deleted before this drain began, and the status may still count them.
             let is_counted = |pod: &&&Pod| {
                 pod.ready
@@ -349,6 +377,21 @@ mod tests {
         let pacer = &mut Pacer::default();
         see(pacer, [4, 4, 1], 0);
         assert_eq!(evict(pacer, "abCD", 0), "");
+    }
+
+    #[test]
+    fn a_resumed_drain_does_not_believe_a_status_from_before_its_last_eviction() {
+        let interrupted = &mut Pacer::default();
+        see(interrupted, [3, 4, 1], 0);
+        assert_eq!(evict(interrupted, "ab", 0), "b");
+        for (pods, evicted, unnoticed) in [("a", "", 1), ("ab", "b", 0)] {
+            let pacer = &mut Pacer::default();
+            pacer.resume(interrupted.batches().clone(), uptime(9));
+            let here: Vec<_> = pods.chars().map(|it| replica(&it.to_string())).collect();
+            assert_eq!(pacer.unnoticed(&here, uptime(9)).versions.len(), unnoticed);
+            see(pacer, [3, 4, 1], 20);
+            assert_eq!(evict(pacer, pods, 20), evicted);
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! How many of a workload's replicas a drain may take, and whether they have anywhere to go.
 
+use serde::{Deserialize, Serialize};
+
 use super::ids::Token;
 use super::lock::{Claims, Conflict, Resource, Share};
 use super::node::Pod;
@@ -17,7 +19,7 @@ pub struct Workload {
 }
 
 /// A workload's pods on all nodes, as its controller last reported them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replicas {
     pub desired: usize,
     pub ready: usize,

@@ -18,8 +18,8 @@ use policy::reason::Reason;
 use policy::time::Uptime;
 use policy::workloads::Cluster;
 
-use super::obstacles;
 use super::volumes::{self, Reader};
+use super::{evictions, obstacles};
 use crate::daemon::context::Context;
 use crate::daemon::job::InputSender;
 use crate::gates::drain::evictable_pods;
@@ -32,7 +32,6 @@ use crate::this_host;
 const POLL_SLOWDOWN: u32 = 20;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
-const NOTE_TIMEOUT: Duration = Duration::from_secs(2);
 const RELIST_DELAY: Duration = Duration::from_millis(500);
 
 pub async fn inspect(context: &Context) -> anyhow::Result<Option<Inspection>> {
@@ -66,7 +65,7 @@ pub async fn drain(
     let mut watch = NodeWatch::start(api, WatchLifetime::Short).await?;
     let rules = config.drain_rules().under(terms);
     let cluster_api = &this_host::cluster_api(config).await?.multiplexed().await?;
-    let evictions = &api.multiplexed().await?;
+    let remover = &api.multiplexed().await?;
     let cluster = if rules.pacing.enabled && removal == Removal::Evict {
         cluster_api
             .cluster_for(&evictable_pods(config, watch.pods.clone()))
@@ -75,6 +74,8 @@ pub async fn drain(
         Cluster::default()
     };
     let mut drain = Drain::new(rules, baseline, removal, scope, terms, cluster);
+    let mut stored = evictions::load()?;
+    drain.pacer.resume(stored.clone(), clock::now());
     let closes_at = window::closing_time(config, terms);
     let mut grace_ends = None;
     let mut noted = StaleVersions::new();
@@ -83,17 +84,23 @@ pub async fn drain(
     let mut requests = FuturesUnordered::new();
     let mut readings = FuturesUnordered::new();
     loop {
-        let next = drain.decide(&watch.node, &watch.pods, clock::now());
         let unnoticed = drain.pacer.unnoticed(&watch.pods, clock::now());
-        let is_drained = matches!(next, Move::Done(DrainOutcome::Empty { of: Scope::All, .. }));
-        // An abort or a kill may come at any time, so this does not wait for the end.
-        let is_due = unnoticed.is_overdue || matches!(next, Move::Done(_));
-        if is_drained || (is_due && !unnoticed.versions.is_empty() && unnoticed.versions != noted) {
-            note_evictions(context, is_drained, &unnoticed.versions).await;
+        // This host may die, and its slot be freed by hand, before the drain ends.
+        if unnoticed.is_overdue && unnoticed.versions != noted {
+            evictions::try_to_note(context, false, &unnoticed.versions).await;
             noted = unnoticed.versions;
         }
+        let next = drain.decide(&watch.node, &watch.pods, clock::now());
         let (send, reason, wake) = match next {
-            Move::Done(outcome) => return Ok(Verdict::Drain(outcome)),
+            Move::Done(outcome) => {
+                let is_drained = matches!(outcome, DrainOutcome::Empty { of: Scope::All, .. });
+                let pacer = &mut drain.pacer;
+                evictions::publish(context, cluster_api, pacer, &watch.pods, is_drained).await?;
+                if is_drained {
+                    evictions::forget()?;
+                }
+                return Ok(Verdict::Drain(outcome));
+            }
             _ if closes_at.is_some_and(|it| it <= clock::time()) => {
                 return Ok(Verdict::WindowClosed);
             }
@@ -105,6 +112,10 @@ pub async fn drain(
             Move::Continue { send, reason, wake } => (send, reason, wake),
         };
         waiting(reason);
+        if !send.is_empty() && *drain.pacer.batches() != stored {
+            stored = drain.pacer.batches().clone();
+            evictions::store(&stored)?;
+        }
         let end = drain.end_of_grace(&watch.pods);
         if std::mem::replace(&mut grace_ends, end) != end {
             inputs.send(Input::GraceEnds(end));
@@ -114,14 +125,14 @@ pub async fn drain(
             if removal == Removal::Delete && reported.borrow_mut().insert(pod.uid.clone()) {
                 inputs.send(Input::Deleting(describe_deletion(api, &pod).await));
             }
-            let answer = evictions
+            let answer = remover
                 .remove(&pod, removal, context.config.drain.grace_period)
                 .await;
             (pod.uid, removal, answer.map_err(|error| error.to_string()))
         }));
         for (controller, since) in drain.pacer.awaited().iter().chain(&unnoticed.controllers) {
             if being_read.insert(controller.clone()) {
-                readings.push(read_replicas(cluster_api, controller.clone(), *since));
+                readings.push(poll_replicas(cluster_api, controller.clone(), *since));
             }
         }
         tokio::select! {
@@ -147,16 +158,6 @@ pub async fn drain(
     }
 }
 
-/// Lets other holders count on the replacements, but not on a stale status. The drain goes on if this fails.
-pub async fn note_evictions(context: &Context, is_drained: bool, unnoticed: &StaleVersions) {
-    let slot = context.snapshot().slot.clone();
-    if let Some((group, token)) = slot {
-        let note =
-            (context.clients).note_evictions(&group, is_drained.then_some(&token), unnoticed);
-        let _ = tokio::time::timeout(NOTE_TIMEOUT, note).await;
-    }
-}
-
 /// Names the pod, and the budget or the webhook that would refuse its eviction.
 async fn describe_deletion(api: &NodeApi, pod: &Pod) -> String {
     match api.remove(pod, Removal::DryRun, None).await {
@@ -165,7 +166,7 @@ async fn describe_deletion(api: &NodeApi, pod: &Pod) -> String {
     }
 }
 
-async fn read_replicas(
+async fn poll_replicas(
     api: &NodeApi,
     controller: Controller,
     awaited_since: Uptime,
@@ -176,14 +177,7 @@ async fn read_replicas(
         tokio::time::sleep((waited / POLL_SLOWDOWN).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL))
             .await;
     }
-    let began = clock::now();
-    let workload = api.workload(&controller).await;
-    let reading = Reading {
-        workload: workload.map_err(|error| Reason(error.to_string())),
-        began,
-        ended: clock::now(),
-    };
-    (controller, reading)
+    evictions::read_replicas(api, controller).await
 }
 
 pub async fn check(

@@ -3,6 +3,7 @@
 mod conflicts;
 mod cordon;
 mod drain;
+pub mod evictions;
 mod gates;
 mod health;
 mod hooks;
@@ -24,8 +25,6 @@ use policy::gates::{Checkpoint, GateContext, Purpose};
 use policy::lifecycle::{Input, Task, Upkeep, Verdict};
 use policy::notes::Notes;
 
-#[cfg(test)]
-pub use self::drain::note_evictions;
 pub use self::lock::leave_queue;
 use super::context::Context;
 use super::inbox;
@@ -141,7 +140,11 @@ async fn perform(
         Task::AwaitReturn(expected, settle) => {
             health::await_return(context, expected, settle, waiting).await?
         }
-        Task::Uncordon(node, token) => cordon::undo(&node, |node| uncordon(node, &token)).await?,
+        Task::Uncordon(node, token) => {
+            let verdict = cordon::undo(&node, |node| uncordon(node, &token)).await?;
+            evictions::publish_after_abort(context, &node).await?;
+            verdict
+        }
         Task::AwaitRecovery { notes, has_booted } => {
             gates::await_recovery(context, &notes, has_booted, waiting).await
         }

@@ -20,7 +20,7 @@ use super::cluster::{Cluster, TIME_TO_EVICT, may_stop_together};
 use crate::config::Config;
 use crate::daemon::context::Context;
 use crate::daemon::stand_in::Machine;
-use crate::daemon::tasks::note_evictions;
+use crate::daemon::tasks::evictions;
 use crate::gates::window::WindowGate;
 use crate::gates::{Closed, Gate, GateInput, GateResult, ceph, workloads};
 
@@ -199,7 +199,7 @@ impl Machine for Node {
                 cluster.borrow_mut().evict(index, true, self.now());
                 let time = cluster.borrow().nodes[index].drain_time;
                 sleep(time.saturating_sub(TIME_TO_EVICT)).await;
-                note_evictions(context, true, &[].into()).await;
+                evictions::try_to_note(context, true, &[].into()).await;
                 let baseline = baseline.clone().into();
                 return Some(Verdict::Drain(DrainOutcome::Empty {
                     baseline,

@@ -2,7 +2,7 @@
 
 use jiff::{Timestamp, ToSpan};
 use lab::workloads::{budget, deployment, pod, stateful_set, with};
-use lab::{Kubernetes, Witness, stays};
+use lab::{Kubernetes, Witness, eventually, stays};
 use serde_json::json;
 
 use crate::setups::{Nodes, OneNode, assert_check_finds, await_pod_event, crowded};
@@ -99,6 +99,39 @@ fn while_the_controllers_are_down_a_second_host_does_not_take_the_last_replica()
     site.cluster.restart_controllers();
     second.await_reboots(1);
     assert_eq!(web.fewest(), 1);
+}
+
+#[test]
+fn an_eviction_that_no_status_shows_outlasts_a_kill_and_an_abort() {
+    let mut site = crowded("health.settle = 0", &[(deployment("web", 3), 3)]);
+    site.cluster
+        .kubectl(&["rollout", "status", "deployment/web"])
+        .ok();
+    site.cluster.stop_controllers();
+    let Nodes {
+        hosts: [full, _],
+        cluster,
+        etcd,
+        ..
+    } = &site;
+    let is_noted = || etcd.get("/rebootd/claims").contains("unnoticed_evictions");
+    // As if the note had never reached the store.
+    let lose_the_note = || {
+        eventually("the eviction is noted", is_noted);
+        etcd.ctl(&["del", "/rebootd/claims"]).ok();
+    };
+    full.raise_sentinel();
+    eventually("one replica is gone", || cluster.pods("web").len() == 2);
+    lose_the_note();
+
+    full.run("systemctl kill --signal=KILL rebootd").ok();
+    lose_the_note();
+    stays("the others stay", || cluster.ready_pods("web") == 2);
+
+    full.run("rebootd cancel").ok();
+    eventually("the slot is free", || etcd.holders("default").is_empty());
+    assert!(is_noted());
+    assert!(!full.path("/var/lib/rebootd/evictions.json").exists());
 }
 
 #[test]
