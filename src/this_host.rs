@@ -122,7 +122,7 @@ pub async fn other_node(
         }
     };
     match read.await {
-        Err(kubernetes::Error::NoCredentials) => Ok(None),
+        Err(kubernetes::Error::NoCredentials | kubernetes::Error::NoKubeconfig(_)) => Ok(None),
         Err(error) if error.is_permanent() => Ok(None),
         answer => answer,
     }

@@ -21,6 +21,7 @@ pub struct Snapshot {
     pub phase_since: Timestamp,
     /// Since when a reboot has been needed, if it is still wanted.
     pub wanted_since: Option<Timestamp>,
+    pub run: Option<Token>,
     /// What asked for the present run. Empty if there is none.
     pub cause_of_run: String,
     /// See [`Run::has_failed`].
@@ -83,6 +84,7 @@ impl Context {
             phase_since: stored_since.unwrap_or(if is_same_phase { old.phase_since } else { now }),
             wanted_since: state.triggers.cause().and(status.needed_since),
             has_failed: run.is_some_and(Run::has_failed),
+            run: run.map(|run| run.token.clone()),
             cause_of_run: run.map(|run| run.cause.clone()).unwrap_or_default(),
             is_rejoining: lifecycle.is_rejoining(),
             awaits_jobs: run.is_some_and(|run| run.stage == Stage::AwaitingJobs),

@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ids::PodUid;
+use super::ids::{PodUid, Token};
 use super::lock::{Resource, StaleVersions};
 use super::node::{Controller, LocalReplicas, Pod};
 use super::reason::Reason;
@@ -50,8 +50,8 @@ pub struct Reading {
     pub ended: Uptime,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Batch {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
     controller: Controller,
     pods: BTreeSet<PodUid>,
     before: Replicas,
@@ -59,17 +59,14 @@ struct Batch {
     sent: Uptime,
 }
 
-/// The last batch of each workload, which must outlast a restart of the drain.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Batches {
-    /// Not by controller, as a Deployment has two ReplicaSets while it is being updated.
-    by_workload: BTreeMap<Resource, Batch>,
-}
+/// By workload, as a Deployment has two ReplicaSets while it is being updated.
+pub type Batches = BTreeMap<Resource, Batch>;
 
-impl Batches {
-    pub fn is_empty(&self) -> bool {
-        self.by_workload.is_empty()
-    }
+/// What must outlast a restart of the drain.
+#[derive(Serialize, Deserialize)]
+pub struct StoredBatches {
+    pub run: Token,
+    pub batches: Batches,
 }
 
 impl Batch {
@@ -116,7 +113,7 @@ impl Pacer {
     /// Goes on from the batches of a drain that was interrupted. Their evictions may or may not have been sent.
     pub fn resume(&mut self, batches: Batches, now: Uptime) {
         self.batches = batches;
-        for batch in self.batches.by_workload.values_mut() {
+        for batch in self.batches.values_mut() {
             batch.sent = now;
         }
     }
@@ -166,7 +163,7 @@ impl Pacer {
             if pods.iter().any(|pod| self.is_surged(pod)) {
                 free = free.min(workload.replicas.ready.saturating_sub(1));
             }
-            let batch = self.batches.by_workload.get(&workload.resource);
+            let batch = self.batches.get(&workload.resource);
             // Evictions that are repeated come first. Then the highest ordinal leaves first, which
             // is the order that a StatefulSet itself uses.
             pods.sort_by_key(|pod| {
@@ -195,8 +192,7 @@ impl Pacer {
         let Some(controller) = pod.controller.clone() else {
             return;
         };
-        let mut pods =
-            (self.batches.by_workload.remove(&resource)).map_or_else(BTreeSet::new, |it| it.pods);
+        let mut pods = (self.batches.remove(&resource)).map_or_else(BTreeSet::new, |it| it.pods);
         let is_progress = pods.insert(pod.uid.clone());
         let batch = Batch {
             controller,
@@ -211,7 +207,7 @@ impl Pacer {
                 *since = now;
             }
         }
-        self.batches.by_workload.insert(resource, batch);
+        self.batches.insert(resource, batch);
     }
 
     /// The evictions that have taken effect among `pods`, and that no reading has shown since.
@@ -221,7 +217,7 @@ impl Pacer {
                 .any(|it| it.uid == *uid && it.terminating.is_none())
         };
         let mut unnoticed = Unnoticed::default();
-        for (resource, batch) in &self.batches.by_workload {
+        for (resource, batch) in &self.batches {
             let is_shown = match self.readings.get(&batch.controller).map(|it| &it.workload) {
                 Some(Ok(Some(workload))) => workload.replicas.version != batch.before.version,
                 Some(Ok(None)) => true,
@@ -248,7 +244,7 @@ impl Pacer {
         leaving: &[&Pod],
     ) -> usize {
         let is_staying = |uid: &PodUid| staying.iter().any(|pod| pod.uid == *uid);
-        let Some(batch) = self.batches.by_workload.get_mut(&workload.resource) else {
+        let Some(batch) = self.batches.get_mut(&workload.resource) else {
             // These were deleted before this drain began, and the status may still count them.
             let is_counted = |pod: &&&Pod| {
                 pod.ready

@@ -11,7 +11,7 @@ use policy::history::AttemptOutcome;
 use policy::lock::{Backend, Claims, Counter, Pause, PauseNote, Progress, Record};
 use policy::node::ControllerKind;
 use policy::notices::NoticeKind;
-use policy::pacing::Batches;
+use policy::pacing::StoredBatches;
 use policy::phase::Phase;
 use policy::requests::Inbox;
 use policy::triggers::Source;
@@ -71,7 +71,7 @@ pub const SAMPLES: &[(&str, Reopen)] = &[
     ),
     (include_str!("v1/history-with-rehearsal.json"), history),
     (include_str!("v1/inbox-with-waiver.json"), stored::<Inbox>),
-    (include_str!("v1/evictions.json"), stored::<Batches>),
+    (include_str!("v1/evictions.json"), stored::<StoredBatches>),
 ];
 
 /// Each kind of stored value, by a part of the name of its file, key or annotation.

@@ -18,8 +18,9 @@ use policy::reason::Reason;
 use policy::time::Uptime;
 use policy::workloads::Cluster;
 
+use super::evictions::{self, BatchFile};
+use super::obstacles;
 use super::volumes::{self, Reader};
-use super::{evictions, obstacles};
 use crate::daemon::context::Context;
 use crate::daemon::job::InputSender;
 use crate::gates::drain::evictable_pods;
@@ -74,8 +75,8 @@ pub async fn drain(
         Cluster::default()
     };
     let mut drain = Drain::new(rules, baseline, removal, scope, terms, cluster);
-    let mut stored = evictions::load()?;
-    drain.pacer.resume(stored.clone(), clock::now());
+    let mut batch_file = BatchFile::of(context);
+    drain.pacer.resume(batch_file.load(), clock::now());
     let closes_at = window::closing_time(config, terms);
     let mut grace_ends = None;
     let mut noted = StaleVersions::new();
@@ -86,8 +87,10 @@ pub async fn drain(
     loop {
         let unnoticed = drain.pacer.unnoticed(&watch.pods, clock::now());
         // This host may die, and its slot be freed by hand, before the drain ends.
-        if unnoticed.is_overdue && unnoticed.versions != noted {
-            evictions::try_to_note(context, false, &unnoticed.versions).await;
+        if unnoticed.is_overdue
+            && unnoticed.versions != noted
+            && evictions::try_to_note(context, false, &unnoticed.versions).await
+        {
             noted = unnoticed.versions;
         }
         let next = drain.decide(&watch.node, &watch.pods, clock::now());
@@ -97,7 +100,7 @@ pub async fn drain(
                 let pacer = &mut drain.pacer;
                 evictions::publish(context, cluster_api, pacer, &watch.pods, is_drained).await?;
                 if is_drained {
-                    evictions::forget()?;
+                    batch_file.delete();
                 }
                 return Ok(Verdict::Drain(outcome));
             }
@@ -112,9 +115,8 @@ pub async fn drain(
             Move::Continue { send, reason, wake } => (send, reason, wake),
         };
         waiting(reason);
-        if !send.is_empty() && *drain.pacer.batches() != stored {
-            stored = drain.pacer.batches().clone();
-            evictions::store(&stored)?;
+        if !send.is_empty() {
+            batch_file.store(drain.pacer.batches())?;
         }
         let end = drain.end_of_grace(&watch.pods);
         if std::mem::replace(&mut grace_ends, end) != end {

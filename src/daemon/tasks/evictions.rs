@@ -10,31 +10,61 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use futures::future::join_all;
+use policy::ids::Token;
 use policy::lock::StaleVersions;
-use policy::node::{Controller, NodeRef, Pod};
-use policy::pacing::{Batches, Pacer, Reading};
+use policy::node::{Controller, Pod};
+use policy::pacing::{Batches, Pacer, Reading, StoredBatches};
 use policy::reason::Reason;
+use tokio::time::timeout;
 
 use crate::daemon::context::Context;
 use crate::kubernetes::NodeApi;
-use crate::sys::files::{self, optional};
-use crate::sys::{clock, versioned};
+use crate::sys::{clock, files, versioned};
 use crate::{lock, this_host};
 
 const FILE: &str = "/var/lib/rebootd/evictions.json";
 const OPTIONAL_NOTE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub fn load() -> anyhow::Result<Batches> {
-    Ok(versioned::read(Path::new(FILE))?.unwrap_or_default())
+/// The stored batches of the present run.
+pub struct BatchFile {
+    run: Token,
+    last_written: Vec<u8>,
 }
 
-pub fn store(batches: &Batches) -> anyhow::Result<()> {
-    files::replace(Path::new(FILE), &versioned::encode(batches)?)
-        .with_context(|| format!("cannot write {FILE}"))
-}
+impl BatchFile {
+    pub fn of(context: &Context) -> Self {
+        Self {
+            run: context.snapshot().run.clone().unwrap_or_default(),
+            last_written: Vec::new(),
+        }
+    }
 
-pub fn forget() -> anyhow::Result<()> {
-    (optional(fs::remove_file(FILE)).map(drop)).with_context(|| format!("cannot delete {FILE}"))
+    /// A damaged file counts as none, as it must not keep the host from draining or from freeing its slot.
+    pub fn load(&self) -> Batches {
+        let stored = versioned::read::<StoredBatches>(Path::new(FILE));
+        let stored = stored.inspect_err(|error| tracing::warn!("{error}"));
+        (stored.ok().flatten().filter(|it| it.run == self.run))
+            .map(|it| it.batches)
+            .unwrap_or_default()
+    }
+
+    pub fn store(&mut self, batches: &Batches) -> anyhow::Result<()> {
+        let content = versioned::encode(&StoredBatches {
+            run: self.run.clone(),
+            batches: batches.clone(),
+        })?;
+        if !batches.is_empty() && content != self.last_written {
+            files::replace(Path::new(FILE), &content)
+                .with_context(|| format!("cannot write {FILE}"))?;
+            self.last_written = content;
+        }
+        Ok(())
+    }
+
+    /// If this fails, the batches are only looked at once more.
+    pub fn delete(self) {
+        let _ = fs::remove_file(FILE);
+    }
 }
 
 pub async fn read_replicas(api: &NodeApi, controller: Controller) -> (Controller, Reading) {
@@ -71,23 +101,29 @@ pub async fn publish(
     Ok(())
 }
 
-/// Does nothing after a drain that has ended by itself.
-pub async fn publish_after_abort(context: &Context, node: &NodeRef) -> anyhow::Result<()> {
-    let batches = load()?;
+/// For a host that is about to free its slot. It does nothing after a drain that has ended by itself.
+pub async fn publish_unfinished(context: &Context) -> anyhow::Result<()> {
+    let file = BatchFile::of(context);
+    let batches = file.load();
     if batches.is_empty() {
         return Ok(());
     }
-    let pods = NodeApi::connect(node).await?.pods().await?;
-    let api = this_host::cluster_api(&context.config).await?;
-    let mut pacer = Pacer::default();
-    pacer.resume(batches, clock::now());
-    publish(context, &api, &mut pacer, &pods, false).await?;
-    forget()
+    if let Some(node) = context.find_node().await? {
+        let pods = NodeApi::connect(&node).await?.pods().await?;
+        let api = this_host::cluster_api(&context.config).await?;
+        let mut pacer = Pacer::default();
+        pacer.resume(batches, clock::now());
+        publish(context, &api, &mut pacer, &pods, false).await?;
+    }
+    file.delete();
+    Ok(())
 }
 
 /// For a note that is safe to lose, as this host's claims count until it has written another or freed its slot.
-pub async fn try_to_note(context: &Context, is_drained: bool, unnoticed: &StaleVersions) {
-    let _ = tokio::time::timeout(OPTIONAL_NOTE_TIMEOUT, note(context, is_drained, unnoticed)).await;
+/// Returns whether it was written.
+pub async fn try_to_note(context: &Context, is_drained: bool, unnoticed: &StaleVersions) -> bool {
+    let note = note(context, is_drained, unnoticed);
+    matches!(timeout(OPTIONAL_NOTE_TIMEOUT, note).await, Ok(Ok(())))
 }
 
 /// Lets other holders count on the replacements once the Node `is_drained`, but not on a stale status.

@@ -23,6 +23,7 @@ use policy::baseline::Baseline;
 use policy::cordon::uncordon;
 use policy::gates::{Checkpoint, GateContext, Purpose};
 use policy::lifecycle::{Input, Task, Upkeep, Verdict};
+use policy::lock::Goal;
 use policy::notes::Notes;
 
 pub use self::lock::leave_queue;
@@ -80,6 +81,9 @@ async fn perform(
     let done = |()| Verdict::Done;
     Ok(match task {
         Task::Lock(goal, group, token) => {
+            if goal == Goal::Release {
+                evictions::publish_unfinished(context).await?;
+            }
             Verdict::Lock(lock::run(context, &goal, &group, &token, inputs, &waiting).await?)
         }
         Task::AwaitGates(checkpoint, run) => {
@@ -140,11 +144,7 @@ async fn perform(
         Task::AwaitReturn(expected, settle) => {
             health::await_return(context, expected, settle, waiting).await?
         }
-        Task::Uncordon(node, token) => {
-            let verdict = cordon::undo(&node, |node| uncordon(node, &token)).await?;
-            evictions::publish_after_abort(context, &node).await?;
-            verdict
-        }
+        Task::Uncordon(node, token) => cordon::undo(&node, |node| uncordon(node, &token)).await?,
         Task::AwaitRecovery { notes, has_booted } => {
             gates::await_recovery(context, &notes, has_booted, waiting).await
         }
