@@ -100,7 +100,7 @@ pub async fn drain(
                 let pacer = &mut drain.pacer;
                 evictions::publish(context, cluster_api, pacer, &watch.pods, is_drained).await?;
                 if is_drained {
-                    batch_file.delete();
+                    BatchFile::delete();
                 }
                 return Ok(Verdict::Drain(outcome));
             }

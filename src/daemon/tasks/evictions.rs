@@ -62,7 +62,7 @@ impl BatchFile {
     }
 
     /// If this fails, the batches are only looked at once more.
-    pub fn delete(self) {
+    pub fn delete() {
         let _ = fs::remove_file(FILE);
     }
 }
@@ -103,8 +103,7 @@ pub async fn publish(
 
 /// For a host that is about to free its slot. It does nothing after a drain that has ended by itself.
 pub async fn publish_unfinished(context: &Context) -> anyhow::Result<()> {
-    let file = BatchFile::of(context);
-    let batches = file.load();
+    let batches = BatchFile::of(context).load();
     if batches.is_empty() {
         return Ok(());
     }
@@ -115,7 +114,7 @@ pub async fn publish_unfinished(context: &Context) -> anyhow::Result<()> {
         pacer.resume(batches, clock::now());
         publish(context, &api, &mut pacer, &pods, false).await?;
     }
-    file.delete();
+    BatchFile::delete();
     Ok(())
 }
 
