@@ -64,7 +64,7 @@ fn install(cluster: &Kubernetes, hosts: &[Host]) {
     cluster.provision_lock();
     println!("On each node:\n$ {SETTINGS}\n$ {INSTALL}");
     for host in hosts {
-        std::fs::copy(built("rebootd"), host.path("/rebootd")).unwrap();
+        lab::copy_program(built("rebootd"), host.path("/rebootd"));
         host.run(&format!("cd / && {SETTINGS} && {INSTALL}")).ok();
     }
 }

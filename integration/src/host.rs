@@ -207,7 +207,7 @@ impl<M: Machine> Host<M> {
     }
 
     fn install(&self, program: &str, file: &str) {
-        fs::copy(built(program), self.path(file)).unwrap();
+        crate::copy_program(built(program), self.path(file));
     }
 
     pub fn mask(&self, unit: &str) {

@@ -133,7 +133,7 @@ impl Host {
         let spec = &pod.unwrap()["spec"];
         if !self.path("/pod").exists() {
             fs::create_dir(self.path("/pod")).unwrap();
-            fs::copy(built("rebootd"), self.path("/pod/rebootd")).unwrap();
+            crate::copy_program(built("rebootd"), self.path("/pod/rebootd"));
         }
         self.run("rm -rf /pod/settings /pod/report.json").ok();
         self.project_secrets(cluster, spec);

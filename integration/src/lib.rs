@@ -51,7 +51,7 @@ pub use self::kubernetes::Kubernetes;
 pub use self::lab::{Lab, built, shipped};
 pub use self::machine::Machine;
 pub use self::manual::{Workstation, code_blocks, section, shell_blocks, with_passwords};
-pub use self::process::{Ran, run, signal};
+pub use self::process::{Ran, copy_program, run, signal};
 pub use self::prometheus::Prometheus;
 pub use self::proxy::LossyProxy;
 pub use self::shares::{Iscsi, Nfs};

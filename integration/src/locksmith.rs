@@ -135,7 +135,7 @@ impl Locksmith {
     pub fn run_on(&self, host: &Host) {
         let program = real_program().map(|program| {
             host.write("/usr/lib/locksmith/locksmithd", "");
-            std::fs::copy(program, host.path("/usr/lib/locksmith/locksmithd")).unwrap();
+            crate::copy_program(program, host.path("/usr/lib/locksmith/locksmithd"));
             "/usr/lib/locksmith/locksmithd"
         });
         let unit = "[Unit]\nAfter=update-engine.service\n[Service]\nEnvironmentFile=/etc/flatcar/update.conf";

@@ -98,7 +98,7 @@ impl Host<Vm> {
             "kubelet.service",
             &format!("{KUBELET_UNIT} --node-ip={}\n", host.machine.address),
         );
-        fs::copy(cached("bin/kubelet"), host.path("/usr/bin/kubelet")).unwrap();
+        crate::copy_program(cached("bin/kubelet"), host.path("/usr/bin/kubelet"));
         host.write("/etc/containerd/config.toml", CONTAINERD);
         // Pods use the host's network, but the Node is not Ready until a CNI plugin is configured.
         host.write(

@@ -130,3 +130,11 @@ impl Drop for Server {
         self.kill();
     }
 }
+
+/// Copies a program with `cp`. If this process had it open for writing, so would any child that another test forks
+/// meanwhile, and running it would fail with "Text file busy".
+#[track_caller]
+pub fn copy_program(from: impl AsRef<Path>, to: impl AsRef<Path>) {
+    let paths = [from.as_ref(), to.as_ref()];
+    run(Command::new("cp").arg("--preserve=mode").args(paths)).ok();
+}

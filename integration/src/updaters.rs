@@ -37,14 +37,14 @@ impl Host {
 
     pub fn install_stand_in(&self, name: &str) {
         let script = shipped("integration/scripts/updaters").join(format!("{name}.sh"));
-        fs::copy(script, self.path("/usr/bin").join(name)).unwrap();
+        crate::copy_program(script, self.path("/usr/bin").join(name));
     }
 
     /// For a host [`Self::on_ostree`]: the real Zincati, with the settings of Fedora CoreOS. It is not
     /// started.
     pub fn with_zincati(self) -> Self {
         self.install_stand_in("rpm-ostree");
-        fs::copy(cached("bin/zincati"), self.path("/usr/libexec/zincati")).unwrap();
+        crate::copy_program(cached("bin/zincati"), self.path("/usr/libexec/zincati"));
         self.write(
             "/usr/lib/zincati/config.d/30-updates.toml",
             "updates = { enabled = true, strategy = 'immediate' }\nagent.timing.steady_interval_secs = 1",

@@ -192,7 +192,7 @@ fn send_need_reboot_triggers_the_daemon() {
         .booted();
     if let Some(program) = real_program() {
         std::fs::remove_file(host.path("/usr/bin/locksmithctl")).unwrap();
-        std::fs::copy(program, host.path("/usr/bin/locksmithctl")).unwrap();
+        lab::copy_program(program, host.path("/usr/bin/locksmithctl"));
     }
     host.run("locksmithctl send-need-reboot").ok();
     host.await_standing("pending", "a need-reboot signal");

@@ -94,7 +94,7 @@ fn a_dry_run_leaves_locksmithd_running_and_its_slot_alone() {
          sh -c 'echo NAME=locksmithd >/run/update-engine/coordinator.conf; exec sleep infinity'\n",
     );
     host.write("/etc/rebootd.toml", "dry_run = true");
-    std::fs::copy(lab::built("rebootd"), host.path("/root/rebootd")).unwrap();
+    lab::copy_program(lab::built("rebootd"), host.path("/root/rebootd"));
     let host = host.booted();
     assert!(semaphore.lock(&host.id()));
     host.run("systemctl start locksmithd && /root/rebootd install")

@@ -1,7 +1,5 @@
 //! Updaters, services, bad settings, other rebooters, and the first start.
 
-use std::fs;
-
 use lab::{Etcd, Host, Lab, built, eventually, stays};
 
 use crate::setups::{HOLD, HOLDERS_GATE, OneNode, assert_check_finds, await_holding, fleet};
@@ -139,7 +137,7 @@ fn another_rebooter_closes_a_gate() {
 fn installing_runs_the_checks_and_postpones_a_reboot_that_is_wanted_already() {
     let lab = Lab::start();
     let host = Host::bare(&lab, "host");
-    fs::copy(built("rebootd"), host.path("/rebootd")).unwrap();
+    lab::copy_program(built("rebootd"), host.path("/rebootd"));
     host.write(
         "/etc/rebootd.toml",
         "hook = { at = 'on-abort', command = ['/missing'] }",

@@ -1,7 +1,6 @@
 //! Someone who follows a page of the manual, block by block, on a cluster of three nodes.
 
 use std::collections::VecDeque;
-use std::fs;
 
 use lab::{Host, Kubernetes, Lab, Workstation, built, code_blocks, eventually, shell_blocks};
 
@@ -26,7 +25,7 @@ impl Reader {
         let cluster = Kubernetes::start(&lab);
         let hosts = NODES.map(|name| {
             let host = Host::bare(&lab, name);
-            fs::copy(built("rebootd"), host.path("/rebootd")).unwrap();
+            lab::copy_program(built("rebootd"), host.path("/rebootd"));
             host.write(
                 "/etc/rebootd.toml.d/test.toml",
                 "health.settle = '1s'\ntrigger.loop_window = 0",

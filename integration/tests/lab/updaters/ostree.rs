@@ -228,7 +228,7 @@ fn zincati_stages_an_update_and_leaves_the_reboot_to_rebootd() {
         .on_ostree()
         .with_zincati()
         .booted();
-    std::fs::copy(lab::built("rebootd"), host.path("/root/rebootd")).unwrap();
+    lab::copy_program(lab::built("rebootd"), host.path("/root/rebootd"));
     host.run("touch /closed; /root/rebootd install").ok();
     assert_check_finds(&host, "updaters", "ok", "zincati has no update staged");
 
