@@ -67,9 +67,10 @@ async fn restart_etcd(etcd: &mut Client, tally: &Tally, lives: Vec<JoinHandle<()
         .with_keys_only()
         .with_sort(SortTarget::Create, SortOrder::Ascend);
     let tickets = etcd.get(QUEUE, Some(in_order)).await.unwrap().take_kvs();
+    // A key ends with the waiter's rank and its token.
     let waiting: Vec<_> = tickets
         .iter()
-        .map(|it| it.key_str().unwrap().rsplit('/').next().unwrap())
+        .map(|it| it.key_str().unwrap().rsplit('-').next().unwrap())
         .collect();
     let served = tally.order.borrow().len();
     tally.retries.take();
