@@ -65,9 +65,9 @@ async fn restart_etcd(etcd: &mut Client, tally: &Tally, lives: Vec<JoinHandle<()
     let in_order = GetOptions::new()
         .with_prefix()
         .with_keys_only()
-        .with_sort(SortTarget::Create, SortOrder::Ascend);
+        .with_sort(SortTarget::Key, SortOrder::Descend);
     let tickets = etcd.get(QUEUE, Some(in_order)).await.unwrap().take_kvs();
-    // A key ends with the waiter's rank and its token.
+    // A key ends with the waiter's rank and its token, and the greatest goes first.
     let waiting: Vec<_> = tickets
         .iter()
         .map(|it| it.key_str().unwrap().rsplit('-').next().unwrap())
