@@ -84,23 +84,26 @@ pub async fn drain(
     let reported = RefCell::new(BTreeSet::new());
     let mut requests = FuturesUnordered::new();
     let mut readings = FuturesUnordered::new();
+    // At most one. It is written beside the drain, so that a lock that is down holds up no eviction.
+    let mut notes = FuturesUnordered::new();
     loop {
         let unnoticed = drain.pacer.unnoticed(&watch.pods, clock::now());
         // This host may die, and its slot be freed by hand, before the drain ends.
-        if unnoticed.is_overdue
-            && unnoticed.versions != noted
-            && evictions::try_to_note(context, false, &unnoticed.versions).await
-        {
+        if unnoticed.is_overdue && unnoticed.versions != noted {
             noted = unnoticed.versions;
+            notes.clear();
+            notes.push(evictions::publish_meanwhile(context, noted.clone()));
         }
         let next = drain.decide(&watch.node, &watch.pods, clock::now());
         let (send, reason, wake) = match next {
             Move::Done(outcome) => {
                 let is_drained = matches!(outcome, DrainOutcome::Empty { of: Scope::All, .. });
-                let pacer = &mut drain.pacer;
-                evictions::publish(context, cluster_api, pacer, &watch.pods, is_drained).await?;
+                notes.clear();
+                let unnoticed =
+                    evictions::find_unnoticed(cluster_api, &mut drain.pacer, &watch.pods).await;
+                evictions::publish(context, is_drained, &unnoticed).await?;
                 if is_drained {
-                    BatchFile::delete();
+                    batch_file.delete();
                 }
                 return Ok(Verdict::Drain(outcome));
             }
@@ -145,6 +148,7 @@ pub async fn drain(
             Some((pod, removal, answer)) = requests.next() => {
                 drain.answered(&pod, removal, answer.map_err(Reason), clock::now());
             }
+            Some(()) = notes.next() => {}
             is_current = watch.follow() => if !is_current {
                 tokio::time::sleep(RELIST_DELAY).await;
                 watch = NodeWatch::start(api, WatchLifetime::Short).await?;

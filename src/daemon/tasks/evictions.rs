@@ -5,7 +5,7 @@
 //! aborted tells the other hosts before it frees its slot.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -15,33 +15,41 @@ use policy::lock::StaleVersions;
 use policy::node::{Controller, Pod};
 use policy::pacing::{Batches, Pacer, Reading, StoredBatches};
 use policy::reason::Reason;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::daemon::context::Context;
-use crate::kubernetes::NodeApi;
+use crate::kubernetes::{self, NodeApi};
 use crate::sys::{clock, files, versioned};
 use crate::{lock, this_host};
 
 const FILE: &str = "/var/lib/rebootd/evictions.json";
 const OPTIONAL_NOTE_TIMEOUT: Duration = Duration::from_secs(2);
+const NOTE_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// The stored batches of the present run.
 pub struct BatchFile {
+    path: PathBuf,
     run: Token,
     last_written: Vec<u8>,
 }
 
 impl BatchFile {
     pub fn of(context: &Context) -> Self {
+        let run = context.snapshot().run.clone().unwrap_or_default();
+        Self::at(FILE.into(), run)
+    }
+
+    fn at(path: PathBuf, run: Token) -> Self {
         Self {
-            run: context.snapshot().run.clone().unwrap_or_default(),
+            path,
+            run,
             last_written: Vec::new(),
         }
     }
 
     /// A damaged file counts as none, as it must not keep the host from draining or from freeing its slot.
     pub fn load(&self) -> Batches {
-        let stored = versioned::read::<StoredBatches>(Path::new(FILE));
+        let stored = versioned::read::<StoredBatches>(&self.path);
         let stored = stored.inspect_err(|error| tracing::warn!("{error}"));
         (stored.ok().flatten().filter(|it| it.run == self.run))
             .map(|it| it.batches)
@@ -49,21 +57,24 @@ impl BatchFile {
     }
 
     pub fn store(&mut self, batches: &Batches) -> anyhow::Result<()> {
+        if batches.is_empty() {
+            return Ok(());
+        }
         let content = versioned::encode(&StoredBatches {
             run: self.run.clone(),
             batches: batches.clone(),
         })?;
-        if !batches.is_empty() && content != self.last_written {
-            files::replace(Path::new(FILE), &content)
-                .with_context(|| format!("cannot write {FILE}"))?;
+        if content != self.last_written {
+            files::replace(&self.path, &content)
+                .with_context(|| format!("cannot write {}", self.path.display()))?;
             self.last_written = content;
         }
         Ok(())
     }
 
     /// If this fails, the batches are only looked at once more.
-    pub fn delete() {
-        let _ = fs::remove_file(FILE);
+    pub fn delete(self) {
+        let _ = fs::remove_file(self.path);
     }
 }
 
@@ -78,51 +89,69 @@ pub async fn read_replicas(api: &NodeApi, controller: Controller) -> (Controller
     (controller, reading)
 }
 
-/// Tells the other hosts of the evictions that a fresh reading does not show, and fails if it cannot. `pods` are those
-/// on the Node.
-pub async fn publish(
-    context: &Context,
-    api: &NodeApi,
-    pacer: &mut Pacer,
-    pods: &[Pod],
-    is_drained: bool,
-) -> anyhow::Result<()> {
+/// The evictions that a fresh reading does not show. `pods` are those on the Node.
+pub async fn find_unnoticed(api: &NodeApi, pacer: &mut Pacer, pods: &[Pod]) -> StaleVersions {
     let in_doubt = pacer.unnoticed(pods, clock::now()).controllers.into_keys();
     for (controller, reading) in join_all(in_doubt.map(|it| read_replicas(api, it))).await {
         pacer.observe(controller, reading);
     }
-    let unnoticed = pacer.unnoticed(pods, clock::now()).versions;
+    pacer.unnoticed(pods, clock::now()).versions
+}
+
+/// Tells the other hosts how a drain has ended. Fails if that leaves them unaware of an eviction.
+pub async fn publish(
+    context: &Context,
+    is_drained: bool,
+    unnoticed: &StaleVersions,
+) -> anyhow::Result<()> {
     if !unnoticed.is_empty() {
-        (note(context, is_drained, &unnoticed).await)
+        (note(context, is_drained, unnoticed).await)
             .context("cannot note an eviction that its workload's status does not show")?;
     } else if is_drained {
-        try_to_note(context, true, &unnoticed).await;
+        // This note is safe to lose, as this host's claims count until it has freed its slot.
+        let _ = timeout(OPTIONAL_NOTE_TIMEOUT, note(context, true, unnoticed)).await;
     }
     Ok(())
+}
+
+/// For a drain that is still going on. Returns once the note is written.
+pub async fn publish_meanwhile(context: &Context, unnoticed: StaleVersions) {
+    while let Err(error) = note(context, false, &unnoticed).await {
+        tracing::debug!("cannot note an eviction yet: {error}");
+        sleep(NOTE_RETRY_DELAY).await;
+    }
 }
 
 /// For a host that is about to free its slot. It does nothing after a drain that has ended by itself.
 pub async fn publish_unfinished(context: &Context) -> anyhow::Result<()> {
-    let batches = BatchFile::of(context).load();
+    let file = BatchFile::of(context);
+    let batches = file.load();
     if batches.is_empty() {
         return Ok(());
     }
-    if let Some(node) = context.find_node().await? {
-        let pods = NodeApi::connect(&node).await?.pods().await?;
-        let api = this_host::cluster_api(&context.config).await?;
+    // The other kinds of lock cannot hold a note.
+    if context.snapshot().slot.is_some() {
         let mut pacer = Pacer::default();
         pacer.resume(batches, clock::now());
-        publish(context, &api, &mut pacer, &pods, false).await?;
+        let unnoticed = match read_own_pods(context).await {
+            Ok((api, pods)) => find_unnoticed(&api, &mut pacer, &pods).await,
+            // The API or the credentials may be gone for good, and the slot must still be freed.
+            Err(error) => {
+                tracing::warn!("taking the last evictions as carried out, because {error}");
+                pacer.unnoticed(&[], clock::now()).versions
+            }
+        };
+        publish(context, false, &unnoticed).await?;
     }
-    BatchFile::delete();
+    file.delete();
     Ok(())
 }
 
-/// For a note that is safe to lose, as this host's claims count until it has written another or freed its slot.
-/// Returns whether it was written.
-pub async fn try_to_note(context: &Context, is_drained: bool, unnoticed: &StaleVersions) -> bool {
-    let note = note(context, is_drained, unnoticed);
-    matches!(timeout(OPTIONAL_NOTE_TIMEOUT, note).await, Ok(Ok(())))
+/// Also returns a connection that may read their workloads.
+async fn read_own_pods(context: &Context) -> Result<(NodeApi, Vec<Pod>), kubernetes::Error> {
+    let node = (context.find_node().await?).ok_or(kubernetes::Error::NoCredentials)?;
+    let pods = NodeApi::connect(&node).await?.pods().await?;
+    Ok((this_host::cluster_api(&context.config).await?, pods))
 }
 
 /// Lets other holders count on the replacements once the Node `is_drained`, but not on a stale status.
@@ -137,4 +166,30 @@ async fn note(
     };
     let drained = is_drained.then_some(&token);
     (context.clients.note_evictions(&group, drained, unnoticed)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../../tests/formats/v1/evictions.json");
+
+    #[test]
+    fn only_a_sound_file_of_this_run_is_loaded_and_any_other_is_replaced() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("evictions.json");
+        let file = || BatchFile::at(path.clone(), "9d1c".into());
+        fs::write(&path, SAMPLE).unwrap();
+        let batches = file().load();
+        assert_eq!(batches.len(), 1);
+
+        let of_another_run = SAMPLE.replace("9d1c", "77aa");
+        let newer = SAMPLE.replacen("\"version\": 1", "\"version\": 99", 1);
+        for content in [&of_another_run, &newer, &SAMPLE[..40], ""] {
+            fs::write(&path, content).unwrap();
+            assert!(file().load().is_empty(), "{content}");
+            file().store(&batches).unwrap();
+            assert!(file().load().keys().eq(batches.keys()));
+        }
+    }
 }

@@ -199,7 +199,7 @@ impl Machine for Node {
                 cluster.borrow_mut().evict(index, true, self.now());
                 let time = cluster.borrow().nodes[index].drain_time;
                 sleep(time.saturating_sub(TIME_TO_EVICT)).await;
-                evictions::try_to_note(context, true, &[].into()).await;
+                evictions::publish(context, true, &[].into()).await.unwrap();
                 let baseline = baseline.clone().into();
                 return Some(Verdict::Drain(DrainOutcome::Empty {
                     baseline,

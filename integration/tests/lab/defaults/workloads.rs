@@ -135,6 +135,28 @@ fn an_eviction_that_no_status_shows_outlasts_a_kill_and_an_abort() {
 }
 
 #[test]
+fn a_host_that_loses_its_credentials_in_a_drain_notes_its_eviction_and_frees_its_slot() {
+    let mut site = crowded("health.settle = 0", &[(deployment("web", 3), 3)]);
+    site.cluster
+        .kubectl(&["rollout", "status", "deployment/web"])
+        .ok();
+    site.cluster.stop_controllers();
+    let (full, etcd) = (&site.hosts[0], &site.etcd);
+    let is_noted = || etcd.get("/rebootd/claims").contains("unnoticed_evictions");
+    full.raise_sentinel();
+    eventually("the eviction is noted", is_noted);
+    etcd.ctl(&["del", "/rebootd/claims"]).ok();
+
+    full.run("rm /etc/kubernetes/kubelet.conf && rebootd cancel")
+        .ok();
+    eventually("the host gives up on its Node", || {
+        (full.run("rebootd cancel --force").ok()).contains("gave up on the Node")
+    });
+    eventually("the slot is free", || etcd.holders("default").is_empty());
+    assert!(is_noted());
+}
+
+#[test]
 fn the_attempt_aborts_when_a_replacement_does_not_come() {
     let only_here = json!({"kubernetes.io/hostname": "full"});
     let pinned = with(
