@@ -94,6 +94,18 @@ impl Error {
             || [400, 403, 422].into_iter().any(|code| self.has_code(code))
     }
 
+    /// Whether this host's credentials are missing, unreadable or refused.
+    pub fn is_about_credentials(&self) -> bool {
+        matches!(
+            self,
+            Self::Kubeconfig { .. }
+                | Self::NoKubeconfig(_)
+                | Self::NoCredentials
+                | Self::Expired { .. }
+                | Self::NotPermitted(_)
+        ) || [401, 403].into_iter().any(|code| self.has_code(code))
+    }
+
     pub fn has_code(&self, code: u16) -> bool {
         matches!(self, Self::Refused(status) if status.code == code)
     }

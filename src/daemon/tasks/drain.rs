@@ -88,11 +88,15 @@ pub async fn drain(
     let mut notes = FuturesUnordered::new();
     loop {
         let unnoticed = drain.pacer.unnoticed(&watch.pods, clock::now());
-        // This host may die, and its slot be freed by hand, before the drain ends.
-        if unnoticed.is_overdue && unnoticed.versions != noted {
-            noted = unnoticed.versions;
+        if unnoticed.versions != noted {
+            // An outdated note could replace another host's.
             notes.clear();
-            notes.push(evictions::publish_meanwhile(context, noted.clone()));
+            noted.clear();
+            // This host may die, and its slot be freed by hand, before the drain ends.
+            if unnoticed.is_overdue {
+                noted = unnoticed.versions;
+                notes.push(evictions::publish_meanwhile(context, noted.clone()));
+            }
         }
         let next = drain.decide(&watch.node, &watch.pods, clock::now());
         let (send, reason, wake) = match next {

@@ -133,25 +133,35 @@ pub async fn publish_unfinished(context: &Context) -> anyhow::Result<()> {
     if context.snapshot().slot.is_some() {
         let mut pacer = Pacer::default();
         pacer.resume(batches, clock::now());
-        let unnoticed = match read_own_pods(context).await {
-            Ok((api, pods)) => find_unnoticed(&api, &mut pacer, &pods).await,
-            // The API or the credentials may be gone for good, and the slot must still be freed.
-            Err(error) => {
-                tracing::warn!("taking the last evictions as carried out, because {error}");
-                pacer.unnoticed(&[], clock::now()).versions
-            }
-        };
+        // Without its credentials, a host cannot tell which pods have stayed, and counts them all as gone.
+        let pods = unless_credentials_fail(own_pods(context).await)?.unwrap_or_default();
+        let unnoticed =
+            match unless_credentials_fail(this_host::cluster_api(&context.config).await)? {
+                Some(api) => find_unnoticed(&api, &mut pacer, &pods).await,
+                None => pacer.unnoticed(&pods, clock::now()).versions,
+            };
         publish(context, false, &unnoticed).await?;
     }
     file.delete();
     Ok(())
 }
 
-/// Also returns a connection that may read their workloads.
-async fn read_own_pods(context: &Context) -> Result<(NodeApi, Vec<Pod>), kubernetes::Error> {
+async fn own_pods(context: &Context) -> Result<Vec<Pod>, kubernetes::Error> {
     let node = (context.find_node().await?).ok_or(kubernetes::Error::NoCredentials)?;
-    let pods = NodeApi::connect(&node).await?.pods().await?;
-    Ok((this_host::cluster_api(&context.config).await?, pods))
+    NodeApi::connect(&node).await?.pods().await
+}
+
+/// An outage of the API is waited out. Credentials may be gone for good, and the slot must still be freed.
+fn unless_credentials_fail<T>(
+    result: Result<T, kubernetes::Error>,
+) -> Result<Option<T>, kubernetes::Error> {
+    match result {
+        Err(error) if error.is_about_credentials() => {
+            tracing::warn!("cannot check the last evictions: {error}");
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
 }
 
 /// Lets other holders count on the replacements once the Node `is_drained`, but not on a stale status.
