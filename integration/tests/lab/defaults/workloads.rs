@@ -149,9 +149,11 @@ fn a_host_that_loses_its_credentials_in_a_drain_notes_its_eviction_and_frees_its
 
     full.run("rm /etc/kubernetes/kubelet.conf && rebootd cancel")
         .ok();
-    eventually("the host gives up on its Node", || {
-        (full.run("rebootd cancel --force").ok()).contains("gave up on the Node")
-    });
+    for left in ["cordoned", "with rebootd's labels"] {
+        eventually("the host gives up on its Node", || {
+            (full.run("rebootd cancel --force").ok()).contains(&format!("may be left {left}"))
+        });
+    }
     eventually("the slot is free", || etcd.holders("default").is_empty());
     assert!(is_noted());
 }
