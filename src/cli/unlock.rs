@@ -141,12 +141,14 @@ impl GroupCommand {
             group.ok_or_else(|| refused("it does not show that its host uses this lock"))?;
         let fleet = Fleet::open(&self.config, &self.group_client.clients)?;
         let hosts = fleet.inventory(Some(&group)).await?.hosts;
-        for host in hosts.iter().filter(|it| it.name == *name) {
+        // A host that only waits for a slot, even for a maintenance, has not changed its Node yet.
+        let under_way = hosts.iter().filter(|it| it.status.phase > Phase::Queued);
+        for host in under_way.filter(|it| it.name == *name) {
             if host.status.maintenance.is_some() {
                 return Err(refused(
                     "it is in maintenance; end that, or `rebootd forget` the host",
                 ));
-            } else if node.ready && !host.is_stopped && host.status.phase > Phase::Queued {
+            } else if node.ready && !host.is_stopped {
                 return Err(refused(
                     "its daemon runs; `rebootd cancel --force` ends its reboot",
                 ));
