@@ -1,6 +1,7 @@
 //! Restores the lock's store from a backup in the middle of reboots, by the steps of
 //! `docs/lock.md`. With the lock in Kubernetes, the Nodes and pods go back too.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use lab::{Host, eventually};
@@ -39,6 +40,7 @@ impl Site {
         });
         // A host that starts no other run would keep a cordon that has come back with its Node.
         for host in &self.hosts {
+            let mut refusals = BTreeSet::new();
             eventually("no cordon of that time is left", || {
                 let Some(node) = self.node(host) else {
                     return false;
@@ -46,7 +48,10 @@ impl Site {
                 let is_clean = node["metadata"]["annotations"]["rebootd/claim"].is_null();
                 if !is_clean {
                     let cluster = self.cluster.read().unwrap();
-                    cluster.rebootd(&["unlock", &host.name, "--force"]);
+                    let unlock = cluster.rebootd(&["unlock", &host.name, "--force"]);
+                    if !unlock.succeeded() && refusals.insert(unlock.stderr.clone()) {
+                        eprint!("{}", unlock.stderr);
+                    }
                 }
                 is_clean
             });

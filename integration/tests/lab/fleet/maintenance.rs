@@ -1,10 +1,10 @@
 //! `rebootd maintenance`.
 
 use lab::workloads::{daemon_set, deployment};
-use lab::{Host, Lab, Machine, stays};
+use lab::{Host, Lab, Machine, eventually, stays};
 
 use super::site::Site;
-use crate::setups::{NODE, Nodes, OneNode, request_and_wait};
+use crate::setups::{IN_KUBERNETES, NODE, Nodes, OneNode, cluster_for_lock, request_and_wait};
 
 pub fn maintain(site: &Site) {
     let [a, b] = ["a", "b"].map(|name| site.boot(name, ""));
@@ -122,4 +122,38 @@ fn it_needs_no_lock_and_a_reboot_that_is_wanted_as_well_keeps_its_window() {
     host.run("rebootd maintenance end --wait").ok();
     host.await_standing("pending", "gate window is closed");
     assert_eq!(host.reboots(), 0);
+}
+
+#[test]
+fn unlock_lifts_a_restored_cordon_until_the_maintenance_has_begun() {
+    let lab = Lab::start();
+    let cluster = cluster_for_lock(&lab);
+    let host = Host::new(&lab, "a")
+        .configured(IN_KUBERNETES)
+        .in_cluster(&lab, &cluster)
+        .booted();
+    let await_listed_as = |phase: &str| {
+        eventually(&format!("the host is listed as {phase}"), || {
+            let listing = cluster.rebootd(&["hosts", "--json"]).stdout;
+            listing.contains(&format!("\"phase\": \"{phase}\""))
+        });
+    };
+    let unlock = || cluster.rebootd(&["unlock", "a", "--force"]);
+    host.run("rebootd pause && rebootd maintenance start --reason fan")
+        .ok();
+    await_listed_as("queued");
+    // As a backup of the cluster would bring them back.
+    let record = r#"rebootd/claim={"token":"9d1c","cordon":true,"annotations":{},"labels":{}}"#;
+    cluster.kubectl(&["annotate", "node", "a", record]).ok();
+    let cordon = r#"--patch={"spec": {"unschedulable": true}}"#;
+    (cluster.kubectl(&["patch", "node", "a", "--field-manager=rebootd", cordon])).ok();
+    unlock().says(&["removed rebootd's cordon and marks"]);
+    assert!(!cluster.is_cordoned("a"));
+
+    host.run("rebootd resume").ok();
+    await_listed_as("maintenance");
+    host.run("systemctl stop rebootd").ok();
+    unlock().says(&["freed the slot of a"]);
+    unlock().fails_with(1, "it is in maintenance");
+    assert!(cluster.is_cordoned("a"));
 }
