@@ -134,9 +134,8 @@ pub async fn drain(
             if removal == Removal::Delete && reported.borrow_mut().insert(pod.uid.clone()) {
                 inputs.send(Input::Deleting(describe_deletion(api, &pod).await));
             }
-            let answer = remover
-                .remove(&pod, removal, context.config.drain.grace_period)
-                .await;
+            let grace_period = config.drain.grace_period;
+            let answer = remover.remove(&pod, removal, grace_period).await;
             (pod.uid, removal, answer.map_err(|error| error.to_string()))
         }));
         for (controller, since) in drain.pacer.awaited().iter().chain(&unnoticed.controllers) {
