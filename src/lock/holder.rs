@@ -75,6 +75,12 @@ impl Clients {
         let note = |claims: Option<Claims>| {
             // The store may have lost the claims since this host made its own.
             let claims = claims.or_else(|| (!unnoticed.is_empty()).then(Claims::default))?;
+            let is_noted = (unnoticed.iter())
+                .all(|(workload, version)| claims.has_unnoticed_eviction(workload, version));
+            // The note is repeated for as long as a status is stale, and each write wakes the waiting hosts.
+            if is_noted && drained.is_none() {
+                return Some(claims);
+            }
             let claims = claims.with_unnoticed_evictions(unnoticed, store_clock::now());
             Some(drained.into_iter().fold(claims, Claims::with_drained))
         };

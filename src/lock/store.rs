@@ -197,8 +197,8 @@ impl dyn DocumentStore + '_ {
         Ok(self.get(key).await?.decode()?.unwrap_or_default())
     }
 
-    /// Applies `change` by compare-and-swap until it succeeds. A value that cannot be read is never
-    /// overwritten.
+    /// Applies `change` by compare-and-swap until it succeeds. If it returns `None`, the key is
+    /// deleted. A value that cannot be read is never overwritten.
     pub async fn update<T: Serialize + DeserializeOwned>(
         &self,
         key: &Key,

@@ -106,7 +106,7 @@ pub async fn drain(
                 let unnoticed =
                     evictions::find_unnoticed(cluster_api, &mut drain.pacer, &watch.pods).await;
                 evictions::publish(context, is_drained, &unnoticed).await?;
-                if is_drained {
+                if is_drained && unnoticed.is_empty() {
                     batch_file.delete();
                 }
                 return Ok(Verdict::Drain(outcome));

@@ -1,8 +1,9 @@
-//! Keeps track of paced evictions until their workloads' statuses show them, or the other hosts know that they do not.
+//! Keeps track of paced evictions until their workloads' statuses show them.
 //!
 //! While the controllers are down, a status still counts an evicted replica, and only the host that evicted it knows
-//! better. So it stores each eviction before it sends it. A drain that starts again goes on from there, and one that is
-//! aborted tells the other hosts before it frees its slot.
+//! better. So it stores each eviction before it sends it, and a drain that starts again goes on from there. It tells the
+//! other hosts by a note in the lock. A restore can lose that note, so the host also keeps its slot until the status shows
+//! the eviction, and meanwhile puts the note back.
 
 use std::fs;
 use std::path::PathBuf;
@@ -122,8 +123,10 @@ pub async fn publish_meanwhile(context: &Context, unnoticed: StaleVersions) {
     }
 }
 
-/// For a host that is about to free its slot. It does nothing after a drain that has ended by itself.
-pub async fn publish_unfinished(context: &Context) -> anyhow::Result<()> {
+/// For a host that is about to free its slot. Fails while a status does not show one of its evictions.
+///
+/// It fails rather than waits, so that `rebootd cancel --force` can end the attempts.
+pub async fn check_noticed(context: &Context) -> anyhow::Result<()> {
     let file = BatchFile::of(context);
     let batches = file.load();
     if batches.is_empty() {
@@ -134,15 +137,40 @@ pub async fn publish_unfinished(context: &Context) -> anyhow::Result<()> {
         let mut pacer = Pacer::default();
         pacer.resume(batches, clock::now());
         // Without its credentials, a host cannot tell which pods have stayed, and counts them all as gone.
-        let pods = unless_credentials_fail(own_pods(context).await)?.unwrap_or_default();
-        let unnoticed =
-            match unless_credentials_fail(this_host::cluster_api(&context.config).await)? {
-                Some(api) => find_unnoticed(&api, &mut pacer, &pods).await,
-                None => pacer.unnoticed(&pods, clock::now()).versions,
-            };
+        let pods = unless_credentials_fail(own_pods(context).await)?;
+        let knows_its_pods = pods.is_some();
+        let pods = pods.unwrap_or_default();
+        let read = unless_credentials_fail(read_unnoticed(context, &mut pacer, &pods).await)?;
+        let unnoticed = pacer.unnoticed(&pods, clock::now()).versions;
         publish(context, false, &unnoticed).await?;
+        let is_certain = knows_its_pods && read.is_some();
+        if let Some(workload) = unnoticed.keys().next().filter(|_| is_certain) {
+            anyhow::bail!(
+                "waiting for the status of {workload} to show an eviction; if that lasts, see \
+                 whether kube-controller-manager runs"
+            );
+        }
     }
     file.delete();
+    Ok(())
+}
+
+/// Gives `pacer` a fresh reading of each workload whose eviction it has not seen yet.
+async fn read_unnoticed(
+    context: &Context,
+    pacer: &mut Pacer,
+    pods: &[Pod],
+) -> Result<(), kubernetes::Error> {
+    let api = this_host::cluster_api(&context.config).await?;
+    for controller in pacer.unnoticed(pods, clock::now()).controllers.into_keys() {
+        let began = clock::now();
+        let reading = Reading {
+            workload: Ok(api.workload(&controller).await?),
+            began,
+            ended: clock::now(),
+        };
+        pacer.observe(controller, reading);
+    }
     Ok(())
 }
 

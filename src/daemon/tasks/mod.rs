@@ -82,7 +82,7 @@ async fn perform(
     Ok(match task {
         Task::Lock(goal, group, token) => {
             if goal == Goal::Release {
-                evictions::publish_unfinished(context).await?;
+                evictions::check_noticed(context).await?;
             }
             Verdict::Lock(lock::run(context, &goal, &group, &token, inputs, &waiting).await?)
         }

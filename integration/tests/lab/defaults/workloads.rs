@@ -93,10 +93,21 @@ fn while_the_controllers_are_down_a_second_host_does_not_take_the_last_replica()
     let [first, second, _] = &site.hosts;
     let web = Witness::of_ready_pods(&site.cluster, "web");
     first.raise_sentinel();
-    first.await_reboots(1);
+    first.await_standing("verifying", "Deployment default/web to show an eviction");
+    // As after a restore.
+    site.etcd.ctl(&["del", "/rebootd/claims"]).ok();
+    let claims = || site.etcd.get("/rebootd/claims");
+    eventually("the note is put back", || {
+        claims().contains("unnoticed_evictions")
+    });
+    let noted = claims();
+    stays("no retry changes it", || claims() == noted);
+    assert_eq!(site.etcd.holders("default").len(), 1);
+    first.run("rebootd set-max 2").ok();
     second.raise_sentinel();
     second.await_standing("", "Deployment default/web does not show its last eviction");
     site.cluster.restart_controllers();
+    first.await_reboots(1);
     second.await_reboots(1);
     assert_eq!(web.fewest(), 1);
 }
@@ -129,8 +140,14 @@ fn an_eviction_that_no_status_shows_outlasts_a_kill_and_an_abort() {
     stays("the others stay", || cluster.ready_pods("web") == 2);
 
     full.run("rebootd cancel").ok();
+    full.await_standing("", "Deployment default/web to show an eviction");
+    lose_the_note();
+    eventually("the note is put back", is_noted);
+    assert_eq!(etcd.holders("default").len(), 1);
+
+    site.cluster.restart_controllers();
+    let (full, etcd) = (&site.hosts[0], &site.etcd);
     eventually("the slot is free", || etcd.holders("default").is_empty());
-    assert!(is_noted());
     assert!(!full.path("/var/lib/rebootd/evictions.json").exists());
 }
 
