@@ -103,7 +103,7 @@ pub async fn drain(
             Move::Done(outcome) => {
                 let is_drained = matches!(outcome, DrainOutcome::Empty { of: Scope::All, .. });
                 notes.clear();
-                let unnoticed =
+                let (unnoticed, _) =
                     evictions::find_unnoticed(cluster_api, &mut drain.pacer, &watch.pods).await;
                 evictions::publish(context, is_drained, &unnoticed).await?;
                 if is_drained && unnoticed.is_empty() {
@@ -186,7 +186,8 @@ async fn poll_replicas(
         tokio::time::sleep((waited / POLL_SLOWDOWN).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL))
             .await;
     }
-    evictions::read_replicas(api, controller).await
+    let (reading, _) = evictions::read_replicas(api, &controller).await;
+    (controller, reading)
 }
 
 pub async fn check(

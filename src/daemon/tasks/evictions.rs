@@ -79,24 +79,39 @@ impl BatchFile {
     }
 }
 
-pub async fn read_replicas(api: &NodeApi, controller: Controller) -> (Controller, Reading) {
+/// A failed reading has only the text of its error, so the error is returned too.
+pub async fn read_replicas(
+    api: &NodeApi,
+    controller: &Controller,
+) -> (Reading, Option<kubernetes::Error>) {
     let began = clock::now();
-    let workload = api.workload(&controller).await;
+    let (workload, error) = match api.workload(controller).await {
+        Ok(workload) => (Ok(workload), None),
+        Err(error) => (Err(Reason(error.to_string())), Some(error)),
+    };
     let reading = Reading {
-        workload: workload.map_err(|error| Reason(error.to_string())),
+        workload,
         began,
         ended: clock::now(),
     };
-    (controller, reading)
+    (reading, error)
 }
 
-/// The evictions that a fresh reading does not show. `pods` are those on the Node.
-pub async fn find_unnoticed(api: &NodeApi, pacer: &mut Pacer, pods: &[Pod]) -> StaleVersions {
-    let in_doubt = pacer.unnoticed(pods, clock::now()).controllers.into_keys();
-    for (controller, reading) in join_all(in_doubt.map(|it| read_replicas(api, it))).await {
+/// The evictions that a fresh reading does not show, and the error if one of the readings failed. `pods` are those on
+/// the Node.
+pub async fn find_unnoticed(
+    api: &NodeApi,
+    pacer: &mut Pacer,
+    pods: &[Pod],
+) -> (StaleVersions, Option<kubernetes::Error>) {
+    let in_doubt = pacer.unnoticed(pods, clock::now()).controllers;
+    let readings = join_all(in_doubt.keys().map(|it| read_replicas(api, it))).await;
+    let mut first_error = None;
+    for (controller, (reading, error)) in in_doubt.into_keys().zip(readings) {
         pacer.observe(controller, reading);
+        first_error = first_error.or(error);
     }
-    pacer.unnoticed(pods, clock::now()).versions
+    (pacer.unnoticed(pods, clock::now()).versions, first_error)
 }
 
 /// Tells the other hosts how a drain has ended. Fails if that leaves them unaware of an eviction.
@@ -123,73 +138,49 @@ pub async fn publish_meanwhile(context: &Context, unnoticed: StaleVersions) {
     }
 }
 
-/// For a host that is about to free its slot. Fails while a status does not show one of its evictions.
+/// Notes the evictions that no status shows yet. A host that `keeps_slot` fails while there is one.
 ///
-/// It fails rather than waits, so that `rebootd cancel --force` can end the attempts.
-pub async fn check_noticed(context: &Context) -> anyhow::Result<()> {
+/// It fails rather than waits, so that `rebootd cancel --force` can end the attempts. An outage of the API is waited out
+/// in the same way. But credentials may be gone for good, and the slot must still be freed.
+pub async fn check(context: &Context, keeps_slot: bool) -> anyhow::Result<()> {
     let file = BatchFile::of(context);
     let batches = file.load();
     if batches.is_empty() {
         return Ok(());
     }
-    // The other kinds of lock cannot hold a note.
-    if context.snapshot().slot.is_some() {
-        let mut pacer = Pacer::default();
-        pacer.resume(batches, clock::now());
-        // Without its credentials, a host cannot tell which pods have stayed, and counts them all as gone.
-        let pods = unless_credentials_fail(own_pods(context).await)?;
-        let knows_its_pods = pods.is_some();
-        let pods = pods.unwrap_or_default();
-        let read = unless_credentials_fail(read_unnoticed(context, &mut pacer, &pods).await)?;
-        let unnoticed = pacer.unnoticed(&pods, clock::now()).versions;
-        publish(context, false, &unnoticed).await?;
-        let is_certain = knows_its_pods && read.is_some();
-        if let Some(workload) = unnoticed.keys().next().filter(|_| is_certain) {
-            anyhow::bail!(
-                "waiting for the status of {workload} to show an eviction; if that lasts, see \
-                 whether kube-controller-manager runs"
-            );
+    let mut pacer = Pacer::default();
+    pacer.resume(batches, clock::now());
+    let (unnoticed, error) = match cluster_api_and_own_pods(context).await {
+        Ok((api, pods)) => find_unnoticed(&api, &mut pacer, &pods).await,
+        // The host cannot tell which pods have stayed, and counts them all as gone.
+        Err(error) if error.is_about_credentials() => {
+            (pacer.unnoticed(&[], clock::now()).versions, Some(error))
         }
+        // The note of an eviction that was refused would stop other hosts for no reason.
+        Err(error) => return Err(error.into()),
+    };
+    publish(context, false, &unnoticed).await?;
+    match (error, unnoticed.keys().next()) {
+        (Some(error), _) if error.is_about_credentials() => {
+            tracing::warn!("cannot check the last evictions: {error}");
+        }
+        (Some(error), _) if keeps_slot => return Err(error.into()),
+        (None, Some(workload)) if keeps_slot => anyhow::bail!(
+            "waiting for the status of {workload} to show an eviction; if that lasts, see \
+             whether kube-controller-manager runs"
+        ),
+        _ => {}
     }
     file.delete();
     Ok(())
 }
 
-/// Gives `pacer` a fresh reading of each workload whose eviction it has not seen yet.
-async fn read_unnoticed(
+async fn cluster_api_and_own_pods(
     context: &Context,
-    pacer: &mut Pacer,
-    pods: &[Pod],
-) -> Result<(), kubernetes::Error> {
-    let api = this_host::cluster_api(&context.config).await?;
-    for controller in pacer.unnoticed(pods, clock::now()).controllers.into_keys() {
-        let began = clock::now();
-        let reading = Reading {
-            workload: Ok(api.workload(&controller).await?),
-            began,
-            ended: clock::now(),
-        };
-        pacer.observe(controller, reading);
-    }
-    Ok(())
-}
-
-async fn own_pods(context: &Context) -> Result<Vec<Pod>, kubernetes::Error> {
+) -> Result<(NodeApi, Vec<Pod>), kubernetes::Error> {
     let node = (context.find_node().await?).ok_or(kubernetes::Error::NoCredentials)?;
-    NodeApi::connect(&node).await?.pods().await
-}
-
-/// An outage of the API is waited out. Credentials may be gone for good, and the slot must still be freed.
-fn unless_credentials_fail<T>(
-    result: Result<T, kubernetes::Error>,
-) -> Result<Option<T>, kubernetes::Error> {
-    match result {
-        Err(error) if error.is_about_credentials() => {
-            tracing::warn!("cannot check the last evictions: {error}");
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
+    let pods = NodeApi::connect(&node).await?.pods().await?;
+    Ok((this_host::cluster_api(&context.config).await?, pods))
 }
 
 /// Lets other holders count on the replacements once the Node `is_drained`, but not on a stale status.

@@ -23,7 +23,6 @@ use policy::baseline::Baseline;
 use policy::cordon::uncordon;
 use policy::gates::{Checkpoint, GateContext, Purpose};
 use policy::lifecycle::{Input, Task, Upkeep, Verdict};
-use policy::lock::Goal;
 use policy::notes::Notes;
 
 pub use self::lock::leave_queue;
@@ -81,9 +80,6 @@ async fn perform(
     let done = |()| Verdict::Done;
     Ok(match task {
         Task::Lock(goal, group, token) => {
-            if goal == Goal::Release {
-                evictions::check_noticed(context).await?;
-            }
             Verdict::Lock(lock::run(context, &goal, &group, &token, inputs, &waiting).await?)
         }
         Task::AwaitGates(checkpoint, run) => {
@@ -150,6 +146,9 @@ async fn perform(
         }
         Task::AwaitWorkloads(baseline) => {
             gates::await_workloads(context, &baseline.local_replicas, waiting).await
+        }
+        Task::CheckEvictions { keeps_slot } => {
+            evictions::check(context, keeps_slot).await.map(done)?
         }
         Task::CleanUpGates(notes) => GateSet::new(&context.config)
             .clean_up(&notes)

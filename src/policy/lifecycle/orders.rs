@@ -198,13 +198,14 @@ impl Lifecycle {
             Some(run)
                 if force
                     && self.failures > 0
+                    && !run.keeps_slot_for_evictions()
                     && let Some(answer) = run.stage.row().force_cancel_reply =>
             {
                 let stage = run.stage;
                 self.give_up_undoing(stage);
                 answer
             }
-            Some(run) if run.is_verifying() && force => {
+            Some(run) if force && (run.is_verifying() || run.keeps_slot_for_evictions()) => {
                 self.log(
                     EventKind::Overridden,
                     format!("the return checks were waived {by}"),

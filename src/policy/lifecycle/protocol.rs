@@ -153,6 +153,11 @@ pub enum Task {
         has_booted: bool,
     },
     AwaitWorkloads(Baseline),
+    /// Notes in the lock each eviction that its workload's status does not show.
+    CheckEvictions {
+        /// Whether the task also fails for as long as there is one.
+        keeps_slot: bool,
+    },
     AwaitReturn(Baseline, Duration),
 }
 

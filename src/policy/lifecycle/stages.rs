@@ -717,9 +717,29 @@ impl Stage {
                 task: |input| Some(Task::CleanUpGates(input.notes()?)),
                 deadline: None,
                 on_denied: OnDenied::Halt,
-                next: Some(Self::Unmarking),
+                next: Some(Self::CheckingEvictions),
                 force_cancel_reply: Some(
                     "gave up on cleaning up, so a change such as Ceph's noout or a silence may be left",
+                ),
+            },
+            // While the controllers are down, a status still counts an evicted replica, and the next
+            // host would take another. A note in the lock says so, but a restore can lose it, so
+            // the host stays to put it back.
+            Self::CheckingEvictions => Row {
+                section: Section::Restoring,
+                phase: Phase::Verifying,
+                activity: "checking that the workloads show their evictions",
+                is_needed: |run, _| run.has_rebootds_lock() && run.has_cordoned(),
+                task: |input| {
+                    Some(Task::CheckEvictions {
+                        keeps_slot: input.run.keeps_slot_for_evictions(),
+                    })
+                },
+                deadline: None,
+                on_denied: OnDenied::Halt,
+                next: Some(Self::Unmarking),
+                force_cancel_reply: Some(
+                    "gave up on the workloads' statuses, which may still count an evicted replica",
                 ),
             },
             // The Node's labels and annotations are restored last, as they keep autoscalers from
@@ -857,6 +877,11 @@ impl Run {
         ) && self.abort.is_none()
     }
 
+    /// Whether the run waits for statuses to show its evictions. It does so after an abort too.
+    pub(super) fn keeps_slot_for_evictions(&self) -> bool {
+        self.stage == Stage::CheckingEvictions && self.return_checks == ReturnChecks::Full
+    }
+
     /// Whether the host has booted during the run.
     pub fn has_booted(&self) -> bool {
         match self.outage {
@@ -886,8 +911,11 @@ impl Run {
 
     /// An operator waits for a maintenance, and only rebootd's own lock lists its waiters.
     pub(super) fn may_give_turn(&self) -> bool {
-        let lists_waiters = (self.group.as_ref()).is_some_and(|it| it.backend.names_its_holders());
-        lists_waiters && !self.is_for_maintenance()
+        self.has_rebootds_lock() && !self.is_for_maintenance()
+    }
+
+    fn has_rebootds_lock(&self) -> bool {
+        (self.group.as_ref()).is_some_and(|it| it.backend.names_its_holders())
     }
 
     fn delay_of_evictions(&self, rules: &Rules) -> Duration {

@@ -228,6 +228,7 @@ pub enum Stage {
     AwaitingRecovery,
     AwaitingWorkloads,
     CleaningUpGates,
+    CheckingEvictions,
     Unmarking,
     RejoiningLoadBalancers,
     Releasing,

@@ -92,13 +92,13 @@ fn while_the_controllers_are_down_a_second_host_does_not_take_the_last_replica()
 
     let [first, second, _] = &site.hosts;
     let web = Witness::of_ready_pods(&site.cluster, "web");
+    let backup = site.etcd.back_up();
     first.raise_sentinel();
     first.await_standing("verifying", "Deployment default/web to show an eviction");
-    // As after a restore.
-    site.etcd.ctl(&["del", "/rebootd/claims"]).ok();
+    site.etcd.restore(Some(&backup));
     let claims = || site.etcd.get("/rebootd/claims");
-    eventually("the note is put back", || {
-        claims().contains("unnoticed_evictions")
+    eventually("the slot and the note are put back", || {
+        site.etcd.holders("default").len() == 1 && claims().contains("unnoticed_evictions")
     });
     let noted = claims();
     stays("no retry changes it", || claims() == noted);
@@ -145,9 +145,9 @@ fn an_eviction_that_no_status_shows_outlasts_a_kill_and_an_abort() {
     eventually("the note is put back", is_noted);
     assert_eq!(etcd.holders("default").len(), 1);
 
-    site.cluster.restart_controllers();
-    let (full, etcd) = (&site.hosts[0], &site.etcd);
+    full.run("rebootd cancel --force").ok();
     eventually("the slot is free", || etcd.holders("default").is_empty());
+    assert!(is_noted());
     assert!(!full.path("/var/lib/rebootd/evictions.json").exists());
 }
 

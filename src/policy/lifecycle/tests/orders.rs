@@ -126,7 +126,7 @@ fn a_forced_cancel_gives_up_a_clean_up_only_if_that_fails() {
         host.command(Order::Cancel { force: true })
             .starts_with("gave up on the Node")
     );
-    assert_eq!(host.stage(), Some(Stage::Unmarking));
+    assert_eq!(host.stage(), Some(Stage::CheckingEvictions));
 
     let mut host = host.at(Stage::Releasing);
     host.fail();
@@ -138,6 +138,38 @@ fn a_forced_cancel_gives_up_a_clean_up_only_if_that_fails() {
         host.task(),
         Some(Task::Lock(Goal::FindOwnSlots, ..))
     ));
+}
+
+#[test]
+fn a_stale_status_keeps_the_slot_until_an_operator_ends_the_wait() {
+    let aborted = || {
+        let mut host = Host::plain().at(Stage::Draining);
+        host.deny();
+        host
+    };
+    let check = |keeps_slot| Some(Task::CheckEvictions { keeps_slot });
+    let mut unlocked = Host::plain().at(Stage::CheckingEvictions);
+    assert!(matches!(
+        unlocked.lifecycle.watch(),
+        Some(Task::Lock(Goal::WatchSlot, ..))
+    ));
+    unlocked.lose_slot();
+    assert_eq!(unlocked.task(), check(false));
+
+    for start in [Host::plain, aborted] {
+        let mut host = start().at(Stage::CheckingEvictions);
+        assert_eq!(host.task(), check(true));
+        host.fail();
+        let reply = host.command(Order::Cancel { force: true });
+        assert_eq!(reply, "return checks waived");
+        host.run_until(|it| it.task() == check(false));
+
+        // Not even the note can be written.
+        host.fail();
+        let reply = host.command(Order::Cancel { force: true });
+        assert!(reply.starts_with("gave up on the workloads"), "{reply}");
+        assert_eq!(host.finish(), [Stage::Unmarking, Stage::Releasing]);
+    }
 }
 
 #[test]

@@ -35,6 +35,7 @@ fn a_reboot_with_every_option_passes_every_stage_in_order() {
             AwaitingRecovery,
             AwaitingWorkloads,
             CleaningUpGates,
+            CheckingEvictions,
             Unmarking,
             RejoiningLoadBalancers,
             Releasing
@@ -60,6 +61,7 @@ fn a_plain_node_skips_the_optional_stages() {
             AwaitingNode,
             Uncordoning,
             Settling,
+            CheckingEvictions,
             Unmarking,
             Releasing
         ]
@@ -119,6 +121,7 @@ fn an_abort_undoes_as_much_as_was_done() {
                 AwaitingEvictedPods,
                 AwaitingWorkloads,
                 CleaningUpGates,
+                CheckingEvictions,
                 Unmarking,
                 RejoiningLoadBalancers,
                 Releasing,
@@ -164,6 +167,7 @@ fn an_unlock_leaves_the_nodes_own_checks_and_a_forced_cancel_none() {
             Uncordoning,
             Hooks(AfterUncordon),
             CleaningUpGates,
+            CheckingEvictions,
             Unmarking,
             Releasing
         ]
@@ -173,7 +177,13 @@ fn an_unlock_leaves_the_nodes_own_checks_and_a_forced_cancel_none() {
     forced.command(Order::Cancel { force: true });
     assert_eq!(
         forced.finish(),
-        [Uncordoning, CleaningUpGates, Unmarking, Releasing]
+        [
+            Uncordoning,
+            CleaningUpGates,
+            CheckingEvictions,
+            Unmarking,
+            Releasing
+        ]
     );
 }
 

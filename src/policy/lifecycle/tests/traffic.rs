@@ -57,7 +57,10 @@ fn after_its_jobs_a_host_passes_its_gates_and_counts_again() {
 fn jobs_that_outlast_their_time_fail_the_attempt_with_nothing_to_recover() {
     let mut host = awaiting_jobs();
     assert_eq!(host.wait(), WAIT_TIMEOUT);
-    assert_eq!(host.finish(), [Uncordoning, Unmarking, Releasing]);
+    assert_eq!(
+        host.finish(),
+        [Uncordoning, CheckingEvictions, Unmarking, Releasing]
+    );
     assert!(
         host.lifecycle
             .reason()

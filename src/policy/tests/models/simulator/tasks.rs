@@ -212,12 +212,16 @@ impl World {
             Task::AwaitLogouts(_) | Task::AwaitWorkloads(_) if !self.healed && self.rng.bool() => {
                 None
             }
+            Task::CheckEvictions { keeps_slot: true } if !self.healed && self.rng.bool() => {
+                Some(Verdict::Failed("a status is stale".to_owned()))
+            }
             Task::OfferTurn(turn, _) if host.member.has_job() && turn.given_to.is_empty() => Some(
                 Verdict::OthersGoFirst(["waiter".into()].into(), "it has a job".to_owned()),
             ),
             Task::AwaitLogouts(_)
             | Task::OfferTurn(..)
             | Task::AwaitWorkloads(_)
+            | Task::CheckEvictions { .. }
             | Task::CompareVersion { .. }
             | Task::AwaitRecovery { .. } => Some(Verdict::Done),
             Task::Recount(.., terms)
