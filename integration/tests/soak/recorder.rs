@@ -303,21 +303,20 @@ impl Recorder {
         let Some(list) = self.get("/api/v1/pods?labelSelector=app=pair") else {
             return;
         };
+        let pods = list["items"].as_array().unwrap();
         let serves = |pod: &&Value| {
-            let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+            let container = &pod["status"]["containerStatuses"][0];
             // The power may fail under both pods, or under one just after the other was rightly evicted.
-            let has_lost_power =
-                pod["status"]["containerStatuses"][0]["lastState"]["terminated"].is_object();
+            let has_lost_power = container["lastState"]["terminated"].is_object();
+            // The pod's Ready condition is no measure. The node controller clears it on a healthy node
+            // when its own watch of the Leases has been down for long, after restarts of the API server.
             pod["metadata"]["deletionTimestamp"].is_null()
-                && (has_lost_power
-                    || conditions.any(|it| it["type"] == "Ready" && it["status"] == "True"))
+                && (has_lost_power || container["ready"] == true)
         };
-        let ready = list["items"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(serves)
-            .count();
+        let ready = pods.iter().filter(serves).count();
+        if ready == 0 {
+            eprintln!("at {}, no replica is left: {list}", jiff::Timestamp::now());
+        }
         if ready < 2 {
             self.note(Fact::Replicas(ready));
         }
