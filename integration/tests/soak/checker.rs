@@ -117,6 +117,7 @@ pub fn violations(history: &[Fact]) -> Vec<String> {
             ),
             Fact::Rest { boot } => demand(!is_still_requested(&history[..index], boot), "requests"),
             Fact::Fault { .. }
+            | Fact::ControllersRestarted
             | Fact::Undrained(_)
             | Fact::Trigger { .. }
             | Fact::Request { .. }

@@ -3,6 +3,7 @@
 //! `SOAK_REBOOTS` and `SOAK_SEED` choose the length and the faults.
 
 mod checker;
+mod controllers;
 mod faults;
 mod hazards;
 mod operator;
@@ -106,13 +107,14 @@ fn summary(site: &Site, history: &[Fact]) -> String {
     let count = |test: fn(&Fact) -> bool| history.iter().filter(|fact| test(fact)).count();
     format!(
         "{} reboots under {} faults, of which {} began during one other and {} during two; {} \
-         restores, {} maintenances; {} of {} calls and releases were seen only in part",
+         restores, {} maintenances, {} restarts of stuck controllers; {} of {} calls and releases were seen only in part",
         site.recorder.reboots(),
         count(|fact| matches!(fact, Fact::Fault { .. })),
         count(|fact| matches!(fact, Fact::Fault { others: 1, .. })),
         count(|fact| matches!(fact, Fact::Fault { others: 2, .. })),
         count(|fact| matches!(fact, Fact::Restored(_))),
         count(|fact| matches!(fact, Fact::Maintenance { .. })),
+        count(|fact| matches!(fact, Fact::ControllersRestarted)),
         count(Fact::is_partial),
         count(|fact| matches!(fact, Fact::Call { .. } | Fact::Release { .. })),
     )

@@ -77,6 +77,7 @@ pub enum Fact {
     Restored(Value),
     /// The operator has finished the steps that follow a restore.
     Recovered,
+    ControllersRestarted,
 }
 
 pub struct Recorder {

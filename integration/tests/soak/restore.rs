@@ -74,6 +74,7 @@ impl Site {
     /// Returns whether the host is between two reboots.
     fn see_out_of_its_reboot(&self, host: &Host) -> bool {
         let standing = host.standing().unwrap_or_default();
+        self.restart_controllers_if_stuck(&host.name, &standing);
         if standing.contains("a reboot may be under way") {
             let name = host.name.clone();
             self.recorder.note(Fact::Cancel { host: name });

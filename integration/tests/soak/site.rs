@@ -1,20 +1,20 @@
 //! Six nodes with applications, a three-member etcd and the API server. That etcd holds either the
 //! lock, or the data of an API server that holds the lock.
 
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use lab::members::CONTROL_PLANE_LABEL;
 use lab::workloads::{budget, daemon_set, deployment, with};
 use lab::{Etcd, Host, Kubernetes, Lab};
 use serde_json::{Value, json};
 
+use crate::controllers::ControllerWaits;
 use crate::recorder::{Recorder, Store};
 use crate::volumes;
 
 /// What `lock.max` comes to.
 pub const LIMIT: usize = 4;
 const HOSTS: usize = 6;
-/// These always run the current version.
 pub const CONTROL_PLANE: [&str; 2] = ["node-1", "node-2"];
 /// The API server's time limits how fast the soak runs, and nothing here would be throttled.
 const API_FLAGS: &str = "--enable-priority-and-fairness=false";
@@ -27,7 +27,7 @@ pub const WINDOW_CLOSED: &str = "/etc/window-closed";
 /// Fields drop in this order.
 pub struct Site {
     pub store: Store,
-    /// Every third host runs it.
+    pub controller_waits: Mutex<ControllerWaits>,
     pub hosts: Vec<Host>,
     pub recorder: Arc<Recorder>,
     pub cluster: Arc<RwLock<Kubernetes>>,
@@ -96,6 +96,7 @@ impl Site {
         drop(api);
         Self {
             store,
+            controller_waits: Mutex::default(),
             hosts,
             recorder,
             cluster,

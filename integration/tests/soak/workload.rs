@@ -28,6 +28,7 @@ impl Site {
     fn unblock(&self, host: &Host) -> Option<String> {
         let standing = host.standing()?;
         self.recorder.note_standing(&host.name, &standing);
+        self.restart_controllers_if_stuck(&host.name, &standing);
         if standing.contains("gate own") {
             host.write(GATE, "");
         } else if standing.contains("window") {
