@@ -309,8 +309,8 @@ impl Recorder {
             let container = &pod["status"]["containerStatuses"][0];
             // The power may fail under both pods, or under one just after the other was rightly evicted.
             let has_lost_power = container["lastState"]["terminated"].is_object();
-            // The pod's Ready condition is no measure. The node controller clears it on a healthy node
-            // when its own watch of the Leases has been down for long, after restarts of the API server.
+            // The pod's Ready condition would not tell whose doing a loss is, as the node controller
+            // clears it whenever it has seen no heartbeat of the node, and leaves the container's alone.
             pod["metadata"]["deletionTimestamp"].is_null()
                 && (has_lost_power || container["ready"] == true)
         };
