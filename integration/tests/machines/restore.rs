@@ -67,7 +67,10 @@ fn no_container_runs_at_the_reboot_call_after_a_restore() {
         }
 
         host.run("touch /run/go").ok();
-        eventually("the reboot is called for", || has("/run/running-at-call"));
+        eventually("the reboot is called for", || {
+            // The shell creates the file before `pgrep` has counted.
+            host.run("test -s /run/running-at-call").succeeded()
+        });
         assert_eq!(host.run("cat /run/running-at-call").ok(), "0", "{moment:?}");
         assert!(cluster.is_cordoned(NODE), "{moment:?}");
         host.run("rebootd cancel --force").ok();
