@@ -72,23 +72,25 @@ fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
     let lines = BufReader::new(child.stdout.take().unwrap())
         .lines()
         .map(Result::unwrap);
-    for line in lines.take_while(|line| line != "measure the load") {
-        if line == "overload the API" {
-            overload(&cluster);
-            lab.write("recovered", "");
-        } else {
-            println!("{line}");
+    for line in lines {
+        match line.as_str() {
+            "overload the API" => {
+                overload(&cluster);
+                lab.write("recovered", "");
+            }
+            "measure the load" => {
+                if hosts > 5 {
+                    measure_load(&cluster);
+                }
+                assert!(child.try_wait().unwrap().is_none(), "the hosts have failed");
+                child.kill().unwrap();
+                child.wait().unwrap();
+                return;
+            }
+            _ => println!("{line}"),
         }
     }
-    if benchmark == "overload" {
-        return assert!(child.wait().unwrap().success(), "the hosts have failed");
-    }
-    if hosts > 5 {
-        measure_load(&cluster);
-    }
-    assert!(child.try_wait().unwrap().is_none(), "the hosts have failed");
-    child.kill().unwrap();
-    child.wait().unwrap();
+    assert!(child.wait().unwrap().success(), "the hosts have failed");
 }
 
 /// The API server gets under a hundredth of a processor, so that requests pile up and time out. That lasts beyond
