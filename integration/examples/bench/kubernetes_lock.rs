@@ -91,6 +91,7 @@ fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
         }
     }
     assert!(child.wait().unwrap().success(), "the hosts have failed");
+    assert_eq!(benchmark, "overload", "the hosts ended unmeasured");
 }
 
 /// The API server gets under a hundredth of a processor, so that requests pile up and time out. That lasts beyond
