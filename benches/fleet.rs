@@ -15,7 +15,6 @@ use policy::lifecycle::HostStatus;
 use policy::lock::{Limit, Resource};
 use policy::phase::Phase;
 use rebootd::internals::config::{self, Config, Timing};
-use rebootd::internals::daemon::SettingsFiles;
 use rebootd::internals::fleet::{Comparison, Fleet, RecordWriter, host_key};
 use rebootd::internals::lock::{Clients, LockMemory};
 use rebootd::internals::sys::clock;
@@ -23,7 +22,7 @@ use rebootd::internals::sys::digest::sha256;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::hosts::{report_and_listen, start};
+use super::hosts::{report_and_listen, report_step, start};
 
 const WEEK: Duration = Duration::from_hours(7 * 24);
 
@@ -178,7 +177,7 @@ async fn listen(number: usize, config: Config, knows: oneshot::Sender<()>) {
     let mut reporting = report_and_listen(&context);
     let mut knows = Some(knows);
     loop {
-        context.take_snapshot(&host, &SettingsFiles::default());
+        report_step(&context, &mut host);
         let is_asked = !context.snapshot().requests.pending.is_empty();
         if let Some(knows) = knows.take_if(|_| is_asked) {
             knows.send(()).unwrap();
@@ -203,7 +202,7 @@ pub async fn await_settings(file: &Path, hosts: usize) {
         tokio::task::spawn_local(async move {
             let mut reporting = report_and_listen(&context);
             loop {
-                context.take_snapshot(&host, &SettingsFiles::default());
+                report_step(&context, &mut host);
                 host.step(reporting.next().await, clock::now());
             }
         });

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use policy::gates::{GateContext, Purpose};
 use policy::ids::HostId;
-use policy::lifecycle::{EventKind, Input, Lifecycle, State, Task, Verdict};
+use policy::lifecycle::{Event, EventKind, Input, Lifecycle, State, Task, Verdict};
 use policy::lock::{Goal, LockOutcome};
 use policy::notes::Notes;
 use policy::order::Order;
 use rebootd::internals::config::Config;
 use rebootd::internals::daemon::{
-    Context, Job, JobSlot, SettingsFiles, run_task, run_watch, take_part_in_fleet,
+    Context, Job, JobSlot, SettingsFiles, follow_history, run_task, run_watch, take_part_in_fleet,
 };
 use rebootd::internals::lock::LockMemory;
 use rebootd::internals::sys::clock;
@@ -47,8 +47,8 @@ pub struct Tally {
     pub retries: RefCell<Vec<Duration>>,
     /// The gates are real too, and not only the lock.
     reads_gates: bool,
-    /// Meanwhile the hosts only write their records, and want no reboot.
-    pub is_enrolling: Cell<bool>,
+    /// The hosts from this number on only write their records, and want no reboot yet.
+    pub first_idle: Cell<Option<usize>>,
     /// What each host last said that it waits for, at a gate or in the queue.
     pub reasons: RefCell<BTreeMap<HostId, String>>,
     /// Why the last task has failed, if no answer has come since.
@@ -67,7 +67,6 @@ impl Tally {
     pub fn reading_gates() -> Self {
         Self {
             reads_gates: true,
-            is_enrolling: true.into(),
             ..Self::new(0)
         }
     }
@@ -178,13 +177,23 @@ pub fn report_and_listen(context: &Rc<Context>) -> Job {
     })
 }
 
+/// Does what the daemon does after each step, and returns the step's events. The history fixes the
+/// time since which a reboot is needed. Without it, that time would differ by microseconds in each
+/// snapshot, and the host would write its record each time.
+pub fn report_step(context: &Context, host: &mut Lifecycle) -> Vec<Event> {
+    let events = host.take_events();
+    follow_history(context, host, &events).unwrap();
+    context.take_snapshot(host, &SettingsFiles::default());
+    events
+}
+
 pub async fn live(number: usize, config: Config, tally: Rc<Tally>) {
     let mut stored = None;
     for boot in 0_u128.. {
         let (context, mut host) = start(number, boot, &config, stored.take());
         let mut reporting = report_and_listen(&context);
-        while tally.is_enrolling.get() {
-            context.take_snapshot(&host, &SettingsFiles::default());
+        while tally.first_idle.get().is_some_and(|first| number >= first) {
+            report_step(&context, &mut host);
             timeout(DOWNTIME * 4, reporting.next()).await.ok();
         }
         if boot == 0 || tally.order.borrow().len() < tally.timed {
@@ -216,11 +225,11 @@ async fn run_until_reboot(
     let (mut task, mut watch) = (JobSlot::EMPTY, JobSlot::EMPTY);
     let mut began = Instant::now();
     let mut has_failed = false;
+    report_step(context, host);
     while !matches!(
         (host.task(), host.wake_at()),
         (Some(Task::Reboot(_)), _) | (None, None)
     ) {
-        context.take_snapshot(host, &SettingsFiles::default());
         task.run(host.task(), |task| {
             began = Instant::now();
             start_task(context, task, tally)
@@ -251,8 +260,8 @@ async fn run_until_reboot(
             _ = reporting.next() => continue,
         };
         host.step(input, clock::now());
-        let is_retrying =
-            (host.take_events().iter()).any(|event| event.kind == EventKind::Retrying);
+        let events = report_step(context, host);
+        let is_retrying = events.iter().any(|event| event.kind == EventKind::Retrying);
         if is_retrying
             && tally.order.borrow().len() >= tally.timed
             && !std::mem::replace(&mut has_failed, true)

@@ -17,7 +17,7 @@ use rebootd::internals::config::Config;
 use tokio::time::sleep;
 
 use super::hosts::{Tally, live};
-use super::kubernetes::config_in;
+use super::kubernetes::{TIME_BETWEEN_STARTS, config_in};
 
 const POLL: Duration = Duration::from_millis(500);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
@@ -25,8 +25,6 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 const DOWNTIME: Duration = Duration::from_secs(10);
 /// Far beyond the target, so that a miss still gives a figure.
 const PATIENCE: Duration = Duration::from_mins(6);
-/// This machine cannot start all hosts at once.
-const TIME_BETWEEN_STARTS: Duration = Duration::from_millis(60);
 
 /// What one host shares with the main thread.
 #[derive(Default)]
@@ -102,7 +100,6 @@ fn start_host(number: usize, config: Config, holders: Arc<Mutex<BTreeSet<HostId>
         let mut tally = Tally::reading_gates();
         tally.holders = holders;
         let tally = Rc::new(tally);
-        tally.is_enrolling.set(false);
         tokio::task::spawn_local(live(number, config, Rc::clone(&tally)));
         let mut has_slot_since = None;
         loop {

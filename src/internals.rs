@@ -11,6 +11,7 @@ pub mod config {
 
 pub mod daemon {
     pub use crate::daemon::context::Context;
+    pub use crate::daemon::history::follow as follow_history;
     pub use crate::daemon::job::{Job, JobSlot};
     pub use crate::daemon::publish::take_part_in_fleet;
     pub use crate::daemon::snapshot::SettingsFiles;

@@ -4,7 +4,7 @@ mod banner;
 pub mod context;
 mod first_start;
 mod fleet_settings;
-mod history;
+pub mod history;
 mod inbox;
 pub mod job;
 mod loaded_settings;

@@ -15,8 +15,7 @@ const LOAD_TIME: Duration = Duration::from_mins(10);
 const REQUEST_COUNTER: &str = "apiserver_request_total{";
 
 pub fn queue() {
-    // One thread starts all hosts, which takes minutes for the long queue. Its waiters then need
-    // two more to begin polling.
+    // The waiters of the long queue need minutes to begin polling.
     run("kubernetes", 5, 3, &json!({}));
     run("kubernetes", 1000, 300, &json!({}));
 }
