@@ -62,8 +62,13 @@ fn run(benchmark: &str, hosts: usize, settle: usize, annotations: &Value) {
     for name in names() {
         cluster.kubeconfig_for(&lab, &format!("system:node:{name}"), "system:nodes");
     }
-    let mut command = Command::new(built("rebootd-bench"));
+    // In an overload each host has threads of its own. At equal priority, they would keep the API
+    // server from the processors after it has recovered, which hosts on other machines cannot do.
+    let niceness = if benchmark == "overload" { "19" } else { "0" };
+    let mut command = Command::new("nice");
     command
+        .args(["-n", niceness])
+        .arg(built("rebootd-bench"))
         .arg(benchmark)
         .arg(lab.path(""))
         .args([hosts, settle].map(|it| it.to_string()));
