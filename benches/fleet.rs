@@ -23,6 +23,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::hosts::{report_and_listen, report_step, start};
+use super::kubernetes::TIME_BETWEEN_STARTS;
 
 const WEEK: Duration = Duration::from_hours(7 * 24);
 
@@ -217,8 +218,7 @@ pub async fn await_settings(file: &Path, hosts: usize) {
     let mut knowing = Vec::new();
     for number in 0..hosts {
         knowing.push(follow(number));
-        // One thread makes every host's TLS handshakes, which would all time out if they came at once.
-        sleep(Duration::from_millis(50)).await;
+        sleep(TIME_BETWEEN_STARTS).await;
     }
     await_records(&config, hosts).await;
     sleep(Duration::from_secs(5)).await;
