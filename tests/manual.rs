@@ -1,5 +1,5 @@
 //! The man pages, the completions and the provisioning examples, against the binary, and the
-//! manual's links.
+//! manual's links and commands.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -219,5 +219,42 @@ fn only_the_pages_that_the_lab_follows_have_commands() {
     assert_eq!(
         with_commands,
         followed.split(' ').map(str::to_owned).collect()
+    );
+}
+
+/// The lab runs only the page's blocks. With no kubeconfig, these get as far as looking for it.
+#[test]
+fn each_command_in_the_text_for_on_call_works_from_a_workstation_or_says_otherwise() {
+    let page = include_str!("../docs/on-call.md");
+    let commands: Vec<_> = (page.split("`rebootd ").skip(1))
+        .map(|rest| rest.split_once('`').unwrap())
+        .filter(|(_, after)| !after.starts_with(" on the host"))
+        .map(|(words, _)| words.replace("NAME", "a").replace("FILE", "/dev/null"))
+        .collect();
+    assert!(commands.len() > 10, "{commands:?}");
+    for words in commands {
+        let script = format!("\"$0\" --kubeconfig /no-kubeconfig {words}");
+        let output = Command::new("sh")
+            .args(["-c", &script, env!("CARGO_BIN_EXE_rebootd")])
+            .output()
+            .unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains("/no-kubeconfig"), "{words}: {error}");
+    }
+}
+
+/// The alerts link to the installed page for on call, which links to the others.
+#[test]
+fn the_packages_install_each_page_of_the_manual() {
+    let installed: BTreeSet<_> = (include_str!("../packaging/files").split_whitespace())
+        .filter(|word| word.starts_with("docs/"))
+        .map(PathBuf::from)
+        .collect();
+    let pages = markdown_files(Path::new("docs")).into_iter();
+    assert_eq!(
+        installed,
+        pages
+            .filter(|page| !page.starts_with("docs/contributing"))
+            .collect()
     );
 }
