@@ -21,12 +21,20 @@ impl Prometheus {
     /// Each entry of `alerts` gives an alert's name and how long it stays pending before it fires.
     /// An alert whose name ends in `Full` has the severity `critical`, and the others `warning`.
     pub fn start(lab: &Lab, alerts: &[(&str, &str)]) -> Self {
-        Self::start_with(lab, alerts, None, &json!({}), USUAL_HISTORY)
+        Self::start_with_history(lab, alerts, USUAL_HISTORY)
     }
 
     /// It has had the metric `up` for only this many minutes, as after a restart with empty storage.
     pub fn start_with_history(lab: &Lab, alerts: &[(&str, &str)], minutes: i64) -> Self {
-        Self::start_with(lab, alerts, None, &json!({}), minutes)
+        let this = Self::start_with(lab, alerts, None, &json!({}), minutes);
+        // The history is backfilled and has no alerts, so until the rules are first evaluated the
+        // server looks like one that has run all that time and found nothing.
+        for (name, _) in alerts {
+            crate::eventually(&format!("Prometheus has the alert {name}"), || {
+                this.has_data(&format!("ALERTS{{alertname={name:?}}}"))
+            });
+        }
+        this
     }
 
     /// It wants the user `me`, with the password `test`.
