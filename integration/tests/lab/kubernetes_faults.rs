@@ -120,8 +120,12 @@ fn each_refusal_is_waited_out_with_its_cause_and_its_fix() {
 
     let arrivals = Arc::new(Mutex::new(Vec::new()));
     let noted = Arc::clone(&arrivals);
-    api.set_rule(move |_, _| {
-        noted.lock().unwrap().push(Instant::now());
+    api.set_rule(move |request, _| {
+        // Several of the daemon's tasks may send together once the delay is over, so only the
+        // lock's requests are timed.
+        if request.contains(GROUP) {
+            noted.lock().unwrap().push(Instant::now());
+        }
         Some(Interceptor::answer(
             429,
             "retry-after: 3\r\n",
@@ -134,13 +138,12 @@ fn each_refusal_is_waited_out_with_its_cause_and_its_fix() {
         "priority and fairness",
     );
     arrivals.lock().unwrap().clear();
-    // The lock and the inventory each send one request after a pause, at about the same moment.
-    eventually("the host has asked three times", || {
-        arrivals.lock().unwrap().len() >= 3
+    eventually("the host has asked twice", || {
+        arrivals.lock().unwrap().len() >= 2
     });
     let times = arrivals.lock().unwrap().clone();
     assert!(
-        times[2] - times[0] >= Duration::from_millis(2500),
+        times[1] - times[0] >= Duration::from_secs(3),
         "it did not obey Retry-After"
     );
 
