@@ -40,8 +40,10 @@ pub fn boot_control_plane(lab: &Lab, hosts: Vec<Host>) -> (Vec<Host>, Kubernetes
     let urls = install(&hosts);
     let hosts: Vec<_> = hosts.into_iter().map(Host::booted).collect();
     await_health(&hosts[0]);
-    // Without its cache, the API can resume the watches of a test after a member has gone down.
-    let cluster = Kubernetes::start_on(lab, &urls, "--watch-cache=false");
+    // Without its cache and without compaction, the API can resume the watches of a test after a
+    // member has gone down, however long the test has run.
+    let flags = "--watch-cache=false --etcd-compaction-interval=0";
+    let cluster = Kubernetes::start_on(lab, &urls, flags);
     let join = |host: Host| {
         let command = json!([
             "kube-apiserver",

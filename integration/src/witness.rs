@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -12,9 +13,12 @@ use k8s_openapi::serde::de::DeserializeOwned;
 use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use kube::{Resource, ResourceExt};
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 use crate::kubernetes::{is_cordoned, is_serving};
 use crate::{Kubernetes, eventually};
+
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 type Change = (Timestamp, BTreeSet<String>);
 
@@ -79,12 +83,12 @@ impl Witness {
                 .collect();
             record(&objects);
             loop {
-                // The API may be down. An expired version ends the witness below.
+                // The API may be down.
                 let Ok(events) = api
                     .watch(&WatchParams::default().labels(&labels), &version)
                     .await
                 else {
-                    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+                    sleep(RETRY_DELAY).await;
                     continue;
                 };
                 let mut events = events.boxed();
@@ -93,7 +97,16 @@ impl Witness {
                         WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
                         WatchEvent::Deleted(object) => (object, false),
                         WatchEvent::Bookmark(_) => continue,
-                        WatchEvent::Error(_) => return,
+                        // The version has expired, and the changes since then are lost.
+                        WatchEvent::Error(status) if status.code == 410 => {
+                            eprintln!("a watch cannot resume: {}", status.message);
+                            return;
+                        }
+                        // etcd may be electing a leader. The next watch resumes from `version`.
+                        WatchEvent::Error(_) => {
+                            sleep(RETRY_DELAY).await;
+                            break;
+                        }
                     };
                     version = object.resource_version().unwrap();
                     objects.remove(&object.name_any());

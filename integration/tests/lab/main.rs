@@ -50,4 +50,5 @@ mod updaters;
 mod upgrades;
 mod verifying;
 mod volumes;
+mod witness;
 mod workstation;
