@@ -112,6 +112,9 @@ fn check_agrees_with_the_daemon_on_an_approval() {
     host.raise_sentinel();
     host.await_standing("pending", "gate rollout is closed");
     host.run("rebootd check").says(&["gate rollout is closed"]);
+    eventually("the inventory shows the wait", || {
+        host.run("rebootd hosts").stdout.contains("gate rollout")
+    });
     host.run("rebootd approve --group default").ok();
     await_holding(&host);
     host.run("rebootd check").says(&["gate rollout is open"]);
