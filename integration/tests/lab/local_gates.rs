@@ -239,8 +239,13 @@ fn the_paused_annotation_and_a_blocking_pod_hold_one_node() {
         "pending",
         "gate paused is closed: the Node has rebootd/paused=true",
     );
+    eventually("the host has marked its Node as listed", || {
+        node.annotation("rebootd/inventory").is_some()
+    });
     // The kubelet also reads the Node, and its requests would be counted with rebootd's.
     node.host.run("systemctl stop kubelet").ok();
+    // The host reads its Node once more after the last change to it, which this also waits out.
+    stays("the host does not reboot", || node.host.reboots() == 0);
     let reads = || {
         let metrics = node.cluster.kubectl(&["get", "--raw=/metrics"]).ok();
         let is_read =

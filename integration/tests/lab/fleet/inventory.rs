@@ -202,6 +202,9 @@ fn in_kubernetes_a_waiter_that_stops_leaves_and_a_throttled_command_goes_on() {
     waiter.run("systemctl restart rebootd").ok();
     waiter.await_standing("queued", "held by host-0");
     assert_eq!(ticket(), before, "a restart keeps the place");
+    eventually("the waiter has a record", || {
+        cluster.rebootd(&["config", "--host=host-1"]).succeeded()
+    });
 
     let (address, _proxy) = Kubernetes::plain_proxy(&lab, &cluster.admin);
     let api = Interceptor::start(&lab, &address);

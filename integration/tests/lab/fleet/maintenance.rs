@@ -142,6 +142,10 @@ fn unlock_lifts_a_restored_cordon_until_the_maintenance_has_begun() {
     host.run("rebootd pause && rebootd maintenance start --reason fan")
         .ok();
     await_listed_as("queued");
+    eventually("the Node names its host's lock", || {
+        let annotations = cluster.node("a").unwrap().metadata.annotations;
+        annotations.is_some_and(|it| it.contains_key("rebootd/inventory"))
+    });
     // As a backup of the cluster would bring them back.
     let record = r#"rebootd/claim={"token":"9d1c","cordon":true,"annotations":{},"labels":{}}"#;
     cluster.kubectl(&["annotate", "node", "a", record]).ok();

@@ -47,6 +47,11 @@ pub fn set_policy(site: &Site) {
     db.await_reboots(1);
     assert_eq!(a.reboots(), 0);
 
+    eventually("the record of db has the fleet's settings", || {
+        site.rebootd("config --host db")
+            .stdout
+            .contains("fleet.toml")
+    });
     site.rebootd("config --host db").says(&[
         "lock.max = 2  # from fleet.toml",
         "lock.group = \"db\"  # from /etc/",
