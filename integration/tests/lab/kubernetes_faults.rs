@@ -1,6 +1,7 @@
 //! What goes wrong with a lock in the Kubernetes API: refusals, and records that others have
 //! changed.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -118,14 +119,16 @@ fn each_refusal_is_waited_out_with_its_cause_and_its_fix() {
     });
     assert_explains(&host, "too old resource version (410)", "any proxy");
 
-    let arrivals = Arc::new(Mutex::new(Vec::new()));
+    // Several of the daemon's tasks may send together once the delay is over, so each request is
+    // timed against its own repeat.
+    let arrivals = Arc::new(Mutex::new(BTreeMap::<String, Vec<Instant>>::new()));
     let noted = Arc::clone(&arrivals);
     api.set_rule(move |request, _| {
-        // Several of the daemon's tasks may send together once the delay is over, so only the
-        // lock's requests are timed.
-        if request.contains(GROUP) {
-            noted.lock().unwrap().push(Instant::now());
-        }
+        let mut noted = noted.lock().unwrap();
+        noted
+            .entry(request.to_owned())
+            .or_default()
+            .push(Instant::now());
         Some(Interceptor::answer(
             429,
             "retry-after: 3\r\n",
@@ -138,14 +141,20 @@ fn each_refusal_is_waited_out_with_its_cause_and_its_fix() {
         "priority and fairness",
     );
     arrivals.lock().unwrap().clear();
-    eventually("the host has asked twice", || {
-        arrivals.lock().unwrap().len() >= 2
+    eventually("the host has asked for the lock twice", || {
+        let arrivals = arrivals.lock().unwrap();
+        arrivals
+            .iter()
+            .any(|(request, times)| request.contains(GROUP) && times.len() >= 2)
     });
-    let times = arrivals.lock().unwrap().clone();
-    assert!(
-        times[1] - times[0] >= Duration::from_secs(3),
-        "it did not obey Retry-After"
-    );
+    for (request, times) in arrivals.lock().unwrap().iter() {
+        assert!(
+            times
+                .windows(2)
+                .all(|pair| pair[1] - pair[0] >= Duration::from_secs(3)),
+            "it did not obey Retry-After: {request}"
+        );
+    }
 
     api.set_rule(|_, _| None);
     cluster.rebootd(&["resume"]).ok();
